@@ -1,0 +1,183 @@
+"""The memory of one automaton, and its table of remembered results."""
+
+from fastguide.native import (
+    FULL,
+    I32,
+    I64,
+    OK,
+    U8,
+    U32,
+    Bits256,
+    Record,
+    Table,
+    entry,
+    kernel,
+    record,
+    reserve,
+)
+
+# The nodes that every arena starts with.
+EMPTY = 0
+EPSILON = 1
+ANY_CHAR = 3
+ANY_TEXT = 4
+
+# Why an operation stopped, besides FULL.
+OUT_OF_WORK = -2
+TOO_DEEP = -3
+
+# Traits, which a node takes from its operands.
+OPAQUE = 1  # It may match nothing without being EMPTY, and its lengths are only bounds.
+LOOKS_AHEAD = 2  # Whether it matches the empty text depends on what follows.
+LOOKS_BEHIND = 4  # It depends on the context.
+OPENS_WITH_TEXT = 8  # Its first byte may belong to a TEXT or a PARTIAL.
+
+MISSING = -1
+
+
+@record
+class Node(Record):
+    """An expression. No two nodes of an arena agree in `kind`, `left` ... `extra`.
+
+    `left` and `right` are older nodes, or EMPTY where unused. The fields from `traits` to `first`
+    follow from that structure. `hash` does not depend on node numbers, so arenas agree on it.
+    """
+
+    kind: U8
+    traits: U8
+    verdicts: U8  # What searches have proved; see `search.py`.
+    left: I32
+    right: I32
+    low: U32
+    high: I32
+    extra: I32
+    hash: U32
+    nullable: U32  # A bit for each context in which it matches the empty text.
+    min_length: I32
+    max_length: I32
+    weight: I32  # Its size as a tree, capped.
+    stamp: I32  # The last search to reach it.
+    copy: I32  # Its twin in the lexeme cache, or EMPTY.
+    mask: I32  # Where its mask is stored, or 0.
+    first: Bits256  # Every symbol that can start it, and maybe more; bit 255 stands for the rest.
+
+
+@record
+class Memo(Record):
+    node: I32  # EMPTY marks a free slot.
+    question: I32
+    answer: I32
+
+
+@record
+class Visit(Record):
+    node: I32
+    parent: I32
+    next_symbol: I32
+
+
+@record
+class Arena(Record):
+    """Once `status` is not OK, results are meaningless, and no node or answer is stored."""
+
+    status: I64
+    work_limit: I64
+    depth_limit: I64
+    work_left: I64
+    depth_left: I64
+    searches: I64
+    nodes: Table[Node]
+    node_slots: Table[I32]  # A hash table of nodes, twice their capacity; MISSING where free.
+    memos: Table[Memo]  # A hash table, at most half full. `size` counts each answer twice.
+    data: Table[I32]
+    slots: Table[I32]  # The node of each expression in the loaded program.
+    stack: Table[I32]  # Scratch. Its users leave it as they found it.
+    visits: Table[Visit]
+    frontier: Table[I64]
+
+
+@kernel
+def begin(arena: Arena) -> None:
+    """Start an operation, discarding the scratch of one that stopped half way."""
+    arena.status = OK
+    arena.work_left = arena.work_limit
+    arena.depth_left = arena.depth_limit
+    arena.stack.size = arena.visits.size = arena.frontier.size = 0
+
+
+@kernel
+def spend(arena: Arena, work: int) -> bool:
+    """Count work, and say whether the operation may go on."""
+    arena.work_left -= work
+    if arena.work_left < 0 and arena.status == OK:
+        arena.status = OUT_OF_WORK
+    return arena.status == OK
+
+
+@kernel
+def descend(arena: Arena) -> bool:
+    """Enter a recursive call, if allowed. The caller then gives `depth_left` back."""
+    if arena.depth_left == 0 and arena.status != FULL:
+        arena.status = TOO_DEEP
+    if not spend(arena, 1):
+        return False
+    arena.depth_left -= 1
+    return True
+
+
+@kernel
+def push(arena: Arena, value: int) -> None:
+    stack = arena.stack
+    if reserve(arena, stack, 1):
+        stack[stack.size] = value
+        stack.size += 1
+
+
+@kernel
+def mix(seed: int, value: int) -> int:
+    """A 32-bit hash of two integers."""
+    return (((seed << 31) ^ seed ^ value) * 0x2545F4914F6CDD1D >> 32) & 0xFFFFFFFF
+
+
+@kernel
+def _find_memo(memos: Table[Memo], node: int, question: int) -> Memo:
+    slot = mix(node, question)
+    while True:
+        memo = memos[slot & (memos.capacity - 1)]
+        if memo.node == EMPTY or (memo.node == node and memo.question == question):
+            return memo
+        slot += 1
+
+
+@kernel
+def recall(arena: Arena, node: int, question: int) -> int:
+    memo = _find_memo(arena.memos, node, question)
+    return MISSING if memo.node == EMPTY else memo.answer
+
+
+@kernel
+def remember(arena: Arena, node: int, question: int, answer: int) -> None:
+    if arena.status == OK and reserve(arena, arena.memos, 2):
+        arena.memos.size += 2
+        memo = _find_memo(arena.memos, node, question)
+        memo.node, memo.question, memo.answer = node, question, answer
+
+
+@entry
+def move_memos(old: Table[Memo], new: Table[Memo]) -> None:
+    for slot in range(old.capacity):
+        memo = old[slot]
+        if memo.node != EMPTY:
+            moved = _find_memo(new, memo.node, memo.question)
+            moved.node, moved.question, moved.answer = memo.node, memo.question, memo.answer
+
+
+@entry
+def index_nodes(arena: Arena) -> None:
+    """Fill a blank `node_slots`."""
+    slots = arena.node_slots
+    for index in range(arena.nodes.size):
+        slot = arena.nodes[index].hash
+        while slots[slot & (slots.capacity - 1)] != MISSING:
+            slot += 1
+        slots[slot & (slots.capacity - 1)] = index

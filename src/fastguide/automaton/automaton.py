@@ -1,0 +1,113 @@
+"""The Python side of an arena: it allocates, grows and retries for the kernels."""
+
+import numpy as np
+
+from fastguide import limits
+from fastguide.automaton.arena import (
+    EMPTY,
+    MISSING,
+    TOO_DEEP,
+    Arena,
+    begin,
+    index_nodes,
+    move_memos,
+)
+from fastguide.automaton.loader import Source, add_first_nodes, load
+from fastguide.automaton.transitions import step
+from fastguide.errors import LimitError
+from fastguide.ir.program import Program
+from fastguide.native import FULL, U8, Record, Table, entry, record
+
+FIRST_CAPACITY = 2048
+
+
+@record
+class _Input(Record):
+    data: Table[U8]
+
+
+@entry
+def _read(arena: Arena, state: int, text: _Input) -> int:
+    """Twice the number of bytes that can be read, plus one if the text may end after them."""
+    begin(arena)
+    count = 0
+    while count < text.data.size:
+        arena.work_left = arena.work_limit
+        successor = step(arena, state, text.data[count])
+        if successor == EMPTY:
+            break
+        state = successor
+        count += 1
+    return arena.status if arena.status else 2 * count + (arena.nodes[state].nullable & 1)
+
+
+def new_arena(nodes: int, data: int = 1024) -> Arena:
+    """An arena with room for at least so many nodes. Hash tables need a power of two."""
+    nodes = 1 << (max(nodes, FIRST_CAPACITY) - 1).bit_length()
+    arena = Arena(nodes=nodes, data=data, stack=256)
+    arena.attach("node_slots", np.full(2 * nodes, MISSING, np.int32))
+    arena.attach("memos", np.zeros(2 * nodes, Arena.table_dtypes["memos"]))
+    arena.work_limit, arena.depth_limit = limits.WORK_PER_CALL, limits.RECURSION_DEPTH
+    add_first_nodes.run(arena)
+    return arena
+
+
+def grow_arena(arena: Arena) -> None:
+    if arena.memos.wanted > arena.memos.capacity:
+        larger = Arena()
+        array = np.zeros(4 * arena.memos.capacity, Arena.table_dtypes["memos"])
+        larger.attach("memos", array)
+        move_memos.run(arena.memos, larger.memos)
+        arena.attach("memos", array)
+    arena.grow()
+    if arena.node_slots.capacity < 2 * arena.nodes.capacity:
+        arena.attach("node_slots", np.full(2 * arena.nodes.capacity, MISSING, np.int32))
+        index_nodes.run(arena)
+
+
+def limit_error(status: int) -> LimitError:
+    if status == TOO_DEEP:
+        return LimitError("the grammar is nested too deeply; flatten it, or split it into parts")
+    cost = "memory" if status == FULL else "work"
+    return LimitError(
+        f"the grammar needs more {cost} than the limit allows; large counts, and patterns "
+        "combined with lookaheads or length bounds, are the usual causes"
+    )
+
+
+class Automaton:
+    """A loaded program. It is not thread-safe: its owner locks it."""
+
+    def __init__(self, program: Program) -> None:
+        source = Source()
+        source.store("code", np.frombuffer(program.code, np.int64))
+        source.store("data", np.frombuffer(program.data, np.int32))
+        self.arena = new_arena(2 * len(program.code), len(program.data) // 4 + 4)
+        self.arena.store("slots", np.empty(program.length, np.int32))
+        while (start := load.run(self.arena, source)) < 0:
+            self.recover(start)
+        self.start: int = start
+
+    @property
+    def matches_nothing(self) -> bool:
+        return self.start == EMPTY
+
+    def read(self, text: bytes) -> tuple[int, bool]:
+        """The length of the longest prefix that can be continued, and whether it is complete."""
+        if self.matches_nothing:
+            return 0, False
+        source = _Input()
+        source.store("data", np.frombuffer(text, np.uint8))
+        while (result := _read.run(self.arena, self.start, source)) < 0:
+            self.recover(result)
+        return result >> 1, bool(result & 1)
+
+    def accepts(self, text: str) -> bool:
+        data = text.encode(errors="surrogatepass")
+        return self.read(data) == (len(data), True)
+
+    def recover(self, status: int, other_bytes: int = 0) -> None:
+        """Make room after a kernel has stopped, or raise if room is not what it lacks."""
+        if status != FULL or 2 * (self.arena.nbytes + other_bytes) > limits.AUTOMATON_BYTES:
+            raise limit_error(status)
+        grow_arena(self.arena)

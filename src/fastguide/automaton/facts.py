@@ -1,0 +1,188 @@
+"""What a new node's structure implies: its first symbols, lengths, traits and nullability."""
+
+from fastguide.automaton.arena import (
+    LOOKS_AHEAD,
+    LOOKS_BEHIND,
+    OPAQUE,
+    OPENS_WITH_TEXT,
+    Arena,
+    Node,
+    spend,
+)
+from fastguide.automaton.encodings import BACKSLASH, CONTINUATIONS, QUOTE
+from fastguide.ir import kinds
+from fastguide.ir.kinds import EVERY_CONTEXT, UNBOUNDED
+from fastguide.native import kernel
+
+MAX_WEIGHT = (1 << 16) - 1
+
+
+@kernel
+def may_start(node: Node, symbol: int) -> bool:
+    bit = symbol if symbol < 255 else 255
+    return (node.first[bit >> 6] >> (bit & 63)) & 1 != 0
+
+
+@kernel
+def lesser(a: int, b: int) -> int:
+    return a if a < b else b
+
+
+@kernel
+def greater(a: int, b: int) -> int:
+    return a if a > b else b
+
+
+@kernel
+def _add_first(node: Node, start: int, end: int) -> None:
+    start, end = lesser(start, 255), lesser(end, 256)
+    while start < end:
+        stop = lesser(end, (start | 63) + 1)
+        node.first[start >> 6] |= ((2 << (stop - start - 1)) - 1) << (start & 63)
+        start = stop
+
+
+@kernel
+def _inherit_first(node: Node, operand: Node) -> None:
+    node.traits |= operand.traits & OPENS_WITH_TEXT
+    node.first[0] |= operand.first[0]
+    node.first[1] |= operand.first[1]
+    node.first[2] |= operand.first[2]
+    node.first[3] |= operand.first[3]
+
+
+@kernel
+def _set_lengths(node: Node, shortest: int, longest: int) -> None:
+    node.min_length = lesser(shortest, UNBOUNDED - 1)
+    node.max_length = lesser(longest, UNBOUNDED)
+
+
+@kernel
+def _describe_chars(arena: Arena, node: Node, flips: Node) -> None:
+    node.min_length = node.max_length = 1
+    position = flips.low
+    while position < flips.low + flips.high and not may_start(node, 255):
+        _add_first(node, arena.data[position], arena.data[position + 1])
+        position += 2
+
+
+@kernel
+def _describe_words(arena: Arena, node: Node, base: int) -> None:
+    """The words `low` to `high`, which agree in the `extra` symbols already consumed."""
+    spend(arena, (node.high - node.low) >> 4)
+    node.min_length = UNBOUNDED
+    word = base + node.low
+    while word < base + node.high:
+        start = arena.data[word] + node.extra
+        length = arena.data[word + 1] - start
+        _set_lengths(node, lesser(node.min_length, length), greater(node.max_length, length))
+        if length == 0:
+            node.nullable = EVERY_CONTEXT
+        else:
+            _add_first(node, arena.data[base + start], arena.data[base + start] + 1)
+        word += 1
+
+
+@kernel
+def _describe_combination(node: Node, left: Node, right: Node) -> None:
+    node.traits = (left.traits | right.traits) & ~OPENS_WITH_TEXT
+    _inherit_first(node, left)
+    if node.kind == kinds.CONCAT:
+        node.nullable = left.nullable & right.nullable
+        _set_lengths(node, left.min_length + right.min_length, left.max_length + right.max_length)
+        if left.min_length == 0:
+            _inherit_first(node, right)
+    elif node.kind == kinds.UNION:
+        node.nullable = left.nullable | right.nullable
+        node.min_length = lesser(left.min_length, right.min_length)
+        node.max_length = greater(left.max_length, right.max_length)
+        _inherit_first(node, right)
+    elif node.kind == kinds.REPEAT:
+        node.nullable = EVERY_CONTEXT if node.low == 0 else left.nullable
+        _set_lengths(node, left.min_length * node.low, left.max_length * node.high)
+    else:  # A RULE, whose `left` is an earlier body with the same facts as the final one.
+        node.nullable = left.nullable
+        _set_lengths(node, left.min_length, UNBOUNDED)
+
+
+@kernel
+def repeats_one_set(arena: Arena, node: Node) -> bool:
+    return node.kind == kinds.REPEAT and arena.nodes[node.left].kind == kinds.CHARS
+
+
+@kernel
+def _describe_filter(arena: Arena, node: Node, left: Node, right: Node) -> None:
+    node.traits = OPAQUE | ((left.traits | right.traits) & LOOKS_BEHIND)
+    node.nullable = left.nullable
+    _set_lengths(node, left.min_length, left.max_length)
+    _inherit_first(node, left)
+    if node.kind == kinds.AND:
+        node.nullable &= right.nullable
+        node.min_length = greater(left.min_length, right.min_length)
+        node.max_length = lesser(left.max_length, right.max_length)
+        node.first[0] &= right.first[0]
+        node.first[1] &= right.first[1]
+    elif node.kind == kinds.NOT:
+        node.nullable ^= EVERY_CONTEXT
+        _set_lengths(node, 1 if node.nullable == 0 else 0, UNBOUNDED)
+        _add_first(node, 0, 256)
+    elif node.kind == kinds.CONTEXT:
+        node.traits = OPAQUE
+        node.nullable = EVERY_CONTEXT * ((left.nullable >> node.low) & 1)
+    else:  # A LENGTH
+        node.nullable = left.nullable if node.low == 0 else 0
+        _set_lengths(node, greater(left.min_length, node.low), lesser(left.max_length, node.high))
+        if repeats_one_set(arena, left):
+            node.traits = 0
+
+
+@kernel
+def _describe_text(node: Node, inner: Node) -> None:
+    node.traits = OPENS_WITH_TEXT
+    _set_lengths(node, inner.min_length + 1, UNBOUNDED)
+    if node.kind == kinds.PARTIAL:
+        if node.extra <= CONTINUATIONS:
+            _add_first(node, 0x80, 0xC0)
+        else:
+            _add_first(node, QUOTE, 0x80)
+        return
+    node.first[0], node.first[1] = inner.first[0], inner.first[1]
+    if inner.first[2] | inner.first[3]:
+        _add_first(node, 0xC2, 0xF5)
+    if node.low == kinds.QUOTED:
+        _add_first(node, BACKSLASH, BACKSLASH + 1)
+        _add_first(node, QUOTE, QUOTE + 1)
+    elif inner.nullable:
+        node.nullable = EVERY_CONTEXT
+        node.min_length = 0
+
+
+@kernel
+def describe(arena: Arena, node: Node) -> None:
+    """Fill in the facts of a node whose structure is set."""
+    left, right = arena.nodes[node.left], arena.nodes[node.right]
+    node.traits = node.verdicts = node.nullable = node.min_length = node.max_length = 0
+    node.stamp = node.copy = node.mask = node.weight = 0
+    node.first[0] = node.first[1] = node.first[2] = node.first[3] = 0
+    node.weight = lesser(1 + left.weight + right.weight, MAX_WEIGHT)
+    kind = node.kind
+    if kind == kinds.WORDS:
+        _describe_words(arena, node, left.low)
+    elif kinds.CONCAT <= kind <= kinds.REPEAT or kind == kinds.RULE:
+        _describe_combination(node, left, right)
+    elif kind == kinds.TEXT or kind == kinds.PARTIAL:
+        _describe_text(node, left)
+    elif kinds.AND <= kind <= kinds.LENGTH or kind == kinds.CONTEXT:
+        _describe_filter(arena, node, left, right)
+    elif kind == kinds.CHARS:
+        _describe_chars(arena, node, left)
+    elif kind == kinds.AHEAD:
+        node.traits = OPAQUE | LOOKS_AHEAD | (left.traits & LOOKS_BEHIND)
+        node.nullable = left.nullable
+    elif kind == kinds.BEHIND:
+        node.traits = OPAQUE | LOOKS_BEHIND
+        node.nullable = node.low
+    elif kind == kinds.BLANK:
+        node.nullable = EVERY_CONTEXT
+    else:
+        node.min_length = UNBOUNDED

@@ -1,0 +1,120 @@
+"""Unions and intersections in canonical form: flat, sorted, and without repeats.
+
+Without that form, derivatives would not settle into finitely many states. The members are pushed
+on the arena's stack, and a join pops them.
+"""
+
+from fastguide.automaton.arena import ANY_TEXT, EMPTY, MISSING, Arena, descend, push, spend
+from fastguide.automaton.nodes import concat, head_and_tail, intern, pair, split_off
+from fastguide.ir import kinds
+from fastguide.native import kernel, linked
+
+
+@kernel
+def push_members(arena: Arena, index: int, kind: int) -> None:
+    while index != MISSING and spend(arena, 1):
+        member, index = split_off(arena, index, kind)
+        push(arena, member)
+
+
+@linked
+def push_branches(arena: Arena, before: int, options: int, after: int) -> None:
+    """Push `before . option . after` for each member of a union."""
+    while options != MISSING and options != EMPTY and spend(arena, 1):
+        option, options = split_off(arena, options, kinds.UNION)
+        push_members(arena, pair(arena, before, concat(arena, option, after)), kinds.UNION)
+
+
+@kernel
+def _rank(arena: Arena, member: int, kind: int) -> int:
+    """Members sort by hash, so that arenas agree, and those of a union by their heads."""
+    key = head_and_tail(arena, member)[0] if kind == kinds.UNION else member
+    return arena.nodes[key].hash << 31 | key
+
+
+@kernel
+def _sort_members(arena: Arena, base: int, kind: int) -> None:
+    """A Shell sort: most lists have two or three members, and a few have thousands."""
+    stack = arena.stack
+    gap = stack.size - base
+    while gap > 1:
+        gap = gap // 3 + 1 if gap > 2 else 1
+        position = base + gap
+        while position < stack.size:
+            member, hole = stack[position], position
+            rank = _rank(arena, member, kind)
+            while hole - gap >= base and _rank(arena, stack[hole - gap], kind) > rank:
+                stack[hole] = stack[hole - gap]
+                hole -= gap
+            stack[hole] = member
+            position += 1
+
+
+@kernel
+def _join_union(arena: Arena, base: int) -> int:
+    """Also merges `H.A | H.B` to `H.(A|B)`, which keeps ambiguous grammars polynomial."""
+    if not descend(arena):
+        return EMPTY
+    stack = arena.stack
+    _sort_members(arena, base, kinds.UNION)
+    result = EMPTY
+    end = stack.size
+    while end > base and result != ANY_TEXT:
+        member = stack[end - 1]
+        head = head_and_tail(arena, member)[0]
+        start, differ = end - 1, False
+        while start > base and head_and_tail(arena, stack[start - 1])[0] == head:
+            start -= 1
+            differ = differ or stack[start] != member
+        if differ:
+            tails = stack.size
+            for position in range(start, end):
+                push_members(arena, head_and_tail(arena, stack[position])[1], kinds.UNION)
+            member = pair(arena, head, _join_union(arena, tails))
+        if result == EMPTY or member == ANY_TEXT:
+            result = member
+        elif member != EMPTY:
+            result = intern(arena, kinds.UNION, member, result, 0, 0, 0)
+        end = start
+    stack.size = base
+    arena.depth_left += 1
+    return result
+
+
+@linked
+def join_union(arena: Arena, base: int) -> int:
+    """The union of the members pushed since the stack had the size `base`."""
+    if arena.stack.size == base + 1:
+        arena.stack.size = base
+        return arena.stack[base]
+    return _join_union(arena, base)
+
+
+@kernel
+def either(arena: Arena, first: int, second: int) -> int:
+    base = arena.stack.size
+    push_members(arena, first, kinds.UNION)
+    push_members(arena, second, kinds.UNION)
+    return join_union(arena, base)
+
+
+@linked
+def both(arena: Arena, first: int, second: int) -> int:
+    if first == EMPTY or second == EMPTY:
+        return EMPTY
+    if first == ANY_TEXT or second == ANY_TEXT:
+        return second if first == ANY_TEXT else first
+    stack, base = arena.stack, arena.stack.size
+    push_members(arena, first, kinds.AND)
+    push_members(arena, second, kinds.AND)
+    _sort_members(arena, base, kinds.AND)
+    result = previous = EMPTY
+    while stack.size > base:
+        stack.size -= 1
+        member = stack[stack.size]
+        if previous == EMPTY:
+            result = member
+        elif member != previous:
+            result = intern(arena, kinds.AND, member, result, 0, 0, 0)
+        previous = member
+    return result

@@ -1,0 +1,192 @@
+"""Making nodes. Equal structure gives the same node, and trivial cases are simplified away."""
+
+from fastguide.automaton.arena import (
+    ANY_TEXT,
+    EMPTY,
+    EPSILON,
+    LOOKS_AHEAD,
+    LOOKS_BEHIND,
+    MISSING,
+    Arena,
+    mix,
+    push,
+    spend,
+)
+from fastguide.automaton.facts import describe, greater, repeats_one_set
+from fastguide.ir import kinds
+from fastguide.ir.kinds import EVERY_CONTEXT, UNBOUNDED
+from fastguide.native import Words, append, copy_words, kernel, linked, reserve, span
+
+
+@linked
+def _add_node(
+    arena: Arena, slot: int, kind: int, left: int, right: int, low: int, high: int, extra: int
+) -> int:
+    if not spend(arena, 1) or not reserve(arena, arena.nodes, 1):
+        return EMPTY
+    index = append(arena.nodes)
+    arena.node_slots[slot] = index
+    node = arena.nodes[index]
+    node.kind, node.left, node.right = kind, left, right
+    node.low, node.high, node.extra = low, high, extra
+    describe(arena, node)
+    return index
+
+
+@linked
+def intern(arena: Arena, kind: int, left: int, right: int, low: int, high: int, extra: int) -> int:
+    """The node with exactly this structure."""
+    if arena.status:
+        return EMPTY
+    code = mix(mix(kind + (extra << 5), low + (high << 32)), arena.nodes[left].hash)
+    code = mix(code, arena.nodes[right].hash)
+    slots = arena.node_slots
+    slot = code & (slots.capacity - 1)
+    while slots[slot] != MISSING:
+        node = arena.nodes[slots[slot]]
+        same_operands = node.kind == kind and node.left == left and node.right == right
+        if same_operands and node.low == low and node.high == high and node.extra == extra:
+            return slots[slot]
+        slot = (slot + 1) & (slots.capacity - 1)
+    index = _add_node(arena, slot, kind, left, right, low, high, extra)
+    if index != EMPTY:
+        arena.nodes[index].hash = code
+    return index
+
+
+@linked
+def intern_data(arena: Arena, values: Words, length: int) -> int:
+    """The DATA node for these integers, which lie at `low` in `arena.data` and number `high`."""
+    code = length
+    for position in range(length):
+        code = mix(code, values[position])
+    slots = arena.node_slots
+    slot = code & (slots.capacity - 1)
+    while slots[slot] != MISSING:
+        node = arena.nodes[slots[slot]]
+        if node.kind == kinds.DATA and node.high == length:
+            same = 0
+            while same < length and arena.data[node.low + same] == values[same]:
+                same += 1
+            if same == length:
+                return slots[slot]
+        slot = (slot + 1) & (slots.capacity - 1)
+    if not reserve(arena, arena.data, length):
+        return EMPTY
+    index = _add_node(arena, slot, kinds.DATA, EMPTY, EMPTY, arena.data.size, length, 0)
+    if index != EMPTY:
+        arena.nodes[index].hash = code
+        copy_words(span(arena.data, arena.data.size), values, length)
+        arena.data.size += length
+    return index
+
+
+@kernel
+def words(arena: Arena, data: int, start: int, end: int, consumed: int) -> int:
+    if start == end:
+        return EMPTY
+    last = arena.nodes[data].low + end - 1
+    if end - start == 1 and arena.data[last + 1] - arena.data[last] == consumed:
+        return EPSILON
+    return intern(arena, kinds.WORDS, data, EMPTY, start, end, consumed)
+
+
+@kernel
+def pair(arena: Arena, head: int, tail: int) -> int:
+    """A concatenation that keeps `head` in one piece."""
+    if head == EMPTY or tail == EMPTY:
+        return EMPTY
+    if head == EPSILON or tail == EPSILON:
+        return tail if head == EPSILON else head
+    return intern(arena, kinds.CONCAT, head, tail, 0, 0, 0)
+
+
+@linked
+def concat(arena: Arena, head: int, tail: int) -> int:
+    """A concatenation that leans right, so that the tail of a state is its parse stack."""
+    if tail == EPSILON:
+        return head
+    base = arena.stack.size
+    while arena.nodes[head].kind == kinds.CONCAT:
+        push(arena, arena.nodes[head].left)
+        head = arena.nodes[head].right
+    tail = pair(arena, head, tail)
+    while arena.stack.size > base:
+        arena.stack.size -= 1
+        tail = pair(arena, arena.stack[arena.stack.size], tail)
+    return tail
+
+
+@kernel
+def split_off(arena: Arena, index: int, kind: int) -> tuple[int, int]:
+    """The first operand of a chain of `kind`, and the rest, which is MISSING after the last."""
+    node = arena.nodes[index]
+    return (node.left, node.right) if node.kind == kind else (index, MISSING)
+
+
+@kernel
+def head_and_tail(arena: Arena, index: int) -> tuple[int, int]:
+    node = arena.nodes[index]
+    return (node.left, node.right) if node.kind == kinds.CONCAT else (index, EPSILON)
+
+
+@kernel
+def one_less(count: int) -> int:
+    return count if count == UNBOUNDED else greater(count - 1, 0)
+
+
+@kernel
+def repeat(arena: Arena, body: int, low: int, high: int) -> int:
+    if high == 0 or body == EPSILON or (body == EMPTY and low == 0):
+        return EPSILON
+    if body == EMPTY or (low == 1 and high == 1):
+        return body
+    node = arena.nodes[body]
+    if node.nullable == EVERY_CONTEXT and not node.traits & LOOKS_AHEAD:
+        low = 0
+    return intern(arena, kinds.REPEAT, body, EMPTY, low, high, 0)
+
+
+@kernel
+def with_length(arena: Arena, body: int, low: int, high: int) -> int:
+    """Bounds that the body already implies are dropped, so a LENGTH always restricts it."""
+    node = arena.nodes[body]
+    if node.min_length > high or node.max_length < low or body == EMPTY:
+        return EMPTY
+    low = 0 if low <= node.min_length else low
+    high = UNBOUNDED if high >= node.max_length else high
+    if low == 0 and high == UNBOUNDED:
+        return body
+    return intern(arena, kinds.LENGTH, body, EMPTY, low, high, 0)
+
+
+@kernel
+def complement(arena: Arena, body: int) -> int:
+    if body == EMPTY or body == ANY_TEXT:
+        return ANY_TEXT if body == EMPTY else EMPTY
+    return intern(arena, kinds.NOT, body, EMPTY, 0, 0, 0)
+
+
+@kernel
+def lookahead(arena: Arena, condition: int) -> int:
+    if condition == EMPTY or condition == ANY_TEXT:
+        return EMPTY if condition == EMPTY else EPSILON
+    return intern(arena, kinds.AHEAD, condition, EMPTY, 0, 0, 0)
+
+
+@kernel
+def in_context(arena: Arena, body: int, sets: int, context: int) -> int:
+    if not arena.nodes[body].traits & LOOKS_BEHIND:
+        return body
+    return intern(arena, kinds.CONTEXT, body, sets, context, 0, 0)
+
+
+@kernel
+def text(arena: Arena, inner: int, encoding: int) -> int:
+    if inner == EMPTY or (inner == EPSILON and encoding == kinds.UTF8):
+        return inner
+    node = arena.nodes[inner]
+    if repeats_one_set(arena, node) and (node.low > 0 or node.high != UNBOUNDED):
+        # As a LENGTH, every count can share the mask of the open-ended repeat.
+        inner = with_length(arena, repeat(arena, node.left, 0, UNBOUNDED), node.low, node.high)
+    return intern(arena, kinds.TEXT, inner, EMPTY, encoding, 0, 0)

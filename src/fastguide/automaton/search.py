@@ -1,0 +1,98 @@
+"""The bookkeeping of a best-first search for a way from a node to the end of its text.
+
+The node that looks closest to the end comes first, so the search ends quickly where there is a
+way, even among infinitely many states. Searches may nest: each owns the tops of `arena.visits`
+and `arena.frontier`, from the sizes that they had when it began.
+
+What a search proves is kept in `Node.verdicts`, as two bits for each question: the question's
+own bit for yes, and the next one for no.
+"""
+
+from fastguide.automaton.arena import EMPTY, MISSING, Arena, Node, spend
+from fastguide.automaton.facts import lesser
+from fastguide.native import OK, append, kernel, linked, reserve
+
+HAS_TEXT = 1  # It matches some text.
+HAS_SINGLE_BYTES = 4  # It matches a text whose every byte is a token.
+HAS_KNOWN_BYTES = 16  # It matches a text whose every byte occurs in a token.
+HAS_TOKENS = 64  # It matches a sequence of tokens.
+
+_VISIT_BITS = 25
+_SEARCH_STEP_WORK = 8
+
+
+@kernel
+def proved(node: Node, question: int) -> bool:
+    return node.nullable != 0 or node.verdicts & question != 0
+
+
+@kernel
+def disproved(node: Node, question: int) -> bool:
+    return node.verdicts & (question << 1) != 0
+
+
+@linked
+def reach(arena: Arena, stamp: int, heap: int, index: int, parent: int) -> None:
+    """Add a node to the heap that starts at `heap`, unless this search has seen it."""
+    node, frontier = arena.nodes[index], arena.frontier
+    if index == EMPTY or node.stamp == stamp or not spend(arena, _SEARCH_STEP_WORK):
+        return
+    if not reserve(arena, arena.visits, 1) or not reserve(arena, frontier, 1):
+        return
+    node.stamp = stamp
+    number = append(arena.visits)
+    visit = arena.visits[number]
+    visit.node, visit.parent, visit.next_symbol = index, parent, 0
+    key = (lesser(node.min_length, (1 << 22) - 1) << 16 | node.weight) << _VISIT_BITS | number
+    hole = append(frontier) - heap
+    while hole > 0 and frontier[heap + (hole - 1) // 2] > key:
+        frontier[heap + hole] = frontier[heap + (hole - 1) // 2]
+        hole = (hole - 1) // 2
+    frontier[heap + hole] = key
+
+
+@kernel
+def open_search(arena: Arena, index: int) -> tuple[int, int, int]:
+    """Returns the search's stamp, the start of its heap, and its first visit."""
+    arena.searches += 1
+    stamp, heap, first = arena.searches, arena.frontier.size, arena.visits.size
+    reach(arena, stamp, heap, index, MISSING)
+    return stamp, heap, first
+
+
+@kernel
+def best_visit(arena: Arena, heap: int) -> int:
+    """The most promising visit, or MISSING when the search is over."""
+    if arena.frontier.size == heap or not spend(arena, 1):
+        return MISSING
+    return arena.frontier[heap] & ((1 << _VISIT_BITS) - 1)
+
+
+@linked
+def drop_best(arena: Arena, heap: int) -> None:
+    frontier = arena.frontier
+    frontier.size -= 1
+    key, hole, child = frontier[frontier.size], heap, heap + 1
+    while child < frontier.size:
+        if child + 1 < frontier.size and frontier[child + 1] < frontier[child]:
+            child += 1
+        if key < frontier[child]:
+            break
+        frontier[hole] = frontier[child]
+        hole, child = child, 2 * child - heap + 1
+    frontier[hole] = key
+
+
+@linked
+def close_search(arena: Arena, question: int, heap: int, first: int, winner: int) -> bool:
+    """Record a yes along the path to the `winner` visit, or without one, a no for all visited."""
+    found = winner != MISSING
+    if arena.status == OK:
+        while winner != MISSING:
+            arena.nodes[arena.visits[winner].node].verdicts |= question
+            winner = arena.visits[winner].parent
+        while not found and arena.visits.size > first:
+            arena.visits.size -= 1
+            arena.nodes[arena.visits[arena.visits.size].node].verdicts |= question << 1
+    arena.frontier.size, arena.visits.size = heap, first
+    return found

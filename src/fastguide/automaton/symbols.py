@@ -1,0 +1,93 @@
+"""Looking symbols up in sets and word lists, and finding runs of symbols that act alike."""
+
+from fastguide.automaton.arena import MISSING, Arena, Node, push, spend
+from fastguide.automaton.facts import lesser
+from fastguide.automaton.nodes import split_off
+from fastguide.ir import kinds
+from fastguide.ir.kinds import UNICODE_END
+from fastguide.native import kernel, linked
+
+
+@kernel
+def _flips_up_to(arena: Arena, flips: Node, symbol: int) -> int:
+    start, end = 0, flips.high
+    while start < end:
+        middle = (start + end) >> 1
+        if arena.data[flips.low + middle] <= symbol:
+            start = middle + 1
+        else:
+            end = middle
+    return start
+
+
+@kernel
+def contains(arena: Arena, chars: Node, symbol: int) -> bool:
+    return _flips_up_to(arena, arena.nodes[chars.left], symbol) & 1 == 1
+
+
+@kernel
+def _next_symbol_of(arena: Arena, words: Node, word: int) -> int:
+    """The word's next symbol, or -1 where it has ended."""
+    base = arena.nodes[words.left].low
+    position = arena.data[base + word] + words.extra
+    return arena.data[base + position] if position < arena.data[base + word + 1] else -1
+
+
+@kernel
+def first_word_from(arena: Arena, words: Node, symbol: int) -> int:
+    """The first word whose next symbol is at least `symbol`."""
+    start, end = words.low, words.high
+    while start < end:
+        middle = (start + end) >> 1
+        if _next_symbol_of(arena, words, middle) < symbol:
+            start = middle + 1
+        else:
+            end = middle
+    return start
+
+
+@kernel
+def context_after(arena: Arena, sets: int, symbol: int) -> int:
+    context, bit = 0, 1
+    while sets != MISSING:
+        chars, sets = split_off(arena, sets, kinds.CONCAT)
+        if contains(arena, arena.nodes[chars], symbol):
+            context |= bit
+        bit <<= 1
+    return context
+
+
+@kernel
+def _leaf_run_end(arena: Arena, node: Node, symbol: int) -> int:
+    if node.kind == kinds.CHARS:
+        flips = arena.nodes[node.left]
+        passed = _flips_up_to(arena, flips, symbol)
+        return arena.data[flips.low + passed] if passed < flips.high else UNICODE_END
+    word = first_word_from(arena, node, symbol)
+    if word == node.high:
+        return UNICODE_END
+    following = _next_symbol_of(arena, node, word)
+    return following + 1 if following == symbol else following
+
+
+@linked
+def run_end(arena: Arena, index: int, symbol: int) -> int:
+    """A code point above `symbol`, below which all have the same derivative as it has."""
+    end = UNICODE_END
+    base = arena.stack.size
+    push(arena, index)
+    while arena.stack.size > base and spend(arena, 1):
+        arena.stack.size -= 1
+        node = arena.nodes[arena.stack[arena.stack.size]]
+        if node.kind == kinds.CHARS or node.kind == kinds.WORDS:
+            end = lesser(end, _leaf_run_end(arena, node, symbol))
+        elif node.kind > kinds.BLANK:
+            push(arena, node.left)
+            if node.kind == kinds.CONTEXT:
+                sets = node.right
+                while sets != MISSING:
+                    chars, sets = split_off(arena, sets, kinds.CONCAT)
+                    push(arena, chars)
+            elif node.kind != kinds.CONCAT or arena.nodes[node.left].min_length == 0:
+                push(arena, node.right)
+    return end

@@ -1,0 +1,45 @@
+"""Moving between states. Every state but EMPTY leads on to a complete text."""
+
+from fastguide.automaton.arena import EMPTY, MISSING, Arena, push, recall, remember
+from fastguide.automaton.derivatives import derive
+from fastguide.automaton.joins import join_union
+from fastguide.automaton.liveness import is_live, length_after
+from fastguide.automaton.nodes import head_and_tail, split_off
+from fastguide.ir import kinds
+from fastguide.ir.kinds import UNBOUNDED
+from fastguide.native import kernel, linked
+
+_STEP_QUESTION = 1 << 26
+
+
+@kernel
+def _is_dead_end(arena: Arena, member: int) -> bool:
+    """Only a head can be: everything behind it was checked when the program was loaded."""
+    head = arena.nodes[head_and_tail(arena, member)[0]]
+    if head.kind == kinds.PARTIAL:
+        return length_after(arena, head, UNBOUNDED - 1) == UNBOUNDED
+    return head.kind == kinds.TEXT and not is_live(arena, head.left)
+
+
+@linked
+def _new_step(arena: Arena, state: int, byte: int) -> int:
+    successor = rest = derive(arena, state, byte)
+    base, pruned = arena.stack.size, False
+    while rest != MISSING:
+        member, rest = split_off(arena, rest, kinds.UNION)
+        if _is_dead_end(arena, member):
+            pruned = True
+        else:
+            push(arena, member)
+    if pruned:
+        successor = join_union(arena, base)
+    arena.stack.size = base
+    remember(arena, state, _STEP_QUESTION | byte, successor)
+    return EMPTY if arena.status else successor
+
+
+@kernel
+def step(arena: Arena, state: int, byte: int) -> int:
+    """The state after one byte. `state` is not EMPTY."""
+    successor = recall(arena, state, _STEP_QUESTION | byte)
+    return _new_step(arena, state, byte) if successor == MISSING else successor

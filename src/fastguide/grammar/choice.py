@@ -1,0 +1,27 @@
+"""A choice among literal strings."""
+
+import enum
+from collections.abc import Iterable
+
+from fastguide.errors import GrammarError
+
+
+def read_choices(choices: Iterable[str] | type[enum.Enum]) -> tuple[str, ...]:
+    """The texts to choose from. A member of an Enum stands for its value."""
+    if isinstance(choices, str | bytes) or not isinstance(choices, Iterable):
+        raise TypeError(
+            f"choices must be an iterable of strings or an Enum, got {type(choices).__name__}; "
+            "put a single choice in a list"
+        )
+    texts = tuple(choice if type(choice) is str else _text_of(choice) for choice in choices)
+    if not texts:
+        raise GrammarError("there are no choices; give at least one")
+    return texts
+
+
+def _text_of(choice: object) -> str:
+    if isinstance(choice, enum.Enum) and isinstance(choice.value, str | int | float):
+        return str(choice.value)
+    if not isinstance(choice, str):
+        raise TypeError(f"each choice must be a string, got {choice!r}")
+    return str(choice)

@@ -1,0 +1,32 @@
+"""The options of `Grammar.json`."""
+
+from dataclasses import dataclass
+
+from fastguide.errors import UnsupportedError
+from fastguide.grammar.json_schema.syntax import STYLES
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    whitespace: str
+    extra_keys: bool | None
+    key_order: str
+    max_depth: int | None
+    strict: bool
+    is_python_type: bool
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.whitespace, str) or self.whitespace not in STYLES:
+            raise ValueError(f"whitespace must be one of {list(STYLES)}, got {self.whitespace!r}")
+        if self.extra_keys is not None and not isinstance(self.extra_keys, bool):
+            raise TypeError(f"extra_keys must be True, False or None, got {self.extra_keys!r}")
+        if self.key_order == "any":
+            raise UnsupportedError('key_order="any" is not supported; use key_order="schema"')
+        if self.key_order != "schema":
+            raise ValueError(f'key_order must be "schema", got {self.key_order!r}')
+        if self.max_depth is not None and (type(self.max_depth) is not int or self.max_depth < 0):
+            raise ValueError(f"max_depth must be None or an integer from 0, got {self.max_depth!r}")
+
+    @property
+    def closes_objects(self) -> bool:
+        return self.is_python_type if self.extra_keys is None else not self.extra_keys

@@ -1,0 +1,86 @@
+"""From what users pass as a schema to a private copy of its JSON."""
+
+import json
+import marshal
+import os
+from collections.abc import Mapping
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from fastguide.errors import GrammarError, LimitError
+
+# What the APIs of model providers wrap a schema in, by the wrapper's `type`.
+_WRAPPER_PATHS = {
+    "json_schema": '["json_schema"]["schema"]',
+    "function": '["function"]["parameters"]',
+}
+_WRAPPER_KEYS = ("schema", "parameters", "input_schema", "inputSchema")
+_BESIDE_WRAPPER_KEY = {"name", "description", "strict", "title"}
+
+
+def read_schema(schema: Any) -> tuple[Any, bool]:
+    """The schema as JSON data, and whether it describes a Python type."""
+    if schema is None:
+        raise TypeError("the schema is None; pass True to allow any JSON value")
+    try:
+        if isinstance(schema, os.PathLike):
+            document = _parse(Path(schema).read_bytes(), f"{os.fspath(schema)} is not valid JSON")
+        elif isinstance(schema, str | bytes):
+            document = _parse(schema, "the schema text is not valid JSON (a file needs a Path)")
+        elif isinstance(schema, bool | Mapping):
+            document = _copy(schema)
+        else:
+            from fastguide.grammar.json_schema.python_types import describe
+
+            return _copy(describe(schema)), True
+    except RecursionError:
+        raise LimitError("the schema is nested too deeply; move parts into $defs") from None
+    if isinstance(document, dict):
+        _refuse_wrapper(document)
+    return document, False
+
+
+def _parse(text: str | bytes, complaint: str) -> Any:
+    try:
+        return json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise GrammarError(f"{complaint}: {error.msg} at {place}") from None
+    except UnicodeDecodeError as error:
+        cause = f"byte {error.start} is not {error.encoding}; save it as UTF-8"
+        raise GrammarError(f"{complaint}: {cause}") from None
+    except ValueError as error:
+        raise GrammarError(f"{complaint}: {error}") from None
+
+
+def _copy(schema: Any) -> Any:
+    """A grammar pickles as its source, so later changes by the caller must not reach it."""
+    try:
+        return marshal.loads(marshal.dumps(schema))  # Several times quicker than JSON text.
+    except ValueError:
+        pass
+    try:
+        return json.loads(json.dumps(schema, default=_as_json))
+    except (TypeError, ValueError) as error:
+        raise GrammarError(f"the schema is not JSON data: {error}") from None
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Decimal):
+        return json.loads(str(value))
+    raise TypeError(f"it holds {value!r}")
+
+
+def _refuse_wrapper(document: dict[str, Any]) -> None:
+    """Read as a schema, a wrapper has no known keyword, and would allow any JSON."""
+    kind = document.get("type")
+    path = _WRAPPER_PATHS.get(kind) if isinstance(kind, str) else None
+    for key in _WRAPPER_KEYS:
+        others = document.keys() - {key, "type"} if path else document.keys() - {key}
+        if isinstance(document.get(key), dict) and others <= _BESIDE_WRAPPER_KEY:
+            path = f'["{key}"]'
+    if path:
+        raise GrammarError(f"this is an API's wrapper around a schema; pass its {path} instead")

@@ -1,0 +1,1 @@
+"""Regular expressions: Python's dialect for `Grammar.regex`, and ECMA-262 for JSON Schema."""

@@ -1,0 +1,182 @@
+"""The `Guide`, and the functions that make one in a line."""
+
+import enum
+import re
+import sys
+import threading
+import weakref
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from fastguide.grammar import Grammar
+from fastguide.masks.engine import Engine
+from fastguide.matcher import Matcher, Rules
+from fastguide.processor import GuideProcessor
+from fastguide.vocabulary import Vocabulary
+from fastguide.vocabulary.vocabulary import checked_token_ids
+
+if TYPE_CHECKING:
+    import torch
+
+TokenIds: TypeAlias = int | Iterable[int] | None
+
+_MAX_RULES = 64
+_MAX_ENGINES = 8
+
+
+class Guide:
+    """A grammar on a vocabulary, and a logits processor for transformers.
+
+    It is thread-safe, and pickles as its grammar and vocabulary.
+
+    Args:
+        grammar: The texts to allow.
+        tokenizer: A tokenizer, a multimodal processor or a `Vocabulary`.
+        eos_token_ids: The id or ids that end a sequence; by default the tokenizer's.
+        leading_space: Also allow one space before the text.
+    """
+
+    def __init__(
+        self,
+        grammar: Grammar,
+        tokenizer: Any,
+        *,
+        eos_token_ids: TokenIds = None,
+        leading_space: bool = False,
+    ) -> None:
+        if not isinstance(grammar, Grammar):
+            raise TypeError(
+                f"expected a Grammar, got {type(grammar).__name__}; "
+                "make one with Grammar.json, .regex or .choice"
+            )
+        self.grammar = grammar
+        self.vocabulary = Vocabulary.from_tokenizer(tokenizer)
+        self.eos_token_ids = self.vocabulary.eos_token_ids
+        self.eos_token_ids = self._stop_ids(eos_token_ids)
+        self._leading_space = leading_space
+        self._language = Grammar.choice(["", " "]) + grammar if leading_space else grammar
+        self._lock = threading.Lock()
+        self._engines: dict[Vocabulary, Engine] = {}
+        self._rules: dict[tuple[tuple[int, ...], int], Rules] = {}
+        self._per_thread = threading.local()
+        self._default_rules = self._rules_for(self.eos_token_ids)
+
+    @property
+    def unenforced(self) -> tuple[str, ...]:
+        """The JSON pointers of the keywords that `strict=False` let pass."""
+        return self.grammar.unenforced
+
+    def __call__(self, input_ids: "torch.Tensor", scores: "torch.Tensor") -> "torch.Tensor":
+        """Mask the scores for one step of `generate`. Each thread has its own sequences."""
+        try:
+            processor: GuideProcessor = self._per_thread.processor
+        except AttributeError:
+            # A weak reference, so that a guide is freed as soon as its last user drops it.
+            processor = self._per_thread.processor = GuideProcessor(weakref.proxy(self))
+        return processor(input_ids, scores)
+
+    def processor(self, *, eos_token_ids: TokenIds = None) -> GuideProcessor:
+        """A logits processor with state of its own, and a `reset()`."""
+        return GuideProcessor(self, eos_token_ids=eos_token_ids)
+
+    def matcher(self, *, eos_token_ids: TokenIds = None) -> Matcher:
+        """A matcher at the start of a new sequence."""
+        if eos_token_ids is None:
+            return Matcher(self._default_rules)
+        return Matcher(self._rules_for(self._stop_ids(eos_token_ids)))
+
+    def accepts(self, text: str) -> bool:
+        """Whether the whole text is in the grammar."""
+        if not isinstance(text, str):
+            raise TypeError(f"expected a str, got {type(text).__name__}")
+        engine = self._default_rules.engine
+        with engine.lock:
+            return engine.automaton.accepts(text)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.grammar, self.vocabulary, self.eos_token_ids, self._leading_space
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        grammar, vocabulary, stop_ids, leading_space = state
+        Guide.__init__(
+            self, grammar, vocabulary, eos_token_ids=stop_ids, leading_space=leading_space
+        )
+
+    def _stop_ids(self, eos_token_ids: TokenIds) -> tuple[int, ...]:
+        stop_ids = self.eos_token_ids
+        if eos_token_ids is not None:
+            stop_ids = checked_token_ids(eos_token_ids, len(self.vocabulary), "eos_token_ids")
+        if not stop_ids:
+            raise ValueError("there is no token to stop with; pass one as eos_token_ids")
+        return stop_ids
+
+    def _rules_for(self, stop_ids: tuple[int, ...], width: int = sys.maxsize) -> Rules:
+        """The rules for these stop ids, with only the tokens that logits of this width have."""
+        if min(stop_ids) >= width:
+            raise ValueError(
+                f"the logits have {width} columns, and so no stop token of {stop_ids}; "
+                "is this the model's own tokenizer?"
+            )
+        key = (stop_ids, min(width, self.vocabulary._text_end))
+        with self._lock:
+            if key not in self._rules:
+                vocabulary = self.vocabulary._without(*key)
+                if vocabulary not in self._engines:
+                    _make_room(self._engines, _MAX_ENGINES)
+                    self._engines[vocabulary] = Engine(self._language._automaton(), vocabulary)
+                _make_room(self._rules, _MAX_RULES)
+                self._rules[key] = Rules(self._engines[vocabulary], stop_ids)
+            return self._rules[key]
+
+
+def _make_room(cache: dict[Any, Any], limit: int) -> None:
+    if len(cache) == limit:
+        del cache[next(iter(cache))]
+
+
+def json_guide(
+    schema: Any,
+    tokenizer: Any,
+    *,
+    whitespace: Literal["flexible", "compact", "spaced"] = "flexible",
+    extra_keys: bool | None = None,
+    key_order: Literal["schema"] = "schema",
+    max_depth: int | None = None,
+    strict: bool = True,
+    eos_token_ids: TokenIds = None,
+    leading_space: bool = False,
+) -> Guide:
+    """A guide to JSON that is valid under a schema or a Python type. See `Grammar.json`."""
+    grammar = Grammar.json(
+        schema,
+        whitespace=whitespace,
+        extra_keys=extra_keys,
+        key_order=key_order,
+        max_depth=max_depth,
+        strict=strict,
+    )
+    return Guide(grammar, tokenizer, eos_token_ids=eos_token_ids, leading_space=leading_space)
+
+
+def regex_guide(
+    pattern: str | re.Pattern[str],
+    tokenizer: Any,
+    *,
+    eos_token_ids: TokenIds = None,
+    leading_space: bool = False,
+) -> Guide:
+    """A guide to the texts that a Python regex matches in full."""
+    grammar = Grammar.regex(pattern)
+    return Guide(grammar, tokenizer, eos_token_ids=eos_token_ids, leading_space=leading_space)
+
+
+def choice_guide(
+    choices: Iterable[str] | type[enum.Enum],
+    tokenizer: Any,
+    *,
+    eos_token_ids: TokenIds = None,
+    leading_space: bool = False,
+) -> Guide:
+    """A guide to exactly one of some strings, or of the values of an Enum."""
+    grammar = Grammar.choice(choices)
+    return Guide(grammar, tokenizer, eos_token_ids=eos_token_ids, leading_space=leading_space)

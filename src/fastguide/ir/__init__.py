@@ -1,0 +1,1 @@
+"""The expressions that every front end produces and the automaton loads."""

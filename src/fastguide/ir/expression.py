@@ -1,0 +1,130 @@
+"""Expressions and the functions that build them. `kinds.py` says what each kind means."""
+
+import itertools
+from array import array
+from collections.abc import Iterable
+
+from fastguide.errors import LimitError
+from fastguide.ir import charset, kinds
+from fastguide.ir.charset import CharSet
+from fastguide.ir.kinds import UNBOUNDED
+
+_serials = itertools.count()
+
+
+class Expression:
+    """A node in a graph without cycles, but for those through rules.
+
+    Its operands were made before it, so `serial` sorts a graph from the leaves up.
+    """
+
+    __slots__ = ("data", "high", "kind", "low", "operands", "serial")
+
+    def __init__(
+        self,
+        kind: int,
+        operands: tuple["Expression", ...] = (),
+        low: int = 0,
+        high: int = 0,
+        data: bytes = b"",
+    ) -> None:
+        self.kind = kind
+        self.operands = operands
+        self.low = low
+        self.high = high
+        self.data = data
+        self.serial = next(_serials)
+
+
+NOTHING = Expression(kinds.NOTHING)
+BLANK = Expression(kinds.BLANK)
+
+
+def chars(members: CharSet) -> Expression:
+    return Expression(kinds.CHARS, data=array("i", members).tobytes()) if members else NOTHING
+
+
+def words(strings: Iterable[str]) -> Expression:
+    """Any one of the strings, as code points."""
+    ordered = sorted(set(strings))
+    if not ordered:
+        return NOTHING
+    offsets = array("i", itertools.accumulate(map(len, ordered), initial=len(ordered) + 1))
+    data = offsets.tobytes() + "".join(ordered).encode("utf-32")[4:]
+    return Expression(kinds.WORDS, (), 0, len(ordered), data)
+
+
+def literals(strings: Iterable[str]) -> Expression:
+    """Any one of the strings, as UTF-8 bytes."""
+    return words(string.encode().decode("latin-1") for string in strings)
+
+
+def literal(string: str) -> Expression:
+    symbols = string.encode()
+    data = array("i", (2, 2 + len(symbols), *symbols)).tobytes()
+    return Expression(kinds.WORDS, (), 0, 1, data)
+
+
+def concat(*parts: Expression) -> Expression:
+    if NOTHING in parts:
+        return NOTHING
+    if BLANK in parts:
+        parts = tuple(part for part in parts if part is not BLANK)
+    if len(parts) > 1:
+        return Expression(kinds.CONCAT, parts)
+    return parts[0] if parts else BLANK
+
+
+def union(*options: Expression) -> Expression:
+    if NOTHING in options:
+        options = tuple(option for option in options if option is not NOTHING)
+    if len(options) > 1:
+        return Expression(kinds.UNION, options)
+    return options[0] if options else NOTHING
+
+
+def optional(body: Expression) -> Expression:
+    return union(body, BLANK)
+
+
+def repeat(body: Expression, low: int = 0, high: int | None = None) -> Expression:
+    return _counted(kinds.REPEAT, body, low, high)
+
+
+def with_length(body: Expression, low: int, high: int | None) -> Expression:
+    return _counted(kinds.LENGTH, body, low, high)
+
+
+def intersection(*operands: Expression) -> Expression:
+    if len(operands) > 1:
+        return Expression(kinds.AND, operands)
+    return operands[0] if operands else ANY_TEXT
+
+
+def complement(body: Expression) -> Expression:
+    return Expression(kinds.NOT, (body,))
+
+
+def text(body: Expression, encoding: int = kinds.UTF8) -> Expression:
+    return NOTHING if body is NOTHING else Expression(kinds.TEXT, (body,), encoding)
+
+
+def rule() -> Expression:
+    """A reference to an expression that `define` supplies later."""
+    return Expression(kinds.RULE, (NOTHING,))
+
+
+def define(reference: Expression, body: Expression) -> None:
+    reference.operands = (body,)
+
+
+def _counted(kind: int, body: Expression, low: int, high: int | None) -> Expression:
+    if high is not None and low > high:
+        return NOTHING
+    if low >= UNBOUNDED:
+        raise LimitError(f"a minimum count of {low} is too large; the limit is {UNBOUNDED - 1}")
+    return Expression(kind, (body,), low, UNBOUNDED if high is None else min(high, UNBOUNDED - 1))
+
+
+ANY_CHAR = chars(charset.EVERYTHING)
+ANY_TEXT = repeat(ANY_CHAR)

@@ -1,0 +1,22 @@
+"""Bounds on work and memory. Work is counted, not timed, so that every process decides alike."""
+
+WORK_PER_CALL = 20_000_000
+"""Derivatives and search steps in one compile, mask or advance."""
+
+RECURSION_DEPTH = 1_500
+"""Nested calls in a kernel. They use the C stack, a few hundred bytes each."""
+
+AUTOMATON_BYTES = 512 << 20
+"""One guide's states, transitions and masks."""
+
+LEXEME_CACHE_BYTES = 256 << 20
+"""One vocabulary's shared masks. The cache starts afresh when it is full."""
+
+DEVICE_MASK_BYTES = 128 << 20
+"""One vocabulary's mask rows on one device. They start afresh when they are full."""
+
+SCHEMA_ALTERNATIVES = 4_096
+"""The branches that one subschema may have once its `anyOf`s are multiplied out."""
+
+SCHEMA_SHAPES = 200_000
+"""The branches of all subschemas together."""

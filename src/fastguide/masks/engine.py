@@ -1,0 +1,106 @@
+"""The Python side of masks: it owns their memory, and locks, grows and retries for the kernels."""
+
+import itertools
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastguide import limits
+from fastguide.automaton.automaton import Automaton, grow_arena, limit_error, new_arena
+from fastguide.errors import GrammarError
+from fastguide.masks import entries
+from fastguide.masks.lexemes import TOKEN_END, Lexemes
+from fastguide.masks.recipes import Masks
+from fastguide.native import FULL
+from fastguide.vocabulary import Vocabulary
+
+_FIRST_ROWS = 64
+_serials = itertools.count()
+
+
+class SharedCache:
+    """What the guides on one vocabulary share. Its lock is held around each of their kernels."""
+
+    _instances: "weakref.WeakKeyDictionary[Vocabulary, SharedCache]" = weakref.WeakKeyDictionary()
+
+    @classmethod
+    def of(cls, vocabulary: Vocabulary) -> "SharedCache":
+        return cls._instances.get(vocabulary) or cls._instances.setdefault(
+            vocabulary, cls(vocabulary)
+        )
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.lock = threading.Lock()
+        self.device_rows: dict[Any, Any] = {}
+        self._trie = vocabulary._trie
+        self.lexemes = Lexemes(reached=self._trie.label.size, group_ends=TOKEN_END + 1)
+        self.lexemes.link("trie", self._trie)
+        self.clear()
+
+    def clear(self) -> None:
+        lexemes = self.lexemes
+        lexemes.epoch += 1
+        self.arena = new_arena(16 * self._trie.row_words)
+        lexemes.link("arena", self.arena)
+        row_capacity = _FIRST_ROWS * self._trie.row_words
+        for name in ("entries", "exits", "tokens", "rows", "needs"):
+            getattr(lexemes, name).size = 0
+            lexemes.resize(name, row_capacity if name in ("rows", "needs") else row_capacity // 16)
+
+    @property
+    def nbytes(self) -> int:
+        return self.arena.nbytes + self.lexemes.nbytes
+
+    def grow(self) -> None:
+        grow_arena(self.arena)
+        self.lexemes.grow()
+
+
+class Engine:
+    """An automaton on a vocabulary. States are integers, and stay valid for its whole life."""
+
+    def __init__(self, automaton: Automaton, vocabulary: Vocabulary) -> None:
+        self.serial = next(_serials)
+        self.vocabulary = vocabulary
+        self.shared = SharedCache.of(vocabulary)
+        self.lock = self.shared.lock
+        self.automaton = automaton
+        self.masks = Masks(recipes=4096)
+        self.masks.link("arena", automaton.arena)
+        self.masks.link("cache", self.shared.lexemes)
+        self.start = self.call(entries.enter.run, automaton.start)
+        if not self.start:
+            raise GrammarError(
+                "this vocabulary cannot spell any text of the grammar; "
+                "it lacks a token for some character that the grammar requires"
+            )
+
+    def call(self, kernel: Callable[..., int], *arguments: Any) -> int:
+        """Run one of `entries` to its end, making room as it needs."""
+        with self.lock:
+            may_clear = True
+            while (result := kernel(self.masks, *arguments)) < 0:
+                if self.automaton.arena.status:
+                    self.automaton.recover(result, self.masks.nbytes)
+                    self.masks.grow()
+                elif result != FULL:
+                    raise limit_error(result)
+                elif 2 * self.shared.nbytes <= limits.LEXEME_CACHE_BYTES:
+                    self.shared.grow()
+                elif may_clear:
+                    self.shared.clear()
+                    may_clear = False
+                elif 2 * self.shared.nbytes <= limits.AUTOMATON_BYTES:
+                    self.shared.grow()  # One mask may exceed the budget, until the next clears it.
+                else:
+                    raise limit_error(result)
+            return result
+
+
+def stops_of(token_ids: tuple[int, ...]) -> entries.Stops:
+    stops = entries.Stops()
+    stops.store("ids", np.array(token_ids))
+    return stops

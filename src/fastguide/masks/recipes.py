@@ -1,0 +1,258 @@
+"""The mask of a state, as a recipe: some rows of the lexeme cache, and a short list of tokens.
+
+A recipe is the count of its items, the row to start from (or NO_ROW), and the items. An item is a
+token, or `~row` for a further row. A recipe holds no stop token.
+"""
+
+from fastguide.automaton.arena import (
+    ANY_CHAR,
+    ANY_TEXT,
+    EMPTY,
+    EPSILON,
+    MISSING,
+    OPENS_WITH_TEXT,
+    Arena,
+    Node,
+    push,
+    spend,
+)
+from fastguide.automaton.facts import may_start
+from fastguide.automaton.nodes import concat, head_and_tail, one_less, pair, repeat, text
+from fastguide.automaton.search import HAS_SINGLE_BYTES
+from fastguide.automaton.transitions import step
+from fastguide.ir import kinds
+from fastguide.masks.lexemes import (
+    NO_ROW,
+    TOKEN_END,
+    WITH_EXITS,
+    Lexeme,
+    Lexemes,
+    find_lexeme,
+    new_row,
+    set_bit,
+)
+from fastguide.masks.spelling import can_finish, has_bytes
+from fastguide.masks.walk import read_token, walk
+from fastguide.native import (
+    I32,
+    I64,
+    Record,
+    Table,
+    Words,
+    append,
+    clear_words,
+    copy_words,
+    kernel,
+    linked,
+    record,
+    reserve,
+    span,
+)
+from fastguide.vocabulary.trie import NO_TOKEN, ROOT
+
+_HEADER = 2
+_MAX_ITEMS = 2048  # Beyond this, copying a row is quicker than setting bits.
+
+
+@record
+class Masks(Record):
+    """One guide's masks. Its table reports to the status of the guide's arena."""
+
+    arena: Arena
+    cache: Lexemes
+    epoch: I64  # The cache's epoch that the recipes, and the nodes' copies, belong to.
+    recipes: Table[I32]  # Position 0 is unused, since it stands for no mask.
+
+
+@kernel
+def _add_item(masks: Masks, item: int) -> None:
+    if reserve(masks.arena, masks.recipes, 1):
+        masks.recipes[append(masks.recipes)] = item
+
+
+@linked
+def _add_walk(masks: Masks, place: int, state: int) -> None:
+    """Add the tokens at and below a trie node that a state can read."""
+    trie, reached = masks.cache.trie, masks.cache.reached
+    walk(masks.arena, trie, reached, place, state)
+    for position in range(reached.size):
+        token = trie.token[reached[position].place]
+        while token != NO_TOKEN:
+            _add_item(masks, token)
+            token = trie.twin[token]
+
+
+@kernel
+def _is_on_stack(arena: Arena, base: int, value: int) -> bool:
+    position = base
+    while position < arena.stack.size and arena.stack[position] != value:
+        position += 1
+    return position < arena.stack.size
+
+
+@kernel
+def _add_exits(masks: Masks, lexeme: Lexeme, tail: int, banned: int) -> None:
+    """The lexeme may not end at the trie nodes that are on the stack from `banned` up."""
+    arena, exits = masks.arena, masks.cache.exits
+    position = lexeme.first_exit
+    while position < lexeme.end_exit:
+        byte, group_end = exits[position].byte, exits[position].next_group
+        state = EPSILON if byte == TOKEN_END else EMPTY
+        if byte != TOKEN_END and may_start(arena.nodes[tail], byte):
+            state = step(arena, tail, byte)
+        while state != EMPTY and position < group_end:
+            found = exits[position]
+            fits = lexeme.low <= found.length <= lexeme.high
+            if fits and not _is_on_stack(arena, banned, found.end):
+                _add_walk(masks, found.place, state)
+            position += 1
+        position = group_end
+
+
+@kernel
+def _excludes_words(masks: Masks, head: Node) -> bool:
+    """Whether a lexeme is any quoted text but a few. It is then a plain one up to its quote."""
+    arena = masks.arena
+    inner = arena.nodes[head.left]
+    if head.kind != kinds.TEXT or head.low != kinds.QUOTED or inner.kind != kinds.NOT:
+        return False
+    if inner.left != EPSILON and arena.nodes[inner.left].kind != kinds.WORDS:
+        return False
+    longer = text(arena, pair(arena, ANY_CHAR, ANY_TEXT), kinds.QUOTED)
+    return has_bytes(arena, masks.cache.trie, longer, HAS_SINGLE_BYTES)
+
+
+@kernel
+def _push_ends(masks: Masks, lexeme: int) -> None:
+    """Push the trie nodes at which a quoted lexeme ends."""
+    reached = masks.cache.reached
+    walk(masks.arena, masks.cache.trie, reached, ROOT, lexeme)
+    for position in range(reached.size):
+        if reached[position].state == EPSILON:
+            push(masks.arena, reached[position].place)
+
+
+@linked
+def _add_lexeme(masks: Masks, head: int, tail: int) -> bool:
+    """Add the tokens that start inside a lexeme, if the cache can tell them."""
+    arena, cache = masks.arena, masks.cache
+    if not has_bytes(arena, cache.trie, tail, HAS_SINGLE_BYTES):
+        return False
+    banned = arena.stack.size
+    if _excludes_words(masks, arena.nodes[head]):
+        _push_ends(masks, text(arena, arena.nodes[arena.nodes[head].left].left, kinds.QUOTED))
+        head = text(arena, ANY_TEXT, kinds.QUOTED)
+    number = MISSING
+    if not arena.status:
+        number = find_lexeme(cache, arena, head, 0 if tail == EPSILON else WITH_EXITS)
+    is_usable = number != MISSING and cache.entries[number].is_usable != 0
+    if is_usable:
+        lexeme = cache.entries[number]
+        if lexeme.row != NO_ROW:
+            _add_item(masks, ~lexeme.row)
+        for position in range(lexeme.first_token, lexeme.end_token):
+            _add_item(masks, cache.tokens[position])
+        _add_exits(masks, lexeme, tail, banned)
+    arena.stack.size = banned
+    return is_usable
+
+
+@kernel
+def _split(masks: Masks, state: int) -> bool:
+    """Deal with a state's first lexeme, or push its alternatives. False if it needs a walk."""
+    arena = masks.arena
+    if not arena.nodes[state].traits & OPENS_WITH_TEXT:
+        return False
+    head, tail = head_and_tail(arena, state)
+    node = arena.nodes[head]
+    if node.kind == kinds.TEXT or node.kind == kinds.PARTIAL:
+        if not _add_lexeme(masks, head, tail):
+            return False
+    elif node.kind == kinds.UNION:
+        push(arena, concat(arena, node.left, tail))
+        push(arena, concat(arena, node.right, tail))
+    elif node.kind == kinds.CONCAT or node.kind == kinds.RULE:
+        push(
+            arena, concat(arena, head if node.kind == kinds.CONCAT else arena.slots[node.low], tail)
+        )
+    elif node.kind == kinds.REPEAT and not arena.nodes[node.left].nullable:
+        rest = repeat(arena, node.left, one_less(node.low), one_less(node.high))
+        push(arena, concat(arena, node.left, pair(arena, rest, tail)))
+    else:
+        return False
+    if node.nullable:
+        push(arena, tail)
+    return True
+
+
+@kernel
+def _add_alternatives(masks: Masks, state: int) -> None:
+    arena = masks.arena
+    arena.searches += 1
+    stamp, base = arena.searches, arena.stack.size
+    push(arena, state)
+    while arena.stack.size > base and spend(arena, 1) and not masks.cache.arena.status:
+        arena.stack.size -= 1
+        state = arena.stack[arena.stack.size]
+        if state != EPSILON and arena.nodes[state].stamp != stamp:
+            arena.nodes[state].stamp = stamp
+            if not _split(masks, state) and not masks.cache.arena.status:
+                _add_walk(masks, ROOT, state)
+
+
+@kernel
+def _tidy(masks: Masks, recipe: int, state: int) -> None:
+    """Choose the row to start from, and drop the tokens after which no token can finish."""
+    arena, cache, recipes = masks.arena, masks.cache, masks.recipes
+    kept = recipe + _HEADER
+    for position in range(kept, recipes.size):
+        item = recipes[position]
+        if item < 0 and recipes[recipe + 1] == NO_ROW:
+            recipes[recipe + 1] = ~item
+            continue
+        if item >= 0 and not cache.trie.is_complete:
+            successor = read_token(arena, cache.trie, state, item)
+            if not can_finish(arena, cache.trie, cache.reached, successor):
+                continue
+        recipes[kept] = item
+        kept += 1
+    recipes.size = kept
+    recipes[recipe] = kept - recipe - _HEADER
+
+
+@kernel
+def write_mask(masks: Masks, recipe: int, target: Words) -> None:
+    rows, words = masks.cache.rows, masks.cache.trie.row_words
+    fields = span(masks.recipes, recipe)
+    if fields[1] == NO_ROW:
+        clear_words(target, words)
+    else:
+        copy_words(target, span(rows, fields[1]), words)
+    for position in range(_HEADER, _HEADER + fields[0]):
+        item = fields[position]
+        if item >= 0:
+            set_bit(target, item)
+        else:
+            row = span(rows, ~item)
+            for word in range(words):
+                target[word] |= row[word]
+
+
+@linked
+def new_recipe(masks: Masks, state: int) -> None:
+    """Work out a state's mask and store it, unless a status is set."""
+    arena, cache, recipes = masks.arena, masks.cache, masks.recipes
+    recipe = recipes.size
+    _add_item(masks, 0)
+    _add_item(masks, NO_ROW)
+    _add_alternatives(masks, state)
+    if not arena.status and not cache.arena.status:
+        _tidy(masks, recipe, state)
+        row = new_row(cache) if recipes[recipe] > _MAX_ITEMS else NO_ROW
+        if row != NO_ROW:
+            write_mask(masks, recipe, span(cache.rows, row))
+            recipes[recipe], recipes[recipe + 1], recipes.size = 0, row, recipe + _HEADER
+    if arena.status or cache.arena.status:
+        recipes.size = recipe
+    else:
+        arena.nodes[state].mask = recipe

@@ -1,0 +1,118 @@
+"""The `Matcher`: one sequence's way through a guide."""
+
+import operator
+from collections.abc import Iterable
+
+import numpy as np
+
+from fastguide.automaton.arena import EPSILON
+from fastguide.bitmask import Bitmask, allocate_bitmask, locate_row
+from fastguide.masks import entries
+from fastguide.masks.engine import Engine, stops_of
+
+# A position is an arrival, `2 * state + may_stop`, as the engine returns it. After a stop token
+# it is the negative of the one that allows only stop tokens.
+_FINISHED = -(2 * EPSILON + 1)
+
+
+class Rules:
+    """An engine and the stop ids to use with it: what all the matchers of one request share."""
+
+    def __init__(self, engine: Engine, stop_ids: tuple[int, ...]) -> None:
+        self.engine = engine
+        self.stop_ids = frozenset(stop_ids)
+        self.stops = stops_of(stop_ids)
+        self.vocab_size = len(engine.vocabulary)
+        self.row_words = (self.vocab_size + 31) // 32
+        self.mask_family = (engine.serial, self.stop_ids)
+        self.fill = entries.fill.run
+        self.advance = entries.advance.run
+
+
+class Matcher:
+    """Tracks one sequence. Get one from `guide.matcher()`, and use it from one thread at a time.
+
+    Once it has taken a stop token, it allows only more stop tokens, so no mask is ever empty.
+    """
+
+    __slots__ = ("__weakref__", "_path", "_rules")
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._path = [rules.engine.start]
+
+    @property
+    def is_accepting(self) -> bool:
+        """Whether the text so far is complete, so that a stop token is allowed."""
+        return bool(self._path[-1] & 1)
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether a stop token has been taken."""
+        return self._path[-1] == _FINISHED
+
+    def fill_bitmask(self, bitmask: Bitmask, row: int = 0) -> None:
+        """Overwrite one row of an int32 bitmask on the CPU with the tokens allowed next."""
+        rules = self._rules
+        address, words = locate_row(bitmask, row, rules.row_words)
+        rules.engine.call(rules.fill, abs(self._path[-1]) >> 1, rules.stops, address, words)
+
+    def allowed_tokens(self) -> list[int]:
+        """The ids allowed next, in order. For inspection: masks are much quicker."""
+        bitmask = allocate_bitmask(1, self._rules.vocab_size)
+        self.fill_bitmask(bitmask)
+        bits = np.unpackbits(bitmask.astype("<i4").view(np.uint8), bitorder="little")
+        allowed: list[int] = np.flatnonzero(bits).tolist()
+        return allowed
+
+    def advance(self, token_id: int) -> bool:
+        """Take a token if it is allowed. Otherwise return False and change nothing."""
+        rules, position = self._rules, self._path[-1]
+        token_id = operator.index(token_id)
+        if token_id in rules.stop_ids:
+            position = _FINISHED if position & 1 else 0
+        elif 0 <= token_id < rules.vocab_size:
+            position = rules.engine.call(rules.advance, abs(position) >> 1, token_id)
+        else:
+            return False
+        if not position:
+            return False
+        self._path.append(position)
+        return True
+
+    def validate(self, token_ids: Iterable[int]) -> int:
+        """How many of these tokens could be taken in turn. The matcher does not move."""
+        trial = Matcher(self._rules)
+        trial._path = self._path[-1:]
+        for token_id in token_ids:
+            if not trial.advance(token_id):
+                break
+        return len(trial._path) - 1
+
+    def rollback(self, n: int) -> None:
+        """Undo the last `n` tokens, stop tokens included."""
+        taken = len(self._path) - 1
+        if not 0 <= operator.index(n) <= taken:
+            raise ValueError(f"cannot roll back {n} tokens: {taken} have been taken")
+        del self._path[taken + 1 - n :]
+
+    def fork(self) -> "Matcher":
+        """An independent matcher with the same history."""
+        twin = Matcher(self._rules)
+        twin._path = self._path.copy()
+        return twin
+
+    __copy__ = fork
+
+    def __deepcopy__(self, memo: object) -> "Matcher":
+        return self.fork()
+
+    def reset(self) -> None:
+        """Go back to the start."""
+        del self._path[1:]
+
+    def _stopped(self) -> "Matcher":
+        """A matcher that allows only this one's stop tokens."""
+        stopped = Matcher(self._rules)
+        stopped._path.append(_FINISHED)
+        return stopped

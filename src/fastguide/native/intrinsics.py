@@ -1,0 +1,86 @@
+"""The operations on tables and raw memory that only kernels can call."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from fastguide.native._lowering import INT64, item_address, read_field, write_field
+from fastguide.native.records import FULL, Halfwords, Record, Table, Words
+
+_WORDS = types.CPointer(types.int32)
+
+
+def _reserve(typing_context: Any, owner_type: Any, table_type: Any, count_type: Any) -> Any:
+    """Whether `count` more items fit. If not, ask for the room and set `owner.status`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        owner, table, count = arguments
+        wanted = builder.add(read_field(builder, table_type, table, "size"), count)
+        fits = builder.icmp_signed("<=", wanted, read_field(builder, table_type, table, "capacity"))
+        with cgutils.if_unlikely(builder, builder.not_(fits)):
+            write_field(builder, table_type, table, "wanted", wanted)
+            write_field(builder, owner_type, owner, "status", INT64(FULL))
+        return fits
+
+    return types.boolean(owner_type, table_type, types.int64), generate
+
+
+def _append(typing_context: Any, table_type: Any) -> Any:
+    """Add one item, for which there is room, and return its index."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        size = read_field(builder, table_type, arguments[0], "size")
+        write_field(builder, table_type, arguments[0], "size", builder.add(size, INT64(1)))
+        return size
+
+    return types.int64(table_type), generate
+
+
+def _span(typing_context: Any, table_type: Any, start_type: Any) -> Any:
+    """A pointer into a table of 32-bit words. Loops over a pointer can be vectorised."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = item_address(builder, table_type, *arguments)
+        return builder.bitcast(address, context.get_value_type(_WORDS))
+
+    return _WORDS(table_type, types.int64), generate
+
+
+def _pointer_cast(item_type: Any) -> Any:
+    def cast(typing_context: Any, address_type: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+        return types.CPointer(item_type)(types.int64), generate
+
+    return intrinsic(cast)
+
+
+def _copy_words(typing_context: Any, target_type: Any, source_type: Any, count_type: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        cgutils.raw_memcpy(builder, *arguments, itemsize=4)
+        return context.get_dummy_value()
+
+    return types.void(_WORDS, _WORDS, types.int64), generate
+
+
+def _clear_words(typing_context: Any, target_type: Any, count_type: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        target, count = arguments
+        cgutils.memset(builder, target, builder.mul(count, INT64(4)), ir.IntType(8)(0))
+        return context.get_dummy_value()
+
+    return types.void(_WORDS, types.int64), generate
+
+
+reserve: Callable[[Record, Table[Any], int], bool] = intrinsic(_reserve)
+append: Callable[[Table[Any]], int] = intrinsic(_append)
+span: Callable[[Table[int], int], Words] = intrinsic(_span)
+words_at: Callable[[int], Words] = _pointer_cast(types.int32)
+halfwords_at: Callable[[int], Halfwords] = _pointer_cast(types.int16)
+copy_words: Callable[[Words, Words, int], None] = intrinsic(_copy_words)
+clear_words: Callable[[Words, int], None] = intrinsic(_clear_words)

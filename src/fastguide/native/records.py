@@ -1,0 +1,143 @@
+"""C structs that Python and numba share.
+
+A kernel receives a record as one pointer and reads its fields by name. That is cheaper to call
+and to compile than a bundle of arrays, and involves no reference counting. Python owns all the
+memory: a kernel that runs out of room sets `FULL` and returns, and Python grows the table and
+calls it again. So no table moves while a kernel runs.
+"""
+
+import ctypes
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    ClassVar,
+    Generic,
+    Protocol,
+    TypeVar,
+    get_args,
+    get_origin,
+)
+
+import numpy as np
+from numpy.typing import NDArray
+
+T = TypeVar("T")
+R = TypeVar("R", bound="type[Record]")
+
+OK = 0
+FULL = -1
+
+
+class Pointer(Protocol):
+    """Integers in a row, with no length."""
+
+    def __getitem__(self, index: int, /) -> int: ...
+    def __setitem__(self, index: int, value: int, /) -> None: ...
+
+
+# These say how a field is stored. Inside a kernel, each reads as a 64-bit integer.
+U8 = Annotated[int, ctypes.c_uint8]
+U16 = Annotated[int, ctypes.c_uint16]
+I32 = Annotated[int, ctypes.c_int32]
+U32 = Annotated[int, ctypes.c_uint32]
+I64 = Annotated[int, ctypes.c_int64]
+Bits256 = Annotated[Pointer, ctypes.c_int64 * 4]
+Words = Annotated[Pointer, ctypes.POINTER(ctypes.c_int32)]
+Halfwords = Annotated[Pointer, ctypes.POINTER(ctypes.c_int16)]
+
+
+class Table(ctypes.Structure, Generic[T]):
+    """An array inside a record. `wanted` exceeds `capacity` once a kernel has run out of room."""
+
+    _fields_ = (
+        ("data", ctypes.c_int64),
+        ("capacity", ctypes.c_int64),
+        ("size", ctypes.c_int64),
+        ("wanted", ctypes.c_int64),
+    )
+    data: int
+    capacity: int
+    size: int
+    wanted: int
+
+    if TYPE_CHECKING:  # Only kernels index a table.
+
+        def __getitem__(self, index: int) -> T: ...
+        def __setitem__(self, index: int, value: T) -> None: ...
+
+
+class Record(ctypes.Structure):
+    """The base of every struct. A field is an integer, a `Table`, or a link to another record."""
+
+    layout: ClassVar[dict[str, Any]]
+    table_dtypes: ClassVar[dict[str, np.dtype[Any]]]
+
+    def __init__(self, **capacities: int) -> None:
+        self.arrays: dict[str, NDArray[Any]] = {}
+        for name, capacity in capacities.items():
+            self.attach(name, np.empty(capacity, self.table_dtypes[name]))
+
+    def attach(self, name: str, array: NDArray[Any]) -> None:
+        """Make `array` the storage of a table, leaving its size as it is."""
+        table = getattr(self, name)
+        table.data = address_of(array) if len(array) else 0
+        table.capacity = len(array)
+        self.arrays[name] = array
+
+    def store(self, name: str, values: Any) -> None:
+        """Fill a table with exactly these values."""
+        array = np.require(values, self.table_dtypes[name], "CW")
+        self.attach(name, array)
+        getattr(self, name).size = len(array)
+
+    def link(self, name: str, other: "Record") -> None:
+        setattr(self, name, ctypes.pointer(other))
+
+    def grow(self) -> None:
+        """Enlarge each table that a kernel found too small."""
+        for name in self.table_dtypes:
+            table = getattr(self, name)
+            if table.wanted > table.capacity:
+                factor = 4 if table.capacity < 1 << 16 else 2
+                self.resize(name, max(table.wanted, factor * table.capacity, 256))
+                table.wanted = 0
+
+    def resize(self, name: str, capacity: int) -> None:
+        array = np.empty(capacity, self.table_dtypes[name])
+        if size := getattr(self, name).size:
+            array[:size] = self.arrays[name][:size]
+        self.attach(name, array)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays.values())
+
+
+def record(cls: R) -> R:
+    """Lay out a `Record` subclass from its annotations."""
+    cls.layout = dict(cls.__annotations__)
+    cls._fields_ = [(name, _storage(field)) for name, field in cls.layout.items()]
+    cls.table_dtypes = {
+        name: _dtype(get_args(field)[0])
+        for name, field in cls.layout.items()
+        if get_origin(field) is Table
+    }
+    return cls
+
+
+def address_of(array: NDArray[Any]) -> int:
+    """The address of a writable, contiguous array; several times quicker than `.ctypes.data`."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(array))
+
+
+def _storage(field: Any) -> Any:
+    if get_origin(field) is Annotated:
+        return get_args(field)[1]
+    return Table if get_origin(field) is Table else ctypes.POINTER(field)
+
+
+def _dtype(element: Any) -> np.dtype[Any]:
+    # numpy copies opaque items with memcpy, but structured ones field by field.
+    is_integer = get_origin(element) is Annotated
+    return np.dtype(get_args(element)[1] if is_integer else f"V{ctypes.sizeof(element)}")

@@ -1,0 +1,90 @@
+"""The tokens as a byte trie."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastguide.native import I32, I64, U8, Record, Table, record
+
+ROOT = 0
+NO_TOKEN = -1
+
+# What the vocabulary can do with a byte.
+IS_TOKEN = 1
+IN_TOKEN = 2
+
+_UTF8_BYTES = [*range(0xC0), *range(0xC2, 0xF5)]
+
+
+@record
+class Trie(Record):
+    """Nodes are numbered level by level, so a walk reads each table from front to back.
+
+    The children of node n are `first_child[n]` up to `first_child[n + 1]`.
+    """
+
+    longest_token: I64
+    row_words: I64  # 32-bit words in a mask.
+    is_complete: I64  # Every byte of UTF-8 is a token, so every text can be spelled.
+    first_child: Table[I32]
+    label: Table[U8]  # The byte that leads to each node.
+    token: Table[I32]  # A token that ends at each node, or NO_TOKEN.
+    twin: Table[I32]  # For each token, the next one with the same bytes, or NO_TOKEN.
+    token_start: Table[I64]  # Token t is `spelling[token_start[t] : token_start[t + 1]]`.
+    spelling: Table[U8]
+    byte_use: Table[U8]
+
+
+def build_trie(tokens: Sequence[bytes | None]) -> Trie:
+    spellings = [token or b"" for token in tokens]
+    lengths = np.fromiter(map(len, spellings), np.int64, len(spellings))
+    starts = np.concatenate(([0], np.cumsum(lengths)))
+    spelling = np.frombuffer(b"".join(spellings), np.uint8)
+    edges, node_of_token = _grow_levels(spelling, starts, lengths)
+
+    trie = Trie()
+    trie.longest_token = int(lengths.max())
+    trie.row_words = (len(tokens) + 31) // 32
+    trie.store("first_child", np.searchsorted(edges >> 8, np.arange(len(edges) + 2)) + 1)
+    trie.store("label", np.concatenate(([0], edges & 0xFF)))
+    trie.store("token_start", starts)
+    trie.store("spelling", spelling)
+    _place_tokens(trie, node_of_token)
+
+    byte_use = np.zeros(256, np.uint8)
+    byte_use[spelling] = IN_TOKEN
+    byte_use[spelling[starts[:-1][lengths == 1]]] |= IS_TOKEN
+    trie.store("byte_use", byte_use)
+    trie.is_complete = bool((byte_use[_UTF8_BYTES] & IS_TOKEN).all())
+    return trie
+
+
+def _grow_levels(
+    spelling: NDArray[np.uint8], starts: NDArray[np.int64], lengths: NDArray[np.int64]
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The edge into each node but the root, as `parent << 8 | byte`, and each token's node."""
+    node_of_token = np.zeros(len(lengths), np.int64)
+    unfinished = np.arange(len(lengths))
+    levels = [np.zeros(0, np.int64)]
+    node_count = 1
+    for depth in range(lengths.max()):
+        unfinished = unfinished[lengths[unfinished] > depth]
+        edges = node_of_token[unfinished] << 8 | spelling[starts[unfinished] + depth]
+        level, position = np.unique(edges, return_inverse=True)
+        node_of_token[unfinished] = node_count + position
+        node_count += len(level)
+        levels.append(level)
+    return np.concatenate(levels), node_of_token
+
+
+def _place_tokens(trie: Trie, node_of_token: NDArray[np.int64]) -> None:
+    placed = np.flatnonzero(node_of_token != ROOT)
+    token = np.full(trie.label.size, NO_TOKEN)
+    token[node_of_token[placed]] = placed
+    twin = np.full(len(node_of_token), NO_TOKEN)
+    for displaced in placed[token[node_of_token[placed]] != placed]:
+        node = node_of_token[displaced]
+        twin[displaced], token[node] = token[node], displaced
+    trie.store("token", token)
+    trie.store("twin", twin)

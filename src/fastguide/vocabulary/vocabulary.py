@@ -1,0 +1,137 @@
+"""The `Vocabulary` class."""
+
+import operator
+import threading
+import uuid
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+from fastguide.vocabulary import readers
+from fastguide.vocabulary.trie import build_trie
+
+_lock = threading.RLock()
+_by_tokenizer: dict[int, tuple[Hashable, "Vocabulary"]] = {}
+_by_identity: "weakref.WeakValueDictionary[bytes, Vocabulary]" = weakref.WeakValueDictionary()
+_MAX_VARIANTS = 8
+
+
+class Vocabulary:
+    """The bytes of every token. It is immutable, and the guides that use it share its caches.
+
+    Args:
+        tokens: For each id, its bytes, or None for a token that is never allowed as text.
+        eos_token_ids: The id or ids that end a sequence, unless a guide names others.
+        special_tokens: The ids of special tokens, by name. They are never allowed as text.
+        encode: The tokenizer's function from text to ids, kept as `vocabulary.encode`.
+    """
+
+    def __init__(
+        self,
+        tokens: Iterable[bytes | None],
+        eos_token_ids: int | Iterable[int],
+        *,
+        special_tokens: Mapping[str, int] | None = None,
+        encode: Callable[[str], Sequence[int]] | None = None,
+    ) -> None:
+        spellings = list(tokens)
+        if wrong := [kind for kind in set(map(type, spellings)) if kind not in (bytes, type(None))]:
+            raise TypeError(f"each token must be bytes or None, got {wrong[0].__name__}")
+        self.eos_token_ids = checked_token_ids(eos_token_ids, len(spellings), "eos_token_ids")
+        self.special_tokens: Mapping[str, int] = MappingProxyType(dict(special_tokens or {}))
+        specials = self.special_tokens.values()
+        for token_id in checked_token_ids(specials, len(spellings), "special_tokens"):
+            spellings[token_id] = None
+        if not any(spellings):
+            raise ValueError("a vocabulary needs at least one token with text")
+        self.tokens = tuple(spellings)
+        self.encode = encode
+        self._trie = build_trie(self.tokens)
+        self._text_end = 1 + next(i for i in reversed(range(len(spellings))) if spellings[i])
+        self._variants: dict[tuple[frozenset[int], int], Vocabulary] = {}
+        self._identity = uuid.uuid4().bytes
+        _by_identity[self._identity] = self
+
+    @classmethod
+    def from_tokenizer(cls, tokenizer: Any) -> "Vocabulary":
+        """The vocabulary of a tokenizer or a multimodal processor, built once for each.
+
+        Reads transformers, tokenizers, tiktoken, SentencePiece and mistral-common tokenizers.
+        """
+        if isinstance(tokenizer, Vocabulary):
+            return tokenizer
+        tokenizer = readers.unwrap(tokenizer)
+        key, revision = id(tokenizer), readers.revision(tokenizer)
+        with _lock:
+            known = _by_tokenizer.get(key)
+            if known and known[0] == revision:
+                return known[1]
+            tokens, stops, specials = readers.read(tokenizer)
+            vocabulary = cls(tokens, stops, special_tokens=specials)
+            if not known:
+                try:
+                    weakref.finalize(tokenizer, _by_tokenizer.pop, key, None)
+                except TypeError:  # Without weak references, its id could pass to another object.
+                    return vocabulary
+            _by_tokenizer[key] = (revision, vocabulary)
+            return vocabulary
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def __repr__(self) -> str:
+        return f"<Vocabulary of {len(self)} tokens, eos_token_ids={self.eos_token_ids}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        specials = dict(self.special_tokens)
+        return _restore, (self._identity, self.tokens, self.eos_token_ids, specials)
+
+    def __deepcopy__(self, memo: object) -> "Vocabulary":
+        return self
+
+    def _without(self, stop_ids: Iterable[int], width: int) -> "Vocabulary":
+        """The vocabulary that is left for text, given the stop ids and the logits' width.
+
+        A host ends the sequence at a stop id, so a text token that serves as one spells nothing.
+        """
+        dropped = frozenset(token_id for token_id in stop_ids if self.tokens[token_id])
+        width = min(width, self._text_end)
+        if not dropped and width == self._text_end:
+            return self
+        with _lock:
+            if (dropped, width) not in self._variants:
+                if len(self._variants) == _MAX_VARIANTS:
+                    del self._variants[next(iter(self._variants))]
+                kept = (
+                    t if i < width and i not in dropped else None for i, t in enumerate(self.tokens)
+                )
+                self._variants[dropped, width] = Vocabulary(kept, self.eos_token_ids)
+            return self._variants[dropped, width]
+
+
+def checked_token_ids(token_ids: Any, vocab_size: int, name: str) -> tuple[int, ...]:
+    """One id or several, as a tuple of distinct ids within the vocabulary."""
+    if hasattr(token_ids, "tolist"):
+        token_ids = token_ids.tolist()
+    try:
+        several = token_ids if isinstance(token_ids, Iterable) else [token_ids]
+        checked = tuple(dict.fromkeys(map(operator.index, several)))
+    except TypeError:
+        raise TypeError(f"{name} must be a token id or several, got {token_ids!r}") from None
+    for token_id in checked:
+        if not 0 <= token_id < vocab_size:
+            raise ValueError(f"{name} holds {token_id}, outside the {vocab_size} token ids")
+    return checked
+
+
+def _restore(
+    identity: bytes, tokens: Sequence[bytes | None], stops: Sequence[int], specials: dict[str, int]
+) -> Vocabulary:
+    """Unpickle, so that all the copies of one vocabulary in a process are one object."""
+    with _lock:
+        vocabulary = _by_identity.get(identity)
+        if vocabulary is None:
+            vocabulary = _by_identity[identity] = Vocabulary(tokens, stops, special_tokens=specials)
+            vocabulary._identity = identity
+        return vocabulary
