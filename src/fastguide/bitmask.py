@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 Bitmask: TypeAlias = "NDArray[np.int32] | torch.Tensor"
 
-_INT32 = np.dtype(np.int32)
+INT32 = np.dtype(np.int32)
 
 
 def allocate_bitmask(rows: int, vocab_size: int) -> NDArray[np.int32]:
@@ -26,18 +26,13 @@ def allocate_bitmask(rows: int, vocab_size: int) -> NDArray[np.int32]:
 
 def locate_row(bitmask: Any, row: int, least_words: int) -> tuple[int, int]:
     """The address of a row that is safe to write, and its length in words."""
-    if isinstance(bitmask, np.ndarray) and bitmask.dtype == _INT32:
-        try:
-            address = address_of(bitmask)
-        except TypeError:
-            raise ValueError("the bitmask must be contiguous and writable") from None
-        except ValueError:  # It is empty, which the checks below report.
-            address = 0
-    else:
+    torch = sys.modules.get("torch")
+    is_tensor = torch and type(bitmask) is torch.Tensor and bitmask.dtype is torch.int32
+    if not is_tensor:  # The common case is settled without a call.
         check_type(bitmask)
-        if not bitmask.is_cpu or not bitmask.is_contiguous():
-            raise ValueError("the bitmask must be contiguous and on the CPU")
-        address = bitmask.data_ptr()
+        is_tensor = not isinstance(bitmask, np.ndarray)
+    if not (bitmask.is_cpu and bitmask.is_contiguous() if is_tensor else bitmask.flags.carray):
+        raise ValueError("the bitmask must be contiguous, writable and on the CPU")
     shape = bitmask.shape
     if len(shape) != 2 or shape[1] < least_words:
         raise ValueError(
@@ -48,6 +43,7 @@ def locate_row(bitmask: Any, row: int, least_words: int) -> tuple[int, int]:
     row = operator.index(row)
     if not 0 <= row < count:
         raise IndexError(f"row {row} is outside a bitmask of {count} rows")
+    address = bitmask.data_ptr() if is_tensor else address_of(bitmask)
     return address + 4 * row * words, words
 
 
@@ -56,7 +52,7 @@ def check_type(bitmask: Any) -> None:
     if torch and isinstance(bitmask, torch.Tensor):
         is_int32 = bitmask.dtype is torch.int32
     elif isinstance(bitmask, np.ndarray):
-        is_int32 = bitmask.dtype == _INT32
+        is_int32 = bitmask.dtype == INT32
     else:
         raise TypeError(f"a bitmask is a numpy array or a tensor, got {type(bitmask).__name__}")
     if not is_int32:

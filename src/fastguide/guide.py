@@ -90,7 +90,7 @@ class Guide:
         if not isinstance(text, str):
             raise TypeError(f"expected a str, got {type(text).__name__}")
         engine = self._default_rules.engine
-        with engine.lock:
+        with engine.shared:
             return engine.automaton.accepts(text)
 
     def __getstate__(self) -> tuple[Any, ...]:

@@ -6,13 +6,15 @@ from collections.abc import Iterable
 import numpy as np
 
 from fastguide.automaton.arena import EPSILON
-from fastguide.bitmask import Bitmask, allocate_bitmask, locate_row
+from fastguide.bitmask import INT32, Bitmask, allocate_bitmask, locate_row
 from fastguide.masks import entries
 from fastguide.masks.engine import Engine, stops_of
+from fastguide.native import OK
 
 # A position is an arrival, `2 * state + may_stop`, as the engine returns it. After a stop token
 # it is the negative of the one that allows only stop tokens.
 _FINISHED = -(2 * EPSILON + 1)
+_MAX_ROWS = 1 << 62
 
 
 class Rules:
@@ -25,7 +27,10 @@ class Rules:
         self.vocab_size = len(engine.vocabulary)
         self.row_words = (self.vocab_size + 31) // 32
         self.mask_family = (engine.serial, self.stop_ids)
-        self.fill = entries.fill.run
+        # A step takes about a microsecond, so even these look-ups are worth doing only once.
+        self.masks = engine.masks
+        self.fill_address = entries.fill_address.run
+        self.fill_array = entries.fill_array.run
         self.advance = entries.advance.run
 
 
@@ -53,9 +58,20 @@ class Matcher:
 
     def fill_bitmask(self, bitmask: Bitmask, row: int = 0) -> None:
         """Overwrite one row of an int32 bitmask on the CPU with the tokens allowed next."""
-        rules = self._rules
+        rules, state = self._rules, abs(self._path[-1]) >> 1
+        if (
+            type(bitmask) is np.ndarray
+            and bitmask.dtype is INT32
+            and bitmask.ndim == 2
+            and bitmask.flags.carray
+            and type(row) is int
+            and 0 <= row < _MAX_ROWS
+            and rules.fill_array(rules.masks, state, rules.stops, bitmask, row) == OK
+        ):
+            return
         address, words = locate_row(bitmask, row, rules.row_words)
-        rules.engine.call(rules.fill, abs(self._path[-1]) >> 1, rules.stops, address, words)
+        if rules.fill_address(rules.masks, state, rules.stops, address, words, False) != OK:
+            rules.engine.call(rules.fill_address, state, rules.stops, address, words)
 
     def allowed_tokens(self) -> list[int]:
         """The ids allowed next, in order. For inspection: masks are much quicker."""
@@ -72,7 +88,10 @@ class Matcher:
         if token_id in rules.stop_ids:
             position = _FINISHED if position & 1 else 0
         elif 0 <= token_id < rules.vocab_size:
-            position = rules.engine.call(rules.advance, abs(position) >> 1, token_id)
+            state = abs(position) >> 1
+            position = rules.advance(rules.masks, state, token_id, False)
+            if position < 0:
+                position = rules.engine.call(rules.advance, state, token_id)
         else:
             return False
         if not position:

@@ -1,5 +1,7 @@
 """The Python side of an arena: it allocates, grows and retries for the kernels."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fastguide import limits
@@ -28,17 +30,18 @@ class _Input(Record):
 
 @entry
 def _read(arena: Arena, state: int, text: _Input) -> int:
-    """Twice the number of bytes that can be read, plus one if the text may end after them."""
+    """Read as many bytes as possible. Returns `count << 32 | state << 1 | may_end`."""
     begin(arena)
     count = 0
-    while count < text.data.size:
+    while count < text.data.size and state != EMPTY:
         arena.work_left = arena.work_limit
         successor = step(arena, state, text.data[count])
         if successor == EMPTY:
             break
         state = successor
         count += 1
-    return arena.status if arena.status else 2 * count + (arena.nodes[state].nullable & 1)
+    may_end = arena.nodes[state].nullable & 1
+    return arena.status if arena.status else count << 32 | state << 1 | may_end
 
 
 def new_arena(nodes: int, data: int = 1024) -> Arena:
@@ -75,14 +78,23 @@ def limit_error(status: int) -> LimitError:
     )
 
 
+class Progress(NamedTuple):
+    """How far a text could be read."""
+
+    length: int
+    state: int
+    may_end: bool
+
+
 class Automaton:
     """A loaded program. It is not thread-safe: its owner locks it."""
 
     def __init__(self, program: Program) -> None:
         source = Source()
+        source.root = program.root
         source.store("code", np.frombuffer(program.code, np.int64))
         source.store("data", np.frombuffer(program.data, np.int32))
-        self.arena = new_arena(2 * len(program.code), len(program.data) // 4 + 4)
+        self.arena = new_arena(len(program.code) // 2, len(program.data) // 4 + 4)
         self.arena.store("slots", np.empty(program.length, np.int32))
         while (start := load.run(self.arena, source)) < 0:
             self.recover(start)
@@ -92,19 +104,17 @@ class Automaton:
     def matches_nothing(self) -> bool:
         return self.start == EMPTY
 
-    def read(self, text: bytes) -> tuple[int, bool]:
-        """The length of the longest prefix that can be continued, and whether it is complete."""
-        if self.matches_nothing:
-            return 0, False
+    def read(self, state: int, text: bytes) -> Progress:
         source = _Input()
         source.store("data", np.frombuffer(text, np.uint8))
-        while (result := _read.run(self.arena, self.start, source)) < 0:
+        while (result := _read.run(self.arena, state, source)) < 0:
             self.recover(result)
-        return result >> 1, bool(result & 1)
+        return Progress(result >> 32, (result & 0xFFFFFFFF) >> 1, bool(result & 1))
 
     def accepts(self, text: str) -> bool:
         data = text.encode(errors="surrogatepass")
-        return self.read(data) == (len(data), True)
+        progress = self.read(self.start, data)
+        return progress.may_end and progress.length == len(data)
 
     def recover(self, status: int, other_bytes: int = 0) -> None:
         """Make room after a kernel has stopped, or raise if room is not what it lacks."""

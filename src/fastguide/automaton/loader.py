@@ -25,6 +25,7 @@ from fastguide.native import I32, I64, Record, Table, entry, kernel, record, spa
 class Source(Record):
     """A `Program`, as the loader sees it."""
 
+    root: I64
     code: Table[I64]
     data: Table[I32]
 
@@ -82,7 +83,7 @@ def _leaf(arena: Arena, kind: int, data: int, low: int, high: int) -> int:
 def _build(arena: Arena, source: Source, is_first_pass: bool) -> None:
     """Build every expression but the rules, from the rules as they stand."""
     code, slots = source.code, arena.slots
-    position, data_start = 1, 0
+    position = data_start = 0
     for number in range(slots.size):
         kind, low, high = code[position], code[position + 1], code[position + 2]
         data_length, count = code[position + 3], code[position + 4]
@@ -95,12 +96,12 @@ def _build(arena: Arena, source: Source, is_first_pass: bool) -> None:
             data_start += data_length
         elif count > 0 and kind != kinds.RULE:
             operand = position - 1
-            node = slots[code[operand]]
+            node = slots[number - code[operand]]
             if count == 1:
                 node = _wrap(arena, kind, node, low, high)
             while operand > position - count:
                 operand -= 1
-                node = _combine(arena, kind, slots[code[operand]], node)
+                node = _combine(arena, kind, slots[number - code[operand]], node)
             slots[number] = node
 
 
@@ -116,10 +117,10 @@ def _same_facts(arena: Arena, first: int, second: int) -> bool:
 def _update_rules(arena: Arena, source: Source) -> bool:
     """Give each rule the facts of its body, and say whether any changed."""
     code, slots = source.code, arena.slots
-    position, changed = 1, False
+    position, changed = 0, False
     for number in range(slots.size):
         if code[position] == kinds.RULE:
-            body = code[position + HEADER_LENGTH]
+            body = number - code[position + HEADER_LENGTH]
             if not _same_facts(arena, slots[number], slots[body]):
                 slots[number] = intern(arena, kinds.RULE, slots[body], EMPTY, body, 0, 0)
                 changed = True
@@ -140,4 +141,4 @@ def load(arena: Arena, source: Source) -> int:
     while not arena.status and (is_first_pass or _update_rules(arena, source)):
         _build(arena, source, is_first_pass)
         is_first_pass = False
-    return arena.status if arena.status else arena.slots[source.code[0]]
+    return arena.status if arena.status else arena.slots[source.root]

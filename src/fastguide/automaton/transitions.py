@@ -40,6 +40,6 @@ def _new_step(arena: Arena, state: int, byte: int) -> int:
 
 @kernel
 def step(arena: Arena, state: int, byte: int) -> int:
-    """The state after one byte. `state` is not EMPTY."""
+    """The state after one byte. EMPTY is never remembered as a key, so it must not be `state`."""
     successor = recall(arena, state, _STEP_QUESTION | byte)
     return _new_step(arena, state, byte) if successor == MISSING else successor

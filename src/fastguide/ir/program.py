@@ -4,42 +4,73 @@ from array import array
 from operator import attrgetter
 from typing import NamedTuple
 
-from fastguide.ir.expression import Expression
-
-
-class Program(NamedTuple):
-    """`code` is the root's number, then for each expression, operands first: its kind, `low`,
-    `high`, the length of its data, the count of its operands, and their numbers.
-    `data` is the data of each in turn.
-    """
-
-    length: int
-    code: "array[int]"
-    data: bytearray
-
+from fastguide.ir.expression import BLANK, NOTHING, Expression
 
 HEADER_LENGTH = 5
 
 
+class Program(NamedTuple):
+    """Expressions in a row, operands first, numbered from 0.
+
+    For each, `code` holds its kind, `low`, `high`, the length of its data, the count of its
+    operands, and how far back each operand is. `data` holds the data of each in turn. Nothing
+    depends on where a program starts, so programs can be joined end to end.
+    """
+
+    length: int
+    root: int
+    code: "array[int]"
+    data: bytearray
+
+
+class _Flattened(Expression):
+    __slots__ = ("program",)
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(-1)
+        self.program = program
+
+
+def preflatten(expression: Expression) -> Expression:
+    """The same expression, flattened once and for all. For parts that many grammars share."""
+    return expression if expression in (NOTHING, BLANK) else _Flattened(flatten(expression))
+
+
 def flatten(root: Expression) -> Program:
     reached = {root}
-    pending = [root]
-    for expression in pending:
+    ordered = [root]
+    for expression in ordered:
         for operand in expression.operands:
             if operand not in reached:
                 reached.add(operand)
-                pending.append(operand)
-    pending.sort(key=attrgetter("serial"))
+                ordered.append(operand)
+    ordered.sort(key=attrgetter("serial"))
 
-    number_of = {expression: number for number, expression in enumerate(pending)}.__getitem__
-    code = [number_of(root)]
-    data = bytearray()
-    for expression in pending:
-        operands = expression.operands
-        length = len(expression.data) >> 2
-        code += (expression.kind, expression.low, expression.high, length, len(operands))
-        if length:
-            data += expression.data
+    code, data, length = array("q"), bytearray(), 0
+    numbers, others = {}, []
+    for expression in ordered:
+        if type(expression) is _Flattened:
+            part = expression.program
+            numbers[expression] = length + part.root
+            code += part.code
+            data += part.data
+            length += part.length
         else:
-            code += map(number_of, operands)
-    return Program(len(pending), array("q", code), data)
+            others.append(expression)
+    numbers.update(zip(others, range(length, length + len(others)), strict=True))
+
+    fields: list[int] = []
+    for number, expression in enumerate(others, length):
+        operands, own_data = expression.operands, expression.data
+        data += own_data
+        fields += (
+            expression.kind,
+            expression.low,
+            expression.high,
+            len(own_data) >> 2,
+            len(operands),
+        )
+        for operand in operands:
+            fields.append(number - numbers[operand])
+    code.fromlist(fields)
+    return Program(length + len(others), numbers[root], code, data)

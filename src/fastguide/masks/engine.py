@@ -1,6 +1,7 @@
 """The Python side of masks: it owns their memory, and locks, grows and retries for the kernels."""
 
 import itertools
+import sysconfig
 import threading
 import weakref
 from collections.abc import Callable
@@ -14,15 +15,16 @@ from fastguide.errors import GrammarError
 from fastguide.masks import entries
 from fastguide.masks.lexemes import TOKEN_END, Lexemes
 from fastguide.masks.recipes import Masks
-from fastguide.native import FULL
+from fastguide.native import FULL, load_entries
 from fastguide.vocabulary import Vocabulary
 
 _FIRST_ROWS = 64
+_HAS_GIL = not sysconfig.get_config_var("Py_GIL_DISABLED")
 _serials = itertools.count()
 
 
 class SharedCache:
-    """What the guides on one vocabulary share. Its lock is held around each of their kernels."""
+    """What the guides on one vocabulary share. Enter it to change their memory from Python."""
 
     _instances: "weakref.WeakKeyDictionary[Vocabulary, SharedCache]" = weakref.WeakKeyDictionary()
 
@@ -33,12 +35,22 @@ class SharedCache:
         )
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self.lock = threading.Lock()
+        load_entries()
+        self._lock = threading.Lock()
         self.device_rows: dict[Any, Any] = {}
         self._trie = vocabulary._trie
         self.lexemes = Lexemes(reached=self._trie.label.size, group_ends=TOKEN_END + 1)
         self.lexemes.link("trie", self._trie)
+        self.lexemes.is_held = not _HAS_GIL
         self.clear()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+        self.lexemes.is_held = True
+
+    def __exit__(self, *exception: object) -> None:
+        self.lexemes.is_held = not _HAS_GIL
+        self._lock.release()
 
     def clear(self) -> None:
         lexemes = self.lexemes
@@ -66,7 +78,6 @@ class Engine:
         self.serial = next(_serials)
         self.vocabulary = vocabulary
         self.shared = SharedCache.of(vocabulary)
-        self.lock = self.shared.lock
         self.automaton = automaton
         self.masks = Masks(recipes=4096)
         self.masks.link("arena", automaton.arena)
@@ -80,9 +91,9 @@ class Engine:
 
     def call(self, kernel: Callable[..., int], *arguments: Any) -> int:
         """Run one of `entries` to its end, making room as it needs."""
-        with self.lock:
+        with self.shared:
             may_clear = True
-            while (result := kernel(self.masks, *arguments)) < 0:
+            while (result := kernel(self.masks, *arguments, True)) < 0:
                 if self.automaton.arena.status:
                     self.automaton.recover(result, self.masks.nbytes)
                     self.masks.grow()

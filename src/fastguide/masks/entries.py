@@ -1,4 +1,8 @@
-"""The kernels that Python calls for a guide. Each returns a negative status if it had to stop."""
+"""The kernels that Python calls for a guide. Each returns a negative status if it had to stop.
+
+They keep the GIL, so none overlaps another, and a step can try one without taking the lock. It
+takes the lock only after a stop, and then passes `has_lock`.
+"""
 
 from fastguide.automaton.arena import EMPTY, begin
 from fastguide.automaton.search import HAS_KNOWN_BYTES, HAS_SINGLE_BYTES
@@ -6,7 +10,9 @@ from fastguide.masks.lexemes import set_bit
 from fastguide.masks.recipes import Masks, new_recipe, write_mask
 from fastguide.masks.spelling import can_finish, settle_rules
 from fastguide.masks.walk import read_token
-from fastguide.native import I32, OK, Record, Table, entry, kernel, record, words_at
+from fastguide.native import I32, OK, Matrix, Record, Table, entry, kernel, linked, record, words_at
+
+DECLINED = -4
 
 
 @record
@@ -26,8 +32,10 @@ def _arrival(masks: Masks, state: int) -> int:
 
 
 @entry
-def enter(masks: Masks, start: int) -> int:
+def enter(masks: Masks, start: int, has_lock: bool) -> int:
     """Prepare a new guide, and return the arrival at its start."""
+    if not has_lock:
+        return DECLINED
     begin(masks.arena)
     if not masks.cache.trie.is_complete:
         settle_rules(masks.arena, masks.cache.trie, HAS_SINGLE_BYTES)
@@ -36,14 +44,16 @@ def enter(masks: Masks, start: int) -> int:
 
 
 @entry
-def advance(masks: Masks, state: int, token: int) -> int:
+def advance(masks: Masks, state: int, token: int, has_lock: bool) -> int:
     """The arrival after a token of the vocabulary."""
+    if masks.cache.is_held and not has_lock:
+        return DECLINED
     begin(masks.arena)
     return _arrival(masks, read_token(masks.arena, masks.cache.trie, state, token))
 
 
-@entry
-def fill(masks: Masks, state: int, stops: Stops, address: int, words: int) -> int:
+@linked
+def _fill(masks: Masks, state: int, stops: Stops, address: int, words: int) -> int:
     """Write a state's mask to a row of `words` words, which covers the vocabulary."""
     arena, cache = masks.arena, masks.cache
     if masks.epoch != cache.epoch:
@@ -64,3 +74,21 @@ def fill(masks: Masks, state: int, stops: Stops, address: int, words: int) -> in
     for position in range(stops.ids.size if node.nullable else 0):
         set_bit(row, stops.ids[position])
     return OK
+
+
+@entry
+def fill_address(
+    masks: Masks, state: int, stops: Stops, address: int, words: int, has_lock: bool
+) -> int:
+    if masks.cache.is_held and not has_lock:
+        return DECLINED
+    return _fill(masks, state, stops, address, words)
+
+
+@entry
+def fill_array(masks: Masks, state: int, stops: Stops, bitmask: Matrix, row: int) -> int:
+    """Only for use without the lock. It also declines an array that has no such row."""
+    count, words = bitmask.shape
+    if masks.cache.is_held or not 0 <= row < count or words < masks.cache.trie.row_words:
+        return DECLINED
+    return _fill(masks, state, stops, bitmask.ctypes.data + 4 * row * words, words)

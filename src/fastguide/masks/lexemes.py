@@ -89,6 +89,7 @@ class Lexemes(Record):
 
     arena: Arena
     trie: Trie
+    is_held: I64  # Python may be moving tables, so only the holder of the lock may run a kernel.
     epoch: I64  # Rises when the cache starts afresh, which voids every reference into it.
     entries: Table[Lexeme]
     exits: Table[Exit]

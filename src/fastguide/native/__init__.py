@@ -1,7 +1,7 @@
 """What the numba code is written in: records with named fields, growable tables, and kernels."""
 
 from fastguide.native import _lowering  # noqa: F401  (registers the types with numba)
-from fastguide.native.compiler import entry, inline, kernel, linked
+from fastguide.native.compiler import entry, inline, kernel, linked, load_entries
 from fastguide.native.intrinsics import (
     append,
     clear_words,
@@ -21,6 +21,7 @@ from fastguide.native.records import (
     U32,
     Bits256,
     Halfwords,
+    Matrix,
     Record,
     Table,
     Words,
@@ -38,6 +39,7 @@ __all__ = [
     "U32",
     "Bits256",
     "Halfwords",
+    "Matrix",
     "Record",
     "Table",
     "Words",
@@ -50,6 +52,7 @@ __all__ = [
     "inline",
     "kernel",
     "linked",
+    "load_entries",
     "record",
     "reserve",
     "span",

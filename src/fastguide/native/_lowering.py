@@ -20,7 +20,7 @@ from numba.extending import (
     unbox,
 )
 
-from fastguide.native.records import I64, Table
+from fastguide.native.records import I64, Matrix, Table
 
 INT64 = ir.IntType(64)
 _TABLE_LAYOUT = dict.fromkeys(("data", "capacity", "size", "wanted"), I64)
@@ -59,6 +59,8 @@ def numba_type(annotation: Any) -> Any:
     """The type that a kernel sees for an annotated field, argument or result."""
     if annotation in (int, bool, None):
         return {int: types.int64, bool: types.boolean, None: types.void}[annotation]
+    if annotation is Matrix:
+        return types.int32[:, ::1]
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is tuple:
         return types.Tuple([numba_type(argument) for argument in arguments])

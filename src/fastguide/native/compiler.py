@@ -35,6 +35,7 @@ _KERNEL_SOURCES = (
     "kernels/cpu.py",
 )
 _linked_kernels: list["_Linked"] = []
+_entries: list["Entry[Any]"] = []
 
 
 @functools.cache
@@ -115,6 +116,7 @@ class Entry(Generic[F]):
     def __init__(self, function: F) -> None:
         self._function = function
         # Cached code names linked kernels, and these are all that it can name.
+        _entries.append(self)
         self._dependencies = () if config.BOUNDSCHECK else tuple(_linked_kernels)
 
     @functools.cached_property
@@ -126,6 +128,12 @@ class Entry(Generic[F]):
             self._dispatcher = _compile_cached(numba.njit, self._function, signature)
         (compiled,) = self._dispatcher.overloads.values()
         return cast(F, compiled.entry_point)
+
+
+def load_entries() -> None:
+    """Compile or load every entry defined so far, so that none stalls a later step."""
+    for each in _entries:
+        _ = each.run
 
 
 def entry(function: F) -> Entry[F]:

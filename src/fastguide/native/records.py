@@ -44,6 +44,7 @@ U32 = Annotated[int, ctypes.c_uint32]
 I64 = Annotated[int, ctypes.c_int64]
 Bits256 = Annotated[Pointer, ctypes.c_int64 * 4]
 Words = Annotated[Pointer, ctypes.POINTER(ctypes.c_int32)]
+Matrix = NDArray[np.int32]  # As an argument: two dimensions, contiguous.
 Halfwords = Annotated[Pointer, ctypes.POINTER(ctypes.c_int16)]
 
 

@@ -1,5 +1,6 @@
 """From shapes to expressions."""
 
+import functools
 from collections.abc import Hashable, Iterator
 from typing import Any
 
@@ -13,9 +14,8 @@ from fastguide.grammar.json_schema.options import Options
 from fastguide.grammar.json_schema.references import Document, Place
 from fastguide.grammar.json_schema.shapes import Schema, Shape
 from fastguide.ir import expression as ex
-from fastguide.ir import kinds
 from fastguide.ir.expression import Expression
-from fastguide.ir.program import flatten
+from fastguide.ir.program import flatten, preflatten
 
 _NO_DEPTH_LIMIT = -1
 _MAX_STACKED_VALUES = 40  # Deeper values are lowered later, behind a rule, to spare Python's stack.
@@ -77,6 +77,8 @@ class _Lowering:
     def value(self, schema: Schema, depth: int) -> Expression:
         """`depth` is how many more arrays and objects may open."""
         identity, schema = self.normaliser.simplify(schema)
+        if not schema and depth == _NO_DEPTH_LIMIT:
+            return _any_json(self.options.whitespace)
         key = (identity, depth)
         if key in self._lowered:
             known = self._lowered[key] = self._lowered[key] or ex.rule()
@@ -169,10 +171,17 @@ class _Lowering:
         value = self.value(shape.other_properties, depth)
         if value is ex.NOTHING:
             return ex.NOTHING
-        others = ex.complement(ex.words(filter(syntax.is_text, declared)))
-        member = ex.concat(ex.text(others, kinds.QUOTED), self.style.colon, value)
-        more = ex.repeat(ex.concat(self.style.comma, syntax.QUOTE, member))
-        return ex.concat(member, more, self.style.close_object)
+        return self.style.members(ex.complement(ex.words(filter(syntax.is_text, declared))), value)
+
+
+@functools.cache
+def _any_json(whitespace: str) -> Expression:
+    style, value = syntax.STYLES[whitespace], ex.rule()
+    items = ex.concat(value, ex.repeat(ex.concat(style.comma, value)), style.close_array)
+    members = ex.concat(syntax.QUOTE, style.members(ex.ANY_TEXT, value))
+    scalars = syntax.ANY_STRING, number((), (), False, False), syntax.BOOLEAN, syntax.NULL
+    ex.define(value, ex.union(*scalars, style.array(items, True), style.object(members, True)))
+    return preflatten(value)
 
 
 def _string(shape: Shape) -> Expression:

@@ -14,6 +14,7 @@ from fastguide.grammar.json_schema.shapes import Bound, as_written
 from fastguide.ir import charset
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
+from fastguide.ir.program import preflatten
 
 MAX_DIGITS = 24
 """Before the point, and again after it. A bound that has more digits raises the limit."""
@@ -84,7 +85,7 @@ def _number(
     negative = positive
     if lows != highs:
         negative = _magnitudes(whole.negated(), real.negated(), is_integer, allows_point)
-    return ex.text(ex.union(positive, ex.concat(_MINUS, negative)))
+    return preflatten(ex.text(ex.union(positive, ex.concat(_MINUS, negative))))
 
 
 _NO_LIMIT = _Limit(-_LARGEST, False)

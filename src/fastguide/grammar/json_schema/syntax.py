@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from fastguide.ir import charset, kinds
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
+from fastguide.ir.program import preflatten
 
 MAX_INDENT = 64
 
@@ -20,7 +21,7 @@ def string(value: Expression) -> Expression:
     return ex.concat(QUOTE, ex.text(value, kinds.QUOTED))
 
 
-ANY_STRING = string(ex.ANY_TEXT)
+ANY_STRING = preflatten(string(ex.ANY_TEXT))
 
 spell = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -49,6 +50,11 @@ class Style(NamedTuple):
         """`members` is one member or more, and the closing brace."""
         ends = ex.union(self.empty_object_end, members) if may_be_empty else members
         return ex.concat(self.open_object, ends)
+
+    def members(self, keys: Expression, value: Expression) -> Expression:
+        """One member or more, from after the first key's opening quote, and the closing brace."""
+        member = ex.concat(ex.text(keys, kinds.QUOTED), self.colon, value)
+        return ex.concat(member, ex.repeat(ex.concat(self.comma, QUOTE, member)), self.close_object)
 
     def constants(self, values: Iterable[Any]) -> Expression:
         """Any one of the values, with each scalar spelled as `json.dumps` spells it."""
@@ -80,7 +86,7 @@ def _style(inside: Expression, after_comma: Expression, after_colon: Expression)
         end = ex.literal(closing)
         parts += [ex.concat(ex.literal(opening), inside), ex.concat(inside, end), end]
     comma, colon = ex.concat(ex.literal(","), after_comma), ex.concat(ex.literal(":"), after_colon)
-    return Style(*parts, comma, colon)
+    return Style(*map(preflatten, (*parts, comma, colon)))
 
 
 def _gap() -> Expression:

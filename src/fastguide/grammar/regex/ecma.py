@@ -12,6 +12,7 @@ from fastguide.ir import charset
 from fastguide.ir import expression as ex
 from fastguide.ir.charset import CharSet
 from fastguide.ir.expression import Expression
+from fastguide.ir.program import preflatten
 
 _DIGITS = charset.between("0", "9")
 _CLASSES = {
@@ -47,7 +48,7 @@ def lower(pattern: str, unicode_classes: bool = False) -> Expression:
     body = parser.alternatives()
     if parser.position < len(pattern):
         raise parser.invalid("unbalanced parenthesis")
-    return parser.lookbehinds.whole_text(body, is_search=True)
+    return preflatten(parser.lookbehinds.whole_text(body, is_search=True))
 
 
 class _Parser:

@@ -1,0 +1,149 @@
+"""Each engine behind one interface, at its best settings for one thread."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+import fastguide
+
+
+class Sequence(NamedTuple):
+    fill: Callable[[], Any]
+    advance: Callable[[int], Any]
+    may_stop: Callable[[], bool] | None = None  # Where the mask has no bit for the stop token.
+
+
+class Engine(Protocol):
+    def compile(self, schema: Any) -> Callable[[], Sequence]:
+        """Returns a function that starts a sequence. Raises if the schema is refused."""
+
+
+def text_tokens(tokenizer: Any) -> dict[int, bytes]:
+    tokens = fastguide.Vocabulary.from_tokenizer(tokenizer).tokens
+    return {token_id: token for token_id, token in enumerate(tokens) if token}
+
+
+def outlines_vocabulary(tokenizer: Any) -> Any:
+    import outlines_core
+
+    ids: dict[bytes, list[int]] = {}
+    for token_id, token in text_tokens(tokenizer).items():
+        ids.setdefault(token, []).append(token_id)
+    return outlines_core.Vocabulary(tokenizer.eos_token_id, ids)
+
+
+class Fastguide:
+    def __init__(self, tokenizer: Any, bitmask: NDArray[np.int32]) -> None:
+        self.vocabulary = fastguide.Vocabulary.from_tokenizer(tokenizer)
+        self.bitmask = bitmask
+        # Loads the kernels, on a vocabulary of its own so that no cache is filled.
+        fastguide.regex_guide("a", fastguide.Vocabulary([b"a", None], 1)).matcher().allowed_tokens()
+
+    def compile(self, schema: Any) -> Callable[[], Sequence]:
+        guide = fastguide.json_guide(schema, self.vocabulary)
+
+        def start() -> Sequence:
+            matcher = guide.matcher()
+            return Sequence(partial(matcher.fill_bitmask, self.bitmask), matcher.advance)
+
+        return start
+
+
+class LLGuidance:
+    def __init__(self, tokenizer: Any, bitmask: NDArray[np.int32]) -> None:
+        import llguidance.hf
+
+        self.matcher_type = llguidance.LLMatcher
+        self.tokenizer = llguidance.hf.from_tokenizer(tokenizer)
+        self.target = (bitmask.ctypes.data, bitmask.nbytes)
+
+    def compile(self, schema: Any) -> Callable[[], Sequence]:
+        grammar = self.matcher_type.grammar_from_json_schema(json.dumps(schema))
+        first = self.matcher_type(self.tokenizer, grammar, log_level=0)
+        if first.is_error():
+            raise ValueError(first.get_error())
+
+        def start() -> Sequence:
+            matcher = first.deep_copy()
+            fill = partial(matcher.unsafe_compute_mask_ptr, *self.target)
+            return Sequence(fill, matcher.consume_token)
+
+        return start
+
+
+class XGrammar:
+    def __init__(self, tokenizer: Any, bitmask: NDArray[np.int32], is_dynamic: bool) -> None:
+        import torch
+        import xgrammar
+
+        self.matcher_type = xgrammar.GrammarMatcher
+        info = xgrammar.TokenizerInfo.from_huggingface(tokenizer, vocab_size=len(tokenizer))
+        self.compiler = xgrammar.GrammarCompiler(
+            info, max_threads=1, enable_dynamic_compilation=is_dynamic
+        )
+        self.bitmask = torch.from_numpy(bitmask)
+
+    def compile(self, schema: Any) -> Callable[[], Sequence]:
+        compiled = self.compiler.compile_json_schema(json.dumps(schema), strict_mode=False)
+
+        def start() -> Sequence:
+            matcher = self.matcher_type(compiled)
+            fill = partial(matcher.fill_next_token_bitmask, self.bitmask)
+            return Sequence(fill, matcher.accept_token)
+
+        return start
+
+
+class GLRMask:
+    def __init__(self, tokenizer: Any, bitmask: NDArray[np.int32], strategy: str) -> None:
+        import glrmask
+
+        self.grammar_type = glrmask.Grammar
+        self.vocabulary = glrmask.Vocab.from_id_to_bytes(text_tokens(tokenizer))
+        self.strategy = getattr(glrmask.MaskStrategy, strategy)
+        self.row = bitmask[0]
+
+    def compile(self, schema: Any) -> Callable[[], Sequence]:
+        grammar = self.grammar_type.from_json_schema(json.dumps(schema))
+        constraint = grammar.compile(self.vocabulary, mask_strategy=self.strategy)
+
+        def start() -> Sequence:
+            state = constraint.start()
+            return Sequence(
+                partial(state.fill_mask, self.row), state.commit_token, state.is_accepting
+            )
+
+        return start
+
+
+class OutlinesCore:
+    def __init__(self, tokenizer: Any, bitmask: NDArray[np.int32]) -> None:
+        self.vocabulary = outlines_vocabulary(tokenizer)
+        self.target = (bitmask.ctypes.data, bitmask.size, 4)
+
+    def compile(self, schema: Any) -> Callable[[], Sequence]:
+        from outlines_core import Guide, Index, json_schema
+
+        index = Index(json_schema.build_regex_from_schema(json.dumps(schema)), self.vocabulary)
+
+        def start() -> Sequence:
+            guide = Guide(index)
+            fill = partial(guide.write_mask_into, *self.target)
+            return Sequence(fill, partial(guide.advance, return_tokens=False))
+
+        return start
+
+
+ENGINES: dict[str, Callable[[Any, NDArray[np.int32]], Engine]] = {
+    "fastguide": Fastguide,
+    "llguidance": LLGuidance,
+    "glrmask-fast-masks": partial(GLRMask, strategy="FAST_MASKS"),
+    "glrmask-fast-compile": partial(GLRMask, strategy="FAST_COMPILE"),
+    "xgrammar": partial(XGrammar, is_dynamic=False),
+    "xgrammar-dynamic": partial(XGrammar, is_dynamic=True),
+    "outlines-core": OutlinesCore,
+}

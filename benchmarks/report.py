@@ -1,0 +1,52 @@
+"""Tables and charts of results."""
+
+import os
+import platform
+from collections.abc import Iterable, Mapping, Sequence
+from importlib import metadata
+from pathlib import Path
+
+
+def use_one_thread() -> None:
+    """Call before any engine is imported."""
+    for variable in ("OMP_NUM_THREADS", "RAYON_NUM_THREADS"):
+        os.environ[variable] = "1"
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+
+
+def print_setting(*packages: str) -> None:
+    processor = platform.processor()
+    if (cpuinfo := Path("/proc/cpuinfo")).exists():
+        names = (line for line in cpuinfo.read_text().splitlines() if line.startswith("model name"))
+        processor = next(names, processor).partition(": ")[2]
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("fastguide", *packages))
+    print(f"{processor}, {os.cpu_count()} cores; Python {platform.python_version()}; {versions}\n")
+
+
+def figure(value: float) -> str:
+    """Three significant digits."""
+    rounded = float(f"{value:.3g}")
+    return f"{rounded:,.0f}" if rounded >= 100 else f"{rounded:g}"
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    for row in (header, ["---", *["---:"] * (len(header) - 1)], *rows):
+        print("| " + " | ".join(map(str, row)) + " |")
+    print(flush=True)
+
+
+def save_chart(path: Path, panels: Mapping[str, Mapping[str, float]], axis_label: str) -> None:
+    """One panel of horizontal bars for each title, on a logarithmic scale."""
+    from matplotlib.figure import Figure
+
+    chart = Figure(figsize=(4 * len(panels), 3), layout="constrained")
+    for axes, (title, bars) in zip(
+        chart.subplots(1, len(panels), sharey=True), panels.items(), strict=True
+    ):
+        colours = ["#d9480f" if name == "fastguide" else "#868e96" for name in bars]
+        drawn = axes.barh(list(bars), list(bars.values()), color=colours, log=True)
+        axes.bar_label(drawn, [figure(value) for value in bars.values()], padding=3, fontsize=9)
+        axes.set(title=title, xlabel=axis_label, ylim=(len(bars) - 0.4, -0.6))
+        axes.set_xlim(min(bars.values()) / 3, max(bars.values()) * 8)
+        axes.spines[["top", "right"]].set_visible(False)
+    chart.savefig(path, dpi=110)

@@ -1,0 +1,124 @@
+"""The `fastguide` command."""
+
+import argparse
+import functools
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from fastguide import __version__
+from fastguide.explain import explain_mismatch
+from fastguide.grammar import Grammar
+from fastguide.grammar.json_schema.syntax import STYLES
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+# Exit statuses.
+_TEXT_DOES_NOT_FIT = 1
+_BAD_INPUT = 2
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    arguments = parser.parse_args(argv)
+    _take_text_from_choices(arguments)
+    if arguments.command == "generate" and arguments.text is None:
+        parser.error("generate needs a prompt")
+    try:
+        grammar = _grammar(arguments)
+        text = sys.stdin.read().removesuffix("\n") if arguments.text == "-" else arguments.text
+        return (
+            _check(grammar, text)
+            if arguments.command == "check"
+            else _generate(grammar, text, arguments)
+        )
+    except (ValueError, OSError) as error:
+        print(f"fastguide: {error}", file=sys.stderr)
+        return _BAD_INPUT
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+
+
+def _parser() -> argparse.ArgumentParser:
+    shared = argparse.ArgumentParser(add_help=False)
+    kind = shared.add_mutually_exclusive_group(required=True)
+    kind.add_argument("--json", metavar="SCHEMA", help="a JSON Schema: a file, or the JSON itself")
+    kind.add_argument("--regex", metavar="PATTERN", help="a Python regex, matched in full")
+    kind.add_argument(
+        "--choice", action="append", nargs="+", help="allowed texts; it may be repeated"
+    )
+    shared.add_argument("--whitespace", choices=list(STYLES), default="flexible", help="for JSON")
+    shared.add_argument(
+        "--no-extra-keys", action="store_true", help="allow only the keys that the schema lists"
+    )
+
+    parser = argparse.ArgumentParser(prog="fastguide", description="Guided decoding.")
+    parser.add_argument("--version", action="version", version=f"fastguide {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    generate = commands.add_parser("generate", parents=[shared], help="stream a model's answer")
+    generate.add_argument("text", metavar="PROMPT", nargs="?", help="or - for standard input")
+    generate.add_argument("--model", default=DEFAULT_MODEL, help="default: %(default)s")
+    generate.add_argument("--device", help="default: cuda if there is one, else cpu")
+    generate.add_argument("--max-new-tokens", type=int, default=512, help="default: %(default)s")
+    generate.add_argument("--temperature", type=float, default=0, help="default: 0, for greedy")
+    generate.add_argument("--seed", type=int, help="for sampling")
+
+    check = commands.add_parser("check", parents=[shared], help="test a grammar, with no model")
+    check.add_argument("text", metavar="TEXT", nargs="?", help="or - for standard input")
+    return parser
+
+
+def _take_text_from_choices(arguments: argparse.Namespace) -> None:
+    """`--choice` takes every word after it, and so the text too, where that comes last."""
+    groups = arguments.choice
+    if groups and arguments.text is None and len(groups[-1]) > 1:
+        is_repeated = len(groups) > 1 and len(groups[0]) == 1
+        if arguments.command == "generate" or is_repeated:
+            arguments.text = groups[-1].pop()
+
+
+def _grammar(arguments: argparse.Namespace) -> Grammar:
+    if arguments.regex is not None:
+        return Grammar.regex(arguments.regex)
+    if arguments.choice:
+        return Grammar.choice(choice for group in arguments.choice for choice in group)
+    is_inline = arguments.json.lstrip().startswith("{") or arguments.json in ("true", "false")
+    return Grammar.json(
+        arguments.json if is_inline else Path(arguments.json),
+        whitespace=arguments.whitespace,
+        extra_keys=False if arguments.no_extra_keys else None,
+    )
+
+
+def _check(grammar: Grammar, text: str | None) -> int:
+    if text is None:
+        print("ok: it compiles")
+        return 0
+    mismatch = explain_mismatch(grammar, text)
+    print(mismatch or "ok: the text matches")
+    return _TEXT_DOES_NOT_FIT if mismatch else 0
+
+
+def _generate(grammar: Grammar, prompt: str, arguments: argparse.Namespace) -> int:
+    from fastguide.integrations.transformers import stream
+
+    is_complete = stream(
+        grammar,
+        prompt,
+        functools.partial(print, end="", flush=True),
+        model_name=arguments.model,
+        device=arguments.device,
+        max_new_tokens=arguments.max_new_tokens,
+        temperature=arguments.temperature,
+        seed=arguments.seed,
+    )
+    print()
+    if not is_complete:
+        print(
+            f"fastguide: cut off after {arguments.max_new_tokens} tokens; raise --max-new-tokens, "
+            "or bound the grammar's strings and arrays",
+            file=sys.stderr,
+        )
+    return 0 if is_complete else _TEXT_DOES_NOT_FIT
