@@ -10,14 +10,12 @@ tokenizer = AutoTokenizer.from_pretrained(name)
 model = AutoModelForCausalLM.from_pretrained(name)
 
 matcher = regex_guide(r" [0-9]{1,3}(\.[0-9]{1,3}){3}", tokenizer).matcher()
-step = tokenizer("The IP address of localhost is", return_tensors="pt").input_ids
-cache, tokens = None, []
+ids = tokenizer("The IP address of localhost is", return_tensors="pt").input_ids
 with torch.inference_mode():
     while not matcher.is_finished:
-        result = model(step, past_key_values=cache)
-        logits, cache = result.logits[:, -1], result.past_key_values
+        logits = model(ids).logits[:, -1]
         mask_logits(logits, [matcher])
-        step = logits.argmax(dim=1, keepdim=True)
-        tokens.append(step.item())
-        matcher.advance(tokens[-1])
-print(tokenizer.decode(tokens, skip_special_tokens=True))
+        token = logits.argmax(dim=1, keepdim=True)
+        matcher.advance(token.item())
+        ids = torch.cat([ids, token], dim=1)
+print(tokenizer.decode(ids[0], skip_special_tokens=True))

@@ -1,4 +1,4 @@
-"""Packed token masks: int32, with token `t` at bit `t % 32` of word `t // 32`, and 1 for allowed."""
+"""Packed token masks: int32, token `t` at bit `t % 32` of word `t // 32`, and 1 for allowed."""
 
 import operator
 import sys

@@ -48,7 +48,7 @@ def _describe_next(automaton: Automaton, state: int) -> list[str]:
     for _, run in itertools.groupby(enumerate(ascii_bytes), lambda pair: pair[1] - pair[0]):
         members = [byte for _, byte in run]
         if len(members) > 3:
-            descriptions.append(f"{repr(chr(members[0]))} to {repr(chr(members[-1]))}")
+            descriptions.append(f"{chr(members[0])!r} to {chr(members[-1])!r}")
         else:
             descriptions += [repr(_phrase(automaton, state, byte)) for byte in members]
     phrases = [_phrase(automaton, state, byte) for byte in allowed if byte in _LEAD_BYTES]

@@ -30,7 +30,7 @@ def apply_bitmask(logits: "torch.Tensor", bitmask: Bitmask) -> None:
     if isinstance(bitmask, np.ndarray):
         if bitmask.strides[-1] != 4 and shape[-1] > 1:
             raise ValueError("each row of the bitmask must be contiguous")
-        bitmask = torch.from_numpy(np.require(bitmask, requirements="CW"))
+        bitmask = torch.from_numpy(np.require(bitmask, requirements=("C", "W")))
     elif bitmask.stride(-1) != 1 and shape[-1] > 1:
         raise ValueError("each row of the bitmask must be contiguous")
     if logits.numel():

@@ -48,7 +48,7 @@ class Generation:
         self.width = width
         self._prompt = prompt.clone()
         self.rules = rules
-        self._rows = [_Row(each and Matcher(each)) for each in rules]
+        self._rows = [_Row(Matcher(each) if each else None) for each in rules]
         self._generated: NDArray[np.int64] = np.zeros((len(prompt), 0), np.int64)
 
     def matchers(self) -> list[Matcher | None]:

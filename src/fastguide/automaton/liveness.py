@@ -23,10 +23,9 @@ from fastguide.native import kernel, linked
 @kernel
 def _plainly_live(arena: Arena, index: int) -> bool:
     node = arena.nodes[index]
-    if node.kind == kinds.LENGTH and not arena.nodes[node.left].traits & OPAQUE:
-        # The body's lengths are exact, so its shortest or its longest text meets a lone bound.
-        if node.low == 0 or node.high == UNBOUNDED:
-            return True
+    has_lone_bound = node.kind == kinds.LENGTH and (node.low == 0 or node.high == UNBOUNDED)
+    if has_lone_bound and not arena.nodes[node.left].traits & OPAQUE:
+        return True  # The body's lengths are exact, so its shortest or its longest text fits.
     return index != EMPTY and (not node.traits & OPAQUE or proved(node, HAS_TEXT))
 
 

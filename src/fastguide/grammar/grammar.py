@@ -1,5 +1,6 @@
 """The `Grammar` class."""
 
+import contextlib
 import enum
 import re
 import warnings
@@ -108,10 +109,9 @@ class Grammar:
 
     def _automaton(self) -> Automaton:
         """An automaton that nobody else has: the one that checked the grammar, or a new one."""
-        try:
+        with contextlib.suppress(IndexError):
             return self._spare.pop()
-        except IndexError:
-            return Automaton(flatten(self._expression))
+        return Automaton(flatten(self._expression))
 
 
 _Lowered = tuple[Expression, tuple[str, ...]]

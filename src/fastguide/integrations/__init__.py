@@ -1,1 +1,1 @@
-"""Adapters for the programs that run models. Each imports its host, so none is loaded by default."""
+"""Adapters for the programs that run models. Each imports its host, so none loads by default."""

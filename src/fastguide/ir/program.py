@@ -47,7 +47,8 @@ def flatten(root: Expression) -> Program:
     ordered.sort(key=attrgetter("serial"))
 
     code, data, length = array("q"), bytearray(), 0
-    numbers, others = {}, []
+    numbers: dict[Expression, int] = {}
+    others = []
     for expression in ordered:
         if type(expression) is _Flattened:
             part = expression.program

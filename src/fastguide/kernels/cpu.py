@@ -1,6 +1,7 @@
 """The numba kernel. It moves bits and does no arithmetic, so a type is only a width and a -inf."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -59,7 +60,7 @@ def _mask_wide(
     mask: Words,
     covered: int,
     width: int,
-    ban: int,
+    ban: Any,
     in_place: bool,
     rescue: bool,
 ) -> None:

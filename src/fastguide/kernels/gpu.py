@@ -43,10 +43,10 @@ def mask_blocks(
     source += row * source_stride
     target += row * target_stride
     chosen = tl.load(rows + row).to(tl.int64)
-    is_masked = chosen >= 0
+    covered = tl.where(chosen >= 0, covered, 0)
     mask = masks + tl.maximum(chosen, 0) * mask_words
-    allowed = _allowed(mask, tokens, covered) & is_masked
-    banned = (tokens < width) & is_masked & ~allowed
+    allowed = _allowed(mask, tokens, covered)
+    banned = (tokens < tl.where(chosen >= 0, width, 0)) & ~allowed
     if in_place:
         tl.store(target + tokens, -float("inf"), mask=banned)
     else:
@@ -59,7 +59,8 @@ def mask_blocks(
                 others = start + tl.arange(0, block)
                 hopeful = _count_hopeful(source, others, _allowed(mask, others, covered))
                 start += block
-            scores = tl.where(allowed & (hopeful == 0), tl.zeros_like(scores), scores)
+            rescued = allowed & (tokens < tl.where(hopeful == 0, covered, 0))
+            scores = tl.where(rescued, tl.zeros_like(scores), scores)
         tl.store(target + tokens, scores, mask=tokens < width)
 
 

@@ -53,7 +53,7 @@ class DeviceRows:
         """The row for a mask that is not known by its key. It is uploaded if it is new."""
         bitmask = np.empty((1, self._words), np.int32)
         source.fill_bitmask(bitmask)
-        content = hashlib.sha256(bitmask).digest()
+        content = hashlib.sha256(bitmask.data).digest()
         row = self._row_by_content.get(content)
         if row is None:
             row = len(self._row_by_content)

@@ -13,7 +13,7 @@ from fastguide import limits
 from fastguide.automaton.automaton import Automaton, grow_arena, limit_error, new_arena
 from fastguide.errors import GrammarError
 from fastguide.masks import entries
-from fastguide.masks.lexemes import TOKEN_END, Lexemes
+from fastguide.masks.cache import TOKEN_END, Lexemes
 from fastguide.masks.recipes import Masks
 from fastguide.native import FULL, load_entries
 from fastguide.vocabulary import Vocabulary
@@ -25,14 +25,6 @@ _serials = itertools.count()
 
 class SharedCache:
     """What the guides on one vocabulary share. Enter it to change their memory from Python."""
-
-    _instances: "weakref.WeakKeyDictionary[Vocabulary, SharedCache]" = weakref.WeakKeyDictionary()
-
-    @classmethod
-    def of(cls, vocabulary: Vocabulary) -> "SharedCache":
-        return cls._instances.get(vocabulary) or cls._instances.setdefault(
-            vocabulary, cls(vocabulary)
-        )
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         load_entries()
@@ -71,13 +63,20 @@ class SharedCache:
         self.lexemes.grow()
 
 
+_caches: "weakref.WeakKeyDictionary[Vocabulary, SharedCache]" = weakref.WeakKeyDictionary()
+
+
+def _cache_of(vocabulary: Vocabulary) -> SharedCache:
+    return _caches.get(vocabulary) or _caches.setdefault(vocabulary, SharedCache(vocabulary))
+
+
 class Engine:
     """An automaton on a vocabulary. States are integers, and stay valid for its whole life."""
 
     def __init__(self, automaton: Automaton, vocabulary: Vocabulary) -> None:
         self.serial = next(_serials)
         self.vocabulary = vocabulary
-        self.shared = SharedCache.of(vocabulary)
+        self.shared = _cache_of(vocabulary)
         self.automaton = automaton
         self.masks = Masks(recipes=4096)
         self.masks.link("arena", automaton.arena)

@@ -6,7 +6,7 @@ takes the lock only after a stop, and then passes `has_lock`.
 
 from fastguide.automaton.arena import EMPTY, begin
 from fastguide.automaton.search import HAS_KNOWN_BYTES, HAS_SINGLE_BYTES
-from fastguide.masks.lexemes import set_bit
+from fastguide.masks.cache import set_bit
 from fastguide.masks.recipes import Masks, new_recipe, write_mask
 from fastguide.masks.spelling import can_finish, settle_rules
 from fastguide.masks.walk import read_token

@@ -21,16 +21,16 @@ from fastguide.automaton.nodes import concat, head_and_tail, one_less, pair, rep
 from fastguide.automaton.search import HAS_SINGLE_BYTES
 from fastguide.automaton.transitions import step
 from fastguide.ir import kinds
-from fastguide.masks.lexemes import (
+from fastguide.masks.cache import (
     NO_ROW,
     TOKEN_END,
     WITH_EXITS,
     Lexeme,
     Lexemes,
-    find_lexeme,
     new_row,
     set_bit,
 )
+from fastguide.masks.lexemes import find_lexeme
 from fastguide.masks.spelling import can_finish, has_bytes
 from fastguide.masks.walk import read_token, walk
 from fastguide.native import (

@@ -88,7 +88,7 @@ class Record(ctypes.Structure):
 
     def store(self, name: str, values: Any) -> None:
         """Fill a table with exactly these values."""
-        array = np.require(values, self.table_dtypes[name], "CW")
+        array = np.require(values, self.table_dtypes[name], ("C", "W"))
         self.attach(name, array)
         getattr(self, name).size = len(array)
 
@@ -129,7 +129,7 @@ def record(cls: R) -> R:
 
 def address_of(array: NDArray[Any]) -> int:
     """The address of a writable, contiguous array; several times quicker than `.ctypes.data`."""
-    return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type, unused-ignore]
 
 
 def _storage(field: Any) -> Any:

@@ -58,20 +58,29 @@ def _read_transformers(tokenizer: Any) -> Contents:
     if hasattr(tokenizer, "backend_tokenizer"):
         tokens, _, specials = _read_tokenizers(tokenizer.backend_tokenizer)
     elif hasattr(tokenizer, "sp_model"):
-        tokens, _, specials = _read_sentencepiece(tokenizer.sp_model)
-        pieces = tokenizer.convert_ids_to_tokens(list(range(len(tokens))))
-        if pieces != tokenizer.sp_model.id_to_piece(list(range(len(tokens)))):
-            raise _unreadable(f"{type(tokenizer).__name__} renumbers its SentencePiece model")
-        tokens += [None] * (max(tokenizer.added_tokens_decoder, default=0) + 1 - len(tokens))
-        for token_id, added in tokenizer.added_tokens_decoder.items():
-            tokens[token_id] = added.content.replace(_METASPACE, " ").encode()
-            if added.special:
-                specials[added.content] = token_id
+        tokens, _, specials = _read_sentencepiece_backend(tokenizer)
     else:
         raise _unreadable(f"{type(tokenizer).__name__} decodes in Python code of its own")
     specials.update(zip(tokenizer.all_special_tokens, tokenizer.all_special_ids, strict=True))
     eos = tokenizer.eos_token_id
     return _contents(tokens, [] if eos is None else [eos], specials)
+
+
+def _read_sentencepiece_backend(tokenizer: Any) -> Contents:
+    model = tokenizer.sp_model
+    tokens, _, specials = _read_sentencepiece(model)
+    ids = list(range(len(tokens)))
+    if tokenizer.convert_ids_to_tokens(ids) != model.id_to_piece(ids):
+        raise _unreadable(f"{type(tokenizer).__name__} renumbers its SentencePiece model")
+    for token_id in filter(model.is_byte, ids):
+        if _BYTE_PIECE.fullmatch(tokenizer.decode([token_id])):  # It prints the piece's name.
+            tokens[token_id] = None
+    tokens += [None] * (max(tokenizer.added_tokens_decoder, default=0) + 1 - len(tokens))
+    for token_id, added in tokenizer.added_tokens_decoder.items():
+        tokens[token_id] = added.content.replace(_METASPACE, " ").encode()
+        if added.special:
+            specials[added.content] = token_id
+    return _contents(tokens, [], specials)
 
 
 def _read_tokenizers(tokenizer: Any) -> Contents:

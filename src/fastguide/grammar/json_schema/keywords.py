@@ -37,12 +37,11 @@ _WITHOUT_EFFECT: dict[str, Any] = {
     "minProperties": 0,
     "patternProperties": {},
 }
-_STANDARD_FORMATS = frozenset(
-    """
-    date-time date time duration email idn-email hostname idn-hostname ipv4 ipv6 uri uri-reference
-    iri iri-reference uuid uri-template json-pointer relative-json-pointer regex
-    """.split()
-)
+_STANDARD_FORMATS = {
+    *("date-time", "date", "time", "duration", "email", "idn-email", "hostname", "idn-hostname"),
+    *("ipv4", "ipv6", "uri", "uri-reference", "iri", "iri-reference", "uuid", "uri-template"),
+    *("json-pointer", "relative-json-pointer", "regex"),
+}
 # Formats of pydantic's own that check nothing. It validates all its others.
 _FREE_PYDANTIC_FORMATS = ("password", "path", "binary")
 

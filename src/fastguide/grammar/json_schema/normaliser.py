@@ -37,7 +37,7 @@ class Normaliser:
         return result
 
     def _skip_references(self, place: Place) -> Place:
-        """Step over one `$ref` that has nothing beside it, so that all its uses share their work."""
+        """Step over a `$ref` that has nothing beside it, so that its uses share their work."""
         value = place.value
         if not isinstance(value, dict) or "$ref" not in value:
             return place

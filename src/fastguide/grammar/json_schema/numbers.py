@@ -19,7 +19,7 @@ from fastguide.ir.program import preflatten
 MAX_DIGITS = 24
 """Before the point, and again after it. A bound that has more digits raises the limit."""
 
-_LARGEST = as_written(sys.float_info.max)
+_OVERFLOW = Fraction(2**1024 - 2**970)  # From here on, a number rounds to infinity.
 _MIN_EXPONENT = -999
 _SAFE_EXPONENT = 308 - MAX_DIGITS
 
@@ -88,7 +88,7 @@ def _number(
     return preflatten(ex.text(ex.union(positive, ex.concat(_MINUS, negative))))
 
 
-_NO_LIMIT = _Limit(-_LARGEST, False)
+_NO_LIMIT = _Limit(-_OVERFLOW, True)
 
 
 def _limits(bounds: tuple[Bound, ...]) -> tuple[_Limit, _Limit]:
@@ -96,7 +96,7 @@ def _limits(bounds: tuple[Bound, ...]) -> tuple[_Limit, _Limit]:
     whole = real = _NO_LIMIT
     for value, is_exclusive in bounds:
         if value > sys.float_info.max or (value == sys.float_info.max and is_exclusive):
-            return _Limit(_LARGEST, True), _Limit(_LARGEST, True)
+            return _Limit(_OVERFLOW, True), _Limit(_OVERFLOW, True)
         if value >= -sys.float_info.max:
             written, rounded = (
                 _Limit(as_written(value), is_exclusive),
@@ -108,13 +108,14 @@ def _limits(bounds: tuple[Bound, ...]) -> tuple[_Limit, _Limit]:
 
 
 def _rounding_limit(bound: float, is_exclusive: bool) -> _Limit:
-    """Above this midpoint, a number rounds to a double that meets the bound."""
+    """The limit from which a number rounds to a double that meets the bound."""
     double = float(bound)
     if double < bound or (double == bound and is_exclusive):
         double = math.nextafter(double, math.inf)
     if double == -sys.float_info.max:
         return _NO_LIMIT
-    return _Limit((Fraction(double) + Fraction(math.nextafter(double, -math.inf))) / 2, True)
+    midpoint = (Fraction(double) + Fraction(math.nextafter(double, -math.inf))) / 2
+    return _Limit(midpoint, is_open=float(midpoint) != double)
 
 
 def _magnitudes(whole: _Range, real: _Range, is_integer: bool, allows_point: bool) -> Expression:

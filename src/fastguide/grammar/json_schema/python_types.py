@@ -18,6 +18,10 @@ class _Generator(GenerateJsonSchema):
             described.setdefault("propertyNames", keys)
         return described
 
+    def complex_schema(self, schema: core_schema.ComplexSchema) -> JsonSchemaValue:
+        """Not every string is a complex number, though its schema says so."""
+        return super().complex_schema(schema) | {"format": "complex"}
+
     def sort(self, value: JsonSchemaValue, parent_key: str | None = None) -> JsonSchemaValue:
         """Sorting would reorder the fields of a model that has one named `properties`."""
         return value

@@ -52,7 +52,7 @@ class Shape:
 
 
 def intersect(a: Shape, b: Shape) -> Shape:
-    """Subschemas are only joined here, and combined when they are reached: recursion is no issue."""
+    """Subschemas are only listed together, and combined when reached, so recursion is safe."""
     values = b.values if a.values is None else a.values
     if a.values is not None and b.values is not None:
         values = {key: value for key, value in a.values.items() if key in b.values}

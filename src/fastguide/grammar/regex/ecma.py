@@ -43,7 +43,7 @@ _chars = functools.lru_cache(maxsize=4096)(ex.chars)
 
 @functools.lru_cache(maxsize=512)
 def lower(pattern: str, unicode_classes: bool = False) -> Expression:
-    r"""The texts that contain a match. `unicode_classes` gives `\d`, `\s`, `\w` pydantic's meaning."""
+    r"""The texts that contain a match. `unicode_classes` reads `\d`, `\s`, `\w` like pydantic."""
     parser = _Parser(pattern, unicode_classes)
     body = parser.alternatives()
     if parser.position < len(pattern):

@@ -1,0 +1,92 @@
+"""What every token does inside a text, worked out once for all the grammars on a vocabulary.
+
+A lexeme is a TEXT or a PARTIAL. It holds no rule, and what a token does inside it does not depend
+on what follows it. The cache has an arena of its own, and a lexeme is looked up by copying it
+there: interning then compares its whole structure, not only its hash.
+"""
+
+from fastguide.automaton.arena import (
+    Arena,
+)
+from fastguide.masks.walk import Reached
+from fastguide.native import (
+    I32,
+    I64,
+    U16,
+    Record,
+    Table,
+    Words,
+    clear_words,
+    kernel,
+    record,
+    reserve,
+    span,
+)
+from fastguide.vocabulary.trie import Trie
+
+NO_ROW = -1
+TOKEN_END = 256  # In place of an exit's byte: the token ends where the lexeme does.
+
+# What an entry holds besides its tokens. An entry is a memo on its lexeme, under these bits.
+WITH_EXITS = 1
+WITH_NEEDS = 2
+LEXEME_QUESTION = 1 << 27
+
+
+@record
+class Exit(Record):
+    """A place in the trie where the lexeme may end and a token goes on, or ends too."""
+
+    byte: I32  # The first byte after the lexeme, or TOKEN_END.
+    place: I32  # The trie node after that byte.
+    end: I32  # The trie node before it.
+    length: I32  # The code points that the lexeme has taken by then.
+    next_group: I32  # The first exit with another byte.
+
+
+@record
+class Lexeme(Record):
+    """The tokens that stay inside it, as a row or a short list, and its exits, sorted by byte."""
+
+    is_usable: I32  # Not if some token inside leads to a state that takes a search to judge.
+    row: I64
+    first_token: I64
+    end_token: I64
+    first_exit: I64
+    end_exit: I64
+    low: I32  # Only the exits of `low` to `high` code points count.
+    high: I32
+    needs: I64  # Where each token's need starts, or MISSING: the shortest text that it can begin.
+    greatest_need: I32
+
+
+@record
+class Lexemes(Record):
+    """The cache. Its tables report to the status of its arena."""
+
+    arena: Arena
+    trie: Trie
+    is_held: I64  # Python may be moving tables, so only the holder of the lock may run a kernel.
+    epoch: I64  # Rises when the cache starts afresh, which voids every reference into it.
+    entries: Table[Lexeme]
+    exits: Table[Exit]
+    tokens: Table[I32]
+    rows: Table[I32]
+    needs: Table[U16]
+    reached: Table[Reached]
+    group_ends: Table[I32]  # Scratch for sorting exits.
+
+
+@kernel
+def set_bit(row: Words, token: int) -> None:
+    row[token >> 5] |= 1 << (token & 31)
+
+
+@kernel
+def new_row(cache: Lexemes) -> int:
+    if not reserve(cache.arena, cache.rows, cache.trie.row_words):
+        return NO_ROW
+    row = cache.rows.size
+    cache.rows.size += cache.trie.row_words
+    clear_words(span(cache.rows, row), cache.trie.row_words)
+    return row

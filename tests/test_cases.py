@@ -1,0 +1,100 @@
+"""One table of cases, run through every cache setting and every kernel.
+
+`reported_cases.json` is model-written and model-labelled, after faults reported in other engines.
+"""
+
+import json
+import random
+from pathlib import Path
+
+import pytest
+import torch
+
+from benchmarks import inputs
+from fastguide import Grammar, Guide, UnsupportedError, allocate_bitmask, kernels, mask_logits
+from tests import support
+
+REFUSED = {
+    "fmt-date-uuid-quoted": "#/properties/due/format",
+    "fmt-date-calendar": "#/format",
+    "fmt-ip": "#/properties/v4/format",
+    "int-range-multiple": "#/multipleOf",
+    "oneof-int-or-ref": "#/properties/at/oneOf",
+    "oneof-overlapping": "#/oneOf",
+    "oneof-nested-deep": "#/oneOf",
+    "patternproperties-closed": "#/patternProperties",
+    "patternproperties-overlap": "#/patternProperties",
+    "unique-enum-items": "#/uniqueItems",
+}
+ALL_CASES = {
+    c["id"]: c for c in json.loads(Path(__file__).with_name("reported_cases.json").read_bytes())
+}
+CASES = [pytest.param(case, id=name) for name, case in ALL_CASES.items() if name not in REFUSED]
+
+
+def grammar_of(case):
+    return getattr(Grammar, case["kind"])(case["spec"])
+
+
+def passes_masks(guide, token_ids):
+    matcher = guide.matcher()
+    for token in [*token_ids, guide.eos_token_ids[0]]:
+        is_allowed = is_in_bitmask(guide, matcher, token)
+        assert matcher.advance(token) == is_allowed
+        if not is_allowed:
+            return False
+    return True
+
+
+def is_in_bitmask(guide, matcher, token):
+    bitmask = allocate_bitmask(1, len(guide.vocabulary))
+    matcher.fill_bitmask(bitmask)
+    return bool(bitmask[0, token // 32] >> token % 32 & 1)
+
+
+def labelled(case):
+    return [(text, True) for text in case["accept"]] + [(text, False) for text in case["reject"]]
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.usefixtures("cache_setting")
+def test_any_tokenisation(case):
+    guide = Guide(grammar_of(case), support.awkward_vocabulary())
+    rng = random.Random(0)
+    for text, is_valid in labelled(case):
+        assert guide.accepts(text) == is_valid, text
+        assert passes_masks(guide, support.tokenize(guide.vocabulary, text, rng)) == is_valid, text
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_real_vocabularies(case, llama3):
+    grammar = grammar_of(case)
+    for vocabulary in (llama3, support.hub_vocabulary(inputs.SMOLLM), support.mistral_vocabulary()):
+        guide = Guide(grammar, vocabulary)
+        for text, is_valid in labelled(case):
+            if (token_ids := support.tokenize(vocabulary, text)) is not None:
+                assert passes_masks(guide, token_ids) == is_valid, text
+
+
+@pytest.mark.parametrize("kernel", support.KERNELS)
+@pytest.mark.usefixtures("cache_setting")
+def test_every_kernel(kernel, monkeypatch):
+    """All the cases form one batch, so each step mixes their grammars."""
+    module, device = support.load_kernel(kernel)
+    monkeypatch.setattr(kernels, "kernel_for", lambda logits: module)
+    vocabulary = support.awkward_vocabulary()
+    cases = [param.values[0] for param in CASES]
+    matchers = [Guide(grammar_of(case), vocabulary).matcher() for case in cases]
+    paths = [support.tokenize(vocabulary, case["accept"][-1]) for case in cases]
+    for step in range(5):
+        logits = torch.zeros(len(cases), len(vocabulary), device=device)
+        mask_logits(logits, matchers)
+        for row, matcher, path in zip(logits, matchers, paths, strict=True):
+            assert row.isfinite().nonzero().flatten().tolist() == matcher.allowed_tokens()
+            assert step >= len(path) or matcher.advance(path[step])
+
+
+@pytest.mark.parametrize(("name", "pointer"), REFUSED.items())
+def test_refusals_name_the_keyword(name, pointer):
+    with pytest.raises(UnsupportedError, match=f"{pointer}:"):
+        grammar_of(ALL_CASES[name])

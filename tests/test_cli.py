@@ -1,0 +1,80 @@
+import io
+import json
+import re
+import runpy
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+from fastguide.cli import main
+
+ROOT = Path(__file__).parent.parent
+SCHEMA = str(ROOT / "examples" / "person.schema.json")
+PERSON = '{"name": "Ada", "born": 1815, "field": "mathematics"}'
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "output"),
+    [
+        (["--json", SCHEMA], 0, "ok: it compiles"),
+        (["--json", SCHEMA, PERSON], 0, "ok: the text matches"),
+        (["--json", SCHEMA, "--whitespace", "compact", PERSON], 1, "line 1, column 9: found ' '"),
+        (["--json", SCHEMA, PERSON[:-1]], 1, "found the end of the text"),
+        (["--json", '{"properties": {}}', "--no-extra-keys", '{"a": 1}'], 1, "column 2"),
+        (["--regex", "[0-9]+", "12x"], 1, "expected '0' to '9' or the end of the text"),
+        (["--regex", "雪山", "雪川"], 1, "column 2: found '川'\n  雪川\n    ^\nexpected '山'"),
+        (["--choice", "a", "--choice", "b", "b"], 0, "ok: the text matches"),
+        (["--choice", "yes", "no", "--", "maybe"], 1, "expected 'no' or 'yes'"),
+        (["--json", "missing.json"], 2, "No such file"),
+        (["--json", '{"items": {"not": {}}}'], 2, "#/items/not"),
+        (["--regex", "a("], 2, "column 2"),
+    ],
+)
+def test_check(arguments, status, output, capsys):
+    assert main(["check", *arguments]) == status
+    captured = capsys.readouterr()
+    assert output in (captured.err if status == 2 else captured.out)
+
+
+def test_check_points_at_the_character(capsys, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.StringIO('{\n  "name": "Ada",\n  "field": 1\n}\n'))
+    assert main(["check", "--json", SCHEMA, "-"]) == 1
+    assert capsys.readouterr().out.splitlines() == [
+        "line 3, column 4: found 'f'",
+        '    "field": 1',
+        "     ^",
+        "expected 'born\":'",
+    ]
+
+
+def test_generate_json(capsys):
+    assert main(["generate", "--json", SCHEMA, "Describe Marie Curie as JSON."]) == 0
+    jsonschema.validate(json.loads(capsys.readouterr().out), json.loads(Path(SCHEMA).read_text()))
+
+
+@pytest.mark.parametrize("model", ["distilbert/distilgpt2", "google-t5/t5-small"])
+def test_generate_with_other_models(model, capsys):
+    assert (
+        main(["generate", "--model", model, "--temperature", "1", "--choice", "é", "oui", "Yes?"])
+        == 0
+    )
+    assert capsys.readouterr().out in ("é\n", "oui\n")
+
+
+def test_generate_says_when_it_was_cut_off(capsys):
+    assert main(["generate", "--regex", "[0-9]{50}", "--max-new-tokens", "3", "Count."]) == 1
+    assert "cut off" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "output"),
+    [
+        ("person", r'(?s)\{\s*"name": ?".*",\s*"age": ?\d+\s*\}\n'),
+        ("batch", r"(positive|negative)\n\d{4}\n.+\n"),
+        ("own_loop", r".* is \d+(\.\d+){3}\n"),
+    ],
+)
+def test_examples(name, output, capsys):
+    runpy.run_path(ROOT / "examples" / f"{name}.py")
+    assert re.fullmatch(output, capsys.readouterr().out)

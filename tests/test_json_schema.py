@@ -1,0 +1,315 @@
+import codecs
+import json
+import pickle
+import random
+import re
+
+import jsonschema
+import pytest
+
+from benchmarks import inputs
+from fastguide import Grammar, GrammarError, LimitError, UnsupportedError, json_guide
+from tests import support
+from tests.generators import random_schema, random_value
+
+DRAFT4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
+DRAFT7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
+TWO_KEYS = {"type": "object", "properties": {"a": {"type": "array"}, "b": {"type": "object"}}}
+
+
+def guide_for(schema, **options):
+    return json_guide(schema, support.byte_vocabulary(), **options)
+
+
+def assert_language(schema, accepted, rejected, **options):
+    guide = guide_for(schema, **options)
+    assert list(filter(guide.accepts, [*accepted, *rejected])) == accepted
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.usefixtures("cache_setting")
+def test_generated_schemas_agree_with_jsonschema(seed):
+    rng, vocabulary, checked = random.Random(seed), support.awkward_vocabulary(), 0
+    for _ in range(60):
+        schema = random_schema(rng)
+        is_valid = jsonschema.Draft202012Validator(schema).is_valid
+        values = [random_value(rng) for _ in range(40)]
+        try:
+            guide = json_guide(schema, vocabulary)
+        except GrammarError as error:
+            is_cyclic = "refers to itself" in str(error)
+            assert is_cyclic or not any(map(is_valid, values)), schema
+            continue
+        for value in values:
+            assert guide.accepts(json.dumps(value, ensure_ascii=False)) == is_valid(value), (
+                schema,
+                value,
+            )
+        if (text := support.random_walk(guide, rng, wander=10, limit=300)) is not None:
+            assert is_valid(json.loads(text)), (schema, text)
+            checked += 1
+    assert checked >= 30
+
+
+@pytest.mark.parametrize("name", ["awkward", inputs.SMOLLM])
+def test_cached_masks_agree_with_advancing(name):
+    vocabulary = support.awkward_vocabulary() if name == "awkward" else support.hub_vocabulary(name)
+    rng = random.Random(1)
+    for _ in range(40 if name == "awkward" else 4):
+        item = random_schema(rng)
+        try:
+            guide = json_guide({"type": "array", "items": item, "$defs": {"a": item}}, vocabulary)
+        except GrammarError:
+            continue
+        matcher = guide.matcher()
+        for _ in range(8):
+            allowed = matcher.allowed_tokens()
+            assert allowed == support.allowed_one_by_one(guide, matcher), item
+            matcher.advance(rng.choice(allowed))
+
+
+def test_whitespace():
+    value = {"a": [1, [], {"c": None}], "b": {}}
+    compact, spaced = json.dumps(value, separators=(",", ":")), json.dumps(value)
+    indented = [json.dumps(value, indent=indent) for indent in (0, 2, 4, "\t")]
+    loops = ['{"a":  []}', '{\n\n"a": []}', "{\n" + " " * 65 + "}", " {}", "{} ", "{}\n"]
+    assert_language(TWO_KEYS, [compact, spaced, *indented, "{\n" + " " * 64 + "}"], loops)
+    assert_language(TWO_KEYS, [compact], [spaced, *indented], whitespace="compact")
+    assert_language(TWO_KEYS, [spaced], [compact, *indented], whitespace="spaced")
+    assert_language({"const": value}, [compact, spaced, *indented], ["{}"])
+
+
+def test_any_json():
+    accepted = [
+        "null",
+        "-0.5e-3",
+        '"\\ud83e\\udd8a"',
+        '{"": [true, {"a": {}}]}',
+        "[" * 3000 + "]" * 3000,
+    ]
+    rejected = [
+        "",
+        "01",
+        "1.",
+        "NaN",
+        "1e999",
+        "[1,]",
+        "{1: 2}",
+        '"\\ud83e"',
+        '"\\udd8a"',
+        "'a'",
+        "[[]",
+    ]
+    for schema in (True, {}, "true", {"description": "anything"}):
+        assert_language(schema, accepted, rejected)
+
+
+def test_keys_come_in_order_of_first_appearance():
+    schema = {"anyOf": [{"properties": {"z": {}}}], "properties": {"a": {}}, "required": ["r"]}
+    accepted = ['{"z":1,"a":1,"r":1,"x":1}', '{"r":1}']
+    assert_language(schema, accepted, ['{"a":1,"z":1,"r":1}', '{"x":1,"r":1}', '{"r":1,"r":1}'])
+
+
+def test_extra_keys():
+    assert_language(TWO_KEYS, ['{"x": 1}', '{"b": {"x": 1}}'], [])
+    assert_language(TWO_KEYS, ['{"b": {"x": 1}}'], ['{"x": 1}'], extra_keys=False)
+    assert_language(TWO_KEYS | {"additionalProperties": True}, ['{"x": 1}'], [], extra_keys=False)
+    assert_language(
+        TWO_KEYS | {"required": ["x"]}, ['{"x": 1}'], ['{"x": 1, "y": 1}'], extra_keys=False
+    )
+    assert_language(
+        TWO_KEYS | {"additionalProperties": False}, ["{}"], ['{"x": 1}'], extra_keys=True
+    )
+
+
+def test_max_depth():
+    assert_language(True, ["1", "[[1]]", '{"a": []}'], ["[[[]]]", '[{"a": {}}]'], max_depth=2)
+    assert_language({"enum": [1, [1]]}, ["1"], ["[1]"], max_depth=0)
+    assert_language(True, ["[" * 500 + "]" * 500], ["[" * 501 + "]" * 501], max_depth=500)
+
+
+@pytest.mark.parametrize(
+    ("schema", "accepted", "rejected"),
+    [
+        ({"type": "integer"}, ["1", "1.0", "-0"], ["1.5", "true"]),
+        (DRAFT4 | {"type": "integer"}, ["1"], ["1.0"]),
+        (DRAFT4 | {"minimum": 1, "exclusiveMinimum": True}, ["1.5"], ["1"]),
+        (
+            DRAFT7 | {"items": [{"const": 1}], "additionalItems": False},
+            ["[]", "[1]"],
+            ["[2]", "[1,1]"],
+        ),
+        (DRAFT7 | {"prefixItems": [{}], "items": {"const": 1}}, ["[1,1]"], ["[2]"]),
+        (DRAFT7 | {"$ref": "#/definitions/a", "minimum": 5, "definitions": {"a": {}}}, ["1"], []),
+        ({"$ref": "#/$defs/a", "minimum": 5, "$defs": {"a": {"maximum": 6}}}, ["5"], ["4", "7"]),
+        ({"$ref": "#/$defs/a~1b%25", "$defs": {"a/b%": {"const": 1}}}, ["1"], ["2"]),
+        ({"$ref": "#n", "$defs": {"a": {"$anchor": "n", "const": 1}}}, ["1"], ["2"]),
+        (
+            {"$id": "urn:a:b", "$ref": "urn:a:b#/$defs/a", "$defs": {"a": {"const": 1}}},
+            ["1"],
+            ["2"],
+        ),
+        (
+            {"enum": [1, True, "a", "bb"], "type": ["string", "integer"], "minLength": 2},
+            ["1", '"bb"'],
+            ["true", '"a"'],
+        ),
+        ({"enum": [1, True], "const": True}, ["true"], ["1"]),
+        ({"enum": ["é", "\ud800"]}, ['"é"'], ['"\\u00e9"', '"\\ud800"']),
+        (
+            {"properties": {"a": {"minimum": 2, "maximum": 1, "type": "number"}}},
+            ["{}"],
+            ['{"a":1}'],
+        ),
+        ({"format": "colour", "uniqueItems": False, "$defs": {"unused": {"not": {}}}}, ['"x"'], []),
+    ],
+)
+def test_keywords(schema, accepted, rejected):
+    assert_language(schema, accepted, rejected)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "accepted", "rejected"),
+    [
+        (r"^\d\w$", ["1_"], ["٣a", "1é", "1a\n"]),
+        (r"^\p{Greek}\P{L}$", ["α1"], ["a1", "αβ"]),
+        (r"^\u{1F98A}\uD83E\uDD8A\x41\cJ\0$", ["🦊🦊A\n\0"], ["🦊"]),
+        (r"^[\w-.\b]+[^]$", ["a-.\b\n"], ["a,b"]),
+        (r"\bcat\b", ["a cat.", "cat"], ["cats", "bobcat"]),
+        (r"(^|,)a(,|$)", ["a", "b,a", "a,b"], ["ba", "ab"]),
+        (r"(?<![a-z])(?<n>x)(?=y)", ["xy", "1xy"], ["axy", "x"]),
+        (r"^a{,x}]$", ["a{,x}]"], ["a"]),
+        (r"^.\s$", ["a\ufeff"], ["\u2028 ", "a\x1c"]),
+    ],
+)
+def test_patterns_are_ecma(pattern, accepted, rejected):
+    assert_language(
+        {"pattern": pattern}, [*map(json.dumps, accepted)], [*map(json.dumps, rejected)]
+    )
+
+
+def test_large_schemas():
+    wide = {"properties": {f"k{n}": {"type": "string"} for n in range(3000)}, "required": ["k2999"]}
+    chain = {f"d{n}": {"items": {"$ref": f"#/$defs/d{n + 1}"}} for n in range(1000)} | {
+        "d1000": False
+    }
+    twice = {
+        f"d{n}": {"prefixItems": [{"$ref": f"#/$defs/d{n + 1}"}] * 2, "minItems": 2}
+        for n in range(60)
+    }
+    for schema, text in [
+        (wide, '{"k7": "", "k2999": ""}'),
+        ({"$ref": "#/$defs/d0", "$defs": chain}, "[" * 1000 + "]" * 1000),
+        ({"$ref": "#/$defs/d0", "$defs": twice | {"d60": {}}}, "[[1, 2], 3]"),
+        ({"minLength": 20000, "maxLength": 10**12}, json.dumps("a" * 20000)),
+    ]:
+        guide = json_guide(schema, support.hub_vocabulary(inputs.SMOLLM))
+        matcher = guide.matcher()
+        for token in support.tokenize(guide.vocabulary, text)[:10]:
+            assert token in matcher.allowed_tokens()
+            matcher.advance(token)
+        assert guide.accepts(text)
+
+
+def test_ambiguous_recursion_stays_small():
+    branches = [{"properties": {"next": {"$ref": "#"}, key: {}}, "required": [key]} for key in "ab"]
+    text = '{"next":' * 200 + "1" + ',"b":1}' * 200
+    assert_language({"anyOf": branches}, [text], [text.replace("b", "c", 1)])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_schema_files(encoding, tmp_path):
+    path = tmp_path / "schema.json"
+    path.write_bytes(codecs.encode('{\r\n  "const": "é"\r\n}\r\n', encoding))
+    assert_language(path, ['"é"'], ['"e"'])
+
+
+def test_later_changes_to_a_schema_do_not_reach_the_grammar():
+    schema = {"enum": [1]}
+    guide = guide_for(schema)
+    schema["enum"].append(2)
+    assert not pickle.loads(pickle.dumps(guide)).accepts("2")
+
+
+UNSUPPORTED = {
+    "allOf": [{}], "oneOf": [{}], "not": {}, "if": {}, "dependencies": {}, "dependentRequired": {},
+    "dependentSchemas": {}, "patternProperties": {"a": {}}, "propertyNames": {}, "minProperties": 1,
+    "maxProperties": 1, "unevaluatedProperties": False, "unevaluatedItems": False, "contains": {},
+    "uniqueItems": True, "multipleOf": 2, "format": "email", "$dynamicRef": "#a",
+    "$recursiveRef": "#", "$ref": "other.json", "pattern": r"(a)\1",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("keyword", UNSUPPORTED)
+def test_other_keywords_are_refused_or_waived(keyword):
+    schema = {"properties": {"a/b": {keyword: UNSUPPORTED[keyword], "type": "null"}}}
+    pointer = f"#/properties/a~1b/{keyword}"
+    with pytest.raises(UnsupportedError, match=re.escape(pointer)):
+        Grammar.json(schema)
+    with pytest.warns(UserWarning, match=re.escape(pointer)):
+        guide = guide_for(schema, strict=False)
+    assert guide.unenforced == (pointer,)
+    assert not guide.accepts('{"a/b": 1}')
+
+
+EXPLOSION = {
+    f"d{n}": {"anyOf": [{"required": [f"{k}{n}"]} for k in "abc"], "$ref": f"#/$defs/d{n + 1}"}
+    for n in range(30)
+}
+
+
+@pytest.mark.parametrize(
+    ("schema", "error", "message"),
+    [
+        (None, TypeError, "pass True"),
+        (5, TypeError, "instance of int"),
+        ('{"type": }', GrammarError, "line 1, column 10"),
+        ("schema.json", GrammarError, "needs a Path"),
+        ("[]", GrammarError, "at #: a schema is an object"),
+        ({"enum": [object()]}, GrammarError, "not JSON data"),
+        ({"enum": [float("nan")]}, GrammarError, "#/enum"),
+        ({"type": "str"}, GrammarError, "#/type: 'str' is not one of"),
+        ({"properties": {"a": "string"}}, GrammarError, "#/properties/a: a schema is"),
+        ({"items": {"minLength": -1}}, GrammarError, "#/items/minLength"),
+        ({"minimum": "1"}, GrammarError, "#/minimum"),
+        ({"required": True}, GrammarError, "#/required"),
+        ({"anyOf": []}, GrammarError, "#/anyOf"),
+        ({"pattern": "a(b"}, GrammarError, "#/pattern.*missing"),
+        ({"pattern": "(?i)a"}, UnsupportedError, "#/pattern.*inline flag"),
+        ({"$ref": "#/$defs/a"}, GrammarError, r"#/\$ref.*points to nothing"),
+        ({"$ref": "#"}, GrammarError, "refers to itself"),
+        ({"$schema": "http://json-schema.org/draft-03/schema#"}, UnsupportedError, "before 4"),
+        (False, GrammarError, "no JSON value"),
+        ({"enum": []}, GrammarError, "no JSON value"),
+        ({"type": "array", "items": {"$ref": "#"}, "minItems": 1}, GrammarError, "no JSON value"),
+        (
+            {
+                "type": "object",
+                "required": ["a"],
+                "properties": {
+                    "a": {"type": "string", "pattern": "^(ab)*$", "minLength": 3, "maxLength": 3}
+                },
+            },
+            GrammarError,
+            "no JSON value satisfies the schema at #/properties/a",
+        ),
+        ({"type": "json_schema", "json_schema": {"schema": {}}}, GrammarError, "wrapper"),
+        ({"name": "tool", "parameters": {}}, GrammarError, r'pass its \["parameters"\]'),
+        ({"$ref": "#/$defs/d0", "$defs": EXPLOSION | {"d30": {}}}, LimitError, "combinations"),
+        ({"minItems": 2**40}, LimitError, "at #: a minimum count"),
+        ('{"items":' * 5000 + "{}" + "}" * 5000, LimitError, "nested too deeply"),
+    ],
+    ids=range(27),
+)
+def test_bad_schemas(schema, error, message):
+    with pytest.raises(error, match=message):
+        Grammar.json(schema)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"whitespace": "none"}, {"extra_keys": "no"}, {"key_order": "any"}, {"max_depth": -1}],
+)
+def test_bad_options(options):
+    with pytest.raises((ValueError, TypeError), match=next(iter(options))):
+        Grammar.json(True, **options)

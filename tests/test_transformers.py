@@ -1,0 +1,184 @@
+"""Real models, in each mode of `generate`."""
+
+import functools
+import re
+from typing import Annotated, Literal
+
+import pytest
+import torch
+import transformers
+from PIL import Image
+from pydantic import BaseModel, Field
+
+from benchmarks import inputs
+from fastguide import GuideProcessor, choice_guide, json_guide, regex_guide
+from tests import support
+
+DISTILGPT2 = "distilbert/distilgpt2"
+PROMPTS = [
+    "Ada is 36. As JSON:",
+    'Like {"name":"Bo","age":7,"role":"user"}, but for Grace, aged 85:',
+]
+
+
+class Person(BaseModel):
+    name: Annotated[str, Field(max_length=8)]
+    age: Annotated[int, Field(ge=0, le=120)]
+    role: Literal["admin", "user"]
+
+
+@functools.cache
+def load(name):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side="left")
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    loader = (
+        transformers.AutoModelForSeq2SeqLM
+        if name == support.T5
+        else transformers.AutoModelForCausalLM
+    )
+    return loader.from_pretrained(name, dtype=torch.float32), tokenizer
+
+
+def generate(name, processor, prompts, **options):
+    model, tokenizer = load(name)
+    torch.manual_seed(0)
+    batch = tokenizer(prompts, return_tensors="pt", padding=True)
+    options = {"max_new_tokens": 70, "pad_token_id": tokenizer.pad_token_id} | options
+    output = model.generate(**batch, logits_processor=[processor], **options)
+    start = 1 if model.config.is_encoder_decoder else batch.input_ids.shape[1]
+    return tokenizer.batch_decode(output[:, start:], skip_special_tokens=True)
+
+
+@functools.cache
+def person_guide(name):
+    """One guide serves all the tests, so each also checks that a new call is noticed."""
+    return json_guide(Person, load(name)[1], whitespace="compact")
+
+
+MODES = {
+    "greedy": {},
+    "sampling": {"do_sample": True, "temperature": 1.5, "num_return_sequences": 3},
+    "beams": {"num_beams": 3, "num_return_sequences": 2},
+    "beam sampling": {"num_beams": 3, "do_sample": True},
+    "repetition bans": {"no_repeat_ngram_size": 1, "do_sample": True},
+    "minimum length": {"min_new_tokens": 60, "do_sample": True},
+}
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_left_padded_batch(mode):
+    texts = generate(inputs.SMOLLM, person_guide(inputs.SMOLLM), PROMPTS, **MODES[mode])
+    assert len(texts) == 2 * MODES[mode].get("num_return_sequences", 1)
+    for text in texts:
+        Person.model_validate_json(text)
+
+
+def test_drafts_do_not_change_greedy_output():
+    guide, prompt = person_guide(support.GPT2), PROMPTS[1:]
+    expected = generate(support.GPT2, guide, prompt)
+    Person.model_validate_json(expected[0])
+    assert generate(support.GPT2, guide, prompt, assistant_model=load(DISTILGPT2)[0]) == expected
+    assert generate(support.GPT2, guide, prompt, prompt_lookup_num_tokens=5) == expected
+    sampled = generate(
+        support.GPT2, guide, prompt, assistant_model=load(DISTILGPT2)[0], do_sample=True
+    )
+    Person.model_validate_json(sampled[0])
+
+
+def test_an_assistant_with_another_tokenizer_is_refused():
+    (assistant, theirs), ours = load(DISTILGPT2), load(inputs.SMOLLM)[1]
+    options = {"assistant_model": assistant, "tokenizer": ours, "assistant_tokenizer": theirs}
+    with pytest.raises(ValueError, match="different tokenizers"):
+        generate(inputs.SMOLLM, person_guide(inputs.SMOLLM), PROMPTS[:1], **options)
+
+
+@pytest.mark.parametrize("do_sample", [False, True])
+def test_more_beams_than_the_grammar_has_continuations(do_sample):
+    guide = choice_guide(["A", "B"], load(DISTILGPT2)[1])
+    assert set(generate(DISTILGPT2, guide, PROMPTS, num_beams=5, do_sample=do_sample)) <= {"A", "B"}
+
+
+def test_a_different_guide_for_each_prompt():
+    tokenizer = load(DISTILGPT2)[1]
+    processor = GuideProcessor(
+        [regex_guide("[0-9]{3}", tokenizer), None, choice_guide(["no"], tokenizer)]
+    )
+    options = {"num_beams": 2, "max_new_tokens": 6}
+    digits, free, word = generate(DISTILGPT2, processor, PROMPTS[:1] * 3, **options)
+    assert re.fullmatch("[0-9]{3}", digits)
+    assert word == "no"
+    assert [free] == generate(DISTILGPT2, GuideProcessor([None]), PROMPTS[:1], **options)
+
+
+def test_rows_that_a_stop_string_ended_are_padded_without_harm():
+    tokenizer = load(DISTILGPT2)[1]
+    processor = GuideProcessor([regex_guide(p, tokenizer) for p in ("a;b{9}", "(x y){6}")])
+    options = {"stop_strings": [";"], "tokenizer": tokenizer, "do_sample": True}
+    assert generate(DISTILGPT2, processor, PROMPTS, **options) == ["a;", "x y" * 6]
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_an_encoder_decoder(beams):
+    guide = regex_guide("(Haus|Bär|Straße) [0-9]{2}", load(support.T5)[1], leading_space=True)
+    prompts = [
+        "translate English to German: house 12",
+        "translate English to German: the street 40",
+    ]
+    for text in generate(support.T5, guide, prompts, num_beams=beams):
+        assert re.fullmatch("(Haus|Bär|Straße) [0-9]{2}", text)
+
+
+def test_embeddings_in_place_of_a_prompt():
+    model, tokenizer = load(DISTILGPT2)
+    guide = regex_guide("[0-9]{5}", tokenizer)
+    for prompt in PROMPTS:
+        embeddings = model.get_input_embeddings()(tokenizer(prompt, return_tensors="pt").input_ids)
+        output = model.generate(
+            inputs_embeds=embeddings, logits_processor=[guide], max_new_tokens=9
+        )
+        assert re.fullmatch("[0-9]{5}", tokenizer.decode(output[0], skip_special_tokens=True))
+
+
+@pytest.mark.parametrize("batch_size", [1, 2])
+def test_a_pipeline(batch_size):
+    model, tokenizer = load(DISTILGPT2)
+    pipeline = transformers.pipeline(
+        "text-generation", model=model, tokenizer=tokenizer, device="cpu"
+    )
+    options = {"logits_processor": [person_guide(DISTILGPT2)], "return_full_text": False}
+    results = pipeline([*PROMPTS, PROMPTS[0]], batch_size=batch_size, **options)
+    assert len([Person.model_validate_json(each["generated_text"]) for (each,) in results]) == 3
+
+
+def test_a_vision_language_model():
+    class Picture(BaseModel):
+        colour: Literal["red", "green", "blue"]
+
+    processor = transformers.AutoProcessor.from_pretrained(
+        support.SMOLVLM, do_image_splitting=False
+    )
+    model = transformers.AutoModelForImageTextToText.from_pretrained(
+        support.SMOLVLM, dtype=torch.float32
+    )
+    content = [{"type": "image"}, {"type": "text", "text": "Which colour is this? Answer in JSON."}]
+    prompt = processor.apply_chat_template(
+        [{"role": "user", "content": content}], add_generation_prompt=True
+    )
+    batch = processor(text=prompt, images=[Image.new("RGB", (64, 64), "red")], return_tensors="pt")
+    guide = json_guide(Picture, processor, whitespace="spaced")
+    output = model.generate(**batch, logits_processor=[guide], max_new_tokens=30)
+    assert output.shape[1] < batch.input_ids.shape[1] + 30
+    text = processor.decode(output[0, batch.input_ids.shape[1] :], skip_special_tokens=True)
+    assert Picture.model_validate_json(text).colour == "red"
+
+
+@pytest.mark.gpu
+def test_on_a_gpu():
+    tokenizer = load(inputs.SMOLLM)[1]
+    model = transformers.AutoModelForCausalLM.from_pretrained(inputs.SMOLLM).cuda()
+    batch = tokenizer(PROMPTS, return_tensors="pt", padding=True).to("cuda")
+    output = model.generate(
+        **batch, logits_processor=[person_guide(inputs.SMOLLM)], max_new_tokens=70
+    )
+    for row in output[:, batch.input_ids.shape[1] :]:
+        Person.model_validate_json(tokenizer.decode(row, skip_special_tokens=True))
