@@ -1,10 +1,16 @@
 """The whole logits-processor call, inside a JSON string, on float32 logits for Llama 3.
 
-The processors take turns at every step, and each gets a fresh copy of the same scores.
+The processors take turns in random order, and each call gets a fresh copy of the same scores.
+With turns of one step, a call finds the CPU's caches cold, as it does after a forward pass. Back
+to back, a turn is 50 steps.
 """
 
 import argparse
+import ctypes
+import itertools
 import json
+import platform
+import random
 import statistics
 from collections.abc import Callable
 from functools import partial
@@ -166,30 +172,44 @@ PROCESSORS = {
 }
 
 
-def median_times(factories: dict[str, Factory], batch: int, steps: int) -> dict[str, float]:
+def median_times(factories: dict[str, Factory], batch: int, turn: int) -> dict[str, float]:
     """Microseconds a call. Each row is at another place in the story."""
     tokenizer = inputs.llama3()
     opening, story = tokenizer.encode(OPENING), tokenizer.encode(STORY)
+    steps = max(400 // batch, 16)
     rows = [[story[(row + step) % len(story)] for step in range(steps)] for row in range(batch)]
     ids = torch.tensor([[1000 + n] * PROMPT_LENGTH + opening + row for n, row in enumerate(rows)])
     original = torch.randn(batch, len(tokenizer))
     scores = original.clone()
     processors = {name: make(batch) for name, make in factories.items()}
+    rng = random.Random(0)
     times: dict[str, list[int]] = {name: [] for name in processors}
-    for length in range(PROMPT_LENGTH, ids.shape[1]):
-        input_ids = ids[:, :length].contiguous()
-        for name, processor in processors.items():
+    lengths = range(PROMPT_LENGTH, ids.shape[1])
+    for first in range(0, len(lengths), turn):
+        order = rng.sample(list(processors), len(processors))
+        for name, length in itertools.product(order, lengths[first : first + turn]):
+            input_ids = ids[:, :length].contiguous()
             scores.copy_(original)
             began = perf_counter_ns()
-            masked = processor(input_ids, scores)
+            masked = processors[name](input_ids, scores)
             times[name].append(perf_counter_ns() - began)
-            is_right = masked[0, ids[0, length]].isfinite() and masked[0, -1] == -torch.inf
-            if not is_right:
+            if masked[0, [ids[0, length], tokenizer.eos_token_id]].isinf().tolist() != [
+                False,
+                True,
+            ]:
                 raise RuntimeError(f"{name} gave a wrong mask")
             del masked
     return {
         name: statistics.median(each[len(opening) + 1 :]) / 1000 for name, each in times.items()
     }
+
+
+def keep_freed_memory() -> None:
+    """Otherwise page faults in temporary arrays make the rivals up to three times slower."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
 
 
 def main() -> None:
@@ -200,13 +220,13 @@ def main() -> None:
     arguments = parser.parse_args()
     report.use_one_thread()
     torch.set_num_threads(1)
+    keep_freed_memory()
     report.print_setting("torch", "outlines", "xgrammar", "llguidance", "lm-format-enforcer")
     names = dict.fromkeys(["fastguide", *arguments.processors])
     factories = {name: PROCESSORS[name](inputs.llama3()) for name in names}
-    results = {
-        f"batch {batch}": median_times(factories, batch, steps=max(200 // batch, 16))
-        for batch in arguments.batches
-    }
+    results = {"batch 1, back to back": median_times(factories, 1, turn=50)}
+    for batch in arguments.batches:
+        results[f"batch {batch}"] = median_times(factories, batch, turn=1)
 
     def cell(times: dict[str, float], name: str) -> str:
         return f"{report.figure(times[name])} ({report.figure(times[name] / times['fastguide'])}x)"

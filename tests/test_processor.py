@@ -71,6 +71,15 @@ def test_a_row_that_earlier_processors_emptied_gets_its_legal_tokens_back(guide)
     assert guide(torch.tensor([[C]]), scores).tolist() == [[0, 0, -torch.inf, 0, -torch.inf]]
 
 
+def test_results_stay_intact_while_any_view_of_them_is_held(guide):
+    kept = []
+    for step in range(12):
+        masked = guide(torch.tensor([[C]]), torch.full((1, 5), float(step)))
+        if step % 3 == 0:
+            kept.append(masked[0, A] if step % 2 else masked.numpy()[0, A:B])
+    assert [view.item() for view in kept] == [0, 3, 6, 9]
+
+
 def test_logits_of_other_widths():
     guide = choice_guide(["ab", "b"], support.vocabulary_of(["", "a", "b"]), eos_token_ids=0)
     assert allowed(guide, [0], width=70) == [[1, 2]]

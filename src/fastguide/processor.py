@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
-from fastguide.logits import check_logits, mask_rows
 from fastguide.matcher import Rules
 from fastguide.sequences import Generation
 
@@ -48,16 +47,15 @@ class GuideProcessor:
 
     def __call__(self, input_ids: "torch.Tensor", scores: "torch.Tensor") -> "torch.Tensor":
         """Return a masked copy of the scores, in which no guided row is all -inf."""
-        check_logits(scores)
-        if input_ids.dim() != 2 or scores.dim() != 2 or input_ids.shape[0] != scores.shape[0]:
+        import fastguide.tensors  # Not at the top, since it imports torch.
+
+        if input_ids.ndim != 2 or scores.ndim != 2 or input_ids.shape[0] != scores.shape[0]:
             raise ValueError(
                 "expected input_ids [rows, length] and scores [rows, width], "
                 f"got {tuple(input_ids.shape)} and {tuple(scores.shape)}"
             )
         generation = self._follow(input_ids, scores.shape[1])
-        masked = scores.new_empty(scores.shape)
-        mask_rows(scores, masked, generation.matchers())
-        return masked
+        return fastguide.tensors.masked_copy(scores, generation.matchers())
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_current": None, "_paused": None}

@@ -5,16 +5,17 @@ before. That covers sampling, beams that swap places, and drafts that are taken 
 does not fit belongs to a new call.
 """
 
+import ctypes
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
-
-import numpy as np
-from numpy.typing import NDArray
 
 from fastguide.matcher import Matcher, Rules
 
 if TYPE_CHECKING:
     import torch
+
+_TOKEN_BYTES = 8
 
 
 class _Row:
@@ -41,51 +42,65 @@ class _Row:
         return self.matcher._stopped() if self.matcher and self.overrun else self.matcher
 
 
+def _row_bytes(ids: "torch.Tensor") -> list[bytes]:
+    """Read straight from memory: after a forward pass, each tensor operation costs dearly."""
+    if not (ids.is_cpu and ids.element_size() == _TOKEN_BYTES and ids.stride(1) == 1):
+        ids = ids.cpu().long().contiguous()
+    (count, length), start, stride = ids.shape, ids.data_ptr(), ids.stride(0) * _TOKEN_BYTES
+    return [ctypes.string_at(start + row * stride, length * _TOKEN_BYTES) for row in range(count)]
+
+
 class Generation:
     """The rows of one `generate` call. A row descends only from one with the same rules."""
 
     def __init__(self, prompt: "torch.Tensor", width: int, rules: Sequence[Rules | None]) -> None:
         self.width = width
-        self._prompt = prompt.clone()
         self.rules = rules
+        self._prompt_length = prompt.shape[1]
+        self._prompt_rows = _row_bytes(prompt) if prompt.is_cpu else []
+        self._prompt_on_device = None if prompt.is_cpu else prompt.clone()
         self._rows = [_Row(Matcher(each) if each else None) for each in rules]
-        self._generated: NDArray[np.int64] = np.zeros((len(prompt), 0), np.int64)
+        self._generated = [b""] * len(rules)
 
     def matchers(self) -> list[Matcher | None]:
         return [row.next_matcher() for row in self._rows]
 
     def is_extended_by(self, input_ids: "torch.Tensor") -> bool:
-        return input_ids.shape[1] > self._prompt.shape[1] and self._shares_prompt(input_ids)
-
-    def _shares_prompt(self, input_ids: "torch.Tensor") -> bool:
-        prompt = self._prompt
-        return input_ids.device == prompt.device and prompt.equal(input_ids[:, : prompt.shape[1]])
+        return any(self._after_prompt(input_ids) or ())
 
     def follow(self, input_ids: "torch.Tensor") -> bool:
         """Move to these rows, if they are a step of this call."""
-        if not self._shares_prompt(input_ids):
+        if not (generated := self._after_prompt(input_ids)):
             return False
-        generated = input_ids[:, self._prompt.shape[1] :].cpu().numpy().astype(np.int64)
-        parents = generated[:, :-1]
-        if parents.shape != self._generated.shape or parents.tobytes() != self._generated.tobytes():
-            rows = self._find_parents(parents)
-            if rows is None:
+        parents = [tokens[:-_TOKEN_BYTES] for tokens in generated]
+        if parents != self._generated:
+            if (rows := self._find_parents(parents)) is None:
                 return False
             self._rows = rows
-        if generated.shape[1]:
-            for row, token in zip(self._rows, generated[:, -1].tolist(), strict=True):
-                row.take(token)
+        for row, tokens in zip(self._rows, generated, strict=True):
+            if tokens:
+                row.take(int.from_bytes(tokens[-_TOKEN_BYTES:], sys.byteorder))
         self._generated = generated
         return True
 
-    def _find_parents(self, parents: NDArray[np.int64]) -> list[_Row] | None:
-        length = parents.shape[1]
-        surplus = self._generated.shape[1] - length
-        if surplus < 0:
+    def _after_prompt(self, input_ids: "torch.Tensor") -> list[bytes] | None:
+        """Each row's generated tokens, or None under another prompt. Only they leave a device."""
+        length, prompt = self._prompt_length, self._prompt_on_device
+        if prompt is not None:
+            if input_ids.device != prompt.device or not prompt.equal(input_ids[:, :length]):
+                return None
+            return _row_bytes(input_ids[:, length:])
+        rows, known = _row_bytes(input_ids), self._prompt_rows
+        if len(rows) != len(known) or not all(map(bytes.startswith, rows, known)):
             return None
-        prefixes = zip(self.rules, self._generated[:, :length], self._rows, strict=True)
-        known = {(rules, prefix.tobytes()): row for rules, prefix, row in prefixes}
-        keys = [(rules, row.tobytes()) for rules, row in zip(self.rules, parents, strict=True)]
+        return [row[length * _TOKEN_BYTES :] for row in rows]
+
+    def _find_parents(self, parents: list[bytes]) -> list[_Row] | None:
+        size = len(parents[0])
+        surplus = (len(self._generated[0]) - size) // _TOKEN_BYTES
+        prefixes = zip(self.rules, (tokens[:size] for tokens in self._generated), strict=True)
+        known = dict(zip(prefixes, self._rows, strict=True))
+        keys = list(zip(self.rules, parents, strict=True))
         if not all(key in known for key in keys):
             return None
         return [known[key].rewound(surplus) for key in keys]

@@ -1,19 +1,18 @@
 """The numba kernel. It moves bits and does no arithmetic, so a type is only a width and a -inf."""
 
+from array import array
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
 import torch
 
 from fastguide.native import (
     Halfwords,
     Words,
-    address_of,
     entry,
     halfwords_at,
     inline,
     kernel,
+    select_lanes,
     words_at,
 )
 
@@ -23,22 +22,13 @@ _MINUS_INFINITY = {torch.float32: -0x800000, torch.float16: -0x400, torch.bfloat
 
 @inline
 def _mask_row(
-    source: Words, target: Words, mask: Words, covered: int, width: int, ban: int, in_place: bool
+    source: Words, target: Words, mask: Words, covered: int, width: int, ban: int
 ) -> None:
-    """The inner loops have a fixed length of 32, which LLVM turns into a few vector moves."""
     for word in range(covered >> 5):
-        bits, start = np.int32(mask[word]), word << 5
-        if bits == 0:
-            for lane in range(32):
-                target[start + lane] = ban
-        elif bits != -1 or not in_place:
-            for lane in range(32):
-                score = source[start + lane]
-                target[start + lane] = score if bits & np.int32(1 << lane) else ban
-    for token in range(covered & ~31, covered):
-        target[token] = source[token] if (mask[token >> 5] >> (token & 31)) & 1 else ban
-    for token in range(covered, width):
-        target[token] = ban
+        select_lanes(source, target, word << 5, mask[word], ban)
+    for token in range(covered & ~31, width):
+        is_allowed = token < covered and (mask[token >> 5] >> (token & 31)) & 1 == 1
+        target[token] = source[token] if is_allowed else ban
 
 
 @inline
@@ -55,16 +45,9 @@ def _rescue_row(target: Words, mask: Words, covered: int, ban: int) -> None:
 
 @kernel
 def _mask_wide(
-    source: Words,
-    target: Words,
-    mask: Words,
-    covered: int,
-    width: int,
-    ban: Any,
-    in_place: bool,
-    rescue: bool,
+    source: Words, target: Words, mask: Words, covered: int, width: int, ban: int, rescue: bool
 ) -> None:
-    _mask_row(source, target, mask, covered, width, np.int32(ban), in_place)
+    _mask_row(source, target, mask, covered, width, ban)
     if rescue:
         _rescue_row(target, mask, covered, ban)
 
@@ -77,10 +60,9 @@ def _mask_narrow(
     covered: int,
     width: int,
     ban: int,
-    in_place: bool,
     rescue: bool,
 ) -> None:
-    _mask_row(source, target, mask, covered, width, np.int16(ban), in_place)
+    _mask_row(source, target, mask, covered, width, ban)
     if rescue:
         _rescue_row(target, mask, covered, ban)
 
@@ -102,7 +84,6 @@ def _mask_batch(
 ) -> None:
     """`source`, `target`, `masks` and `rows` are addresses. Rows of -1 are skipped."""
     covered = min(width, 32 * mask_words)
-    in_place = source == target
     for row in range(count):
         chosen = words_at(rows)[row]
         if chosen < 0:
@@ -111,11 +92,9 @@ def _mask_batch(
         old = source + row * source_stride * item_bytes
         new = target + row * target_stride * item_bytes
         if item_bytes == 4:
-            _mask_wide(words_at(old), words_at(new), mask, covered, width, ban, in_place, rescue)
+            _mask_wide(words_at(old), words_at(new), mask, covered, width, ban, rescue)
         else:
-            _mask_narrow(
-                halfwords_at(old), halfwords_at(new), mask, covered, width, ban, in_place, rescue
-            )
+            _mask_narrow(halfwords_at(old), halfwords_at(new), mask, covered, width, ban, rescue)
 
 
 def mask(
@@ -125,10 +104,10 @@ def mask(
     rows: Sequence[int],
     rescue: bool = False,
 ) -> None:
-    chosen = np.array(rows, np.int32)
+    chosen = array("i", rows)
     if source is not target and -1 in rows:
-        for row in np.flatnonzero(chosen < 0):
-            target[row] = source[row]
+        unmasked = [row for row, mask_row in enumerate(rows) if mask_row < 0]
+        target[unmasked] = source[unmasked]
     _mask_batch.run(
         source.data_ptr(),
         source.stride(0),
@@ -138,8 +117,7 @@ def mask(
         source.shape[1],
         masks.data_ptr(),
         masks.shape[1],
-        address_of(chosen),
-        len(chosen),
+        *chosen.buffer_info(),
         _MINUS_INFINITY[source.dtype],
         rescue,
     )

@@ -8,6 +8,7 @@ from fastguide.native.intrinsics import (
     copy_words,
     halfwords_at,
     reserve,
+    select_lanes,
     span,
     words_at,
 )
@@ -55,6 +56,7 @@ __all__ = [
     "load_entries",
     "record",
     "reserve",
+    "select_lanes",
     "span",
     "words_at",
 ]

@@ -77,6 +77,31 @@ def _clear_words(typing_context: Any, target_type: Any, count_type: Any) -> Any:
     return types.void(_WORDS, types.int64), generate
 
 
+def _select_lanes(
+    typing_context: Any, source_type: Any, target_type: Any, start: Any, bits: Any, other: Any
+) -> Any:
+    """Copy 32 items from `start`, but write `other` where the item's bit is 0.
+
+    It is written as vector code, since LLVM vectorises no loop whose pointers may be equal.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        source, target, start, bits, other = arguments
+        item = context.get_value_type(source_type.dtype)
+        vector, lane = ir.VectorType(item, 32), ir.IntType(32)
+        old, new = (
+            builder.bitcast(builder.gep(row, [start]), vector.as_pointer())
+            for row in (source, target)
+        )
+        single = builder.insert_element(vector(None), builder.trunc(other, item), lane(0))
+        others = builder.shuffle_vector(single, single, ir.VectorType(lane, 32)(None))
+        kept = builder.bitcast(builder.trunc(bits, lane), ir.VectorType(ir.IntType(1), 32))
+        builder.store(builder.select(kept, builder.load(old, align=1), others), new, align=1)
+        return context.get_dummy_value()
+
+    return types.void(source_type, target_type, types.int64, types.int64, types.int64), generate
+
+
 reserve: Callable[[Record, Table[Any], int], bool] = intrinsic(_reserve)
 append: Callable[[Table[Any]], int] = intrinsic(_append)
 span: Callable[[Table[int], int], Words] = intrinsic(_span)
@@ -84,3 +109,4 @@ words_at: Callable[[int], Words] = _pointer_cast(types.int32)
 halfwords_at: Callable[[int], Halfwords] = _pointer_cast(types.int16)
 copy_words: Callable[[Words, Words, int], None] = intrinsic(_copy_words)
 clear_words: Callable[[Words, int], None] = intrinsic(_clear_words)
+select_lanes: Callable[[Words, Words, int, int, int], None] = intrinsic(_select_lanes)

@@ -1,5 +1,6 @@
 """Reading the true bytes of every token from the tokenizer libraries, none of which is imported."""
 
+import codecs
 import json
 import re
 from collections.abc import Callable, Hashable
@@ -127,19 +128,18 @@ def _piece_decoder(tokenizer: Any) -> Callable[[str], bytes]:
     return to_bytes if replacements else finish
 
 
-def _byte_level_alphabet() -> dict[int, int]:
+def _byte_level_alphabet() -> str:
     """Byte-level BPE writes visible Latin-1 bytes as themselves, and the others from U+0100 on."""
     hidden = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
-    alphabet = {0x100 + position: byte for position, byte in enumerate(hidden)}
-    return alphabet | dict.fromkeys(hidden, 0x100)  # Not Latin-1, so that encoding fails.
+    return "".join(chr(0x100 + hidden.index(b) if b in hidden else b) for b in range(256))
 
 
-_BYTE_LEVEL_ALPHABET = _byte_level_alphabet()
+_BYTE_LEVEL_MAP = codecs.charmap_build(_byte_level_alphabet())
 
 
 def _byte_level(piece: str) -> bytes:
     try:
-        return piece.translate(_BYTE_LEVEL_ALPHABET).encode("latin-1")
+        return codecs.charmap_encode(piece, "strict", _BYTE_LEVEL_MAP)[0]
     except UnicodeEncodeError:  # An added token, which the decoder passes through.
         return piece.encode()
 

@@ -1,0 +1,47 @@
+"""Output tensors on the CPU whose memory is used again once nothing refers to it.
+
+Fresh memory costs a page fault every 4 KiB, which takes several times longer than masking it.
+"""
+
+import threading
+import weakref
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+_Buffer = NDArray[np.float32]
+
+_KEPT = 2  # `generate` still holds one step's scores during the next, so two buffers take turns.
+_ALIGNMENT = 64
+
+
+class _Loan(NamedTuple):
+    buffer: _Buffer
+    view: weakref.ref[_Buffer]
+
+
+_lock = threading.Lock()
+_loans: list[_Loan] = []
+
+
+def empty_like(scores: torch.Tensor) -> torch.Tensor:
+    shape = scores.shape
+    if scores.dtype is not torch.float32 or not scores.is_cpu:  # `generate` always uses float32.
+        return scores.new_empty(shape)
+    with _lock:
+        oldest = _loans.pop(0) if len(_loans) == _KEPT else None
+        if oldest and oldest.view() is None and oldest.buffer.shape == shape:
+            buffer = oldest.buffer
+        else:
+            buffer = _allocate(*shape)
+        view = buffer[:]  # It lives exactly as long as the tensor's storage, views included.
+        _loans.append(_Loan(buffer, weakref.ref(view)))
+    return torch.from_numpy(view)
+
+
+def _allocate(rows: int, width: int) -> _Buffer:
+    memory = np.empty(rows * width + _ALIGNMENT, np.float32)
+    start = -memory.ctypes.data % _ALIGNMENT // memory.itemsize
+    return memory[start : start + rows * width].reshape(rows, width)
