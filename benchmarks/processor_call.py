@@ -193,10 +193,8 @@ def median_times(factories: dict[str, Factory], batch: int, turn: int) -> dict[s
             began = perf_counter_ns()
             masked = processors[name](input_ids, scores)
             times[name].append(perf_counter_ns() - began)
-            if masked[0, [ids[0, length], tokenizer.eos_token_id]].isinf().tolist() != [
-                False,
-                True,
-            ]:
+            next_and_stop = [ids[0, length], tokenizer.eos_token_id]
+            if masked[0, next_and_stop].isinf().tolist() != [False, True]:
                 raise RuntimeError(f"{name} gave a wrong mask")
             del masked
     return {

@@ -1,6 +1,9 @@
 """The public functions that mask logits. They import torch on first use: it takes seconds."""
 
+import functools
+import importlib
 from collections.abc import Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from fastguide.bitmask import Bitmask
@@ -10,15 +13,18 @@ if TYPE_CHECKING:
     import torch
 
 
+@functools.cache
+def load_tensors() -> ModuleType:
+    return importlib.import_module("fastguide.tensors")
+
+
 def apply_bitmask(logits: "torch.Tensor", bitmask: Bitmask) -> None:
     """Set the score of every forbidden token to -inf, in place.
 
     `logits` is `[rows, width]`, or `[width]` for one row, and `bitmask` has as many rows. Ids
     beyond the bitmask's width are forbidden. A bitmask on another device is copied over.
     """
-    import fastguide.tensors
-
-    fastguide.tensors.apply_bitmask(logits, bitmask)
+    load_tensors().apply_bitmask(logits, bitmask)
 
 
 def mask_logits(logits: "torch.Tensor", matchers: Sequence[Matcher | None]) -> None:
@@ -26,6 +32,4 @@ def mask_logits(logits: "torch.Tensor", matchers: Sequence[Matcher | None]) -> N
 
     The masks stay on the logits' device, so once they are known this is one kernel launch.
     """
-    import fastguide.tensors
-
-    fastguide.tensors.mask_in_place(logits, matchers)
+    load_tensors().mask_in_place(logits, matchers)

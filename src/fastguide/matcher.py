@@ -1,5 +1,6 @@
 """The `Matcher`: one sequence's way through a guide."""
 
+import itertools
 import operator
 from collections.abc import Iterable
 
@@ -15,6 +16,7 @@ from fastguide.native import OK
 # it is the negative of the one that allows only stop tokens.
 _FINISHED = -(2 * EPSILON + 1)
 _MAX_ROWS = 1 << 62
+_serials = itertools.count()
 
 
 class Rules:
@@ -26,7 +28,8 @@ class Rules:
         self.stops = stops_of(stop_ids)
         self.vocab_size = len(engine.vocabulary)
         self.row_words = (self.vocab_size + 31) // 32
-        self.mask_family = (engine.serial, self.stop_ids)
+        self.serial = next(_serials)
+        self.precedence = (self.row_words, -self.serial)
         # A step takes about a microsecond, so even these look-ups are worth doing only once.
         self.masks = engine.masks
         self.fill_address = entries.fill_address.run

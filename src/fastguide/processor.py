@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
+from fastguide.logits import load_tensors
 from fastguide.matcher import Rules
 from fastguide.sequences import Generation
 
@@ -47,15 +48,15 @@ class GuideProcessor:
 
     def __call__(self, input_ids: "torch.Tensor", scores: "torch.Tensor") -> "torch.Tensor":
         """Return a masked copy of the scores, in which no guided row is all -inf."""
-        import fastguide.tensors  # Not at the top, since it imports torch.
-
-        if input_ids.ndim != 2 or scores.ndim != 2 or input_ids.shape[0] != scores.shape[0]:
+        shape = scores.shape
+        if input_ids.ndim != 2 or len(shape) != 2 or input_ids.shape[0] != shape[0]:
             raise ValueError(
                 "expected input_ids [rows, length] and scores [rows, width], "
-                f"got {tuple(input_ids.shape)} and {tuple(scores.shape)}"
+                f"got {tuple(input_ids.shape)} and {tuple(shape)}"
             )
-        generation = self._follow(input_ids, scores.shape[1])
-        return fastguide.tensors.masked_copy(scores, generation.matchers())
+        generation = self._follow(input_ids, shape[1])
+        masked: torch.Tensor = load_tensors().masked_copy(scores, generation.matchers())
+        return masked
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_current": None, "_paused": None}

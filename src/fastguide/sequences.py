@@ -8,7 +8,7 @@ does not fit belongs to a new call.
 import ctypes
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fastguide.matcher import Matcher, Rules
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import torch
 
 _TOKEN_BYTES = 8
+_Memory = ctypes.c_char * sys.maxsize
 
 
 class _Row:
@@ -47,7 +48,8 @@ def _row_bytes(ids: "torch.Tensor") -> list[bytes]:
     if not (ids.is_cpu and ids.element_size() == _TOKEN_BYTES and ids.stride(1) == 1):
         ids = ids.cpu().long().contiguous()
     (count, length), start, stride = ids.shape, ids.data_ptr(), ids.stride(0) * _TOKEN_BYTES
-    return [ctypes.string_at(start + row * stride, length * _TOKEN_BYTES) for row in range(count)]
+    memory: Any = _Memory.from_address(start)
+    return [memory[row * stride : row * stride + length * _TOKEN_BYTES] for row in range(count)]
 
 
 class Generation:

@@ -1,6 +1,7 @@
 """Checking logits, finding their masks on the device, and handing both to a kernel."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from fastguide.bitmask import Bitmask, check_type
 from fastguide.kernels import buffers
 from fastguide.masks.device import DeviceRows
 from fastguide.matcher import Matcher
+
+# One tensor serves a batch: that of the largest vocabulary, and among equals the oldest guide's.
+_precedence = attrgetter("precedence")
 
 
 def apply_bitmask(logits: torch.Tensor, bitmask: Bitmask) -> None:
@@ -56,8 +60,7 @@ def _mask(source: torch.Tensor, target: torch.Tensor, matchers: Sequence[Matcher
         if target is not source:
             target.copy_(source)
         return
-    # One tensor serves the batch: that of the largest vocabulary, and among equals the oldest.
-    widest = max(families, key=lambda rules: (rules.row_words, -rules.engine.serial))
+    widest = max(families, key=_precedence)
     stores, device = widest.engine.shared.device_rows, source.device
     store = stores.get(device) or stores.setdefault(device, DeviceRows(device, widest.row_words))
     with store.lock:
@@ -67,7 +70,7 @@ def _mask(source: torch.Tensor, target: torch.Tensor, matchers: Sequence[Matcher
             if matcher is None:
                 rows.append(kernels.UNMASKED)
                 continue
-            key = (matcher._rules.mask_family, matcher._path[-1])
+            key = (matcher._rules.serial, matcher._path[-1])
             row = known(key)
             rows.append(store.add(key, matcher) if row is None else row)
         kernels.kernel_for(source).mask(source, target, store.tensor, rows, target is not source)

@@ -1,6 +1,5 @@
 """The Python side of masks: it owns their memory, and locks, grows and retries for the kernels."""
 
-import itertools
 import sysconfig
 import threading
 import weakref
@@ -20,7 +19,6 @@ from fastguide.vocabulary import Vocabulary
 
 _FIRST_ROWS = 64
 _HAS_GIL = not sysconfig.get_config_var("Py_GIL_DISABLED")
-_serials = itertools.count()
 
 
 class SharedCache:
@@ -74,7 +72,6 @@ class Engine:
     """An automaton on a vocabulary. States are integers, and stay valid for its whole life."""
 
     def __init__(self, automaton: Automaton, vocabulary: Vocabulary) -> None:
-        self.serial = next(_serials)
         self.vocabulary = vocabulary
         self.shared = _cache_of(vocabulary)
         self.automaton = automaton
