@@ -68,6 +68,13 @@ def test_bounds_hold_exactly_and_after_rounding(seed):
             assert meets_bounds(text, schema), (schema, text)
 
 
+def test_bounds_of_hundreds_of_digits():
+    schema = {"type": "integer", "exclusiveMinimum": 10**300 // 7, "maximum": 1.7e308}
+    guide = json_guide(schema, support.byte_vocabulary())
+    assert guide.accepts(str(10**300 // 6))
+    assert not guide.accepts(str(10**300 // 7))
+
+
 def test_digits_are_bounded_and_numbers_finite():
     guide = json_guide({"type": "number"}, support.byte_vocabulary())
     accepted = ["9" * 24, "0." + "1" * 24, "1.7976931348623157e+308", "-12.5E3", "0e0", "5e-324"]

@@ -3,8 +3,11 @@ import json
 import pickle
 import random
 import re
+from collections import OrderedDict
+from decimal import Decimal
 
 import jsonschema
+import numpy as np
 import pytest
 
 from benchmarks import inputs
@@ -222,6 +225,12 @@ def test_schema_files(encoding, tmp_path):
     path = tmp_path / "schema.json"
     path.write_bytes(codecs.encode('{\r\n  "const": "é"\r\n}\r\n', encoding))
     assert_language(path, ['"é"'], ['"e"'])
+
+
+def test_a_schema_may_hold_other_types_that_stand_for_json():
+    schema = OrderedDict(enum=np.arange(4), minimum=np.float64(1), maximum=Decimal("2.5"))
+    assert_language(schema, ["1", "2"], ["0", "3"])
+    assert_language({"minimum": np.float64(1)}, ["1"], ["0"])
 
 
 def test_later_changes_to_a_schema_do_not_reach_the_grammar():

@@ -59,7 +59,11 @@ class GuideProcessor:
         return masked
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_current": None, "_paused": None}
+        return {"guides": self._guides, "stop_ids": self._stop_ids}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._guides, self._stop_ids = state["guides"], state["stop_ids"]
+        self.reset()
 
     def _follow(self, input_ids: "torch.Tensor", width: int) -> Generation:
         """The call that these rows belong to, moved to them."""

@@ -4,6 +4,7 @@ import enum
 from collections.abc import Iterable
 
 from fastguide.errors import GrammarError
+from fastguide.ir.expression import Expression, literals
 
 
 def read_choices(choices: Iterable[str] | type[enum.Enum]) -> tuple[str, ...]:
@@ -17,6 +18,13 @@ def read_choices(choices: Iterable[str] | type[enum.Enum]) -> tuple[str, ...]:
     if not texts:
         raise GrammarError("there are no choices; give at least one")
     return texts
+
+
+def lower_choices(texts: tuple[str, ...]) -> Expression:
+    try:
+        return literals(texts)
+    except UnicodeEncodeError as error:
+        raise GrammarError(f"{error.object!r} holds a lone surrogate, which is no text") from None
 
 
 def _text_of(choice: object) -> str:

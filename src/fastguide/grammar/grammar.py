@@ -4,17 +4,19 @@ import contextlib
 import enum
 import re
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from fastguide.automaton.automaton import Automaton
 from fastguide.errors import GrammarError, LimitError
 from fastguide.grammar import json_schema
-from fastguide.grammar.choice import read_choices
+from fastguide.grammar.choice import lower_choices, read_choices
 from fastguide.grammar.regex import python
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 from fastguide.ir.program import flatten
+
+_JOINS = {"concat": ex.concat, "union": ex.union}
 
 
 class Grammar:
@@ -26,6 +28,10 @@ class Grammar:
 
     unenforced: tuple[str, ...]
     """The JSON pointers of the keywords that `strict=False` let pass."""
+
+    _source: tuple[Any, ...]
+    _expression: Expression
+    _spare: list[Automaton]
 
     def __init__(self, *arguments: object) -> None:
         raise TypeError("make a Grammar with Grammar.json, .regex, .choice or .literal")
@@ -54,10 +60,15 @@ class Grammar:
             strict: If False, a keyword that cannot be enforced is a warning, and not an error.
         """
         document, is_python_type = json_schema.read_schema(schema)
-        options = json_schema.Options(
-            whitespace, extra_keys, key_order, max_depth, strict, is_python_type
-        )
-        grammar = _build(_json, document, options)
+        options = {
+            "whitespace": whitespace,
+            "extra_keys": extra_keys,
+            "key_order": key_order,
+            "max_depth": max_depth,
+            "strict": strict,
+            "is_python_type": is_python_type,
+        }
+        grammar = _build("json", document, options)
         if grammar.unenforced:
             places = ", ".join(grammar.unenforced)
             warnings.warn(f"these keywords are not enforced: {places}", stacklevel=2)
@@ -73,12 +84,12 @@ class Grammar:
             raise TypeError(
                 f"a regex is a str or a compiled str pattern, got {type(text).__name__}"
             )
-        return _build(_regex, text, flags)
+        return _build("regex", text, int(flags))
 
     @classmethod
     def choice(cls, choices: Iterable[str] | type[enum.Enum]) -> "Grammar":
         """Exactly one of some strings, or of the values of an Enum."""
-        return _build(_choice, read_choices(choices))
+        return _build("choice", read_choices(choices))
 
     @classmethod
     def literal(cls, text: str) -> "Grammar":
@@ -86,26 +97,22 @@ class Grammar:
         return cls.choice([text])
 
     def __add__(self, other: "Grammar | str") -> "Grammar":
-        return _join(ex.concat, self, other)
+        return _join("concat", self, other)
 
     def __radd__(self, other: str) -> "Grammar":
-        return _join(ex.concat, other, self)
+        return _join("concat", other, self)
 
     def __or__(self, other: "Grammar | str") -> "Grammar":
-        return _join(ex.union, self, other)
+        return _join("union", self, other)
 
     def __ror__(self, other: str) -> "Grammar":
-        return _join(ex.union, other, self)
+        return _join("union", other, self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _build, self._source
 
     def __deepcopy__(self, memo: object) -> "Grammar":
         return self
-
-    _source: tuple[Any, ...]
-    _expression: Expression
-    _spare: list[Automaton]
 
     def _automaton(self) -> Automaton:
         """An automaton that nobody else has: the one that checked the grammar, or a new one."""
@@ -114,57 +121,46 @@ class Grammar:
         return Automaton(flatten(self._expression))
 
 
-_Lowered = tuple[Expression, tuple[str, ...]]
-
-
-def _build(lower: Callable[..., _Lowered], *arguments: Any) -> Grammar:
+def _build(kind: str, *arguments: Any) -> Grammar:
+    """Stored pickles name this function and hold its arguments, so both must stay as they are."""
     grammar = object.__new__(Grammar)
-    grammar._source = (lower, *arguments)
+    grammar._source = (kind, *arguments)
     grammar._spare = []
     try:
-        grammar._expression, grammar.unenforced = lower(*arguments)
+        grammar._expression, grammar.unenforced = _lower(kind, *arguments)
+        if kind not in _JOINS:  # Parts that match something join into a whole that does.
+            grammar._spare.append(grammar._automaton())
+            if grammar._spare[0].matches_nothing:
+                raise _nothing_matches(kind, *arguments)
     except RecursionError:
         raise LimitError("the grammar is nested too deeply; flatten it") from None
-    if lower is not _joined:  # Parts that match something join into a whole that does.
-        automaton = grammar._automaton()
-        if automaton.matches_nothing:
-            raise _nothing_matches(lower, arguments)
-        grammar._spare.append(automaton)
     return grammar
 
 
-def _nothing_matches(lower: Callable[..., _Lowered], arguments: tuple[Any, ...]) -> GrammarError:
-    if lower is _json:
-        return json_schema.explain_unsatisfiable(*arguments)
+def _lower(kind: str, *arguments: Any) -> tuple[Expression, tuple[str, ...]]:
+    """The expression, and the pointers of what it leaves unenforced."""
+    if kind == "json":
+        return json_schema.lower(arguments[0], json_schema.Options(**arguments[1]))
+    if kind == "regex":
+        return ex.text(python.lower(*arguments)), ()
+    if kind == "choice":
+        return lower_choices(*arguments), ()
+    unenforced = tuple(pointer for part in arguments for pointer in part.unenforced)
+    return _JOINS[kind](*[part._expression for part in arguments]), unenforced
+
+
+def _nothing_matches(kind: str, *arguments: Any) -> GrammarError:
+    if kind == "json":
+        return json_schema.explain_unsatisfiable(arguments[0], json_schema.Options(**arguments[1]))
     return GrammarError("the regex matches no text; look for assertions that contradict it")
 
 
-def _json(document: Any, options: json_schema.Options) -> _Lowered:
-    return json_schema.lower(document, options)
-
-
-def _regex(pattern: str, flags: int) -> _Lowered:
-    return ex.text(python.lower(pattern, flags)), ()
-
-
-def _choice(texts: tuple[str, ...]) -> _Lowered:
-    try:
-        return ex.literals(texts), ()
-    except UnicodeEncodeError as error:
-        raise GrammarError(f"{error.object!r} holds a lone surrogate, which is no text") from None
-
-
-def _joined(combine: Callable[..., Expression], parts: tuple[Grammar, ...]) -> _Lowered:
-    unenforced = tuple(pointer for part in parts for pointer in part.unenforced)
-    return combine(*[part._expression for part in parts]), unenforced
-
-
-def _join(combine: Callable[..., Expression], *operands: object) -> Grammar:
+def _join(kind: str, *operands: object) -> Grammar:
     parts: list[Grammar] = []
     for operand in operands:
         grammar = Grammar.literal(operand) if isinstance(operand, str) else operand
         if not isinstance(grammar, Grammar):
             return NotImplemented  # type: ignore[no-any-return]
         # A long chain of one operator stays flat, so that nothing has to recurse through it.
-        parts += grammar._source[2] if grammar._source[:2] == (_joined, combine) else [grammar]
-    return _build(_joined, combine, tuple(parts))
+        parts += grammar._source[1:] if grammar._source[0] == kind else [grammar]
+    return _build(kind, *parts)

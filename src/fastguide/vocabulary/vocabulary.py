@@ -128,7 +128,10 @@ def checked_token_ids(token_ids: Any, vocab_size: int, name: str) -> tuple[int, 
 def _restore(
     identity: bytes, tokens: Sequence[bytes | None], stops: Sequence[int], specials: dict[str, int]
 ) -> Vocabulary:
-    """Unpickle, so that all the copies of one vocabulary in a process are one object."""
+    """Unpickle, so that all the copies of one vocabulary in a process are one object.
+
+    Stored pickles name this function and hold its arguments, so both must stay as they are.
+    """
     with _lock:
         vocabulary = _by_identity.get(identity)
         if vocabulary is None:

@@ -10,16 +10,18 @@ import sys
 from fractions import Fraction
 from typing import NamedTuple
 
+from fastguide.grammar.json_schema.digits import POINT, any_digits, between, digit, one_of
 from fastguide.grammar.json_schema.shapes import Bound, as_written
-from fastguide.ir import charset
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 from fastguide.ir.program import preflatten
 
 MAX_DIGITS = 24
-"""Before the point, and again after it. A bound that has more digits raises the limit."""
+"""Before the point, and again after it. A lower bound with more digits raises the limit."""
 
 _OVERFLOW = Fraction(2**1024 - 2**970)  # From here on, a number rounds to infinity.
+_SPARE_DIGITS = 16  # How far an upper bound may raise it: enough for 128-bit integers.
+_MINUS = one_of("-")
 _MIN_EXPONENT = -999
 _SAFE_EXPONENT = 308 - MAX_DIGITS
 
@@ -47,18 +49,6 @@ class _Range(NamedTuple):
 
     def negated(self) -> "_Range":
         return _Range(self.negated_high, self.low)
-
-
-@functools.cache
-def _one_of(characters: str) -> Expression:
-    return ex.chars(charset.of(characters))
-
-
-def _digit(first: int = 0, last: int = 9) -> Expression:
-    return _one_of("0123456789"[first : max(last + 1, 0)])
-
-
-_POINT, _MINUS = _one_of("."), _one_of("-")
 
 
 @functools.cache
@@ -124,7 +114,7 @@ def _magnitudes(whole: _Range, real: _Range, is_integer: bool, allows_point: boo
     if not is_integer:
         forms += [_decimals(real, MAX_DIGITS), _scientific(real)]
     elif allows_point:
-        forms.append(ex.concat(_decimals(real, 0), _POINT, ex.repeat(_digit(0, 0), 1, MAX_DIGITS)))
+        forms.append(ex.concat(_decimals(real, 0), POINT, ex.repeat(digit(0, 0), 1, MAX_DIGITS)))
     return ex.union(*forms)
 
 
@@ -135,67 +125,15 @@ def _decimals(allowed: _Range, places: int) -> Expression:
         return ex.NOTHING
     narrowest, widest = (max(len(str(edge)) - places, 1) for edge in (first, last))
     cap = max(MAX_DIGITS, narrowest + 1)
-    if widest > cap and allowed.negated_high == _NO_LIMIT:
+    if widest > cap + _SPARE_DIGITS:
         widest, last = cap, 10 ** (cap + places) - 1
 
     def of_width(width: int) -> Expression:
         low = max(first, 10 ** (width - 1 + places) if width > 1 else 0)
-        return _between(low, min(last, 10 ** (width + places) - 1), width, places)
+        return between(low, min(last, 10 ** (width + places) - 1), width, places)
 
-    middle = ex.concat(
-        _digit(1), ex.repeat(_digit(), narrowest, widest - 2), _any_digits(0, places)
-    )
+    middle = ex.concat(digit(1), ex.repeat(digit(), narrowest, widest - 2), any_digits(0, places))
     return ex.union(*map(of_width, sorted({narrowest, widest})), middle)
-
-
-def _any_digits(width: int, places: int) -> Expression:
-    fraction = ex.concat(_POINT, ex.repeat(_digit(), 1, places)) if places else ex.BLANK
-    return ex.concat(ex.repeat(_digit(), width, width), fraction) if width else fraction
-
-
-def _between(first: int, last: int, width: int, places: int) -> Expression:
-    """`width` digits, then a point and up to `places` more, from `first` to `last` in those units.
-
-    Digits after the point count as zeros where they are left out.
-    """
-    if first > last:
-        return ex.NOTHING
-    if first == 0 and last == 10 ** (width + places) - 1:
-        return _any_digits(width, places)
-    if width == 0:
-        return ex.concat(_POINT, _next_digit(first, last, 0, places))
-    return _next_digit(first, last, width, places)
-
-
-def _fraction_rest(first: int, last: int, places: int) -> Expression:
-    if first == 0 and last in (0, 10**places - 1):
-        return ex.repeat(_digit(0, 9 if last else 0), 0, places)
-    more = _next_digit(first, last, 0, places)
-    return ex.optional(more) if first == 0 else more
-
-
-def _next_digit(first: int, last: int, width: int, places: int) -> Expression:
-    """Split a range by its leading digit: the lowest, the highest, and those between."""
-    unit = 10 ** (width + places - 1)
-
-    def rest(low: int, high: int) -> Expression:
-        return (
-            _between(low, high, width - 1, places)
-            if width
-            else _fraction_rest(low, high, places - 1)
-        )
-
-    (lowest, low), (highest, high) = divmod(first, unit), divmod(last, unit)
-    if lowest == highest:
-        return ex.concat(_digit(lowest, lowest), rest(low, high))
-    options = []
-    if low > 0:
-        options.append(ex.concat(_digit(lowest, lowest), rest(low, unit - 1)))
-        lowest += 1
-    if high < unit - 1:
-        options.append(ex.concat(_digit(highest, highest), rest(0, high)))
-        highest -= 1
-    return ex.union(*options, ex.concat(_digit(lowest, highest), rest(0, unit - 1)))
 
 
 def _scientific(allowed: _Range) -> Expression:
@@ -230,7 +168,7 @@ def _scientific(allowed: _Range) -> Expression:
 
 def _mantissas(first: int, last: int) -> Expression:
     unit = 10**MAX_DIGITS
-    return ex.union(_digit(-(-first // unit), last // unit), _between(first, last, 1, MAX_DIGITS))
+    return ex.union(digit(-(-first // unit), last // unit), between(first, last, 1, MAX_DIGITS))
 
 
 def _exponent_of(value: Fraction) -> int:
@@ -243,8 +181,8 @@ def _exponents(least: int, greatest: int) -> Expression:
     """`e` or `E`, a sign where needed, and up to three digits."""
 
     def digits(first: int, last: int) -> Expression:
-        return ex.union(*(_between(first, min(last, 10**n - 1), n, 0) for n in (1, 2, 3)))
+        return ex.union(*(between(first, min(last, 10**n - 1), n, 0) for n in (1, 2, 3)))
 
-    positive = ex.concat(ex.optional(_one_of("+")), digits(max(least, 0), greatest))
+    positive = ex.concat(ex.optional(one_of("+")), digits(max(least, 0), greatest))
     negative = ex.concat(_MINUS, digits(max(-greatest, 0), -least))
-    return ex.concat(_one_of("eE"), ex.union(positive, negative))
+    return ex.concat(one_of("eE"), ex.union(positive, negative))

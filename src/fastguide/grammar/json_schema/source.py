@@ -1,5 +1,6 @@
 """From what users pass as a schema to a private copy of its JSON."""
 
+import contextlib
 import json
 import marshal
 import os
@@ -56,10 +57,10 @@ def _parse(text: str | bytes, complaint: str) -> Any:
 
 def _copy(schema: Any) -> Any:
     """A grammar pickles as its source, so later changes by the caller must not reach it."""
-    try:
-        return marshal.loads(marshal.dumps(schema))  # Several times quicker than JSON text.
-    except ValueError:
-        pass
+    with contextlib.suppress(ValueError):
+        copy = marshal.loads(marshal.dumps(schema))  # Several times quicker than JSON text.
+        if copy == schema:  # It turns numpy's scalars into bytes.
+            return copy
     try:
         return json.loads(json.dumps(schema, default=_as_json))
     except (TypeError, ValueError) as error:
@@ -69,6 +70,8 @@ def _copy(schema: Any) -> Any:
 def _as_json(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
     if isinstance(value, Decimal):
         return json.loads(str(value))
     raise TypeError(f"it holds {value!r}")
