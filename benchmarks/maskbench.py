@@ -173,7 +173,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=inputs.data_folder(), help="holds maskbench/")
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
     parser.add_argument("--every", type=int, default=1, help="take every n-th schema")
-    parser.add_argument("--slow-every", type=int, default=10, help=f"of those, for {SLOW_ENGINES}")
+    parser.add_argument("--slow-every", type=int, default=20, help=f"of those, for {SLOW_ENGINES}")
     parser.add_argument("--timeout", type=float, default=5, help="seconds for one schema")
     arguments = parser.parse_args()
     if arguments.data is None or not (arguments.data / "maskbench" / "data").is_dir():

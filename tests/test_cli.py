@@ -62,6 +62,15 @@ def test_generate_with_other_models(model, capsys):
     assert capsys.readouterr().out in ("é\n", "oui\n")
 
 
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [(["--device", "abacus", "Hi"], "device"), (["a " * 1500], "prompt has")],
+)
+def test_generate_explains_bad_options(arguments, message, capsys):
+    assert main(["generate", "--regex", "a", "--model", "distilbert/distilgpt2", *arguments]) == 2
+    assert message in capsys.readouterr().err
+
+
 def test_generate_says_when_it_was_cut_off(capsys):
     assert main(["generate", "--regex", "[0-9]{50}", "--max-new-tokens", "3", "Count."]) == 1
     assert "cut off" in capsys.readouterr().err

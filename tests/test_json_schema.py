@@ -317,7 +317,13 @@ def test_bad_schemas(schema, error, message):
 
 @pytest.mark.parametrize(
     "options",
-    [{"whitespace": "none"}, {"extra_keys": "no"}, {"key_order": "any"}, {"max_depth": -1}],
+    [
+        {"whitespace": "none"},
+        {"extra_keys": "no"},
+        {"key_order": "any"},
+        {"max_depth": -1},
+        {"max_depth": 10**6},
+    ],
 )
 def test_bad_options(options):
     with pytest.raises((ValueError, TypeError), match=next(iter(options))):

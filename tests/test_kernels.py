@@ -66,6 +66,7 @@ def test_only_a_hopeless_row_is_rescued(kernel, dtype):
     first, last = [0, 2], [270 * 32, 270 * 32 + 2]
     source = torch.ones(4, 32 * WORDS, dtype=dtype, device=device)
     source[0, first + last] = source[1, first] = source[2, last] = source[3] = -torch.inf
+    source[0, first] = torch.finfo(dtype).min
     target = torch.empty_like(source)
     module.mask(source, target, torch.from_numpy(random_masks()).to(device), [2, 2, 2, -1], True)
     finite = [row.isfinite().nonzero().flatten().tolist() for row in target]
@@ -81,7 +82,7 @@ from fastguide.kernels.gpu import BLOCK, mask_blocks
 
 targets = [GPUTarget("cuda", 80, 32), GPUTarget("cuda", 90, 32), GPUTarget("hip", "gfx942", 64)]
 for target, dtype, in_place in itertools.product(targets, ["fp32", "fp16", "bf16"], [True, False]):
-    constants = {"in_place": in_place, "rescue": not in_place, "block": BLOCK}
+    constants = {"in_place": in_place, "rescue": not in_place, "lowest": -65504.0, "block": BLOCK}
     pointers = {"source": "*" + dtype, "target": "*" + dtype, "masks": "*i32", "rows": "*i32"}
     types = pointers | dict.fromkeys(constants, "constexpr")
     signature = {name: types.get(name, "i32") for name in mask_blocks.arg_names}

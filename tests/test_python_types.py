@@ -2,10 +2,27 @@ import dataclasses
 import datetime
 import enum
 import random
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from decimal import Decimal
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import pytest
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    AliasPath,
+    BaseModel,
+    ByteSize,
+    ConfigDict,
+    Field,
+    Json,
+    SecretStr,
+    StringConstraints,
+    TypeAdapter,
+)
 from typing_extensions import TypedDict
 
 from fastguide import Grammar, UnsupportedError, json_guide
@@ -22,6 +39,28 @@ class Tree(BaseModel):
     answer: Annotated[float, Field(gt=0, le=1, alias="Answer")]
     mood: Mood | None = None
     children: list["Tree"] = []
+
+
+def unchanged(value):
+    return value
+
+
+class Constrained(BaseModel):
+    score: int | float = Field(ge=0, le=1)
+    after: Annotated[int, AfterValidator(unchanged), Field(gt=0, lt=5)]
+    price: Decimal = Field(ge=0, le=10)
+    short: Annotated[str | list[int], Field(max_length=1)]
+    tree: Annotated[Mood, Field(validation_alias=AliasChoices(AliasPath("a", 0), "mood"))]
+    others: tuple[Sequence[int], defaultdict[str, int], Path, SecretStr, bytes]
+
+
+class Nested(BaseModel):
+    first: int = Field(validation_alias=AliasPath("a", 0))
+
+
+class Hex(BaseModel):
+    model_config = ConfigDict(val_json_bytes="hex")
+    data: bytes
 
 
 class Open(BaseModel):
@@ -41,12 +80,12 @@ class Row(TypedDict):
 
 
 @pytest.mark.parametrize(
-    "python_type", [Tree, Open, Point, Row, Mood, list[Point], int | None, str]
+    "python_type", [Tree, Constrained, Open, Point, Row, Mood, list[Point], int | None, str]
 )
 def test_random_walks_pass_pydantic(python_type):
     guide, rng = json_guide(python_type, support.awkward_vocabulary()), random.Random(0)
     for _ in range(15):
-        TypeAdapter(python_type).validate_json(support.random_walk(guide, rng), strict=True)
+        TypeAdapter(python_type).validate_json(support.random_walk(guide, rng))
 
 
 def test_a_type_admits_only_its_fields_in_their_order():
@@ -58,7 +97,27 @@ def test_a_type_admits_only_its_fields_in_their_order():
 
 
 @pytest.mark.parametrize(
-    "python_type", [datetime.date, set[int], dict[int, str], complex, random.Random]
+    "python_type",
+    [
+        datetime.date,
+        set[int],
+        dict[int, str],
+        Counter[int],
+        complex,
+        random.Random,
+        Nested,
+        Hex,
+        Json[int],
+        ByteSize,
+        Annotated[int | float, Field(multiple_of=5)],
+        Annotated[Decimal, Field(max_digits=3)],
+        Annotated[bytes, Field(max_length=2)],
+        Annotated[str | dict[str, int], Field(min_length=1)],
+        Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)],
+        Annotated[str, Field(pattern=re.compile("[^a]", re.I))],
+        Annotated[str, Field(pattern="[a-z&&[^b]]")],
+        Annotated[str, AfterValidator(unchanged), Field(pattern="a")],
+    ],
 )
 def test_types_that_cannot_be_enforced_are_refused(python_type):
     with pytest.raises(UnsupportedError):

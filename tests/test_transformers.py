@@ -61,7 +61,12 @@ MODES = {
     "beams": {"num_beams": 3, "num_return_sequences": 2},
     "beam sampling": {"num_beams": 3, "do_sample": True},
     "repetition bans": {"no_repeat_ngram_size": 1, "do_sample": True},
-    "minimum length": {"min_new_tokens": 60, "do_sample": True},
+    "minimum length": {
+        "min_new_tokens": 60,
+        "do_sample": True,
+        "remove_invalid_values": True,
+        "temperature": 0.7,
+    },
 }
 
 

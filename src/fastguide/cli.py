@@ -117,7 +117,7 @@ def _generate(grammar: Grammar, prompt: str, arguments: argparse.Namespace) -> i
     print()
     if not is_complete:
         print(
-            f"fastguide: cut off after {arguments.max_new_tokens} tokens; raise --max-new-tokens, "
+            "fastguide: the answer was cut off; raise --max-new-tokens, "
             "or bound the grammar's strings and arrays",
             file=sys.stderr,
         )

@@ -15,6 +15,9 @@ LEXEME_CACHE_BYTES = 256 << 20
 DEVICE_MASK_BYTES = 128 << 20
 """One vocabulary's mask rows on one device. They start afresh when they are full."""
 
+MAX_DEPTH = 1_000
+"""The largest `max_depth`. Each level is lowered on its own."""
+
 SCHEMA_ALTERNATIVES = 4_096
 """The branches that one subschema may have once its `anyOf`s are multiplied out."""
 

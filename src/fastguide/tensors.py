@@ -38,6 +38,8 @@ def apply_bitmask(logits: torch.Tensor, bitmask: Bitmask) -> None:
 
 def mask_in_place(logits: torch.Tensor, matchers: Sequence[Matcher | None]) -> None:
     logits = _writable_rows(logits)
+    if not isinstance(matchers, Sequence):
+        raise TypeError(f"expected a list of matchers, got {type(matchers).__name__}")
     if len(matchers) != logits.shape[0]:
         raise ValueError(f"got {len(matchers)} matchers for {len(logits)} rows of logits")
     for matcher in matchers:

@@ -4,6 +4,7 @@ The logits processor itself needs nothing from transformers; it is `fastguide.Gu
 """
 
 import codecs
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -59,6 +60,9 @@ def stream(
         )
     else:
         inputs = tokenizer(prompt or tokenizer.eos_token, return_tensors="pt")
+    room = getattr(model.config, "max_position_embeddings", None) or sys.maxsize
+    if (length := inputs.input_ids.shape[1]) >= room:
+        raise ValueError(f"the prompt has {length} tokens, and {model_name} reads only {room}")
     if seed is not None:
         torch.manual_seed(seed)
     streamer = _ByteStreamer(guide, write)
@@ -66,7 +70,7 @@ def stream(
         **inputs.to(model.device),
         logits_processor=[guide],
         streamer=streamer,
-        max_new_tokens=max_new_tokens,
+        max_new_tokens=min(max_new_tokens, room - length),
         num_beams=1,
         eos_token_id=list(guide.eos_token_ids),
         pad_token_id=guide.eos_token_ids[0],
@@ -77,6 +81,10 @@ def stream(
 
 
 def _load_model(name: str, device: str) -> Any:
+    try:
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(f"cannot use the device {device!r}: {error}") from None
     is_seq2seq = transformers.AutoConfig.from_pretrained(name).is_encoder_decoder
     loader = transformers.AutoModelForSeq2SeqLM if is_seq2seq else transformers.AutoModelForCausalLM
     # Most CPUs emulate 16-bit arithmetic slowly.

@@ -6,12 +6,10 @@ from collections.abc import Sequence
 import torch
 
 from fastguide.native import (
-    Halfwords,
     Words,
     entry,
     halfwords_at,
     inline,
-    kernel,
     select_lanes,
     words_at,
 )
@@ -21,48 +19,28 @@ _MINUS_INFINITY = {torch.float32: -0x800000, torch.float16: -0x400, torch.bfloat
 
 
 @inline
-def _mask_row(
-    source: Words, target: Words, mask: Words, covered: int, width: int, ban: int
-) -> None:
-    for word in range(covered >> 5):
-        select_lanes(source, target, word << 5, mask[word], ban)
-    for token in range(covered & ~31, width):
-        is_allowed = token < covered and (mask[token >> 5] >> (token & 31)) & 1 == 1
-        target[token] = source[token] if is_allowed else ban
-
-
-@inline
 def _rescue_row(target: Words, mask: Words, covered: int, ban: int) -> None:
+    lowest = ban - 1  # The bits of the lowest finite score.
     is_hopeless, token = True, 0
     while is_hopeless and token < covered:
         bits = mask[token >> 5] >> (token & 31)
-        is_hopeless = not bits & 1 or target[token] == ban
+        is_hopeless = not bits & 1 or target[token] == ban or target[token] == lowest
         token = token + 1 if bits else (token | 31) + 1
     for token in range(covered if is_hopeless else 0):
         if (mask[token >> 5] >> (token & 31)) & 1:
             target[token] = 0
 
 
-@kernel
-def _mask_wide(
+@inline
+def _mask_row(
     source: Words, target: Words, mask: Words, covered: int, width: int, ban: int, rescue: bool
 ) -> None:
-    _mask_row(source, target, mask, covered, width, ban)
-    if rescue:
-        _rescue_row(target, mask, covered, ban)
-
-
-@kernel
-def _mask_narrow(
-    source: Halfwords,
-    target: Halfwords,
-    mask: Words,
-    covered: int,
-    width: int,
-    ban: int,
-    rescue: bool,
-) -> None:
-    _mask_row(source, target, mask, covered, width, ban)
+    """Being inline, it serves pointers to halfwords too."""
+    for word in range(covered >> 5):
+        select_lanes(source, target, word << 5, mask[word], ban)
+    for token in range(covered & ~31, width):
+        is_allowed = token < covered and (mask[token >> 5] >> (token & 31)) & 1 == 1
+        target[token] = source[token] if is_allowed else ban
     if rescue:
         _rescue_row(target, mask, covered, ban)
 
@@ -92,9 +70,9 @@ def _mask_batch(
         old = source + row * source_stride * item_bytes
         new = target + row * target_stride * item_bytes
         if item_bytes == 4:
-            _mask_wide(words_at(old), words_at(new), mask, covered, width, ban, rescue)
+            _mask_row(words_at(old), words_at(new), mask, covered, width, ban, rescue)
         else:
-            _mask_narrow(halfwords_at(old), halfwords_at(new), mask, covered, width, ban, rescue)
+            _mask_row(halfwords_at(old), halfwords_at(new), mask, covered, width, ban, rescue)
 
 
 def mask(

@@ -17,9 +17,11 @@ def _allowed(mask: tl.tensor, tokens: tl.tensor, covered: tl.tensor) -> tl.tenso
 
 
 @triton.jit
-def _count_hopeful(source: tl.tensor, tokens: tl.tensor, allowed: tl.tensor) -> tl.tensor:
+def _count_hopeful(
+    source: tl.tensor, tokens: tl.tensor, allowed: tl.tensor, lowest: tl.constexpr
+) -> tl.tensor:
     scores = tl.load(source + tokens, mask=allowed, other=0).to(tl.float32)
-    return tl.sum((allowed & (scores != -float("inf"))).to(tl.int32))
+    return tl.sum((allowed & ~(scores <= lowest)).to(tl.int32))
 
 
 @triton.jit(do_not_specialize=["covered"])
@@ -35,6 +37,7 @@ def mask_blocks(
     width: tl.tensor,
     in_place: tl.constexpr,
     rescue: tl.constexpr,
+    lowest: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
     """Each program masks one block of one row."""
@@ -52,12 +55,12 @@ def mask_blocks(
     else:
         scores = tl.load(source + tokens, mask=(tokens < width) & ~banned, other=-float("inf"))
         if rescue:
-            # Only a block whose own allowed ids are all -inf needs to look at the rest of its row.
-            hopeful = _count_hopeful(source, tokens, allowed)
+            # Only a block whose own allowed ids are all banned looks at the rest of its row.
+            hopeful = _count_hopeful(source, tokens, allowed, lowest)
             start = tl.where(tl.sum(allowed.to(tl.int32)) > 0, 0, covered)
             while (hopeful == 0) & (start < covered):
                 others = start + tl.arange(0, block)
-                hopeful = _count_hopeful(source, others, _allowed(mask, others, covered))
+                hopeful = _count_hopeful(source, others, _allowed(mask, others, covered), lowest)
                 start += block
             rescued = allowed & (tokens < tl.where(hopeful == 0, covered, 0))
             scores = tl.where(rescued, tl.zeros_like(scores), scores)
@@ -87,5 +90,6 @@ def mask(
             width,
             in_place=source is target,
             rescue=rescue,
+            lowest=torch.finfo(source.dtype).min,
             block=BLOCK,
         )

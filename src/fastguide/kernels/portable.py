@@ -22,5 +22,5 @@ def mask(
         target.copy_(source)
     target.masked_fill_(is_masked & ~allowed, -torch.inf)
     if rescue:
-        is_hopeless = (target == -torch.inf).all(dim=1, keepdim=True)
+        is_hopeless = (target <= torch.finfo(target.dtype).min).all(dim=1, keepdim=True)
         target.masked_fill_(is_masked & is_hopeless & allowed, 0)

@@ -30,13 +30,9 @@ def unwrap(tokenizer: Any) -> Any:
 
 def revision(tokenizer: Any) -> Hashable:
     """Something that changes when tokens are added to a transformers or tokenizers tokenizer."""
-    backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
-    if hasattr(backend, "get_added_tokens_decoder"):
-        added = backend.get_added_tokens_decoder()
-    else:
-        added = getattr(tokenizer, "added_tokens_decoder", {})
-    specials = sum(token.special for token in added.values())
-    return len(added), specials, str(getattr(tokenizer, "eos_token", None))
+    if hasattr(tokenizer, "all_special_tokens"):
+        return len(tokenizer), tokenizer.eos_token, *tokenizer.all_special_tokens
+    return tokenizer.get_vocab_size() if hasattr(tokenizer, "get_vocab_size") else None
 
 
 def read(tokenizer: Any) -> Contents:

@@ -45,6 +45,9 @@ _STANDARD_FORMATS = {
 # Formats of pydantic's own that check nothing. It validates all its others.
 _FREE_PYDANTIC_FORMATS = ("password", "path", "binary")
 
+HIDDEN_CHECK = "pydantic"
+"""Marks a check that pydantic makes, but that its schema does not express."""
+
 
 class KeywordReader:
     def __init__(self, draft: int, options: Options) -> None:
@@ -129,6 +132,10 @@ class KeywordReader:
         if name in _STANDARD_FORMATS or is_checked:
             raise keyword.unsupported(f"the format {name!r} is not supported; use a pattern")
 
+    def _hidden_check(self, shape: Shape, keyword: Place, schema: Place) -> None:
+        if self._options.is_python_type:
+            raise keyword.unsupported(f"pydantic checks {keyword.value}; use a plainer type")
+
     def _prefix_items(self, shape: Shape, keyword: Place, schema: Place) -> None:
         # Before 2020-12, and where `items` is a list, `items` covers these positions too.
         others = schema.value.get("items")
@@ -180,6 +187,7 @@ _HANDLERS: dict[str, Callable[[KeywordReader, Shape, Place, Place], None]] = {
     "const": KeywordReader._values,
     "pattern": KeywordReader._pattern,
     "format": KeywordReader._format,
+    HIDDEN_CHECK: KeywordReader._hidden_check,
     "prefixItems": KeywordReader._prefix_items,
     "items": KeywordReader._items,
     "properties": KeywordReader._properties,

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from fastguide.errors import UnsupportedError
+from fastguide import limits
+from fastguide.errors import LimitError, UnsupportedError
 from fastguide.grammar.json_schema.syntax import STYLES
 
 
@@ -26,6 +27,8 @@ class Options:
             raise ValueError(f'key_order must be "schema", got {self.key_order!r}')
         if self.max_depth is not None and (type(self.max_depth) is not int or self.max_depth < 0):
             raise ValueError(f"max_depth must be None or an integer from 0, got {self.max_depth!r}")
+        if (self.max_depth or 0) > limits.MAX_DEPTH:
+            raise LimitError(f"max_depth may be at most {limits.MAX_DEPTH}; None sets no limit")
 
     @property
     def closes_objects(self) -> bool:

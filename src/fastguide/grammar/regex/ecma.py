@@ -42,9 +42,9 @@ _chars = functools.lru_cache(maxsize=4096)(ex.chars)
 
 
 @functools.lru_cache(maxsize=512)
-def lower(pattern: str, unicode_classes: bool = False) -> Expression:
-    r"""The texts that contain a match. `unicode_classes` reads `\d`, `\s`, `\w` like pydantic."""
-    parser = _Parser(pattern, unicode_classes)
+def lower(pattern: str, is_pydantic: bool = False) -> Expression:
+    r"""The texts that contain a match. For pydantic, `\d`, `\s` and `\w` are Unicode."""
+    parser = _Parser(pattern, is_pydantic)
     body = parser.alternatives()
     if parser.position < len(pattern):
         raise parser.invalid("unbalanced parenthesis")
@@ -52,10 +52,10 @@ def lower(pattern: str, unicode_classes: bool = False) -> Expression:
 
 
 class _Parser:
-    def __init__(self, pattern: str, unicode_classes: bool) -> None:
+    def __init__(self, pattern: str, is_pydantic: bool) -> None:
         self.pattern = pattern
         self.position = 0
-        self.unicode_classes = unicode_classes
+        self.is_pydantic = is_pydantic
         self.lookbehinds = assertions.Lookbehinds()
 
     def peek(self, count: int = 1) -> str:
@@ -151,12 +151,16 @@ class _Parser:
 
     def bracket(self) -> CharSet:
         is_negated = self.take("^")
+        if self.is_pydantic and self.peek() == "]":
+            raise self.unsupported("an unescaped ] that opens a class")
         parts = []
         while not self.take("]"):
             first = self.bracket_member()
             if self.peek() != "-" or self.peek(2) == "-]":
                 parts.append(self.as_set(first))
                 continue
+            if self.is_pydantic and self.peek(2) == "--":
+                raise self.unsupported("an operation on classes")
             self.take("-")
             last = self.bracket_member()
             if isinstance(first, tuple) or isinstance(last, tuple):
@@ -171,6 +175,8 @@ class _Parser:
     def bracket_member(self) -> int | CharSet:
         if _POSIX_CLASS.match(self.pattern, self.position):
             raise self.unsupported("a POSIX class")
+        if self.is_pydantic and (self.peek() == "[" or self.peek(2) in ("&&", "~~", "--")):
+            raise self.unsupported("an operation on classes")
         if self.take(r"\b"):
             return 8
         character = self.take_character()
@@ -198,7 +204,9 @@ class _Parser:
             return self.shorthand(character)
         if character in _CONTROLS:
             return _CONTROLS[character]
-        if character.isascii() and character.isalnum():
+        if (character.isascii() and character.isalnum()) or (
+            self.is_pydantic and character in "<>"
+        ):
             self.position -= 2
             is_reference = character in "123456789k"
             raise self.unsupported(
@@ -207,7 +215,7 @@ class _Parser:
         return ord(character)
 
     def shorthand(self, letter: str) -> CharSet:
-        if self.unicode_classes:
+        if self.is_pydantic:
             return unicode.standard_class("\\" + letter) or ()
         members = _CLASSES[letter.lower()]
         return charset.complement(members) if letter.isupper() else members
