@@ -58,7 +58,7 @@ def new_arena(nodes: int, data: int = 1024) -> Arena:
 def grow_arena(arena: Arena) -> None:
     if arena.memos.wanted > arena.memos.capacity:
         larger = Arena()
-        array = np.zeros(4 * arena.memos.capacity, Arena.table_dtypes["memos"])
+        array = np.zeros(arena.memos.next_capacity(), Arena.table_dtypes["memos"])
         larger.attach("memos", array)
         move_memos.run(arena.memos, larger.memos)
         arena.attach("memos", array)

@@ -49,7 +49,8 @@ class SharedCache:
         lexemes.link("arena", self.arena)
         row_capacity = _FIRST_ROWS * self._trie.row_words
         for name in ("entries", "exits", "tokens", "rows", "needs"):
-            getattr(lexemes, name).size = 0
+            table = getattr(lexemes, name)
+            table.size = table.wanted = 0
             lexemes.resize(name, row_capacity if name in ("rows", "needs") else row_capacity // 16)
 
     @property

@@ -62,6 +62,9 @@ class Table(ctypes.Structure, Generic[T]):
     size: int
     wanted: int
 
+    def next_capacity(self) -> int:
+        return max(self.capacity * (4 if self.capacity < 1 << 16 else 2), 256)
+
     if TYPE_CHECKING:  # Only kernels index a table.
 
         def __getitem__(self, index: int) -> T: ...
@@ -100,8 +103,7 @@ class Record(ctypes.Structure):
         for name in self.table_dtypes:
             table = getattr(self, name)
             if table.wanted > table.capacity:
-                factor = 4 if table.capacity < 1 << 16 else 2
-                self.resize(name, max(table.wanted, factor * table.capacity, 256))
+                self.resize(name, max(table.wanted, table.next_capacity()))
                 table.wanted = 0
 
     def resize(self, name: str, capacity: int) -> None:
