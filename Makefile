@@ -21,6 +21,7 @@ bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.processor_call --chart docs/processor-call.png
 	$(BIN)/python -m benchmarks.generate
 	$(BIN)/python -m benchmarks.maskbench
+	$(BIN)/python -m benchmarks.suite
 
 $(VENV)/.base: pyproject.toml constraints.txt
 	@echo "Setting up $(VENV)" >&2

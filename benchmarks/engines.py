@@ -37,14 +37,15 @@ def outlines_vocabulary(tokenizer: Any) -> Any:
 
 
 class Fastguide:
-    def __init__(self, tokenizer: Any, bitmask: NDArray[np.int32]) -> None:
+    def __init__(self, tokenizer: Any, bitmask: NDArray[np.int32], **options: Any) -> None:
+        self.options = options
         self.vocabulary = fastguide.Vocabulary.from_tokenizer(tokenizer)
         self.bitmask = bitmask
         # Loads the kernels, on a vocabulary of its own so that no cache is filled.
         fastguide.regex_guide("a", fastguide.Vocabulary([b"a", None], 1)).matcher().allowed_tokens()
 
     def compile(self, schema: Any) -> Callable[[], Sequence]:
-        guide = fastguide.json_guide(schema, self.vocabulary)
+        guide = fastguide.json_guide(schema, self.vocabulary, **self.options)
 
         def start() -> Sequence:
             matcher = guide.matcher()
@@ -140,6 +141,7 @@ class OutlinesCore:
 
 ENGINES: dict[str, Callable[[Any, NDArray[np.int32]], Engine]] = {
     "fastguide": Fastguide,
+    "fastguide-any-order": partial(Fastguide, key_order="any"),
     "llguidance": LLGuidance,
     "glrmask-fast-masks": partial(GLRMask, strategy="FAST_MASKS"),
     "glrmask-fast-compile": partial(GLRMask, strategy="FAST_COMPILE"),

@@ -146,6 +146,13 @@ def figures(results: dict[str, Result], names: list[str]) -> list[float]:
     ]
 
 
+def print_failures(results: dict[str, dict[str, Result]]) -> None:
+    for engine, each in results.items():
+        for name, result in each.items():
+            if result.outcome != "passed":
+                print(f"{engine}: {name}: {result.outcome}")
+
+
 def print_results(results: dict[str, dict[str, Result]]) -> None:
     counts = {
         name: collections.Counter(r.outcome for r in each.values())
@@ -175,13 +182,17 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=1, help="take every n-th schema")
     parser.add_argument("--slow-every", type=int, default=20, help=f"of those, for {SLOW_ENGINES}")
     parser.add_argument("--timeout", type=float, default=5, help="seconds for one schema")
+    parser.add_argument("--failures", action="store_true", help="list the schemas that fail")
     arguments = parser.parse_args()
     if arguments.data is None or not (arguments.data / "maskbench" / "data").is_dir():
         parser.exit(message="skipped: set --data or FASTGUIDE_DATA to a jsonschemabench checkout\n")
     arguments.engines = list(dict.fromkeys(["fastguide", *arguments.engines]))
     report.use_one_thread()
     report.print_setting("numba", "llguidance", "glrmask", "xgrammar", "outlines-core")
-    print_results(run(arguments))
+    results = run(arguments)
+    print_results(results)
+    if arguments.failures:
+        print_failures(results)
 
 
 if __name__ == "__main__":

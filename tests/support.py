@@ -3,7 +3,9 @@
 import bisect
 import functools
 import importlib
+import json
 import random
+import re
 
 import pytest
 import sentencepiece
@@ -11,7 +13,7 @@ import torch
 from transformers import AutoTokenizer
 
 from benchmarks import inputs
-from fastguide import Vocabulary
+from fastguide import Vocabulary, json_guide
 
 GPT2 = "openai-community/gpt2"
 T5 = "google-t5/t5-small"
@@ -104,24 +106,28 @@ def tokenize(vocabulary, text, rng=None):
     return token_ids
 
 
-def random_walk(guide, rng, wander=30, limit=3000):
+def random_walk(guide, rng, wander=30, limit=3000, keys=()):
     """A text from the masks alone, or None if it is not over within `limit` tokens.
 
-    After `wander` tokens it leans towards the ones that close things.
+    After `wander` tokens it leans towards the ones that close things, and towards `keys`.
     """
     vocabulary, matcher, taken = guide.vocabulary, guide.matcher(), []
     ids = _ids_by_spelling(vocabulary)
-    closers = [*guide.eos_token_ids, *(ids[b] for b in (b'"', b"}", b"]", b",") if b in ids)]
+    closers = [ids[byte] for byte in (b'"', b"}", b"]", b")", b",", b"@") if byte in ids]
     short = [ids[byte] for byte in SINGLE_BYTES[32:127] if byte in ids]
     while not matcher.is_finished:
-        if len(taken) == limit:
+        if len(taken) >= limit:
             return None
+        if keys and len(taken) > wander and vocabulary.tokens[taken[-1]].endswith(b'"'):
+            spellings = (tokenize(vocabulary, f'{key}":') for key in rng.sample(keys, len(keys)))
+            ahead = next((each for each in spellings if matcher.validate(each) == len(each)), [])
+            taken += filter(matcher.advance, ahead)
         allowed = matcher.allowed_tokens()
         assert allowed, f"stuck after {spell(vocabulary, taken)!r}"
         lookup = set(allowed) if len(allowed) < 3000 else _Sorted(allowed)
-        closing = [token for token in closers if token in lookup]
+        closing = [token for token in (*guide.eos_token_ids, *closers) if token in lookup]
         if closing and rng.random() < (0.8 if len(taken) > wander else 0.1):
-            token = closing[0]
+            token = closing[0] if rng.random() < 0.8 else rng.choice(closing)
         elif rng.random() < 0.5:
             token = rng.choice([token for token in short if token in lookup] or allowed)
         else:
@@ -129,6 +135,19 @@ def random_walk(guide, rng, wander=30, limit=3000):
         assert matcher.advance(token)
         taken.append(token)
     return spell(vocabulary, taken).decode()
+
+
+def required_keys(schema):
+    """Chance alone would never spell these where other keys are allowed too."""
+    lists = re.findall(r'"required": (\[[^][{}]*\])', json.dumps(schema))
+    return sorted({key for keys in lists for key in json.loads(keys)})
+
+
+def finished_walks(guide, rng, count, **options):
+    """The texts of `count` walks, of which at least half must finish."""
+    texts = [random_walk(guide, rng, **options) for _ in range(count)]
+    assert 2 * texts.count(None) <= count
+    return [text for text in texts if text is not None]
 
 
 class _Sorted:
@@ -143,3 +162,12 @@ class _Sorted:
 def allowed_one_by_one(guide, matcher):
     """The mask according to `advance`, which uses none of the mask caches."""
     return [token for token in range(len(guide.vocabulary)) if matcher.validate([token])]
+
+
+def guide_for(schema, **options):
+    return json_guide(schema, byte_vocabulary(), **options)
+
+
+def assert_language(schema, accepted, rejected, **options):
+    guide = guide_for(schema, **options)
+    assert list(filter(guide.accepts, [*accepted, *rejected])) == accepted

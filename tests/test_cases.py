@@ -11,29 +11,17 @@ import pytest
 import torch
 
 from benchmarks import inputs
-from fastguide import Grammar, Guide, UnsupportedError, allocate_bitmask, kernels, mask_logits
+from fastguide import Grammar, Guide, allocate_bitmask, kernels, mask_logits
 from tests import support
 
-REFUSED = {
-    "fmt-date-uuid-quoted": "#/properties/due/format",
-    "fmt-date-calendar": "#/format",
-    "fmt-ip": "#/properties/v4/format",
-    "int-range-multiple": "#/multipleOf",
-    "oneof-int-or-ref": "#/properties/at/oneOf",
-    "oneof-overlapping": "#/oneOf",
-    "oneof-nested-deep": "#/oneOf",
-    "patternproperties-closed": "#/patternProperties",
-    "patternproperties-overlap": "#/patternProperties",
-    "unique-enum-items": "#/uniqueItems",
-}
-ALL_CASES = {
-    c["id"]: c for c in json.loads(Path(__file__).with_name("reported_cases.json").read_bytes())
-}
-CASES = [pytest.param(case, id=name) for name, case in ALL_CASES.items() if name not in REFUSED]
+CASES = [
+    pytest.param(case, id=case["id"])
+    for case in json.loads(Path(__file__).with_name("reported_cases.json").read_bytes())
+]
 
 
 def grammar_of(case):
-    return getattr(Grammar, case["kind"])(case["spec"])
+    return getattr(Grammar, case["kind"])(case["spec"], **case.get("options", {}))
 
 
 def passes_masks(guide, token_ids):
@@ -92,9 +80,3 @@ def test_every_kernel(kernel, monkeypatch):
         for row, matcher, path in zip(logits, matchers, paths, strict=True):
             assert row.isfinite().nonzero().flatten().tolist() == matcher.allowed_tokens()
             assert step >= len(path) or matcher.advance(path[step])
-
-
-@pytest.mark.parametrize(("name", "pointer"), REFUSED.items())
-def test_refusals_name_the_keyword(name, pointer):
-    with pytest.raises(UnsupportedError, match=f"{pointer}:"):
-        grammar_of(ALL_CASES[name])

@@ -27,7 +27,7 @@ PERSON = '{"name": "Ada", "born": 1815, "field": "mathematics"}'
         (["--choice", "a", "--choice", "b", "b"], 0, "ok: the text matches"),
         (["--choice", "yes", "no", "--", "maybe"], 1, "expected 'no' or 'yes'"),
         (["--json", "missing.json"], 2, "No such file"),
-        (["--json", '{"items": {"not": {}}}'], 2, "#/items/not"),
+        (["--json", '{"items": {"$ref": "b.json"}}'], 2, "#/items/$ref"),
         (["--regex", "a("], 2, "column 2"),
     ],
 )

@@ -2,6 +2,7 @@ import json
 import math
 import operator
 import random
+from decimal import Decimal
 from fractions import Fraction
 
 import pytest
@@ -80,3 +81,43 @@ def test_digits_are_bounded_and_numbers_finite():
     accepted = ["9" * 24, "0." + "1" * 24, "1.7976931348623157e+308", "-12.5E3", "0e0", "5e-324"]
     rejected = ["9" * 25, "0." + "1" * 25, "1.8e308", "1e309", "100e307", "1e1000", "-", "+1"]
     assert list(filter(guide.accepts, accepted + rejected)) == accepted
+
+
+STEPS = [2, 3, 7, 15, 1000, 86400, 2**30, 3 * 10**12, 0.5, 0.01, 0.3, 2.5, 1e-8, 0.123456789]
+
+
+@pytest.mark.parametrize("step", STEPS)
+@pytest.mark.parametrize("is_negated", [False, True])
+def test_multiples_are_exact(step, is_negated):
+    rng, exact = random.Random(0), Decimal(repr(step))
+    low, high = sorted(float(exact * rng.randint(-900, 900)) for _ in range(2))
+    for bounds in ({}, {"exclusiveMinimum": low, "maximum": high}):
+        keyword = {"not": {"multipleOf": step}} if is_negated else {"multipleOf": step}
+        schema = {"type": "number", **bounds}
+        guide = json_guide(schema | keyword, support.byte_vocabulary())
+
+        def is_valid(text, schema=schema):
+            is_multiple = Fraction(text) % Fraction(exact) == 0
+            return is_multiple != is_negated and meets_bounds(text, schema)
+
+        near = [
+            exact * rng.randint(-300, 300) + rng.choice([0, 0, 1, exact / 2]) for _ in range(60)
+        ]
+        texts = [f"{value:f}" for value in near if abs(value) < 10**14]
+        assert list(filter(guide.accepts, texts)) == list(filter(is_valid, texts))
+        for text in support.finished_walks(guide, rng, 10):
+            assert is_valid(text), text
+            assert is_valid(repr(json.loads(text))), text
+
+
+def test_the_only_multiple_in_a_range_is_forced():
+    schema = {"type": "integer", "multipleOf": 999983, "minimum": 10**9, "maximum": 10**9 + 999983}
+    guide = json_guide(
+        schema | {"$schema": "http://json-schema.org/draft-04/schema#"}, support.byte_vocabulary()
+    )
+    assert support.random_walk(guide, random.Random(0)) == str(999983 * 1001)
+
+
+def test_a_number_that_is_no_integer_stays_so_as_a_double():
+    schema = {"oneOf": [{"type": "number"}, {"type": "integer"}]}
+    support.assert_language(schema, ["1.5", "-0.250"], ["1", "1.0", "15e1", "1." + "0" * 20 + "1"])

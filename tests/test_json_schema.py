@@ -1,74 +1,22 @@
 import codecs
+import itertools
 import json
 import pickle
-import random
 import re
 from collections import OrderedDict
 from decimal import Decimal
 
-import jsonschema
 import numpy as np
 import pytest
 
 from benchmarks import inputs
 from fastguide import Grammar, GrammarError, LimitError, UnsupportedError, json_guide
 from tests import support
-from tests.generators import random_schema, random_value
+from tests.support import assert_language, guide_for
 
 DRAFT4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
 DRAFT7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
 TWO_KEYS = {"type": "object", "properties": {"a": {"type": "array"}, "b": {"type": "object"}}}
-
-
-def guide_for(schema, **options):
-    return json_guide(schema, support.byte_vocabulary(), **options)
-
-
-def assert_language(schema, accepted, rejected, **options):
-    guide = guide_for(schema, **options)
-    assert list(filter(guide.accepts, [*accepted, *rejected])) == accepted
-
-
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.usefixtures("cache_setting")
-def test_generated_schemas_agree_with_jsonschema(seed):
-    rng, vocabulary, checked = random.Random(seed), support.awkward_vocabulary(), 0
-    for _ in range(60):
-        schema = random_schema(rng)
-        is_valid = jsonschema.Draft202012Validator(schema).is_valid
-        values = [random_value(rng) for _ in range(40)]
-        try:
-            guide = json_guide(schema, vocabulary)
-        except GrammarError as error:
-            is_cyclic = "refers to itself" in str(error)
-            assert is_cyclic or not any(map(is_valid, values)), schema
-            continue
-        for value in values:
-            assert guide.accepts(json.dumps(value, ensure_ascii=False)) == is_valid(value), (
-                schema,
-                value,
-            )
-        if (text := support.random_walk(guide, rng, wander=10, limit=300)) is not None:
-            assert is_valid(json.loads(text)), (schema, text)
-            checked += 1
-    assert checked >= 30
-
-
-@pytest.mark.parametrize("name", ["awkward", inputs.SMOLLM])
-def test_cached_masks_agree_with_advancing(name):
-    vocabulary = support.awkward_vocabulary() if name == "awkward" else support.hub_vocabulary(name)
-    rng = random.Random(1)
-    for _ in range(40 if name == "awkward" else 4):
-        item = random_schema(rng)
-        try:
-            guide = json_guide({"type": "array", "items": item, "$defs": {"a": item}}, vocabulary)
-        except GrammarError:
-            continue
-        matcher = guide.matcher()
-        for _ in range(8):
-            allowed = matcher.allowed_tokens()
-            assert allowed == support.allowed_one_by_one(guide, matcher), item
-            matcher.advance(rng.choice(allowed))
 
 
 def test_whitespace():
@@ -240,24 +188,28 @@ def test_later_changes_to_a_schema_do_not_reach_the_grammar():
     assert not pickle.loads(pickle.dumps(guide)).accepts("2")
 
 
-UNSUPPORTED = {
-    "allOf": [{}], "oneOf": [{}], "not": {}, "if": {}, "dependencies": {}, "dependentRequired": {},
-    "dependentSchemas": {}, "patternProperties": {"a": {}}, "propertyNames": {}, "minProperties": 1,
-    "maxProperties": 1, "unevaluatedProperties": False, "unevaluatedItems": False, "contains": {},
-    "uniqueItems": True, "multipleOf": 2, "format": "email", "$dynamicRef": "#a",
-    "$recursiveRef": "#", "$ref": "other.json", "pattern": r"(a)\1",
-}  # fmt: skip
+UNSUPPORTED = [
+    ("$ref", {"$ref": "other.json"}),
+    ("pattern", {"pattern": r"(a)\1"}),
+    ("patternProperties/(?i)a", {"patternProperties": {"(?i)a": {}}}),
+    ("multipleOf", {"multipleOf": 1 / 3}),
+    ("uniqueItems", {"uniqueItems": True, "items": {"type": "object"}}),
+    ("uniqueItems", {"uniqueItems": True, "prefixItems": [{}], "items": {}}),
+    ("not/uniqueItems", {"not": {"uniqueItems": True}}),
+    ("not/pattern", {"not": {"pattern": r"(a)\1"}}),
+]
 
 
-@pytest.mark.parametrize("keyword", UNSUPPORTED)
-def test_other_keywords_are_refused_or_waived(keyword):
-    schema = {"properties": {"a/b": {keyword: UNSUPPORTED[keyword], "type": "null"}}}
+@pytest.mark.parametrize(("keyword", "part"), UNSUPPORTED)
+def test_what_cannot_be_enforced_is_refused_or_waived(keyword, part):
+    schema = {"properties": {"a/b": part | {"type": "array"}}}
     pointer = f"#/properties/a~1b/{keyword}"
     with pytest.raises(UnsupportedError, match=re.escape(pointer)):
         Grammar.json(schema)
-    with pytest.warns(UserWarning, match=re.escape(pointer)):
+    with pytest.warns(UserWarning, match=re.escape(pointer)) as warnings:
         guide = guide_for(schema, strict=False)
-    assert guide.unenforced == (pointer,)
+    assert (guide.unenforced, len(warnings)) == ((pointer,), 1)
+    assert guide.accepts('{"a/b": [{}, {}]}')
     assert not guide.accepts('{"a/b": 1}')
 
 
@@ -283,6 +235,31 @@ EXPLOSION = {
         ({"minimum": "1"}, GrammarError, "#/minimum"),
         ({"required": True}, GrammarError, "#/required"),
         ({"anyOf": []}, GrammarError, "#/anyOf"),
+        ({"oneOf": {}}, GrammarError, "#/oneOf"),
+        ({"not": 1}, GrammarError, "#/not"),
+        ({"multipleOf": 0}, GrammarError, "#/multipleOf"),
+        ({"uniqueItems": "yes"}, GrammarError, "#/uniqueItems"),
+        ({"patternProperties": {"(": {}}}, GrammarError, r"#/patternProperties/\("),
+        ({"dependentRequired": {"a": "b"}}, GrammarError, "#/dependentRequired/a"),
+        ({"contains": {}, "minContains": -1}, GrammarError, "#/minContains"),
+        ({"not": {"$ref": "#"}}, GrammarError, "refers to itself"),
+        ({"if": {"$ref": "#"}, "then": {}}, GrammarError, "refers to itself"),
+        ({"oneOf": [{}, {"description": "also anything"}]}, GrammarError, "no JSON value"),
+        (
+            {"type": "object", "propertyNames": {"const": "a"}, "minProperties": 2},
+            GrammarError,
+            "no JSON",
+        ),
+        (
+            {"type": "array", "items": {"type": "boolean"}, "uniqueItems": True, "minItems": 3},
+            GrammarError,
+            "no JSON",
+        ),
+        (
+            {"dependentRequired": {f"a{n}": [f"b{n}"] for n in range(40)}},
+            LimitError,
+            "at #: .*combinations",
+        ),
         ({"pattern": "a(b"}, GrammarError, "#/pattern.*missing"),
         ({"pattern": "(?i)a"}, UnsupportedError, "#/pattern.*inline flag"),
         ({"$ref": "#/$defs/a"}, GrammarError, r"#/\$ref.*points to nothing"),
@@ -308,7 +285,7 @@ EXPLOSION = {
         ({"minItems": 2**40}, LimitError, "at #: a minimum count"),
         ('{"items":' * 5000 + "{}" + "}" * 5000, LimitError, "nested too deeply"),
     ],
-    ids=range(27),
+    ids=itertools.count(),
 )
 def test_bad_schemas(schema, error, message):
     with pytest.raises(error, match=message):
@@ -320,7 +297,9 @@ def test_bad_schemas(schema, error, message):
     [
         {"whitespace": "none"},
         {"extra_keys": "no"},
-        {"key_order": "any"},
+        {"key_order": "sorted"},
+        {"documents": ["a.json"]},
+        {"documents": {"a.json": 1}},
         {"max_depth": -1},
         {"max_depth": 10**6},
     ],

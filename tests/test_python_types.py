@@ -6,19 +6,35 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Interface
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from uuid import UUID
 
 import pytest
 from pydantic import (
+    UUID1,
+    UUID4,
     AfterValidator,
     AliasChoices,
     AliasPath,
+    AnyUrl,
+    AwareDatetime,
+    Base64Str,
     BaseModel,
     ByteSize,
     ConfigDict,
+    EmailStr,
     Field,
+    FileUrl,
+    HttpUrl,
+    IPvAnyAddress,
     Json,
+    NaiveDatetime,
+    NameEmail,
+    PastDate,
+    PositiveInt,
+    PostgresDsn,
     SecretStr,
     StringConstraints,
     TypeAdapter,
@@ -79,13 +95,81 @@ class Row(TypedDict):
     note: Any
 
 
-@pytest.mark.parametrize(
-    "python_type", [Tree, Constrained, Open, Point, Row, Mood, list[Point], int | None, str]
-)
+class Cat(BaseModel):
+    lives: int
+    kind: Literal["cat"] = "cat"
+
+
+class Dog(BaseModel):
+    kind: Literal["dog", "pup"] = "dog"
+
+
+class Aliased(BaseModel):
+    kind: Literal["x"] = Field("x", alias="Kind")
+
+
+class AlsoAliased(BaseModel):
+    kind: Literal["y"] = Field("y", alias="Kind")
+
+
+class Level(enum.IntEnum):
+    LOW = 1
+    HIGH = 20
+
+
+def decimal(**constraints):
+    return Annotated[Decimal, Field(**constraints)]
+
+
+Pet = Annotated[Cat | Dog, Field(discriminator="kind")]
+STRUCTURES = [
+    *(Tree, Constrained, Open, Point, Row, Mood, list[Point], int | None, str, list[Pet]),
+    Annotated[Aliased | AlsoAliased, Field(discriminator="kind")],
+    *(set[int], frozenset[str], set[tuple[int, bool]], Annotated[set[Level], Field(min_length=2)]),
+    *(dict[int, str], dict[PositiveInt, bool], dict[float, None], dict[bool, int], Counter[int]),
+    *(dict[Level, int], dict[Literal["a", "b"], int], dict[UUID, int], dict[datetime.date, int]),
+    Annotated[dict[str, int], Field(min_length=3)],
+    dict[Annotated[str, Field(pattern="^a+$")], int],
+]
+SCALARS = [
+    *(datetime.date, datetime.time, datetime.datetime, datetime.timedelta),
+    *(AwareDatetime, NaiveDatetime, UUID, UUID1, UUID4, AnyUrl, HttpUrl, FileUrl, PostgresDsn),
+    *(EmailStr, IPv4Address, IPv6Address, IPv6Interface, IPvAnyAddress, re.Pattern),
+    *(Decimal, decimal(gt=0, le=2), decimal(max_digits=3), decimal(decimal_places=1)),
+    *(decimal(max_digits=4, decimal_places=2), decimal(max_digits=2, decimal_places=2)),
+    decimal(multiple_of=Decimal("0.25")),
+    Annotated[float, Field(multiple_of=0.1)],
+    Annotated[int | float, Field(multiple_of=5)],
+    Annotated[Decimal, AfterValidator(unchanged), Field(gt=0)],
+]
+
+
+@pytest.mark.parametrize("python_type", STRUCTURES + SCALARS, ids=lambda each: repr(each)[:70])
 def test_random_walks_pass_pydantic(python_type):
     guide, rng = json_guide(python_type, support.awkward_vocabulary()), random.Random(0)
-    for _ in range(15):
-        TypeAdapter(python_type).validate_json(support.random_walk(guide, rng))
+    adapter = TypeAdapter(python_type)
+    for text in support.finished_walks(guide, rng, 20):
+        adapter.validate_json(text)
+
+
+@pytest.mark.parametrize(
+    ("python_type", "value"),
+    [
+        (datetime.datetime, datetime.datetime(2024, 2, 29, 1, 2, 3, 450000)),
+        (datetime.datetime, datetime.datetime(1, 1, 1, tzinfo=datetime.UTC)),
+        (datetime.timedelta, -datetime.timedelta(days=400, seconds=61.5)),
+        (Decimal, Decimal("-1.50")),
+        (decimal(max_digits=4, decimal_places=2), Decimal("99.9")),
+        (UUID, UUID(int=5)),
+        (HttpUrl, HttpUrl("https://example.com:8080/a?b=c#d")),
+        (EmailStr, "first.last+tag@mail.example.org"),
+        (dict[int, set[str]], {-3: {"a", "b"}}),
+        (list[Pet], [Dog(), Cat(lives=9)]),
+    ],
+)
+def test_what_pydantic_writes_is_accepted(python_type, value):
+    text = TypeAdapter(python_type).dump_json(value).decode()
+    assert json_guide(python_type, support.byte_vocabulary()).accepts(text)
 
 
 def test_a_type_admits_only_its_fields_in_their_order():
@@ -99,18 +183,22 @@ def test_a_type_admits_only_its_fields_in_their_order():
 @pytest.mark.parametrize(
     "python_type",
     [
-        datetime.date,
-        set[int],
-        dict[int, str],
-        Counter[int],
+        PastDate,
+        Annotated[datetime.date, Field(gt=datetime.date(2000, 1, 1))],
+        Annotated[datetime.date, AfterValidator(unchanged), Field(gt=datetime.date(2000, 1, 1))],
+        Annotated[set[UUID], Field(min_length=2)],
+        Annotated[HttpUrl, Field(max_length=20)],
+        dict[tuple[int, int], str],
+        dict[Literal[1, 2], str],
+        IPv4Network,
+        NameEmail,
+        Base64Str,
         complex,
         random.Random,
         Nested,
         Hex,
         Json[int],
         ByteSize,
-        Annotated[int | float, Field(multiple_of=5)],
-        Annotated[Decimal, Field(max_digits=3)],
         Annotated[bytes, Field(max_length=2)],
         Annotated[str | dict[str, int], Field(min_length=1)],
         Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)],

@@ -38,7 +38,7 @@ def explain_mismatch(grammar: Grammar, text: str) -> str | None:
 
 
 def _next_bytes(automaton: Automaton, state: int) -> list[int]:
-    return [byte for byte in range(256) if automaton.read(state, bytes([byte])).length]
+    return [byte for byte, successor in enumerate(automaton.successors(state)[0]) if successor]
 
 
 def _describe_next(automaton: Automaton, state: int) -> list[str]:

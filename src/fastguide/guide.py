@@ -5,7 +5,7 @@ import re
 import sys
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from fastguide.grammar import Grammar
@@ -140,9 +140,10 @@ def json_guide(
     *,
     whitespace: Literal["flexible", "compact", "spaced"] = "flexible",
     extra_keys: bool | None = None,
-    key_order: Literal["schema"] = "schema",
+    key_order: Literal["schema", "any"] = "schema",
     max_depth: int | None = None,
     strict: bool = True,
+    documents: Mapping[str, Any] | None = None,
     eos_token_ids: TokenIds = None,
     leading_space: bool = False,
 ) -> Guide:
@@ -154,6 +155,7 @@ def json_guide(
         key_order=key_order,
         max_depth=max_depth,
         strict=strict,
+        documents=documents,
     )
     return Guide(grammar, tokenizer, eos_token_ids=eos_token_ids, leading_space=leading_space)
 

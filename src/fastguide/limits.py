@@ -19,7 +19,7 @@ MAX_DEPTH = 1_000
 """The largest `max_depth`. Each level is lowered on its own."""
 
 SCHEMA_ALTERNATIVES = 4_096
-"""The branches that one subschema may have once its `anyOf`s are multiplied out."""
+"""The branches that one subschema may have once its choices are multiplied out."""
 
-SCHEMA_SHAPES = 200_000
-"""The branches of all subschemas together."""
+SCHEMA_WORK = 250_000
+"""Steps spent on combinations in one schema. Each takes a few microseconds."""

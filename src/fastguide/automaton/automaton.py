@@ -14,11 +14,12 @@ from fastguide.automaton.arena import (
     index_nodes,
     move_memos,
 )
+from fastguide.automaton.facts import may_start
 from fastguide.automaton.loader import Source, add_first_nodes, load
 from fastguide.automaton.transitions import step
 from fastguide.errors import LimitError
 from fastguide.ir.program import Program
-from fastguide.native import FULL, U8, Record, Table, entry, record
+from fastguide.native import FULL, U8, Record, Table, address_of, entry, record, words_at
 
 FIRST_CAPACITY = 2048
 
@@ -42,6 +43,16 @@ def _read(arena: Arena, state: int, text: _Input) -> int:
         count += 1
     may_end = arena.nodes[state].nullable & 1
     return arena.status if arena.status else count << 32 | state << 1 | may_end
+
+
+@entry
+def _list_successors(arena: Arena, state: int, address: int) -> int:
+    """Write the state after each byte. Returns whether the text may end, or a negative status."""
+    begin(arena)
+    successors, node = words_at(address), arena.nodes[state]
+    for byte in range(256):
+        successors[byte] = step(arena, state, byte) if may_start(node, byte) else EMPTY
+    return arena.status if arena.status else node.nullable & 1
 
 
 def new_arena(nodes: int, data: int = 1024) -> Arena:
@@ -110,6 +121,13 @@ class Automaton:
         while (result := _read.run(self.arena, state, source)) < 0:
             self.recover(result)
         return Progress(result >> 32, (result & 0xFFFFFFFF) >> 1, bool(result & 1))
+
+    def successors(self, state: int) -> tuple[list[int], bool]:
+        """The state after each byte, which is 0 for a dead end, and whether the text may end."""
+        states = np.empty(256, np.int32)
+        while (result := _list_successors.run(self.arena, state, address_of(states))) < 0:
+            self.recover(result)
+        return states.tolist(), bool(result)
 
     def accepts(self, text: str) -> bool:
         data = text.encode(errors="surrogatepass")

@@ -19,7 +19,8 @@ from fastguide.automaton.arena import (
     remember,
     spend,
 )
-from fastguide.automaton.facts import may_start
+from fastguide.automaton.captures import close_capture
+from fastguide.automaton.facts import ZERO, may_start
 from fastguide.automaton.joins import both, either, join_union, push_branches
 from fastguide.automaton.nodes import (
     complement,
@@ -34,7 +35,9 @@ from fastguide.automaton.nodes import (
     with_length,
     words,
 )
+from fastguide.automaton.residues import derive_residue
 from fastguide.automaton.symbols import contains, context_after, first_word_from, run_end
+from fastguide.automaton.unordered import unfold
 from fastguide.ir import kinds
 from fastguide.native import inline, kernel, linked
 
@@ -143,6 +146,21 @@ def _derive_text(arena: Arena, node: Node, byte: int, context: int) -> int:
     return intern(arena, kinds.PARTIAL, inner, EMPTY, encoding, value, phase)
 
 
+@inline
+def _derive_capture(arena: Arena, index: int, byte: int, context: int) -> int:
+    node = arena.nodes[index]
+    result = taken = _derive(arena, node.left, byte, context)
+    if taken != EMPTY and node.extra:
+        return ANY_TEXT  # The values seen are FORGOTTEN.
+    if taken != EMPTY:
+        result = intern(arena, kinds.CAPTURE, taken, index, byte, node.high, 0)
+    if taken == EPSILON:
+        result = close_capture(arena, result)
+    if arena.nodes[node.left].nullable:
+        result = either(arena, result, _derive(arena, close_capture(arena, index), byte, context))
+    return result
+
+
 @kernel
 def _derive(arena: Arena, index: int, symbol: int, context: int) -> int:
     node = arena.nodes[index]
@@ -163,8 +181,13 @@ def _derive(arena: Arena, index: int, symbol: int, context: int) -> int:
         result = _derive_union(arena, index, symbol, context)
     elif kind == kinds.REPEAT:
         result = _derive_repeat(arena, node, symbol, context)
-    elif kind == kinds.RULE:
-        result = _derive(arena, arena.slots[node.low], symbol, context)
+    elif kind == kinds.RULE or kind == kinds.UNORDERED:
+        body = arena.slots[node.low] if kind == kinds.RULE else unfold(arena, index)
+        result = _derive(arena, body, symbol, context)
+    elif kind == kinds.CAPTURE:
+        result = _derive_capture(arena, index, symbol, context)
+    elif kind == kinds.RESIDUE:
+        result = derive_residue(arena, node, symbol - ZERO)
     elif kind == kinds.TEXT or kind == kinds.PARTIAL:
         result = _derive_text(arena, node, symbol, context)
     else:

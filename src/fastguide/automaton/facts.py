@@ -15,6 +15,11 @@ from fastguide.ir.kinds import EVERY_CONTEXT, UNBOUNDED
 from fastguide.native import kernel
 
 MAX_WEIGHT = (1 << 16) - 1
+ZERO = 0x30
+
+# Among bytes, `min_length` only steers searches. These make each member that is owed count.
+_SEPARATOR_LENGTH = 2
+_OWED_LENGTH = 64
 
 
 @kernel
@@ -158,6 +163,24 @@ def _describe_text(node: Node, inner: Node) -> None:
 
 
 @kernel
+def _describe_unordered(arena: Arena, node: Node, left: Node, right: Node) -> None:
+    if node.kind == kinds.MEMBER:
+        length = node.low * (left.min_length + _SEPARATOR_LENGTH) + right.min_length
+    elif node.kind == kinds.CAPTURE:
+        length = left.min_length + node.high
+        _inherit_first(node, left)
+        _add_first(node, 0, 256 if left.nullable else 0)
+    else:
+        punctuation, taken = arena.nodes[right.right], arena.nodes[node.extra]
+        _inherit_first(node, arena.nodes[punctuation.left])
+        _inherit_first(node, arena.nodes[punctuation.right])
+        length = left.min_length + node.low * _OWED_LENGTH + 1
+        if taken.low > 0:
+            length -= arena.nodes[taken.left].min_length + _SEPARATOR_LENGTH
+    _set_lengths(node, greater(length, 1), UNBOUNDED)
+
+
+@kernel
 def describe(arena: Arena, node: Node) -> None:
     """Fill in the facts of a node whose structure is set."""
     left, right = arena.nodes[node.left], arena.nodes[node.right]
@@ -182,6 +205,11 @@ def describe(arena: Arena, node: Node) -> None:
     elif kind == kinds.BEHIND:
         node.traits = OPAQUE | LOOKS_BEHIND
         node.nullable = node.low
+    elif kind == kinds.UNORDERED or kind == kinds.MEMBER or kind == kinds.CAPTURE:
+        _describe_unordered(arena, node, left, right)
+    elif kind == kinds.RESIDUE:
+        node.min_length = node.max_length = (node.extra >> kinds.PLACES_BITS) + left.max_length
+        _add_first(node, ZERO, ZERO + 10)
     elif kind == kinds.BLANK:
         node.nullable = EVERY_CONTEXT
     else:

@@ -15,10 +15,15 @@ from fastguide.automaton.nodes import (
     with_length,
     words,
 )
+from fastguide.automaton.residues import residue
+from fastguide.automaton.unordered import add_member, next_members
 from fastguide.ir import kinds
+from fastguide.ir.expression import EXTRA_SHIFT
 from fastguide.ir.kinds import SURROGATES_END, SURROGATES_START, UNBOUNDED, UNICODE_END
 from fastguide.ir.program import HEADER_LENGTH
 from fastguide.native import I32, I64, Record, Table, entry, kernel, record, span
+
+_LOW_MASK = (1 << EXTRA_SHIFT) - 1
 
 
 @record
@@ -46,7 +51,7 @@ def add_first_nodes(arena: Arena) -> None:
 
 
 @kernel
-def _combine(arena: Arena, kind: int, first: int, rest: int) -> int:
+def _combine(arena: Arena, kind: int, first: int, rest: int, low: int, high: int) -> int:
     """Operands stay whole. Flattening them would undo the sharing in the program."""
     if kind == kinds.CONCAT:
         return pair(arena, first, rest)
@@ -54,9 +59,13 @@ def _combine(arena: Arena, kind: int, first: int, rest: int) -> int:
         return both(arena, first, rest)
     if kind == kinds.CONTEXT:
         return in_context(arena, first, rest, 0)
-    if first == EMPTY or rest == EMPTY:
+    if kind == kinds.MEMBER:
+        return add_member(arena, first, rest, low & _LOW_MASK, high, low >> EXTRA_SHIFT)
+    if kind == kinds.UNORDERED:
+        return next_members(arena, first, rest, low, high)
+    if kind == kinds.UNION and (first == EMPTY or rest == EMPTY):
         return rest if first == EMPTY else first
-    return intern(arena, kinds.UNION, first, rest, 0, 0, 0)
+    return intern(arena, kind, first, rest, 0, 0, 0)
 
 
 @kernel
@@ -67,6 +76,8 @@ def _wrap(arena: Arena, kind: int, body: int, low: int, high: int) -> int:
         return repeat(arena, body, low, high)
     if kind == kinds.LENGTH:
         return with_length(arena, body, low, high)
+    if kind == kinds.RESIDUE:
+        return residue(arena, body, low & _LOW_MASK, high, low >> EXTRA_SHIFT)
     return complement(arena, body) if kind == kinds.NOT else lookahead(arena, body)
 
 
@@ -101,7 +112,7 @@ def _build(arena: Arena, source: Source, is_first_pass: bool) -> None:
                 node = _wrap(arena, kind, node, low, high)
             while operand > position - count:
                 operand -= 1
-                node = _combine(arena, kind, slots[number - code[operand]], node)
+                node = _combine(arena, kind, slots[number - code[operand]], node, low, high)
             slots[number] = node
 
 

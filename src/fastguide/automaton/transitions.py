@@ -16,6 +16,8 @@ _STEP_QUESTION = 1 << 26
 def _is_dead_end(arena: Arena, member: int) -> bool:
     """Only a head can be: everything behind it was checked when the program was loaded."""
     head = arena.nodes[head_and_tail(arena, member)[0]]
+    if head.kind == kinds.CAPTURE:
+        head = arena.nodes[head.left]
     if head.kind == kinds.PARTIAL:
         return length_after(arena, head, UNBOUNDED - 1) == UNBOUNDED
     return head.kind == kinds.TEXT and not is_live(arena, head.left)

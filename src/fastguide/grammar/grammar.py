@@ -4,7 +4,7 @@ import contextlib
 import enum
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from fastguide.automaton.automaton import Automaton
@@ -43,9 +43,10 @@ class Grammar:
         *,
         whitespace: Literal["flexible", "compact", "spaced"] = "flexible",
         extra_keys: bool | None = None,
-        key_order: Literal["schema"] = "schema",
+        key_order: Literal["schema", "any"] = "schema",
         max_depth: int | None = None,
         strict: bool = True,
+        documents: Mapping[str, Any] | None = None,
     ) -> "Grammar":
         """The JSON documents that are valid under a schema.
 
@@ -55,9 +56,10 @@ class Grammar:
                 only `{"a":1,"b":2}`, and `"spaced"` only `{"a": 1, "b": 2}`.
             extra_keys: Whether an object that lists properties, and is silent on the rest, admits
                 other keys. By default a schema does, and a Python type does not.
-            key_order: Keys come in the order of the schema.
+            key_order: `"schema"` admits keys in the schema's order, and `"any"` in every order.
             max_depth: How deeply arrays and objects may nest.
             strict: If False, a keyword that cannot be enforced is a warning, and not an error.
+            documents: Other schemas that a `$ref` may name, by address. Nothing is ever fetched.
         """
         document, is_python_type = json_schema.read_schema(schema)
         options = {
@@ -67,6 +69,7 @@ class Grammar:
             "max_depth": max_depth,
             "strict": strict,
             "is_python_type": is_python_type,
+            "documents": None if documents is None else json_schema.read_documents(documents),
         }
         grammar = _build("json", document, options)
         if grammar.unenforced:

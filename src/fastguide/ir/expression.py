@@ -2,12 +2,16 @@
 
 import itertools
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from fastguide.errors import LimitError
 from fastguide.ir import charset, kinds
 from fastguide.ir.charset import CharSet
 from fastguide.ir.kinds import UNBOUNDED
+
+EXTRA_SHIFT = 32
+"""The few kinds that have an `extra` keep it above these bits of `low`."""
 
 _serials = itertools.count()
 
@@ -102,11 +106,41 @@ def intersection(*operands: Expression) -> Expression:
 
 
 def complement(body: Expression) -> Expression:
-    return Expression(kinds.NOT, (body,))
+    return body.operands[0] if body.kind == kinds.NOT else Expression(kinds.NOT, (body,))
 
 
 def text(body: Expression, encoding: int = kinds.UTF8) -> Expression:
     return NOTHING if body is NOTHING else Expression(kinds.TEXT, (body,), encoding)
+
+
+def residue(remainder: int, modulus: int, count: int, point: Expression, places: int) -> Expression:
+    """`count` digits with this remainder. The last `places` of them follow `point`."""
+    layout = count << kinds.PLACES_BITS | places
+    operand = point if places else NOTHING
+    return Expression(kinds.RESIDUE, (operand,), remainder | layout << EXTRA_SHIFT, modulus)
+
+
+class Member(NamedTuple):
+    """A distinct entry is a concatenation whose first or second operand is the `TEXT`."""
+
+    entry: Expression
+    low: int = 0
+    high: int | None = None
+    flags: int = 0
+
+
+def unordered(
+    members: Sequence[Member], separator: Expression, close: Expression, low: int, high: int | None
+) -> Expression:
+    """One member or more, with a separator between them, and then `close`."""
+    chain = BLANK
+    for entry, least, most, flags in reversed(members):
+        least, most = _counts(least, most)
+        chain = Expression(kinds.MEMBER, (entry, chain), least | flags << EXTRA_SHIFT, most)
+    if high is not None and low > high:
+        return NOTHING
+    seen = Expression(kinds.SEEN, (NOTHING, Expression(kinds.LINK, (separator, close))))
+    return Expression(kinds.UNORDERED, (chain, seen), *_counts(low, high))
 
 
 def rule() -> Expression:
@@ -121,9 +155,13 @@ def define(reference: Expression, body: Expression) -> None:
 def _counted(kind: int, body: Expression, low: int, high: int | None) -> Expression:
     if high is not None and low > high:
         return NOTHING
+    return Expression(kind, (body,), *_counts(low, high))
+
+
+def _counts(low: int, high: int | None) -> tuple[int, int]:
     if low >= UNBOUNDED:
         raise LimitError(f"a minimum count of {low} is too large; the limit is {UNBOUNDED - 1}")
-    return Expression(kind, (body,), low, UNBOUNDED if high is None else min(high, UNBOUNDED - 1))
+    return low, UNBOUNDED if high is None else min(high, UNBOUNDED - 1)
 
 
 ANY_CHAR = chars(charset.EVERYTHING)

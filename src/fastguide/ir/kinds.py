@@ -2,7 +2,8 @@
 
 There are two levels. A grammar is an expression over bytes. A `TEXT` holds a regular expression
 over code points, and says how they are spelled in bytes. `WORDS`, `CONCAT`, `UNION` and `REPEAT`
-serve both levels; `RULE` and `TEXT` are for bytes; the rest are for code points.
+serve both levels; `RULE`, `TEXT` and `UNORDERED` with its parts are for bytes; the rest are for
+code points.
 
 `AND`, `NOT`, `LENGTH` and `CONTEXT` stand last in their text, or in the condition of an `AHEAD`,
 so that a lookahead inside them sees all the text that follows.
@@ -26,6 +27,21 @@ TEXT = 13  # The operand's texts in the encoding `low`.
 RULE = 14  # A reference to the operand, which may contain this rule, though not at its start.
 PARTIAL = 15  # Only in states: a `TEXT` in the middle of a code point.
 DATA = 16  # Only in the arena: the integers behind `CHARS` and `WORDS`.
+UNORDERED = 17  # `low` to `high` members, separated and closed. Operands: a `MEMBER` and a `SEEN`.
+MEMBER = 18  # The first operand, `low` to `high` times, with flags in `extra`. The second is the
+#              next `MEMBER`, or `BLANK`.
+LINK = 19  # Two operands that belong together.
+SEEN = 20  # The values captured so far, and a `LINK` of the separator and the closing.
+CAPTURE = 21  # Only in states: the text of a `DISTINCT` member, and all that follows it.
+RESIDUE = 22  # ASCII digits whose value is `low` modulo `high`, with the operand before the last
+#               few. `extra` is the count of all the digits, and in its low bits, of those few.
+
+# The flags of a member.
+IN_ORDER = 1  # It cannot come after a later member. Such members are the first of their chain.
+DISTINCT = 2  # Its first text differs in value from that of every other distinct member so far.
+#               It must have `high` values that no other member can use up.
+
+PLACES_BITS = 8
 
 UTF8 = 0
 QUOTED = 1  # UTF-8 with JSON's escapes, up to and including a closing quote.

@@ -1,7 +1,8 @@
 """The mask of a state, as a recipe: some rows of the lexeme cache, and a short list of tokens.
 
 A recipe is the count of its items, the row to start from (or NO_ROW), and the items. An item is a
-token, or `~row` for a further row. A recipe holds no stop token.
+token, `~row` for a further row or, last of all, `_DENIED | token` to take a token out. A recipe
+holds no stop token.
 """
 
 from fastguide.automaton.arena import (
@@ -20,6 +21,7 @@ from fastguide.automaton.facts import may_start
 from fastguide.automaton.nodes import concat, head_and_tail, one_less, pair, repeat, text
 from fastguide.automaton.search import HAS_SINGLE_BYTES
 from fastguide.automaton.transitions import step
+from fastguide.automaton.unordered import unfold
 from fastguide.ir import kinds
 from fastguide.masks.cache import (
     NO_ROW,
@@ -31,6 +33,7 @@ from fastguide.masks.cache import (
     set_bit,
 )
 from fastguide.masks.lexemes import find_lexeme
+from fastguide.masks.loosening import is_guess, loosen
 from fastguide.masks.spelling import can_finish, has_bytes
 from fastguide.masks.walk import read_token, walk
 from fastguide.native import (
@@ -51,6 +54,7 @@ from fastguide.native import (
 from fastguide.vocabulary.trie import NO_TOKEN, ROOT
 
 _HEADER = 2
+_DENIED = 1 << 30  # While a recipe is being made, it marks a token that is only in doubt.
 _MAX_ITEMS = 2048  # Beyond this, copying a row is quicker than setting bits.
 
 
@@ -61,6 +65,7 @@ class Masks(Record):
     arena: Arena
     cache: Lexemes
     epoch: I64  # The cache's epoch that the recipes, and the nodes' copies, belong to.
+    is_loose: I64  # The recipe being made has a state from `loosen`.
     recipes: Table[I32]  # Position 0 is unused, since it stands for no mask.
 
 
@@ -158,6 +163,23 @@ def _add_lexeme(masks: Masks, head: int, tail: int) -> bool:
 
 
 @kernel
+def _push_loosened(masks: Masks, capture: int, tail: int) -> None:
+    arena, trie, recipes = masks.arena, masks.cache.trie, masks.recipes
+    looser, repeats = loosen(arena, capture, tail)
+    kept, masks.is_loose = recipes.size, 1
+    if repeats != EMPTY:
+        _add_walk(masks, ROOT, repeats)
+    for position in range(kept, recipes.size):
+        # The text alone settles most, and unlike the whole state, it is mostly as it was before.
+        rest = read_token(arena, trie, arena.nodes[capture].left, recipes[position])
+        if rest <= EPSILON or not has_bytes(arena, trie, rest, HAS_SINGLE_BYTES):
+            recipes[kept] = recipes[position] | _DENIED
+            kept += 1
+    recipes.size = kept
+    push(arena, looser)
+
+
+@kernel
 def _split(masks: Masks, state: int) -> bool:
     """Deal with a state's first lexeme, or push its alternatives. False if it needs a walk."""
     arena = masks.arena
@@ -175,6 +197,10 @@ def _split(masks: Masks, state: int) -> bool:
         push(
             arena, concat(arena, head if node.kind == kinds.CONCAT else arena.slots[node.low], tail)
         )
+    elif node.kind == kinds.UNORDERED:
+        push(arena, concat(arena, unfold(arena, head), tail))
+    elif node.kind == kinds.CAPTURE:
+        _push_loosened(masks, head, tail)
     elif node.kind == kinds.REPEAT and not arena.nodes[node.left].nullable:
         rest = repeat(arena, node.left, one_less(node.low), one_less(node.high))
         push(arena, concat(arena, node.left, pair(arena, rest, tail)))
@@ -186,35 +212,69 @@ def _split(masks: Masks, state: int) -> bool:
 
 
 @kernel
+def _is_viable(masks: Masks, state: int) -> bool:
+    cache = masks.cache
+    if cache.trie.is_complete:
+        return state != EMPTY
+    return can_finish(masks.arena, cache.trie, cache.reached, state)
+
+
+@kernel
+def _review(masks: Masks, start: int, state: int) -> None:
+    """Of the tokens listed for a state, drop the dead ends and doubt the guesses."""
+    recipes, kept = masks.recipes, start
+    for position in range(start, recipes.size):
+        item = recipes[position]
+        if 0 <= item < _DENIED:
+            successor = read_token(masks.arena, masks.cache.trie, state, item)
+            if is_guess(masks.arena, successor):
+                item |= _DENIED
+            elif not _is_viable(masks, successor):
+                continue
+        recipes[kept] = item
+        kept += 1
+    recipes.size = kept
+
+
+@kernel
 def _add_alternatives(masks: Masks, state: int) -> None:
     arena = masks.arena
     arena.searches += 1
     stamp, base = arena.searches, arena.stack.size
+    masks.is_loose = 0
     push(arena, state)
     while arena.stack.size > base and spend(arena, 1) and not masks.cache.arena.status:
         arena.stack.size -= 1
         state = arena.stack[arena.stack.size]
         if state != EPSILON and arena.nodes[state].stamp != stamp:
             arena.nodes[state].stamp = stamp
+            start = masks.recipes.size
             if not _split(masks, state) and not masks.cache.arena.status:
                 _add_walk(masks, ROOT, state)
+            if masks.is_loose or not masks.cache.trie.is_complete:
+                _review(masks, start, state)
 
 
 @kernel
 def _tidy(masks: Masks, recipe: int, state: int) -> None:
-    """Choose the row to start from, and drop the tokens after which no token can finish."""
-    arena, cache, recipes = masks.arena, masks.cache, masks.recipes
-    kept = recipe + _HEADER
+    """Choose the row to start from, and settle the tokens that are in doubt."""
+    arena, recipes = masks.arena, masks.recipes
+    kept, base = recipe + _HEADER, arena.stack.size
     for position in range(kept, recipes.size):
         item = recipes[position]
         if item < 0 and recipes[recipe + 1] == NO_ROW:
             recipes[recipe + 1] = ~item
             continue
-        if item >= 0 and not cache.trie.is_complete:
-            successor = read_token(arena, cache.trie, state, item)
-            if not can_finish(arena, cache.trie, cache.reached, successor):
+        if item >= _DENIED:
+            if not _is_viable(masks, read_token(arena, masks.cache.trie, state, item - _DENIED)):
+                push(arena, item)
                 continue
+            item -= _DENIED
         recipes[kept] = item
+        kept += 1
+    while arena.stack.size > base and not arena.status:
+        arena.stack.size -= 1
+        recipes[kept] = arena.stack[arena.stack.size]
         kept += 1
     recipes.size = kept
     recipes[recipe] = kept - recipe - _HEADER
@@ -230,8 +290,10 @@ def write_mask(masks: Masks, recipe: int, target: Words) -> None:
         copy_words(target, span(rows, fields[1]), words)
     for position in range(_HEADER, _HEADER + fields[0]):
         item = fields[position]
-        if item >= 0:
+        if 0 <= item < _DENIED:
             set_bit(target, item)
+        elif item >= 0:
+            target[(item - _DENIED) >> 5] &= ~(1 << (item & 31))
         else:
             row = span(rows, ~item)
             for word in range(words):
@@ -248,7 +310,7 @@ def new_recipe(masks: Masks, state: int) -> None:
     _add_alternatives(masks, state)
     if not arena.status and not cache.arena.status:
         _tidy(masks, recipe, state)
-        row = new_row(cache) if recipes[recipe] > _MAX_ITEMS else NO_ROW
+        row = new_row(cache) if recipes[recipe] > _MAX_ITEMS and not arena.status else NO_ROW
         if row != NO_ROW:
             write_mask(masks, recipe, span(cache.rows, row))
             recipes[recipe], recipes[recipe + 1], recipes.size = 0, row, recipe + _HEADER

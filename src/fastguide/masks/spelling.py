@@ -56,7 +56,21 @@ def _is_undecided(node: Node, question: int) -> bool:
 
 @kernel
 def _is_compound(node: Node) -> bool:
-    return kinds.CONCAT <= node.kind <= kinds.REPEAT
+    return (
+        kinds.CONCAT <= node.kind <= kinds.REPEAT or kinds.UNORDERED <= node.kind <= kinds.CAPTURE
+    )
+
+
+@kernel
+def _needs_both(node: Node, question: int) -> bool:
+    """Whether a yes for `right` is not enough.
+
+    Of an UNORDERED node, single bytes are asked of every part, and known bytes only of its closing.
+    Each answer then errs, if at all, towards a search over tokens.
+    """
+    if node.kind == kinds.CONCAT or node.kind == kinds.CAPTURE:
+        return True
+    return kinds.UNORDERED <= node.kind <= kinds.LINK and question == HAS_SINGLE_BYTES
 
 
 @kernel
@@ -75,7 +89,7 @@ def _has_bytes(arena: Arena, trie: Trie, index: int, question: int) -> bool:
     while arena.stack.size > base:
         arena.stack.size -= 1
         node = arena.nodes[arena.stack[arena.stack.size]]
-        if node.kind == (kinds.CONCAT if result else kinds.UNION):
+        if _needs_both(node, question) if result else node.kind == kinds.UNION:
             result = _has_bytes(arena, trie, node.left, question)
         if not arena.status:
             node.verdicts |= question if result else question << 1

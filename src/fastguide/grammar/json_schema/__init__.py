@@ -2,6 +2,6 @@
 
 from fastguide.grammar.json_schema.lowering import explain_unsatisfiable, lower
 from fastguide.grammar.json_schema.options import Options
-from fastguide.grammar.json_schema.source import read_schema
+from fastguide.grammar.json_schema.source import read_documents, read_schema
 
-__all__ = ["Options", "explain_unsatisfiable", "lower", "read_schema"]
+__all__ = ["Options", "explain_unsatisfiable", "lower", "read_documents", "read_schema"]

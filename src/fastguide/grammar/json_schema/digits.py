@@ -1,10 +1,14 @@
 """Strings of digits whose value lies in a range."""
 
 import functools
+import itertools
 
 from fastguide.ir import charset
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
+
+MAX_DIGITS = 24
+"""Before the point, and again after it. A lower bound with more digits raises the limit."""
 
 
 @functools.cache
@@ -17,6 +21,7 @@ def digit(first: int = 0, last: int = 9) -> Expression:
 
 
 POINT = one_of(".")
+ZEROS = ex.repeat(digit(0, 0), 0, MAX_DIGITS - 1)
 
 
 def any_digits(width: int, places: int) -> Expression:
@@ -45,6 +50,32 @@ def between(first: int, last: int, width: int, places: int) -> Expression:
             rest = ex.optional(rest)
         rest = digits.step(position, low[position], low[position], rest)
     return rest
+
+
+@functools.lru_cache(maxsize=1024)
+def congruent(first: int, last: int, width: int, places: int, modulus: int) -> Expression:
+    """The multiples from `first` to `last`, in `width` digits and exactly `places` more.
+
+    The range is cut into blocks, in each of which a prefix is fixed and the other digits are free.
+    """
+    length, blocks = width + places, []
+    while first <= last:
+        free = 0
+        while (
+            free < length and first % 10 ** (free + 1) == 0 and first + 10 ** (free + 1) <= last + 1
+        ):
+            free += 1
+        prefix = str(first).zfill(length)[: length - free]
+        if free < places:
+            prefix = f"{prefix[:width]}.{prefix[width:]}"
+        blocks.append((free, -first % modulus, prefix))
+        first += 10**free
+    options = []
+    for (free, remainder), group in itertools.groupby(sorted(blocks), lambda block: block[:2]):
+        if remainder < 10**free:
+            rest = ex.residue(remainder, modulus, free, POINT, places if free >= places else 0)
+            options.append(ex.concat(ex.words(prefix for *_, prefix in group), rest))
+    return ex.union(*options)
 
 
 class _Positions:

@@ -1,11 +1,20 @@
-"""Testing a value against a schema, to find the `enum` members that its other keywords allow."""
+"""Testing a value against a schema: an `enum` member, or a key that a schema names."""
 
 from typing import Any
 
 from fastguide.automaton.automaton import Automaton
 from fastguide.grammar.json_schema import shapes
 from fastguide.grammar.json_schema.normaliser import Normaliser
-from fastguide.grammar.json_schema.shapes import Bound, Schema, Shape, identity
+from fastguide.grammar.json_schema.shapes import (
+    Bound,
+    Condition,
+    Rule,
+    Schema,
+    Shape,
+    Tally,
+    as_written,
+    identity,
+)
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 from fastguide.ir.program import flatten
@@ -15,43 +24,95 @@ class Validator:
     def __init__(self, normaliser: Normaliser) -> None:
         self._normaliser = normaliser
         self._automata: dict[Expression, Automaton] = {}
+        self._verdicts: dict[tuple[Expression, str], bool] = {}
+
+    def is_valid(self, value: Any, schema: Schema) -> bool:
+        for term in schema:
+            if not any(self.fits(value, shape) for shape in self._normaliser.shapes((term,))):
+                return False
+        return True
+
+    def values_of(self, shape: Shape) -> list[Any]:
+        """The `enum` members that the shape's other constraints allow."""
+        return [value for value in (shape.values or {}).values() if self.fits(value, shape)]
+
+    def member(self, shape: Shape, key: str) -> Schema:
+        """What the value under a key must satisfy."""
+        schema = shape.properties.get(key, ()) if shape.properties else ()
+        if shape.implied:
+            schema += shape.implied.get(key, ())
+        for rule in shape.rules:
+            if self.covers(rule, key):
+                schema += rule.values
+        return schema
+
+    def covers(self, rule: Rule, key: str) -> bool:
+        return key not in rule.exempt and self.is_valid(key, rule.keys)
 
     def fits(self, value: Any, shape: Shape) -> bool:
-        if not shape.types & self._type_of(value):
+        kind = self.type_of(value)
+        if not shape.types & kind:
             return False
         if shape.values is not None and identity(value) not in shape.values:
             return False
-        if isinstance(value, str):
-            if not _within(len(value), shape.min_length, shape.max_length):
-                return False
-            return all(self._matches(pattern, value) for pattern in shape.patterns)
-        if isinstance(value, list | tuple):
-            if not _within(len(value), shape.min_items, shape.max_items):
-                return False
-            return all(self._is_valid(item, shape.item(i)) for i, item in enumerate(value))
-        if isinstance(value, dict):
-            if not shape.required.keys() <= value.keys():
-                return False
-            return all(self._is_valid(member, shape.member(key)) for key, member in value.items())
-        if value is None or isinstance(value, bool):
-            return True
-        return all(_is_above(value, bound) for bound in shape.minimums) and all(
-            _is_above(-value, Bound(-bound.value, bound.is_exclusive)) for bound in shape.maximums
-        )
+        if kind == shapes.STRING:
+            fits = self._string_fits(value, shape)
+        elif kind == shapes.ARRAY:
+            fits = self._array_fits(value, shape)
+        elif kind == shapes.OBJECT:
+            fits = self._object_fits(value, shape)
+        else:
+            fits = not kind & shapes.NUMBER or _number_fits(value, shape)
+        return fits and all(self._meets(value, condition) for condition in shape.conditions)
 
-    def _is_valid(self, value: Any, schema: Schema) -> bool:
-        return any(self.fits(value, shape) for shape in self._normaliser.shapes(schema))
+    def matches(self, pattern: Expression, value: str) -> bool:
+        if (pattern, value) not in self._verdicts:
+            if pattern not in self._automata:
+                self._automata[pattern] = Automaton(flatten(ex.text(pattern)))
+            self._verdicts[pattern, value] = self._automata[pattern].accepts(value)
+        return self._verdicts[pattern, value]
 
-    def _matches(self, pattern: Expression, value: str) -> bool:
-        if pattern not in self._automata:
-            self._automata[pattern] = Automaton(flatten(ex.text(pattern)))
-        return self._automata[pattern].accepts(value)
-
-    def _type_of(self, value: Any) -> int:
+    def type_of(self, value: Any) -> int:
         if isinstance(value, float):
-            is_integer = value.is_integer() and self._normaliser.document.draft > 4
+            is_integer = value.is_integer() and self._normaliser.registry.root.scope.draft > 4
             return shapes.INTEGER if is_integer else shapes.FRACTION
         return _TYPES[type(value)]
+
+    def _meets(self, value: Any, condition: Condition) -> bool:
+        self._normaliser.spend(1)
+        if self.is_valid(value, condition.test) and self.is_valid(value, condition.then):
+            return True
+        fails = not self.is_valid(value, condition.countertest)
+        return fails and self.is_valid(value, condition.otherwise)
+
+    def _string_fits(self, value: str, shape: Shape) -> bool:
+        if not _within(len(value), shape.min_length, shape.max_length) or value in shape.excluded:
+            return False
+        return all(self.matches(pattern, value) for pattern in shape.patterns)
+
+    def _array_fits(self, items: list[Any], shape: Shape) -> bool:
+        def count(tally: Tally) -> int:
+            return sum(self.is_valid(item, tally.schema) for item in items[tally.start :])
+
+        return (
+            _within(len(items), shape.min_items, shape.max_items)
+            and (not shape.unique or len(set(map(identity, items))) == len(items))
+            and all(self.is_valid(item, shape.item(i)) for i, item in enumerate(items))
+            and all(count(tally) >= tally.limit for tally in shape.at_least)
+            and all(count(tally) <= tally.limit for tally in shape.at_most)
+        )
+
+    def _object_fits(self, members: dict[str, Any], shape: Shape) -> bool:
+        def is_witnessed(rule: Rule) -> bool:
+            keys = (key for key in members if self.covers(rule, key))
+            return any(self.is_valid(members[key], rule.values) for key in keys)
+
+        return (
+            _within(len(members), shape.min_properties, shape.max_properties)
+            and all(key in members for key in (*shape.required, *shape.present))
+            and all(self.is_valid(value, self.member(shape, key)) for key, value in members.items())
+            and all(map(is_witnessed, shape.witnesses))
+        )
 
 
 _TYPES = {
@@ -67,6 +128,16 @@ _TYPES = {
 
 def _within(count: int, low: int, high: int | None) -> bool:
     return low <= count and (high is None or count <= high)
+
+
+def _number_fits(value: float, shape: Shape) -> bool:
+    return (
+        value not in shape.excluded
+        and all(_is_above(value, bound) for bound in shape.minimums)
+        and all(_is_above(-value, Bound(-limit, is_open)) for limit, is_open in shape.maximums)
+        and (shape.step is None or as_written(value) % shape.step == 0)
+        and all(as_written(value) % step != 0 for step in shape.avoided_steps)
+    )
 
 
 def _is_above(value: float, bound: Bound) -> bool:

@@ -1,16 +1,43 @@
-"""Reading the keywords of one schema object into a shape, and checking their values."""
+"""Reading the keywords of one schema object into a shape, and checking their values.
 
+These are the keywords that test the value itself, or lead into its items and members.
+"""
+
+import functools
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fastguide.errors import GrammarError, UnsupportedError
-from fastguide.grammar.json_schema import shapes
+from fastguide.grammar.json_schema import formats, shapes
+from fastguide.grammar.json_schema.multiples import is_enforceable
 from fastguide.grammar.json_schema.options import Options
-from fastguide.grammar.json_schema.references import Place
-from fastguide.grammar.json_schema.shapes import Bound, Schema, Shape, identity
+from fastguide.grammar.json_schema.places import UNDECLARED, Place
+from fastguide.grammar.json_schema.references import Registry
+from fastguide.grammar.json_schema.scalars import number_spellings
+from fastguide.grammar.json_schema.shapes import (
+    NEVER,
+    Bound,
+    Rule,
+    Schema,
+    Shape,
+    Tally,
+    as_written,
+    failing,
+    identity,
+)
 from fastguide.grammar.regex import ecma
+from fastguide.ir import expression as ex
+from fastguide.ir.expression import Expression
+
+# Keywords that only the schemas of Python types have.
+HIDDEN_CHECK = "pydantic"
+"""Marks a check that pydantic makes, but that its schema does not express."""
+NUMBER_TEXT = "pydanticNumber"
+"""The string spells a number that satisfies this schema."""
+
+_complement = functools.lru_cache(maxsize=512)(ex.complement)  # One object, so it compares equal.
 
 _TYPES = {
     "null": shapes.NULL,
@@ -26,44 +53,27 @@ _COUNTS = {
     "maxLength": "max_length",
     "minItems": "min_items",
     "maxItems": "max_items",
+    "minProperties": "min_properties",
+    "maxProperties": "max_properties",
 }
-_UNSUPPORTED = """
-    allOf oneOf not if dependencies dependentRequired dependentSchemas patternProperties
-    propertyNames minProperties maxProperties unevaluatedProperties unevaluatedItems contains
-    uniqueItems multipleOf $dynamicRef $recursiveRef
-"""
-_WITHOUT_EFFECT: dict[str, Any] = {
-    "uniqueItems": False,
-    "minProperties": 0,
-    "patternProperties": {},
-}
-_STANDARD_FORMATS = {
-    *("date-time", "date", "time", "duration", "email", "idn-email", "hostname", "idn-hostname"),
-    *("ipv4", "ipv6", "uri", "uri-reference", "iri", "iri-reference", "uuid", "uri-template"),
-    *("json-pointer", "relative-json-pointer", "regex"),
-}
-# Formats of pydantic's own that check nothing. It validates all its others.
-_FREE_PYDANTIC_FORMATS = ("password", "path", "binary")
-
-HIDDEN_CHECK = "pydantic"
-"""Marks a check that pydantic makes, but that its schema does not express."""
 
 
 class KeywordReader:
-    def __init__(self, draft: int, options: Options) -> None:
-        self._draft = draft
+    def __init__(self, registry: Registry, options: Options) -> None:
+        self._keyword = registry.keyword
         self._options = options
         self.unenforced: dict[str, None] = {}
 
     def read(self, schema: Place) -> Shape:
-        """The shape of a schema's own keywords, which are all but `$ref` and `anyOf`."""
         shape = Shape()
-        for keyword in schema.value:
-            if handler := _HANDLERS.get(keyword):
+        for name in schema.value:
+            if (handler := _HANDLERS.get(name)) and (keyword := self._keyword(schema, name)):
                 try:
-                    handler(self, shape, schema[keyword], schema)
+                    handler(self, shape, keyword, schema)
                 except UnsupportedError as error:
-                    self.waive(schema[keyword], error)
+                    self.waive(keyword, error)
+                    if schema.scope.is_wide:  # So that its negation, too, forbids nothing.
+                        return Shape(types=0)
         return shape
 
     def waive(self, keyword: Place, error: UnsupportedError) -> None:
@@ -73,16 +83,43 @@ class KeywordReader:
             ) from None
         self.unenforced[keyword.pointer] = None
 
+    def regex(self, pattern: Any, place: Place) -> Expression:
+        if not isinstance(pattern, str):
+            raise place.invalid("expected a string")
+        try:
+            return ecma.lower(pattern, self._options.is_python_type)
+        except UnsupportedError as error:
+            raise place.unsupported(str(error)) from None
+        except GrammarError as error:
+            raise type(error)(f"at {place.pointer}: {error}") from None
+
+    def key_patterns(self, schema: Place) -> list[tuple[Expression, Place]]:
+        """The patterns of `patternProperties`, each with its subschema."""
+        if "patternProperties" not in schema.value:
+            return []
+        found = []
+        for pattern, place in schema["patternProperties"].members().items():
+            try:
+                found.append((self.regex(pattern, place), place))
+            except UnsupportedError as error:
+                self.waive(place, error)
+                found.append((ex.ANY_TEXT, Place(True, schema, place.key, place.scope)))
+        return found
+
     def _type(self, shape: Shape, keyword: Place, schema: Place) -> None:
-        names = keyword.value
-        shape.types = 0
+        names, types = keyword.value, 0
         for name in names if isinstance(names, list | tuple) else (names,):
             if not isinstance(name, str) or name not in _TYPES:
                 raise keyword.invalid(f"{name!r} is not one of {', '.join(_TYPES)}")
-            shape.types |= _TYPES[name]
+            types |= _TYPES[name]
+        if "nullable" in schema.value and schema.scope.draft == UNDECLARED:
+            types |= shapes.NULL if _flag(schema["nullable"]) else 0
+        shape.types = types
 
     def _values(self, shape: Shape, keyword: Place, schema: Place) -> None:
-        values = [keyword.value] if keyword.key == "const" else _array(keyword)
+        values = [keyword.value] if keyword.key == "const" else keyword.value
+        if not isinstance(values, list | tuple):
+            raise keyword.invalid("expected an array")
         if not all(type(value) is str for value in values):
             try:
                 json.dumps(values, allow_nan=False)
@@ -95,11 +132,9 @@ class KeywordReader:
                 shape.values.setdefault(identity(value), value)
 
     def _count(self, shape: Shape, keyword: Place, schema: Place) -> None:
-        count = keyword.value
-        is_integer = type(count) is int or (type(count) is float and count.is_integer())
-        if not is_integer or count < 0:
-            raise keyword.invalid(f"expected an integer from 0, got {count!r}")
-        setattr(shape, _COUNTS[str(keyword.key)], int(count))
+        name, count = _COUNTS[str(keyword.key)], _count(keyword)
+        known = getattr(shape, name)  # A format may have set a length.
+        setattr(shape, name, min(count, known) if known else count)
 
     def _bound(self, shape: Shape, keyword: Place, schema: Place) -> None:
         name, value = str(keyword.key), keyword.value
@@ -114,88 +149,136 @@ class KeywordReader:
         else:
             shape.maximums += (Bound(value, is_exclusive),)
 
+    def _multiple_of(self, shape: Shape, keyword: Place, schema: Place) -> None:
+        value = keyword.value
+        if type(value) not in (int, float) or not 0 < value < math.inf:
+            raise keyword.invalid(f"expected a number above 0, got {value!r}")
+        if not is_enforceable(as_written(value)):
+            raise keyword.unsupported("it has too many significant digits; use up to nine")
+        shape.step = as_written(value)
+
     def _pattern(self, shape: Shape, keyword: Place, schema: Place) -> None:
-        if not isinstance(keyword.value, str):
-            raise keyword.invalid("expected a string")
-        try:
-            shape.patterns += (ecma.lower(keyword.value, self._options.is_python_type),)
-        except UnsupportedError as error:
-            raise keyword.unsupported(str(error)) from None
-        except GrammarError as error:
-            raise type(error)(f"at {keyword.pointer}: {error}") from None
+        shape.patterns += (self.regex(keyword.value, keyword),)
 
     def _format(self, shape: Shape, keyword: Place, schema: Place) -> None:
-        name = keyword.value
-        if not isinstance(name, str):
+        if not isinstance(keyword.value, str):
             raise keyword.invalid("expected a string")
-        is_checked = self._options.is_python_type and name not in _FREE_PYDANTIC_FORMATS
-        if name in _STANDARD_FORMATS or is_checked:
-            raise keyword.unsupported(f"the format {name!r} is not supported; use a pattern")
+        if known := formats.FORMATS.get(keyword.value):
+            is_wide = schema.scope.is_wide
+            shape.patterns += (formats.lower(known.wide if is_wide else known.narrow),)
+            if known.max_length and not is_wide:
+                own = shape.max_length
+                shape.max_length = known.max_length if own is None else min(own, known.max_length)
 
     def _hidden_check(self, shape: Shape, keyword: Place, schema: Place) -> None:
         if self._options.is_python_type:
             raise keyword.unsupported(f"pydantic checks {keyword.value}; use a plainer type")
 
+    def _number_text(self, shape: Shape, keyword: Place, schema: Place) -> None:
+        if self._options.is_python_type:
+            shape.patterns += (number_spellings(self.read(keyword), allows_point=False),)
+
     def _prefix_items(self, shape: Shape, keyword: Place, schema: Place) -> None:
-        # Before 2020-12, and where `items` is a list, `items` covers these positions too.
+        # Before 2020-12, `items` covers these positions too.
         others = schema.value.get("items")
-        if isinstance(others, list | tuple) and keyword.key != "items":
+        if isinstance(others, list | tuple):
             raise keyword.invalid("it cannot stand beside a list of items")
-        shared: Schema = (schema["items"],) if others is not None and self._draft < 2020 else ()
-        shape.prefix_items = tuple((keyword[i], *shared) for i in range(len(_array(keyword))))
+        is_shared = others is not None and schema.scope.draft < 2020
+        shared: Schema = (schema["items"],) if is_shared else ()
+        shape.prefix_items = tuple((item, *shared) for item in keyword.elements())
 
     def _items(self, shape: Shape, keyword: Place, schema: Place) -> None:
         if not isinstance(keyword.value, list | tuple):
             shape.items = (keyword,)
             return
-        shape.prefix_items = tuple((keyword[index],) for index in range(len(keyword.value)))
+        shape.prefix_items = tuple((item,) for item in keyword.elements())
         if "additionalItems" in schema.value:
             shape.items = (schema["additionalItems"],)
 
+    def _contains(self, shape: Shape, keyword: Place, schema: Place) -> None:
+        least, most = (
+            self._keyword(schema, name) if name in schema.value else None
+            for name in ("minContains", "maxContains")
+        )
+        # Where validators ignore a `minContains` of 0, they still want one such item.
+        is_ignored = least is not None and least.scope.is_foreign and not keyword.scope.is_foreign
+        if count := max(_count(least), is_ignored) if least else 1:
+            shape.at_least = (Tally((keyword,), count),)
+        if most:
+            shape.at_most = (Tally((keyword.opposite(),), _count(most)),)
+
+    def _unique_items(self, shape: Shape, keyword: Place, schema: Place) -> None:
+        if _flag(keyword):
+            shape.unique = keyword
+
     def _properties(self, shape: Shape, keyword: Place, schema: Place) -> None:
-        if not isinstance(keyword.value, dict) or not _all_strings(keyword.value):
-            raise keyword.invalid("expected an object of schemas")
-        shape.properties = {key: (keyword[key],) for key in keyword.value}
+        shape.properties = {key: (place,) for key, place in keyword.members().items()}
 
     def _required(self, shape: Shape, keyword: Place, schema: Place) -> None:
-        if not isinstance(keyword.value, list | tuple) or not _all_strings(keyword.value):
-            raise keyword.invalid("expected an array of property names")
-        shape.required = dict.fromkeys(keyword.value)
+        shape.required = key_list(keyword)
+
+    def _pattern_properties(self, shape: Shape, keyword: Place, schema: Place) -> None:
+        for pattern, place in self.key_patterns(schema):
+            shape.rules += (Rule((Shape(patterns=(pattern,)),), (), (place,)),)
+            shape.declared_patterns += (pattern,)
 
     def _additional_properties(self, shape: Shape, keyword: Place, schema: Place) -> None:
-        shape.other_properties = (keyword,)
+        shape.speaks_of_extras = True
+        if keyword.value is not True:
+            names = schema.value.get("properties", ())
+            keys = unmatched([pattern for pattern, _ in self.key_patterns(schema)])
+            shape.rules += (Rule(keys, names, (keyword,)),)
 
-    def _unsupported(self, shape: Shape, keyword: Place, schema: Place) -> None:
-        name = str(keyword.key)
-        if name not in _WITHOUT_EFFECT or keyword.value != _WITHOUT_EFFECT[name]:
-            raise keyword.unsupported(f"the keyword {name} is not supported; remove it")
+    def _property_names(self, shape: Shape, keyword: Place, schema: Place) -> None:
+        shape.rules += (Rule((failing((keyword,)),), (), NEVER),)
 
 
-def _array(keyword: Place) -> list[Any] | tuple[Any, ...]:
-    if not isinstance(keyword.value, list | tuple):
-        raise keyword.invalid("expected an array")
+def unmatched(patterns: Sequence[Expression]) -> Schema:
+    """The keys that match none of the patterns."""
+    return (Shape(patterns=tuple(map(_complement, patterns))),) if patterns else ()
+
+
+def key_list(keyword: Place) -> dict[str, None]:
+    keys = keyword.value
+    if not isinstance(keys, list | tuple) or not all(type(key) is str for key in keys):
+        raise keyword.invalid("expected an array of property names")
+    return dict.fromkeys(keys)
+
+
+def _count(keyword: Place) -> int:
+    count = keyword.value
+    is_integer = type(count) is int or (type(count) is float and count.is_integer())
+    if not is_integer or count < 0:
+        raise keyword.invalid(f"expected an integer from 0, got {count!r}")
+    return int(count)
+
+
+def _flag(keyword: Place) -> bool:
+    if not isinstance(keyword.value, bool):
+        raise keyword.invalid(f"expected true or false, got {keyword.value!r}")
     return keyword.value
-
-
-def _all_strings(names: Any) -> bool:
-    return all(type(name) is str for name in names)
 
 
 _HANDLERS: dict[str, Callable[[KeywordReader, Shape, Place, Place], None]] = {
     "type": KeywordReader._type,
     "enum": KeywordReader._values,
     "const": KeywordReader._values,
+    "multipleOf": KeywordReader._multiple_of,
     "pattern": KeywordReader._pattern,
     "format": KeywordReader._format,
     HIDDEN_CHECK: KeywordReader._hidden_check,
+    NUMBER_TEXT: KeywordReader._number_text,
     "prefixItems": KeywordReader._prefix_items,
     "items": KeywordReader._items,
+    "contains": KeywordReader._contains,
+    "uniqueItems": KeywordReader._unique_items,
     "properties": KeywordReader._properties,
     "required": KeywordReader._required,
+    "patternProperties": KeywordReader._pattern_properties,
     "additionalProperties": KeywordReader._additional_properties,
+    "propertyNames": KeywordReader._property_names,
     **dict.fromkeys(_COUNTS, KeywordReader._count),
     **dict.fromkeys(("minimum", "exclusiveMinimum"), KeywordReader._bound),
     **dict.fromkeys(("maximum", "exclusiveMaximum"), KeywordReader._bound),
-    **dict.fromkeys(_UNSUPPORTED.split(), KeywordReader._unsupported),
 }
-OWN_KEYWORDS = _HANDLERS.keys()
+OWN_KEYWORDS = frozenset(_HANDLERS)

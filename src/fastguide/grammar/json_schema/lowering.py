@@ -1,4 +1,4 @@
-"""From shapes to expressions."""
+"""From schemas to expressions."""
 
 import functools
 from collections.abc import Hashable, Iterator
@@ -7,31 +7,36 @@ from typing import Any
 from fastguide.automaton.automaton import Automaton
 from fastguide.errors import GrammarError, LimitError
 from fastguide.grammar.json_schema import shapes, syntax
-from fastguide.grammar.json_schema.instances import Validator
+from fastguide.grammar.json_schema.algebra import Algebra
+from fastguide.grammar.json_schema.arrays import lower_array
+from fastguide.grammar.json_schema.context import Context
 from fastguide.grammar.json_schema.normaliser import Normaliser
-from fastguide.grammar.json_schema.numbers import number
+from fastguide.grammar.json_schema.objects import Objects
 from fastguide.grammar.json_schema.options import Options
-from fastguide.grammar.json_schema.references import Document, Place
-from fastguide.grammar.json_schema.shapes import Schema, Shape
+from fastguide.grammar.json_schema.references import Registry
+from fastguide.grammar.json_schema.scalars import number_spellings, string_values
+from fastguide.grammar.json_schema.shapes import Schema, Shape, place_of
 from fastguide.ir import expression as ex
-from fastguide.ir.expression import Expression
+from fastguide.ir import kinds
+from fastguide.ir.expression import Expression, Member
 from fastguide.ir.program import flatten, preflatten
 
 _NO_DEPTH_LIMIT = -1
-_MAX_STACKED_VALUES = 40  # Deeper values are lowered later, behind a rule, to spare Python's stack.
+_MAX_STACKED_VALUES = 30  # Deeper values are lowered later, behind a rule, to spare Python's stack.
 
 
 def lower(value: Any, options: Options) -> tuple[Expression, tuple[str, ...]]:
     """The expression for a schema, and the pointers of the keywords that were left unenforced."""
-    lowering = _Lowering(Document(value), options)
-    expression = lowering.complete((lowering.document.root,))
+    lowering = _Lowering(value, options)
+    expression = lowering.complete((lowering.registry.root,))
     return expression, tuple(lowering.normaliser.keywords.unenforced)
 
 
 def explain_unsatisfiable(value: Any, options: Options) -> GrammarError:
     """Follow required parts down to the innermost schema that has no value."""
-    lowering = _Lowering(Document(value), options)
-    culprit: Schema = (lowering.document.root,)
+    lowering = _Lowering(value, options)
+    place = lowering.registry.root
+    culprit: Schema = (place,)
     seen = set()
     while (key := lowering.normaliser.simplify(culprit)[0]) not in seen:
         seen.add(key)
@@ -40,20 +45,26 @@ def explain_unsatisfiable(value: Any, options: Options) -> GrammarError:
             part for part in parts if Automaton(flatten(lowering.complete(part))).matches_nothing
         )
         culprit = next(empty, culprit)
+        place = place_of(culprit) or place
     limit = "" if options.max_depth is None else f" within max_depth={options.max_depth}"
     return GrammarError(
-        f"no JSON value{limit} satisfies the schema at {culprit[0].pointer}; "
-        "look for keywords that contradict each other, or a $ref that requires itself"
+        f"no JSON value{limit} satisfies the schema at {place.pointer}; look for keywords that "
+        "contradict each other, oneOf branches that always match together, or a $ref that "
+        "requires itself"
     )
 
 
 class _Lowering:
-    def __init__(self, document: Document, options: Options) -> None:
-        self.document = document
+    def __init__(self, value: Any, options: Options) -> None:
+        self.registry = Registry(value, options.documents or {})
         self.options = options
-        self.normaliser = Normaliser(document, options)
-        self.validator = Validator(self.normaliser)
+        self.normaliser = Normaliser(self.registry, options)
+        self.algebra = Algebra(self.normaliser)
         self.style = syntax.STYLES[options.whitespace]
+        self.context = Context(
+            self.algebra, options, self.style, self.value, self.constant, self.allows_point
+        )
+        self.objects = Objects(self.context)
         self._lowered: dict[Hashable, Expression | None] = {}  # None while it is being lowered.
         self._postponed: list[tuple[Expression, Schema, int]] = []
         self._stacked = 0
@@ -67,18 +78,24 @@ class _Lowering:
         return expression
 
     def required_parts(self, schema: Schema) -> Iterator[Schema]:
-        for shape in self.normaliser.shapes(schema):
+        """Nothing where there are several alternatives, since no one part is then to blame."""
+        alternatives = self.normaliser.shapes(schema)
+        for shape in alternatives if len(alternatives) == 1 else ():
             if shape.types == shapes.OBJECT:
-                yield from filter(None, map(shape.member, shape.required))
+                members = (self.algebra.validator.member(shape, key) for key in shape.required)
+                yield from filter(None, members)
             elif shape.types == shapes.ARRAY:
                 count = min(shape.min_items, len(shape.prefix_items) + 1)
                 yield from filter(None, map(shape.item, range(count)))
+
+    def allows_point(self) -> bool:
+        return not (self.registry.uses_draft_4 or self.options.is_python_type)
 
     def value(self, schema: Schema, depth: int) -> Expression:
         """`depth` is how many more arrays and objects may open."""
         identity, schema = self.normaliser.simplify(schema)
         if not schema and depth == _NO_DEPTH_LIMIT:
-            return _any_json(self.options.whitespace)
+            return _any_json(self.options.whitespace, self.options.key_order)
         key = (identity, depth)
         if key in self._lowered:
             known = self._lowered[key] = self._lowered[key] or ex.rule()
@@ -99,103 +116,60 @@ class _Lowering:
 
     def alternatives(self, schema: Schema, depth: int) -> Expression:
         try:
-            return ex.union(*[self.shape(shape, depth) for shape in self.normaliser.shapes(schema)])
+            alternatives = self.algebra.shapes(schema)
+            if len(schema) > 1:
+                self.normaliser.spend(4 * len(alternatives))
+            return ex.union(*[self.shape(shape, depth) for shape in alternatives])
         except LimitError as error:
-            raise _placed(error, schema[0] if schema else self.document.root) from None
+            raise (place_of(schema) or self.registry.root).locate(error) from None
+
+    def constant(self, value: Any, depth: int) -> Expression:
+        return self.constants([value], depth)
+
+    def constants(self, values: list[Any], depth: int) -> Expression:
+        if depth != _NO_DEPTH_LIMIT:
+            values = [value for value in values if _depth_of(value) <= depth]
+        return self.style.constants(values, is_ordered=self.options.key_order == "schema")
 
     def shape(self, shape: Shape, depth: int) -> Expression:
+        if shape.choices:
+            self.normaliser.spend(8 + 3 * len(shape.named_keys()))
         if shape.values is not None:
-            values = [value for value in shape.values.values() if self.validator.fits(value, shape)]
-            if depth != _NO_DEPTH_LIMIT:
-                values = [value for value in values if _depth_of(value) <= depth]
-            return self.style.constants(values)
+            return self.constants(self.algebra.validator.values_of(shape), depth)
         types, options = shape.types, []
         if types & shapes.STRING:
-            options.append(_string(shape))
+            values = string_values(shape)
+            options.append(syntax.ANY_STRING if values is ex.ANY_TEXT else syntax.string(values))
         if types & shapes.NUMBER:
-            is_integer = not types & shapes.FRACTION
-            allows_point = self.document.draft > 4 and not self.options.is_python_type
-            options.append(number(shape.minimums, shape.maximums, is_integer, allows_point))
+            options.append(ex.text(number_spellings(shape, self.allows_point())))
         if types & shapes.BOOLEAN:
             options.append(syntax.BOOLEAN)
         if types & shapes.NULL:
             options.append(syntax.NULL)
         inner_depth = max(depth - 1, _NO_DEPTH_LIMIT)
         if types & shapes.ARRAY and depth != 0:
-            options.append(self.array(shape, inner_depth))
+            options.append(lower_array(self.context, shape, inner_depth))
         if types & shapes.OBJECT and depth != 0:
-            options.append(self.object(shape, inner_depth))
+            options.append(self.objects.lower(shape, inner_depth))
         return ex.union(*options)
-
-    def array(self, shape: Shape, depth: int) -> Expression:
-        style, low, high = self.style, shape.min_items, shape.max_items
-        # The first item is set apart even without a prefix, since no comma comes before it.
-        singles = [self.value(item, depth) for item in shape.prefix_items or (shape.items,)]
-        other = ex.concat(style.comma, self.value(shape.items, depth))
-        if high is not None and (high == 0 or low > high):
-            return style.array(ex.NOTHING, may_be_empty=low == 0)
-        count = len(singles) if high is None else min(len(singles), high)
-        more = ex.repeat(other, max(low - count, 0), None if high is None else high - count)
-        rest = ex.concat(more, style.close_array)
-        for index in reversed(range(1, count)):
-            rest = ex.concat(style.comma, singles[index], rest)
-            if index >= low:
-                rest = ex.union(style.close_array, rest)
-        return style.array(ex.concat(singles[0], rest), may_be_empty=low == 0)
-
-    def object(self, shape: Shape, depth: int) -> Expression:
-        """Built from the last key to the first.
-
-        `members` is what may follow the opening quote of the next key, so that all the keys that
-        can come next share that quote. `ending` is the closing brace, while nothing is required.
-        """
-        style = self.style
-        keys = (dict.fromkeys(shape.properties) if shape.properties else {}) | shape.required
-        values = [self.value(shape.member(key), depth) for key in keys]
-        members = self.extra_members(shape, keys, depth)
-        ending = style.close_object
-        for key, value in zip(reversed(keys), reversed(values), strict=True):
-            name = ex.literal(syntax.spell(key)[1:]) if syntax.is_text(key) else ex.NOTHING
-            rest = ex.union(ending, ex.concat(style.comma, syntax.QUOTE, members))
-            member = ex.concat(name, style.colon, value, rest)
-            if key in shape.required:
-                members, ending = member, ex.NOTHING
-            else:
-                members = ex.union(member, members)
-        return style.object(ex.concat(syntax.QUOTE, members), may_be_empty=not shape.required)
-
-    def extra_members(self, shape: Shape, declared: dict[str, None], depth: int) -> Expression:
-        is_silent = shape.properties is not None and not shape.other_properties
-        if is_silent and self.options.closes_objects:
-            return ex.NOTHING
-        value = self.value(shape.other_properties, depth)
-        if value is ex.NOTHING:
-            return ex.NOTHING
-        return self.style.members(ex.complement(ex.words(filter(syntax.is_text, declared))), value)
 
 
 @functools.cache
-def _any_json(whitespace: str) -> Expression:
+def _any_json(whitespace: str, key_order: str) -> Expression:
     style, value = syntax.STYLES[whitespace], ex.rule()
     items = ex.concat(value, ex.repeat(ex.concat(style.comma, value)), style.close_array)
-    members = ex.concat(syntax.QUOTE, style.members(ex.ANY_TEXT, value))
-    scalars = syntax.ANY_STRING, number((), (), False, False), syntax.BOOLEAN, syntax.NULL
+    member = style.member(ex.ANY_TEXT, value)
+    if key_order == "schema":
+        members = ex.concat(syntax.QUOTE, style.members(member))
+    else:
+        members = style.any_order([Member(member, flags=kinds.DISTINCT)])
+    number = ex.text(number_spellings(Shape(), allows_point=True))
+    scalars = syntax.ANY_STRING, number, syntax.BOOLEAN, syntax.NULL
     ex.define(value, ex.union(*scalars, style.array(items, True), style.object(members, True)))
     return preflatten(value)
-
-
-def _string(shape: Shape) -> Expression:
-    value = ex.intersection(*shape.patterns)
-    if shape.min_length or shape.max_length is not None:
-        value = ex.with_length(value, shape.min_length, shape.max_length)
-    return syntax.ANY_STRING if value is ex.ANY_TEXT else syntax.string(value)
 
 
 def _depth_of(value: Any) -> int:
     if not isinstance(value, dict | list | tuple):
         return 0
     return 1 + max(map(_depth_of, value.values() if isinstance(value, dict) else value), default=0)
-
-
-def _placed(error: LimitError, place: Place) -> LimitError:
-    return error if "at #" in str(error) else LimitError(f"at {place.pointer}: {error}")

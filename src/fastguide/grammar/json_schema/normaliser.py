@@ -1,109 +1,226 @@
-"""From subschemas to shapes, so that sibling keywords, `$ref` and `anyOf` always combine."""
+"""From subschemas to unions of shapes, so that sibling keywords always combine.
 
-from collections.abc import Hashable
+What a value must not satisfy stays in a shape's conditions, for `algebra.py` to work out.
+"""
 
-from fastguide import limits
+from collections.abc import Callable, Hashable
+
 from fastguide.errors import LimitError, UnsupportedError
-from fastguide.grammar.json_schema.keywords import OWN_KEYWORDS, KeywordReader
+from fastguide.grammar.json_schema.budget import Budget
+from fastguide.grammar.json_schema.keywords import OWN_KEYWORDS, KeywordReader, key_list
 from fastguide.grammar.json_schema.options import Options
-from fastguide.grammar.json_schema.references import Document, Place
-from fastguide.grammar.json_schema.shapes import Schema, Shape, intersect
+from fastguide.grammar.json_schema.places import Place
+from fastguide.grammar.json_schema.references import Registry
+from fastguide.grammar.json_schema.shapes import (
+    OBJECT,
+    Condition,
+    Schema,
+    Shape,
+    Term,
+    failing,
+    intersect,
+)
+from fastguide.grammar.json_schema.unevaluated import UNEVALUATED
 
 _ANYTHING = [Shape()]
 
 
 class Normaliser:
-    def __init__(self, document: Document, options: Options) -> None:
-        self.document = document
-        self.keywords = KeywordReader(document.draft, options)
-        self._known: dict[int, list[Shape] | None] = {}  # None while it is being worked out.
-        self._targets: dict[int, Place] = {}
-        self._shapes_made = 0
+    """Where `is_tracked`, shapes list their `sources`, since an `unevaluated*` will ask."""
+
+    def __init__(self, registry: Registry, options: Options) -> None:
+        self.registry = registry
+        self.keywords = KeywordReader(registry, options)
+        self._known: dict[Hashable, list[Shape] | None] = {}  # None while it is being worked out.
+        self._targets: dict[Hashable, Place | None] = {}
+        self.budget = Budget()
+        self.spend = self.budget.spend
 
     def simplify(self, schema: Schema) -> tuple[Hashable, Schema]:
         """A key under which equal schemas meet, and the schema without needless parts."""
-        parts = {}
-        for place in schema:
-            if place.value is not True:
-                place = self._skip_references(place)
-                parts[id(place.value)] = place
+        parts: dict[Hashable, Term] = {}
+        for term in schema:
+            if type(term) is Place:
+                value = term.value
+                if value is True:
+                    continue
+                if type(value) is dict and "$ref" in value:
+                    term = self._skip_reference(term)
+            parts[term.identity] = term
         return tuple(parts), tuple(parts.values())
 
-    def shapes(self, schema: Schema) -> list[Shape]:
+    def shapes(self, schema: Schema, is_tracked: bool = False) -> list[Shape]:
         """The alternatives that make up a schema. There are none if it is plainly unsatisfiable."""
         result = _ANYTHING
-        for place in schema:
-            result = self._product(result, self._shapes_at(place), place)
+        for term in schema:
+            shapes = self._shapes_at(term, is_tracked) if isinstance(term, Place) else [term]
+            result = shapes if result is _ANYTHING else self._product(result, shapes)
         return result
 
-    def _skip_references(self, place: Place) -> Place:
+    def _skip_reference(self, place: Place) -> Place:
         """Step over a `$ref` that has nothing beside it, so that its uses share their work."""
-        value = place.value
-        if not isinstance(value, dict) or "$ref" not in value:
+        if place.scope.draft > 7 and len(_SIGNIFICANT.intersection(place.value)) > 1:
             return place
-        if self.document.draft > 7 and ("anyOf" in value or not OWN_KEYWORDS.isdisjoint(value)):
-            return place
-        return self._target(place) or place
+        return self._target(place["$ref"]) or place
 
-    def _target(self, place: Place) -> Place | None:
-        if id(place.value) not in self._targets:
+    def _target(self, reference: Place) -> Place | None:
+        assert reference.parent is not None
+        key = (id(reference.parent.value), reference.scope, reference.key)
+        if key not in self._targets:
             try:
-                self._targets[id(place.value)] = self.document.resolve(place["$ref"])
+                self._targets[key] = self.registry.resolve(reference)
             except UnsupportedError as error:
-                self.keywords.waive(place["$ref"], error)
-        return self._targets.get(id(place.value))
+                self.keywords.waive(reference, error)
+                self._targets[key] = None
+        return self._targets[key]
 
-    def _shapes_at(self, place: Place) -> list[Shape]:
+    def _shapes_at(self, place: Place, is_tracked: bool) -> list[Shape]:
         value = place.value
-        if isinstance(value, bool):
+        if type(value) is not dict:
+            if not isinstance(value, bool):
+                raise place.invalid(f"a schema is an object or a boolean, got {value!r}")
             return _ANYTHING if value else []
-        if not isinstance(value, dict):
-            raise place.invalid(f"a schema is an object or a boolean, got {value!r}")
-        if "$ref" not in value and "anyOf" not in value:
-            return [self.keywords.read(place)]
-        if id(value) not in self._known:
-            self._known[id(value)] = None
-            self._known[id(value)] = self._combine(place)
-        if (known := self._known[id(value)]) is None:
+        key = (id(value), place.scope, is_tracked)
+        if key not in self._known:
+            if "$id" in value and place.parent:
+                place = self.registry.enter(place)
+            if not is_tracked and _IN_PLACE.isdisjoint(value):
+                self._known[key] = shapes = [self.keywords.read(place)]
+                return shapes
+            self._known[key] = None
+            try:
+                self._known[key] = self._combine(place, is_tracked)
+            except LimitError as error:
+                raise place.locate(error) from None
+            finally:
+                if self._known[key] is None:  # A trial gave up, so this is no cycle.
+                    del self._known[key]
+        if (known := self._known[key]) is None:
             raise place.invalid("it refers to itself without going into an array or an object")
         return known
 
-    def _combine(self, place: Place) -> list[Shape]:
+    def _combine(self, place: Place, is_tracked: bool) -> list[Shape]:
         """The parts combine in the order in which they are written, which orders the keys."""
         value = place.value
+        if "$ref" in value and place.scope.draft <= 7:  # These drafts ignore its siblings.
+            return self._reference(place["$ref"], is_tracked)
+        keyword_of = self.registry.keyword
+        unevaluated = [keyword_of(place, name) for name in UNEVALUATED if name in value]
+        is_tracked = is_tracked or any(unevaluated)
         own = "properties" if "properties" in value else None
-        parts = [key for key in (*value, None) if key in ("$ref", "anyOf", own)]
-        if "$ref" in value and self.document.draft <= 7:  # These drafts ignore its siblings.
-            parts = ["$ref"]
         result = _ANYTHING
-        for part in parts:
-            if part == "$ref":
-                target = self._target(place)
-                shapes = self._shapes_at(target) if target else _ANYTHING
+        for name in (*value, None):
+            if name == own:
+                shape = self.keywords.read(place)
+                shapes = [shape.replace(sources=(place,)) if is_tracked else shape]
+            elif name in _APPLICATORS and (keyword := keyword_of(place, name)):
+                shapes = _APPLICATORS[name](self, keyword, is_tracked)
             else:
-                shapes = (
-                    self._branches(place[part]) if part == "anyOf" else [self.keywords.read(place)]
-                )
-            result = self._product(result, shapes, place)
+                continue
+            result = self._product(result, shapes)
+        for keyword in filter(None, unevaluated):
+            rest = UNEVALUATED[str(keyword.key)]
+            result = [intersect(shape, rest(keyword, shape, self.keywords)) for shape in result]
         return result
 
-    def _branches(self, keyword: Place) -> list[Shape]:
-        if not isinstance(keyword.value, list | tuple) or not keyword.value:
-            raise keyword.invalid("expected an array of at least one schema")
-        branches = (self._shapes_at(keyword[index]) for index in range(len(keyword.value)))
-        return list({id(shape): shape for branch in branches for shape in branch}.values())
+    def _reference(self, keyword: Place, is_tracked: bool) -> list[Shape]:
+        if target := self._target(keyword):
+            return self._shapes_at(target, is_tracked)
+        return [] if keyword.scope.is_wide else _ANYTHING
 
-    def _product(self, left: list[Shape], right: list[Shape], place: Place) -> list[Shape]:
+    def _all_of(self, keyword: Place, is_tracked: bool) -> list[Shape]:
+        return self.shapes(tuple(_branches(keyword)), is_tracked)
+
+    def _any_of(self, keyword: Place, is_tracked: bool) -> list[Shape]:
+        result: list[Shape] = []
+        for branch in _branches(keyword):
+            shapes = self._shapes_at(branch, is_tracked)
+            if is_tracked:  # Every branch that a value meets evaluates its parts.
+                result += self._product(result, shapes) if shapes is not _ANYTHING else []
+            result += shapes
+        return list(dict.fromkeys(result))
+
+    def _one_of(self, keyword: Place, is_tracked: bool) -> list[Shape]:
+        branches = _branches(keyword)
+        denials = tuple(self._denial(branch).conditions[0] for branch in branches)
+        result = []
+        for index, branch in enumerate(branches):
+            others = Shape(conditions=denials[:index] + denials[index + 1 :])
+            result += [intersect(shape, others) for shape in self._shapes_at(branch, is_tracked)]
+        return result
+
+    def _not(self, keyword: Place, is_tracked: bool) -> list[Shape]:
+        return [self._denial(keyword)]
+
+    def _denial(self, place: Place) -> Shape:
+        return failing(self._checked(place.opposite()))
+
+    def _checked(self, place: Place) -> Schema:
+        """A part of a condition is read at once, so that a cycle through it is an error."""
+        self._shapes_at(place, False)
+        return (place,)
+
+    def _if(self, keyword: Place, is_tracked: bool) -> list[Shape]:
+        assert keyword.parent is not None
+        schema = keyword.parent.within(keyword.scope)
+        then, otherwise = (
+            self._checked(schema[name]) if name in schema.value else () for name in ("then", "else")
+        )
+        if not then and not otherwise and not is_tracked:
+            return _ANYTHING
+        test, countertest = self._checked(keyword), self._checked(keyword.opposite())
+        return self._conditional(Condition(test, then, countertest, otherwise), is_tracked)
+
+    def _dependencies(self, keyword: Place, is_tracked: bool) -> list[Shape]:
+        result = _ANYTHING
+        for key, place in keyword.members().items():
+            is_list = isinstance(place.value, list | tuple) and keyword.key != "dependentSchemas"
+            if is_list or keyword.key == "dependentRequired":
+                then: Schema = (Shape(present=key_list(place)),)
+            else:
+                then = self._checked(place)
+            test = (Shape(types=OBJECT, present={key: None}),)
+            shapes = self._conditional(Condition(test, then, test, ()), is_tracked and not is_list)
+            result = self._product(result, shapes)
+        return result
+
+    def _conditional(self, condition: Condition, is_tracked: bool) -> list[Shape]:
+        if not is_tracked:
+            return [Shape(conditions=(condition,))]
+        passed = self.shapes(condition.test + condition.then, True)
+        return passed + self.shapes((failing(condition.countertest), *condition.otherwise), True)
+
+    def _product(self, left: list[Shape], right: list[Shape]) -> list[Shape]:
         if left is _ANYTHING or right is _ANYTHING:
             return right if left is _ANYTHING else left
         count = len(left) * len(right)
-        self._shapes_made += count
-        is_product = len(left) > 1 and len(right) > 1
-        if (
-            is_product and count > limits.SCHEMA_ALTERNATIVES
-        ) or self._shapes_made > limits.SCHEMA_SHAPES:
-            raise LimitError(
-                f"the anyOf branches that meet at {place.pointer} have too many combinations; "
-                "merge some of them"
-            )
+        if min(len(left), len(right)) > 1:
+            self.spend(count * (2 + _size(left[0]) + _size(right[0])), count)
+        elif count > 1:
+            self.spend(count)
         return [intersect(a, b) for a in left for b in right if a.types & b.types]
+
+
+def _size(shape: Shape) -> int:
+    return len(shape.properties or shape.required)
+
+
+def _branches(keyword: Place) -> list[Place]:
+    if not isinstance(keyword.value, list | tuple) or not keyword.value:
+        raise keyword.invalid("expected an array of at least one schema")
+    return keyword.elements()
+
+
+_APPLICATORS: dict[str, Callable[[Normaliser, Place, bool], list[Shape]]] = {
+    "allOf": Normaliser._all_of,
+    "anyOf": Normaliser._any_of,
+    "oneOf": Normaliser._one_of,
+    "not": Normaliser._not,
+    "if": Normaliser._if,
+    **dict.fromkeys(("$ref", "$dynamicRef", "$recursiveRef"), Normaliser._reference),
+    **dict.fromkeys(
+        ("dependencies", "dependentRequired", "dependentSchemas"), Normaliser._dependencies
+    ),
+}
+_IN_PLACE = frozenset((*_APPLICATORS, *UNEVALUATED))
+_SIGNIFICANT = _IN_PLACE | OWN_KEYWORDS | {"$id"}

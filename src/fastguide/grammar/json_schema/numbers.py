@@ -10,18 +10,22 @@ import sys
 from fractions import Fraction
 from typing import NamedTuple
 
-from fastguide.grammar.json_schema.digits import POINT, any_digits, between, digit, one_of
+from fastguide.grammar.json_schema.digits import (
+    MAX_DIGITS,
+    POINT,
+    any_digits,
+    between,
+    digit,
+    one_of,
+)
 from fastguide.grammar.json_schema.shapes import Bound, as_written
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 from fastguide.ir.program import preflatten
 
-MAX_DIGITS = 24
-"""Before the point, and again after it. A lower bound with more digits raises the limit."""
-
 _OVERFLOW = Fraction(2**1024 - 2**970)  # From here on, a number rounds to infinity.
 _SPARE_DIGITS = 16  # How far an upper bound may raise it: enough for 128-bit integers.
-_MINUS = one_of("-")
+MINUS = one_of("-")
 _MIN_EXPONENT = -999
 _SAFE_EXPONENT = 308 - MAX_DIGITS
 
@@ -37,7 +41,7 @@ class _Limit(NamedTuple):
         return math.floor(scaled) + 1 if self.is_open else math.ceil(scaled)
 
 
-class _Range(NamedTuple):
+class Range(NamedTuple):
     """The upper limit is kept as the lower limit of the negated numbers."""
 
     low: _Limit
@@ -47,42 +51,57 @@ class _Range(NamedTuple):
         """The first and last n, from 0 up, for which `n / scale` lies in the range."""
         return max(self.low.first_multiple(scale), 0), -self.negated_high.first_multiple(scale)
 
-    def negated(self) -> "_Range":
-        return _Range(self.negated_high, self.low)
+    def negated(self) -> "Range":
+        return Range(self.negated_high, self.low)
 
 
-@functools.cache
-def _unbounded(is_integer: bool, allows_point: bool) -> Expression:
-    return _number((_NO_LIMIT, _NO_LIMIT), (_NO_LIMIT, _NO_LIMIT), is_integer, allows_point)
+class Limits(NamedTuple):
+    """Each pair is for digits alone, which parsers may read exactly, and for other spellings."""
+
+    lows: tuple[_Limit, _Limit]
+    negated_highs: tuple[_Limit, _Limit]
+
+    def ranges(self) -> tuple[Range, Range]:
+        lows, highs = self
+        return Range(lows[0], highs[0]), Range(lows[1], highs[1])
+
+
+_NO_LIMIT = _Limit(-_OVERFLOW, True)
+_NO_LIMITS = Limits((_NO_LIMIT, _NO_LIMIT), (_NO_LIMIT, _NO_LIMIT))
+
+
+def limits_of(minimums: tuple[Bound, ...], maximums: tuple[Bound, ...]) -> Limits:
+    if not minimums and not maximums:
+        return _NO_LIMITS
+    negated = tuple(Bound(-value, is_exclusive) for value, is_exclusive in maximums)
+    return Limits(_limits(minimums), _limits(negated))
 
 
 def number(
     minimums: tuple[Bound, ...], maximums: tuple[Bound, ...], is_integer: bool, allows_point: bool
 ) -> Expression:
     """The numbers within bounds. With `allows_point`, an integer may also be written `1.0`."""
-    if not minimums and not maximums:
-        return _unbounded(is_integer, allows_point)
-    negated = tuple(Bound(-value, is_exclusive) for value, is_exclusive in maximums)
-    return _number(_limits(minimums), _limits(negated), is_integer, allows_point)
+    floats = tuple(isinstance(bound.value, float) for bound in minimums + maximums)
+    return _number(minimums, maximums, is_integer, allows_point, floats)
 
 
 @functools.lru_cache(maxsize=256)
 def _number(
-    lows: tuple[_Limit, _Limit], highs: tuple[_Limit, _Limit], is_integer: bool, allows_point: bool
+    minimums: tuple[Bound, ...],
+    maximums: tuple[Bound, ...],
+    is_integer: bool,
+    allows_point: bool,
+    floats: tuple[bool, ...],  # A float may equal an int, yet be written as another decimal.
 ) -> Expression:
-    whole, real = _Range(lows[0], highs[0]), _Range(lows[1], highs[1])
-    positive = _magnitudes(whole, real, is_integer, allows_point)
-    negative = positive
-    if lows != highs:
+    limits = limits_of(minimums, maximums)
+    whole, real = limits.ranges()
+    positive = negative = _magnitudes(whole, real, is_integer, allows_point)
+    if limits.lows != limits.negated_highs:
         negative = _magnitudes(whole.negated(), real.negated(), is_integer, allows_point)
-    return preflatten(ex.text(ex.union(positive, ex.concat(_MINUS, negative))))
-
-
-_NO_LIMIT = _Limit(-_OVERFLOW, True)
+    return preflatten(ex.union(positive, ex.concat(MINUS, negative)))
 
 
 def _limits(bounds: tuple[Bound, ...]) -> tuple[_Limit, _Limit]:
-    """The lower limit for digits alone, which parsers may read exactly, and for other spellings."""
     whole = real = _NO_LIMIT
     for value, is_exclusive in bounds:
         if value > sys.float_info.max or (value == sys.float_info.max and is_exclusive):
@@ -108,7 +127,7 @@ def _rounding_limit(bound: float, is_exclusive: bool) -> _Limit:
     return _Limit(midpoint, is_open=float(midpoint) != double)
 
 
-def _magnitudes(whole: _Range, real: _Range, is_integer: bool, allows_point: bool) -> Expression:
+def _magnitudes(whole: Range, real: Range, is_integer: bool, allows_point: bool) -> Expression:
     """The spellings without a sign whose value lies in the range."""
     forms = [_decimals(whole, 0)]
     if not is_integer:
@@ -118,15 +137,24 @@ def _magnitudes(whole: _Range, real: _Range, is_integer: bool, allows_point: boo
     return ex.union(*forms)
 
 
-def _decimals(allowed: _Range, places: int) -> Expression:
+def _width(scaled: int, places: int) -> int:
+    return max(len(str(scaled)) - places, 1)
+
+
+def shortened(first: int, last: int, places: int) -> int:
+    """The end of a range, once the digits before the point are bounded."""
+    cap = max(MAX_DIGITS, _width(first, places) + 1)
+    is_too_long = last > 0 and _width(last, places) > cap + _SPARE_DIGITS
+    return 10 ** (cap + places) - 1 if is_too_long else last
+
+
+def _decimals(allowed: Range, places: int) -> Expression:
     """Digits and, if `places` is not 0, a point and one to that many more."""
     first, last = allowed.multiples(Fraction(10**places))
+    last = shortened(first, last, places)
     if first > last:
         return ex.NOTHING
-    narrowest, widest = (max(len(str(edge)) - places, 1) for edge in (first, last))
-    cap = max(MAX_DIGITS, narrowest + 1)
-    if widest > cap + _SPARE_DIGITS:
-        widest, last = cap, 10 ** (cap + places) - 1
+    narrowest, widest = _width(first, places), _width(last, places)
 
     def of_width(width: int) -> Expression:
         low = max(first, 10 ** (width - 1 + places) if width > 1 else 0)
@@ -136,7 +164,7 @@ def _decimals(allowed: _Range, places: int) -> Expression:
     return ex.union(*map(of_width, sorted({narrowest, widest})), middle)
 
 
-def _scientific(allowed: _Range) -> Expression:
+def _scientific(allowed: Range) -> Expression:
     """One digit from 1 to 9 before the point, as JSON writers do, or zero, and an exponent."""
     low, high = max(allowed.low.value, Fraction(0)), -allowed.negated_high.value
     if low > high:
@@ -184,5 +212,5 @@ def _exponents(least: int, greatest: int) -> Expression:
         return ex.union(*(between(first, min(last, 10**n - 1), n, 0) for n in (1, 2, 3)))
 
     positive = ex.concat(ex.optional(one_of("+")), digits(max(least, 0), greatest))
-    negative = ex.concat(_MINUS, digits(max(-greatest, 0), -least))
+    negative = ex.concat(MINUS, digits(max(-greatest, 0), -least))
     return ex.concat(one_of("eE"), ex.union(positive, negative))

@@ -1,9 +1,10 @@
 """The options of `Grammar.json`."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from fastguide import limits
-from fastguide.errors import LimitError, UnsupportedError
+from fastguide.errors import LimitError
 from fastguide.grammar.json_schema.syntax import STYLES
 
 
@@ -15,16 +16,15 @@ class Options:
     max_depth: int | None
     strict: bool
     is_python_type: bool
+    documents: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.whitespace, str) or self.whitespace not in STYLES:
             raise ValueError(f"whitespace must be one of {list(STYLES)}, got {self.whitespace!r}")
         if self.extra_keys is not None and not isinstance(self.extra_keys, bool):
             raise TypeError(f"extra_keys must be True, False or None, got {self.extra_keys!r}")
-        if self.key_order == "any":
-            raise UnsupportedError('key_order="any" is not supported; use key_order="schema"')
-        if self.key_order != "schema":
-            raise ValueError(f'key_order must be "schema", got {self.key_order!r}')
+        if self.key_order not in ("schema", "any"):
+            raise ValueError(f'key_order must be "schema" or "any", got {self.key_order!r}')
         if self.max_depth is not None and (type(self.max_depth) is not int or self.max_depth < 0):
             raise ValueError(f"max_depth must be None or an integer from 0, got {self.max_depth!r}")
         if (self.max_depth or 0) > limits.MAX_DEPTH:

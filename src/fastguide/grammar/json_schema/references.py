@@ -1,119 +1,212 @@
-"""Places in a schema document, and `$ref`s between them. Nothing is ever fetched."""
+"""Resolving `$ref` and its dynamic kin, among the documents at hand. Nothing is ever fetched."""
 
-import re
-from collections.abc import Iterator
-from typing import Any
-from urllib.parse import unquote, urldefrag, urljoin
+import functools
+import marshal
+from collections.abc import Container, Hashable, Iterator, Mapping
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urljoin
 
-from fastguide.errors import GrammarError, UnsupportedError
+from fastguide.grammar.json_schema.places import UNDECLARED, Place, Scope, draft_of
 
-LATEST_DRAFT = 2020
-_DRAFT = re.compile(r"json-schema\.org/draft[-/](\d+)")
 _DATA_KEYWORDS = ("enum", "const", "default", "examples")
-_NAMING_KEYWORDS = ("properties", "patternProperties", "definitions", "$defs")
+_NAMING_KEYWORDS = {
+    *("properties", "patternProperties", "definitions", "$defs", "dependencies", "dependentSchemas")
+}
+_APPLYING_KEYWORDS = {
+    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "contentSchema"),
+    *("items", "prefixItems", "additionalItems", "contains", "unevaluatedItems"),
+    *("additionalProperties", "propertyNames", "unevaluatedProperties"),
+}
+_SINCE_2019 = (
+    *("dependentRequired", "dependentSchemas", "minContains", "maxContains"),
+    *("unevaluatedProperties", "unevaluatedItems"),
+)
+_DRAFTS: dict[str, Container[int]] = {
+    **dict.fromkeys(("const", "contains", "propertyNames"), range(6, UNDECLARED + 1)),
+    **dict.fromkeys(("if", "then", "else"), range(7, UNDECLARED + 1)),
+    **dict.fromkeys(_SINCE_2019, range(2019, UNDECLARED + 1)),
+    **dict.fromkeys(("prefixItems", "$dynamicRef"), (2020, UNDECLARED)),
+    "$recursiveRef": (2019, UNDECLARED),
+    "dependencies": (4, 5, 6, 7, UNDECLARED),
+}
+_RECURSIVE_ANCHOR = ""  # `$recursiveAnchor` is a dynamic anchor with no name.
 
 
-class Place:
-    """A value in the document, and the way to it."""
+class _Resource(NamedTuple):
+    """The innermost schema with an address of its own."""
 
-    __slots__ = ("key", "parent", "value")
-
-    def __init__(self, value: Any, parent: "Place | None" = None, key: str | int = "") -> None:
-        self.value = value
-        self.parent = parent
-        self.key = key
-
-    def __getitem__(self, key: str | int) -> "Place":
-        return Place(self.value[key], self, key)
-
-    def ancestry(self) -> list["Place"]:
-        """The places from the root down to this one."""
-        places = [self]
-        while parent := places[-1].parent:
-            places.append(parent)
-        return places[::-1]
-
-    @property
-    def pointer(self) -> str:
-        keys = (str(place.key) for place in self.ancestry()[1:])
-        return "#" + "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys)
-
-    def invalid(self, cause: str) -> GrammarError:
-        return GrammarError(f"invalid schema at {self.pointer}: {cause}")
-
-    def unsupported(self, cause: str) -> UnsupportedError:
-        return UnsupportedError(f"cannot enforce {self.pointer}: {cause}")
+    root: Place
+    address: str
+    draft: int
 
 
-class Document:
-    def __init__(self, value: Any) -> None:
-        self.root = Place(value)
-        dialect = value.get("$schema") if isinstance(value, dict) else None
-        match = _DRAFT.search(dialect) if isinstance(dialect, str) else None
-        self.draft = int(match[1]) if match else LATEST_DRAFT
-        if self.draft < 4:
-            raise self.root["$schema"].unsupported("drafts before 4 are not read; use a later one")
-        self._id_keyword = "id" if self.draft == 4 else "$id"
-        self._named: dict[str, Place] | None = None
+class _Index(NamedTuple):
+    places: dict[str, Place]
+    dynamic_anchors: dict[str, dict[str, Place]]  # By the address of their resource.
+
+
+class Registry:
+    def __init__(self, schema: Any, documents: Mapping[str, Any]) -> None:
+        self._scopes: dict[Hashable, Scope] = {}
+        self._values = {"": schema, **documents}
+        unread = Place(schema, None, "", self._scope(UNDECLARED, {}))
+        self.root = unread.within(self._scope(draft_of(unread, UNDECLARED), {}))
+        self.uses_draft_4 = self.root.scope.draft == 4
 
     def resolve(self, reference: Place) -> Place:
-        """The target of the `$ref` at this place."""
+        """The target of the `$ref`, `$dynamicRef` or `$recursiveRef` at this place."""
         if not isinstance(reference.value, str):
             raise reference.invalid("expected a string")
-        resource, base = self._resource_of(reference)
+        resource, target = self._resource_of(reference), None
         if reference.value == "#" or reference.value.startswith("#/"):
             # Many schemas give their parts ids, yet write pointers from the root.
             pointer = reference.value[1:]
-            target = _follow(resource, pointer) or _follow(self.root, pointer)
-        else:
-            target = self._find(reference, _join(base, reference.value))
+            target = _follow(resource.root, pointer) or _follow(reference.ancestry()[0], pointer)
+        target = target or self._find(reference, _join(resource.address, reference.value))
         if target is None:
-            raise reference.invalid(f"{reference.value!r} points to nothing in this document")
-        return target
+            raise reference.invalid(f"{reference.value!r} points to nothing in its document")
+        if reference.key != "$ref":
+            target = self._outermost(reference, target)
+        return self._arrive(target, reference.scope)
+
+    def enter(self, schema: Place) -> Place:
+        """A schema with an id, in the scope that it opens."""
+        if "$schema" in schema.value or (schema.scope.draft >= 2019 and self._is_dynamic):
+            return self._arrive(schema, schema.scope)
+        return schema
+
+    def keyword(self, schema: Place, name: str) -> Place | None:
+        """The place of a keyword, or None if this reading ignores it.
+
+        The author of a keyword that the draft lacks meant it, but validators ignore it. So only a
+        narrow reading has it, and there is then no doubt about what it holds.
+        """
+        scope = schema.scope
+        if name not in _DRAFTS or scope.is_foreign or scope.draft in _DRAFTS[name]:
+            return schema[name]
+        if scope.is_wide:
+            return None
+        return schema[name].within(self._scope(scope.draft, scope.anchors, is_foreign=True))
+
+    def _scope(self, draft: int, anchors: dict[str, Place], is_foreign: bool = False) -> Scope:
+        bindings = frozenset((name, id(place.value)) for name, place in anchors.items())
+        key = (draft, bindings, is_foreign)
+        if key not in self._scopes:
+            self._scopes[key] = Scope(draft, anchors, is_foreign)
+        return self._scopes[key]
+
+    def _arrive(self, target: Place, origin: Scope) -> Place:
+        _, address, draft = self._resource_of(target)
+        self.uses_draft_4 |= draft == 4
+        anchors = origin.anchors
+        if draft >= 2019 and address and self._is_dynamic:
+            anchors = self._index.dynamic_anchors.get(address, {}) | anchors
+        scope = self._scope(draft, anchors, origin.is_foreign)
+        return target.within(scope.opposite if origin.is_wide else scope)
+
+    def _outermost(self, reference: Place, target: Place) -> Place:
+        """A dynamic reference that lands on a dynamic anchor goes to the first of that name."""
+        name = reference.value.partition("#")[2]
+        if not isinstance(target.value, dict) or name not in _dynamic_anchors(target.value):
+            return target
+        of_root = self._index.dynamic_anchors.get(self._resource_of(self.root).address, {})
+        return of_root.get(name) or reference.scope.anchors.get(name) or target
 
     def _find(self, reference: Place, uri: str) -> Place | None:
-        if self._named is None:
-            self._named = {"": self.root, **dict(self._names(self.root, ""))}
-        address, fragment = urldefrag(uri)
-        if address not in self._named:
+        places = self._index.places
+        address, _, fragment = uri.partition("#")
+        if address not in places:
             raise reference.unsupported(
                 f"{reference.value!r} is another document, and nothing is fetched; "
-                "copy it into $defs"
+                f"supply it as documents={{{address!r}: ...}}"
             )
         if fragment and not fragment.startswith("/"):
-            return self._named.get(uri)
-        return _follow(self._named[address], fragment)
+            return places.get(f"{self._resource_of(places[address]).address}#{fragment}")
+        return _follow(places[address], fragment)
 
-    def _id_of(self, value: Any) -> str | None:
-        if not isinstance(value, dict) or ("$ref" in value and self.draft <= 7):
-            return None
-        identifier = value.get(self._id_keyword)
-        return identifier if isinstance(identifier, str) else None
+    def _resource_of(self, place: Place) -> _Resource:
+        ancestry = place.ancestry()
+        resource = self._whole(ancestry[0])
+        for ancestor in ancestry:
+            value = ancestor.value
+            if type(value) is dict and ("$id" in value or "id" in value):
+                resource = _descend(resource, ancestor)
+        return resource
 
-    def _resource_of(self, place: Place) -> tuple[Place, str]:
-        """The innermost schema with an address of its own, and that address."""
-        resource, base = self.root, ""
-        for ancestor in place.ancestry():
-            identifier = self._id_of(ancestor.value)
-            if identifier and not identifier.startswith("#"):
-                resource, base = ancestor, _join(base, identifier).partition("#")[0]
-        return resource, base
+    def _whole(self, root: Place) -> _Resource:
+        draft = self.root.scope.draft
+        return _Resource(root, str(root.key), draft_of(root, draft) if root.key else draft)
 
-    def _names(self, place: Place, base: str) -> Iterator[tuple[str, Place]]:
-        value = place.value
-        if isinstance(value, list):
-            for index in range(len(value)):
-                yield from self._names(place[index], base)
-        elif isinstance(value, dict):
-            if identifier := self._id_of(value):
-                uri = _join(base, identifier)
-                base = uri.partition("#")[0]
-                yield uri.removesuffix("#"), place
-            if isinstance(anchor := value.get("$anchor"), str):
-                yield f"{base}#{anchor}", place
-            for key in value:
-                if key not in _DATA_KEYWORDS or place.key in _NAMING_KEYWORDS:
-                    yield from self._names(place[key], base)
+    @functools.cached_property
+    def _is_dynamic(self) -> bool:
+        data = marshal.dumps(self._values)  # Far quicker than a walk.
+        return b"$dynamicAnchor" in data or b"$recursiveAnchor" in data
+
+    @functools.cached_property
+    def _index(self) -> _Index:
+        index = _Index({}, {})
+        roots = [Place(value, None, name, self.root.scope) for name, value in self._values.items()]
+        index.places.update((str(root.key), root) for root in roots)
+        # Under an unknown keyword, an id counts only if no true subschema has it.
+        queue = [(root, self._whole(root)) for root in roots]
+        for place, resource in queue:
+            queue += _add_names(index, place, resource)
+        return index
+
+
+def _id_of(value: dict[str, Any], draft: int) -> str | None:
+    if "$ref" in value and draft <= 7:
+        return None
+    identifier = value.get("id" if draft == 4 else "$id")
+    if identifier is None and draft == UNDECLARED:
+        identifier = value.get("id")
+    return identifier if isinstance(identifier, str) else None
+
+
+def _descend(resource: _Resource, schema: Place) -> _Resource:
+    identifier = _id_of(schema.value, resource.draft)
+    if not identifier or identifier.startswith("#"):
+        return resource
+    address = _join(resource.address, identifier).partition("#")[0]
+    if resource.draft == UNDECLARED and "$id" not in schema.value:
+        return resource._replace(address=address)  # Today's validators see no resource here.
+    may_switch = resource.draft >= 2019 and schema.parent is not None
+    return _Resource(
+        schema, address, draft_of(schema, resource.draft) if may_switch else resource.draft
+    )
+
+
+def _dynamic_anchors(value: dict[str, Any]) -> list[str]:
+    names = [_RECURSIVE_ANCHOR] if value.get("$recursiveAnchor") is True else []
+    return [*names, name] if isinstance(name := value.get("$dynamicAnchor"), str) else names
+
+
+def _add_names(
+    index: _Index, place: Place, resource: _Resource
+) -> Iterator[tuple[Place, _Resource]]:
+    """Index a schema and its subschemas, and yield what stands under unknown keywords."""
+    value = place.value
+    if isinstance(value, list | tuple):
+        for element in place.elements():
+            yield from _add_names(index, element, resource)
+    if not isinstance(value, dict):
+        return
+    if identifier := _id_of(value, resource.draft):
+        index.places.setdefault(_join(resource.address, identifier).removesuffix("#"), place)
+        resource = _descend(resource, place)
+    for name in (value.get("$anchor"), value.get("$dynamicAnchor")):
+        if isinstance(name, str):
+            index.places.setdefault(f"{resource.address}#{name}", place)
+    for name in _dynamic_anchors(value):
+        index.dynamic_anchors.setdefault(resource.address, {}).setdefault(name, place)
+    for key, member in value.items():
+        if key in _NAMING_KEYWORDS and isinstance(member, dict):
+            for name in member:
+                yield from _add_names(index, place[key][name], resource)
+        elif key in _APPLYING_KEYWORDS:
+            yield from _add_names(index, place[key], resource)
+        elif isinstance(member, dict | list) and key not in _DATA_KEYWORDS:
+            yield place[key], resource
 
 
 def _join(base: str, reference: str) -> str:

@@ -1,19 +1,28 @@
-"""Schemas in normal form: a union of shapes, each of which has no `anyOf` or `$ref` on top."""
+"""Schemas in normal form: a union of shapes, each with one constraint of each kind."""
 
-from dataclasses import dataclass, field
+import math
+import operator
+from collections.abc import Callable, Collection, Hashable, Mapping
 from fractions import Fraction
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
-from fastguide.grammar.json_schema.references import Place
+from fastguide.grammar.json_schema.places import Place
 from fastguide.ir.expression import Expression
 
-Schema: TypeAlias = tuple[Place, ...]
-"""The subschemas that a value must all satisfy. Empty for any value."""
+Term: TypeAlias = "Place | Shape"
+Schema: TypeAlias = tuple[Term, ...]
+"""What a value must all satisfy. Empty for any value.
+
+Subschemas are only listed together, and combined when they are reached, so recursion is safe.
+"""
 
 # `number` is both of its two kinds.
 NULL, BOOLEAN, INTEGER, FRACTION, STRING, ARRAY, OBJECT = (1 << bit for bit in range(7))
 NUMBER = INTEGER | FRACTION
 ANY_TYPE = 2 * OBJECT - 1
+
+_NO_KEYS: Mapping[Any, Any] = MappingProxyType({})
 
 
 class Bound(NamedTuple):
@@ -21,66 +30,147 @@ class Bound(NamedTuple):
     is_exclusive: bool
 
 
-@dataclass(slots=True)
+class Tally(NamedTuple):
+    """A limit on how many of the items from `start` on satisfy a schema."""
+
+    schema: Schema
+    limit: int
+    start: int = 0
+
+
+class Rule(NamedTuple):
+    """About the members whose key satisfies `keys` and is not exempt. Exempt keys are named."""
+
+    keys: Schema
+    exempt: Collection[str]
+    values: Schema
+
+
+class Condition(NamedTuple):
+    """A value satisfies `test` and `then`, or it fails `countertest` and satisfies `otherwise`.
+
+    The two tests are one schema, in opposite readings.
+    """
+
+    test: Schema
+    then: Schema
+    countertest: Schema
+    otherwise: Schema
+
+
 class Shape:
-    """One constraint of each kind. Each applies only to values of its own type."""
+    """Each constraint applies only to values of its own type. A shape stores only those it has."""
 
     types: int = ANY_TYPE
     values: dict[Any, Any] | None = None  # `enum` and `const`, by `identity`.
+    excluded: frozenset[Any] = frozenset()  # Strings and numbers.
+
     minimums: tuple[Bound, ...] = ()
     maximums: tuple[Bound, ...] = ()
+    step: Fraction | None = None  # `multipleOf`
+    avoided_steps: tuple[Fraction, ...] = ()
+
     min_length: int = 0
     max_length: int | None = None
     patterns: tuple[Expression, ...] = ()
+
     prefix_items: tuple[Schema, ...] = ()
     items: Schema = ()
     min_items: int = 0
     max_items: int | None = None
-    properties: dict[str, Schema] | None = None
-    required: dict[str, None] = field(default_factory=dict)
-    other_properties: Schema = ()
+    at_least: tuple[Tally, ...] = ()
+    at_most: tuple[Tally, ...] = ()
+    unique: Place | None = None  # The keyword, for errors.
+
+    properties: Mapping[str, Schema] | None = None
+    required: Mapping[str, None] = _NO_KEYS
+    # The same for keys that only a negated schema names. They have no place in the key order.
+    implied: Mapping[str, Schema] = _NO_KEYS
+    present: Mapping[str, None] = _NO_KEYS
+    rules: tuple[Rule, ...] = ()  # Every such member has such a value.
+    witnesses: tuple[Rule, ...] = ()  # Some such member has such a value.
+    min_properties: int = 0
+    max_properties: int | None = None
+    declared_patterns: tuple[Expression, ...] = ()  # Those of `patternProperties`.
+    speaks_of_extras: bool = False
+
+    conditions: tuple[Condition, ...] = ()  # Left for last, when most are decided by the rest.
+    choices: frozenset[Hashable] = frozenset()  # How they were met. More choices, fewer values.
+    sources: tuple[Place, ...] = ()  # The schemas that apply, where `unevaluated*` must know.
+
+    def __init__(self, **constraints: Any) -> None:
+        self.__dict__ = constraints
+
+    @property
+    def identity(self) -> Hashable:
+        return self
+
+    def replace(self, **constraints: Any) -> "Shape":
+        return Shape(**self.__dict__ | constraints)
 
     def item(self, index: int) -> Schema:
         return self.prefix_items[index] if index < len(self.prefix_items) else self.items
 
-    def member(self, key: str) -> Schema:
-        return (
-            self.properties.get(key, self.other_properties)
-            if self.properties
-            else self.other_properties
-        )
+    def named_keys(self) -> dict[str, Any]:
+        """In the order in which they are written."""
+        return {**(self.properties or _NO_KEYS), **self.required, **self.implied, **self.present}
+
+    def needs(self, key: str) -> bool:
+        return key in self.required or key in self.present
+
+
+NEVER: Schema = (Shape(types=0),)
+
+
+def failing(schema: Schema) -> Shape:
+    """The values that fail a schema."""
+    return Shape(conditions=(Condition(NEVER, NEVER, schema, ()),))
+
+
+def constant(*values: Any) -> Shape:
+    return Shape(values={identity(value): value for value in values})
 
 
 def intersect(a: Shape, b: Shape) -> Shape:
-    """Subschemas are only listed together, and combined when reached, so recursion is safe."""
-    values = b.values if a.values is None else a.values
-    if a.values is not None and b.values is not None:
-        values = {key: value for key, value in a.values.items() if key in b.values}
-    properties = None
-    if a.properties is not None or b.properties is not None:
-        keys = [*(a.properties or ()), *(b.properties or ())]
-        properties = {key: a.member(key) + b.member(key) for key in keys}
-    prefix_length = max(len(a.prefix_items), len(b.prefix_items))
-    return Shape(
-        types=a.types & b.types,
-        values=values,
-        minimums=a.minimums + b.minimums,
-        maximums=a.maximums + b.maximums,
-        min_length=max(a.min_length, b.min_length),
-        max_length=_least(a.max_length, b.max_length),
-        patterns=a.patterns + b.patterns,
-        prefix_items=tuple(a.item(index) + b.item(index) for index in range(prefix_length)),
-        items=a.items + b.items,
-        min_items=max(a.min_items, b.min_items),
-        max_items=_least(a.max_items, b.max_items),
-        properties=properties,
-        required=a.required | b.required,
-        other_properties=a.other_properties + b.other_properties,
-    )
+    ours = a.__dict__
+    merged = ours | b.__dict__
+    for name, theirs in b.__dict__.items():
+        if ours.get(name) is not None and name != "prefix_items":
+            merged[name] = ours[name] if theirs is None else _MERGES[name](ours[name], theirs)
+    if length := max(len(a.prefix_items), len(b.prefix_items)):
+        merged["prefix_items"] = tuple(a.item(index) + b.item(index) for index in range(length))
+    return Shape(**merged)
 
 
-def _least(a: int | None, b: int | None) -> int | None:
-    return b if a is None else a if b is None else min(a, b)
+def _common_values(a: dict[Any, Any], b: dict[Any, Any]) -> dict[Any, Any]:
+    return {key: value for key, value in a.items() if key in b}
+
+
+def _joined_members(a: Mapping[str, Schema], b: Mapping[str, Schema]) -> Mapping[str, Schema]:
+    return {**a, **{key: a.get(key, ()) + schema for key, schema in b.items()}}
+
+
+def common_step(a: Fraction, b: Fraction) -> Fraction:
+    return Fraction(math.lcm(a.numerator, b.numerator), math.gcd(a.denominator, b.denominator))
+
+
+_LISTS = """
+    minimums maximums avoided_steps patterns items at_least at_most rules witnesses
+    declared_patterns conditions sources
+"""
+_MERGES: dict[str, Callable[[Any, Any], Any]] = {
+    "types": operator.and_,
+    "values": _common_values,
+    "step": common_step,
+    "unique": lambda first, _: first,
+    **dict.fromkeys(_LISTS.split(), operator.add),
+    **dict.fromkeys(
+        ("excluded", "required", "present", "speaks_of_extras", "choices"), operator.or_
+    ),
+    **dict.fromkeys(("properties", "implied"), _joined_members),
+    **dict.fromkeys(("min_length", "min_items", "min_properties"), max),
+    **dict.fromkeys(("max_length", "max_items", "max_properties"), min),
+}
 
 
 def identity(value: Any) -> Any:
@@ -97,3 +187,7 @@ def identity(value: Any) -> Any:
 def as_written(number: int | float) -> Fraction:
     """The decimal that a number was written as: `0.1` is a tenth, though no double is."""
     return Fraction(repr(number)) if isinstance(number, float) else Fraction(number)
+
+
+def place_of(schema: Schema) -> Place | None:
+    return next((term for term in schema if isinstance(term, Place)), None)

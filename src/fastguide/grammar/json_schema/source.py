@@ -42,6 +42,20 @@ def read_schema(schema: Any) -> tuple[Any, bool]:
     return document, False
 
 
+def read_documents(documents: Any) -> dict[str, Any]:
+    """Other schemas, by the address under which a `$ref` names them."""
+    if not isinstance(documents, Mapping) or not all(isinstance(key, str) for key in documents):
+        raise TypeError("documents must map addresses, such as 'common.json', to schemas")
+    read = {}
+    for address, document in documents.items():
+        if not isinstance(document, bool | Mapping | str | bytes | os.PathLike):
+            raise TypeError(f"documents[{address!r}] must be a dict, a bool, JSON text or a Path")
+        if not (name := address.removesuffix("#")) or "#" in name:
+            raise ValueError(f"documents has {address!r}, which is not the address of a document")
+        read[name] = read_schema(document)[0]
+    return read
+
+
 def _parse(text: str | bytes, complaint: str) -> Any:
     try:
         return json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)

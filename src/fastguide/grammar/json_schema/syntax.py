@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from fastguide.ir import charset, kinds
 from fastguide.ir import expression as ex
-from fastguide.ir.expression import Expression
+from fastguide.ir.expression import Expression, Member
 from fastguide.ir.program import preflatten
 
 MAX_INDENT = 64
@@ -31,6 +31,11 @@ def is_text(value: str) -> bool:
     return value.isascii() or not any("\ud800" <= character <= "\udfff" for character in value)
 
 
+def rest_of_key(key: str) -> Expression:
+    """The one spelling of a named key, from after its opening quote."""
+    return ex.literal(spell(key)[1:]) if is_text(key) else ex.NOTHING
+
+
 class Style(NamedTuple):
     open_array: Expression
     close_array: Expression
@@ -39,6 +44,7 @@ class Style(NamedTuple):
     close_object: Expression
     empty_object_end: Expression
     comma: Expression
+    comma_and_quote: Expression
     colon: Expression
 
     def array(self, items: Expression, may_be_empty: bool) -> Expression:
@@ -51,33 +57,48 @@ class Style(NamedTuple):
         ends = ex.union(self.empty_object_end, members) if may_be_empty else members
         return ex.concat(self.open_object, ends)
 
-    def members(self, keys: Expression, value: Expression) -> Expression:
-        """One member or more, from after the first key's opening quote, and the closing brace."""
-        member = ex.concat(ex.text(keys, kinds.QUOTED), self.colon, value)
-        return ex.concat(member, ex.repeat(ex.concat(self.comma, QUOTE, member)), self.close_object)
+    def member(self, keys: Expression, value: Expression) -> Expression:
+        """A member, from after its key's opening quote."""
+        return ex.concat(ex.text(keys, kinds.QUOTED), self.colon, value)
 
-    def constants(self, values: Iterable[Any]) -> Expression:
+    def members(self, member: Expression) -> Expression:
+        """One member or more, from after the first key's opening quote, and the closing brace."""
+        more = ex.repeat(ex.concat(self.comma_and_quote, member))
+        return ex.concat(member, more, self.close_object)
+
+    def any_order(self, members: list[Member], low: int = 0, high: int | None = None) -> Expression:
+        """One of these members or more, and the closing brace."""
+        rest = ex.unordered(members, self.comma_and_quote, self.close_object, low, high)
+        return ex.concat(QUOTE, rest)
+
+    def constants(self, values: Iterable[Any], is_ordered: bool) -> Expression:
         """Any one of the values, with each scalar spelled as `json.dumps` spells it."""
         scalars, containers = [], []
         for value in values:
-            if isinstance(value, dict | list | tuple):
-                containers.append(self._container(value))
+            if isinstance(value, dict):
+                containers.append(self._constant_object(value, is_ordered))
+            elif isinstance(value, list | tuple):
+                items = [self.constants([item], is_ordered) for item in value]
+                containers.append(self.array(_row(items, self.comma, self.close_array), not items))
             elif is_text(spelling := spell(value)):
                 scalars.append(spelling)
         return ex.union(ex.literals(scalars), *containers)
 
-    def _container(self, value: Any) -> Expression:
-        is_object = isinstance(value, dict)
-        parts: list[Expression] = []
-        for member in value:
-            parts += [self.comma] if parts else []
-            if is_object:
-                parts += [self.constants([str(member)]), self.colon]
-            parts.append(self.constants([value[member] if is_object else member]))
-        wrap, close = (
-            (self.object, self.close_object) if is_object else (self.array, self.close_array)
-        )
-        return wrap(ex.concat(*parts, close) if parts else ex.NOTHING, not parts)
+    def _constant_object(self, value: dict[Any, Any], is_ordered: bool) -> Expression:
+        entries = [
+            ex.concat(rest_of_key(str(key)), self.colon, self.constants([member], is_ordered))
+            for key, member in value.items()
+        ]
+        if is_ordered:
+            members = ex.concat(QUOTE, _row(entries, self.comma_and_quote, self.close_object))
+        else:
+            members = self.any_order([Member(entry, 1, 1) for entry in entries])
+        return self.object(members, may_be_empty=not entries)
+
+
+def _row(parts: list[Expression], separator: Expression, close: Expression) -> Expression:
+    separated = [each for part in parts for each in (separator, part)]
+    return ex.concat(*separated[1:], close) if parts else ex.NOTHING
 
 
 def _style(inside: Expression, after_comma: Expression, after_colon: Expression) -> Style:
@@ -86,7 +107,7 @@ def _style(inside: Expression, after_comma: Expression, after_colon: Expression)
         end = ex.literal(closing)
         parts += [ex.concat(ex.literal(opening), inside), ex.concat(inside, end), end]
     comma, colon = ex.concat(ex.literal(","), after_comma), ex.concat(ex.literal(":"), after_colon)
-    return Style(*map(preflatten, (*parts, comma, colon)))
+    return Style(*map(preflatten, (*parts, comma, ex.concat(comma, QUOTE), colon)))
 
 
 def _gap() -> Expression:

@@ -1,0 +1,116 @@
+"""Distinct members: a text's value is captured as it is read, and subtracted from later ones.
+
+A CAPTURE's `left` is what remains of the text. Its `right` is the CAPTURE before the byte `low`
+was read or, at the start, the UNORDERED node that follows the member. The values so far are the
+`left` of that node's SEEN: a LINK of those in each encoding, EMPTY, or FORGOTTEN.
+"""
+
+from fastguide.automaton import encodings
+from fastguide.automaton.arena import EMPTY, EPSILON, Arena, Node, push
+from fastguide.automaton.facts import lesser
+from fastguide.automaton.joins import both
+from fastguide.automaton.nodes import (
+    complement,
+    concat,
+    head_and_tail,
+    intern,
+    intern_data,
+    pair,
+    text,
+    words,
+)
+from fastguide.ir import kinds
+from fastguide.ir.kinds import UNBOUNDED
+from fastguide.native import kernel, linked, span
+
+FORGOTTEN = EPSILON
+"""Only while a mask is made. A text that would have to differ from such values admits any bytes."""
+
+
+@kernel
+def member_parts(arena: Arena, unordered: Node) -> tuple[int, int, int]:
+    """What comes before the first TEXT of the member last taken, that TEXT, and what follows it."""
+    entry = arena.nodes[unordered.extra].left
+    first, rest = head_and_tail(arena, entry)
+    if arena.nodes[first].kind == kinds.TEXT:
+        return EPSILON, first, rest
+    second, rest = head_and_tail(arena, rest)
+    return first, second, rest
+
+
+@kernel
+def seen_values(arena: Arena, unordered: Node, encoding: int) -> int:
+    values = arena.nodes[arena.nodes[unordered.right].left]
+    return values.right if encoding == kinds.QUOTED else values.left
+
+
+@linked
+def resume(arena: Arena, after: int, index: int, values: int) -> int:
+    """The rest of a member, and then the UNORDERED node at `index` with other values seen."""
+    node = arena.nodes[index]
+    seen = intern(arena, kinds.SEEN, values, arena.nodes[node.right].right, 0, 0, 0)
+    rest = intern(arena, kinds.UNORDERED, node.left, seen, node.low, node.high, node.extra)
+    return concat(arena, after, rest)
+
+
+@kernel
+def open_capture(arena: Arena, index: int) -> int:
+    """The distinct member that the UNORDERED node at `index` follows, and that node."""
+    if index == EMPTY:
+        return EMPTY
+    node = arena.nodes[index]
+    before, whole, after = member_parts(arena, node)
+    inner, encoding = arena.nodes[whole].left, arena.nodes[whole].low
+    unseen = both(arena, inner, complement(arena, seen_values(arena, node, encoding)))
+    length_after = lesser(arena.nodes[after].min_length + node.min_length, UNBOUNDED)
+    is_forgotten = int(arena.nodes[node.right].left == FORGOTTEN)
+    capture = intern(
+        arena, kinds.CAPTURE, text(arena, unseen, encoding), index, 0, length_after, is_forgotten
+    )
+    return pair(arena, before, capture)
+
+
+@kernel
+def push_trail(arena: Arena, index: int) -> int:
+    """Push the bytes that a CAPTURE has read, the last first, and return its UNORDERED node."""
+    node = arena.nodes[index]
+    while arena.nodes[node.right].kind == kinds.CAPTURE:
+        push(arena, node.low)
+        node = arena.nodes[node.right]
+    return node.right
+
+
+@kernel
+def _decode_trail(arena: Arena, base: int, encoding: int) -> int:
+    """Pop a trail, and return its value as a WORDS of one word."""
+    stack, start = arena.stack, arena.stack.size
+    push(arena, 2)
+    push(arena, 0)
+    phase = value = 0
+    for position in range(start - 1, base - 1, -1):
+        phase, value = encodings.read_byte(encoding, phase, value, stack[position])
+        if phase == encodings.COMPLETE:
+            push(arena, value)
+    length, stack.size = stack.size - start, base
+    if arena.status:
+        return EMPTY
+    stack[start + 1] = length
+    return words(arena, intern_data(arena, span(stack, start), length), 0, 1, 0)
+
+
+@linked
+def close_capture(arena: Arena, index: int) -> int:
+    """What follows if the text of a CAPTURE ends here."""
+    if index == EMPTY:
+        return EMPTY
+    base = arena.stack.size
+    unordered = push_trail(arena, index)
+    node = arena.nodes[unordered]
+    _, whole, after = member_parts(arena, node)
+    encoding = arena.nodes[whole].low
+    values, earlier = _decode_trail(arena, base, encoding), seen_values(arena, node, encoding)
+    if earlier != EMPTY:  # A sorted union would copy them all.
+        values = intern(arena, kinds.UNION, values, earlier, 0, 0, 0)
+    plain = values if encoding == kinds.UTF8 else seen_values(arena, node, kinds.UTF8)
+    quoted = values if encoding == kinds.QUOTED else seen_values(arena, node, kinds.QUOTED)
+    return resume(arena, after, unordered, intern(arena, kinds.LINK, plain, quoted, 0, 0, 0))

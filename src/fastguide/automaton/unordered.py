@@ -1,0 +1,100 @@
+"""Members in any order, with counts. The orders are never listed: one step is unfolded at a time.
+
+An UNORDERED node stands right after a member, which `extra` names. It is `close`, or `separator`,
+another member and another such node. Its `left` is the chain of MEMBERs as it was before that
+member came, and its `right` is a SEEN. A member is offered only if the counts can still be met
+after it, so no such node is a dead end.
+"""
+
+from fastguide.automaton.arena import (
+    EMPTY,
+    EPSILON,
+    MISSING,
+    Arena,
+    push,
+    recall,
+    remember,
+    spend,
+)
+from fastguide.automaton.captures import open_capture
+from fastguide.automaton.joins import either, join_union
+from fastguide.automaton.nodes import concat, intern, one_less, pair
+from fastguide.ir import kinds
+from fastguide.native import kernel, linked
+
+_UNFOLD_QUESTION = 1 << 29
+
+
+@kernel
+def add_member(arena: Arena, entry: int, others: int, low: int, high: int, flags: int) -> int:
+    """A chain ends in EPSILON. It is EMPTY if a required member matches nothing."""
+    if others == EMPTY or low > high or (entry == EMPTY and low > 0):
+        return EMPTY
+    if entry == EMPTY or high == 0:
+        return others
+    return intern(arena, kinds.MEMBER, entry, others, low, high, flags)
+
+
+@kernel
+def _after_taking(arena: Arena, members: int, taken: int) -> int:
+    base = arena.stack.size
+    while members != taken:
+        if not arena.nodes[members].extra & kinds.IN_ORDER:
+            push(arena, members)
+        members = arena.nodes[members].right
+    node = arena.nodes[taken]
+    low, high = one_less(node.low), one_less(node.high)
+    members = add_member(arena, node.left, node.right, low, high, node.extra)
+    while arena.stack.size > base:
+        arena.stack.size -= 1
+        node = arena.nodes[arena.stack[arena.stack.size]]
+        members = add_member(arena, node.left, members, node.low, node.high, node.extra)
+    return members
+
+
+@kernel
+def _totals(arena: Arena, members: int) -> tuple[int, int]:
+    """How many more members must come, and how many can."""
+    required = available = 0
+    while members > EPSILON:
+        node = arena.nodes[members]
+        required, available, members = required + node.low, available + node.high, node.right
+    return required, available
+
+
+@linked
+def next_members(arena: Arena, members: int, seen: int, low: int, high: int) -> int:
+    """Each member that may come next, with all that follows it, when `low` to `high` remain."""
+    required, available = _totals(arena, members)
+    base, index = arena.stack.size, members
+    while index > EPSILON and available >= low and spend(arena, 1):
+        node = arena.nodes[index]
+        if required - (node.low > 0) < high:
+            rest = intern(
+                arena, kinds.UNORDERED, members, seen, one_less(low), one_less(high), index
+            )
+            if node.extra & kinds.DISTINCT:
+                push(arena, open_capture(arena, rest))
+            else:
+                push(arena, concat(arena, node.left, rest))
+        index = node.right
+        if node.extra & kinds.IN_ORDER:  # A later member would rule this one out.
+            available -= node.high
+            index = EPSILON if node.low > 0 else index
+    return join_union(arena, base)
+
+
+@linked
+def unfold(arena: Arena, index: int) -> int:
+    """An UNORDERED node as an expression that starts with its punctuation."""
+    result = recall(arena, index, _UNFOLD_QUESTION)
+    if result == MISSING:
+        node = arena.nodes[index]
+        punctuation = arena.nodes[arena.nodes[node.right].right]
+        members = _after_taking(arena, node.left, node.extra)
+        result = next_members(arena, members, node.right, node.low, node.high)
+        result = pair(arena, punctuation.left, result)
+        if node.low == 0 and _totals(arena, members)[0] == 0:
+            result = either(arena, punctuation.right, result)
+        remember(arena, index, _UNFOLD_QUESTION, result)
+    return result

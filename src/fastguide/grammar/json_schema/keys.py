@@ -1,0 +1,97 @@
+"""Sorting the keys that a shape does not name into classes, within which the same rules apply."""
+
+import functools
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from fastguide.automaton.automaton import Automaton
+from fastguide.grammar.json_schema import shapes
+from fastguide.grammar.json_schema.algebra import Algebra
+from fastguide.grammar.json_schema.scalars import string_values
+from fastguide.grammar.json_schema.shapes import Rule, Schema, Shape
+from fastguide.grammar.json_schema.syntax import is_text
+from fastguide.ir import expression as ex
+from fastguide.ir.expression import Expression
+from fastguide.ir.program import flatten
+
+_STRINGS = Shape(types=shapes.STRING)
+_SEARCH_WORK = 20
+
+
+class KeyClass(NamedTuple):
+    keys: Expression
+    values: Schema
+    witnesses: frozenset[Rule] = frozenset()  # Those that a key of this class can serve.
+
+
+class KeyClasses:
+    def __init__(self, algebra: Algebra) -> None:
+        self._algebra = algebra
+        self._splits: dict[tuple[Expression, Schema], list[tuple[Expression, bool]]] = {}
+
+    def of(self, shape: Shape) -> list[KeyClass]:
+        """Classes with no value are left out, as far as that is plain."""
+        values = tuple(term for rule in shape.rules if not rule.keys for term in rule.values)
+        classes = [KeyClass(ex.ANY_TEXT, values)]
+        for rule in shape.rules:
+            if rule.keys:
+                classes = [
+                    KeyClass(keys, each.values + rule.values if is_inside else each.values)
+                    for each in classes
+                    if not self._algebra.emptiness.is_empty(each.values)
+                    for keys, is_inside in self._split(each.keys, rule.keys)
+                ]
+        for rule in shape.witnesses:
+            classes = [
+                KeyClass(
+                    keys, each.values, each.witnesses | {rule} if is_inside else each.witnesses
+                )
+                for each in classes
+                for keys, is_inside in self._split(each.keys, rule.keys)
+            ]
+        return classes
+
+    def without(self, keys: Expression, names: Iterable[str]) -> Expression:
+        names = filter(is_text, names)
+        if keys is ex.ANY_TEXT:
+            return ex.complement(ex.words(names))
+        taken = [name for name in names if self._algebra.validator.matches(keys, name)]
+        return _without(keys, tuple(taken)) if taken else keys
+
+    def _split(self, keys: Expression, test: Schema) -> list[tuple[Expression, bool]]:
+        if (keys, test) not in self._splits:
+            self._splits[keys, test] = self._sides(keys, test)
+        return self._splits[keys, test]
+
+    def _sides(self, keys: Expression, test: Schema) -> list[tuple[Expression, bool]]:
+        """The keys that pass a test, and those that fail. Each is put as simply as it can be."""
+        if not test:
+            return [(keys, True)]
+        passing, failing = self._strings(test), self._strings(self._algebra.complement.negate(test))
+        if self._is_disjoint(keys, passing):
+            return [(keys, False)]
+        if self._is_disjoint(keys, failing):
+            return [(keys, True)]
+        if keys is ex.ANY_TEXT:
+            return [(passing, True), (failing, False)]
+        if not self._is_disjoint(passing, ex.complement(keys)):
+            passing = ex.intersection(keys, passing)
+        return [(passing, True), (ex.intersection(keys, failing), False)]
+
+    def _strings(self, schema: Schema) -> Expression:
+        options = []
+        for shape in self._algebra.shapes((_STRINGS, *schema)):
+            if shape.values is None:
+                options.append(string_values(shape))
+            else:
+                options.append(ex.words(filter(is_text, self._algebra.validator.values_of(shape))))
+        return ex.union(*options)
+
+    def _is_disjoint(self, first: Expression, second: Expression) -> bool:
+        self._algebra.normaliser.spend(_SEARCH_WORK)
+        return Automaton(flatten(ex.text(ex.intersection(first, second)))).matches_nothing
+
+
+@functools.lru_cache(maxsize=256)
+def _without(keys: Expression, names: tuple[str, ...]) -> Expression:
+    return ex.intersection(keys, ex.complement(ex.words(names)))

@@ -1,0 +1,62 @@
+"""The strings and the numbers of a shape, as expressions over code points."""
+
+import itertools
+from fractions import Fraction
+
+from fastguide.grammar.json_schema import shapes
+from fastguide.grammar.json_schema.digits import ZEROS
+from fastguide.grammar.json_schema.multiples import POINT_ZEROS, Forms, shortest_forms
+from fastguide.grammar.json_schema.numbers import limits_of, number
+from fastguide.grammar.json_schema.shapes import Bound, Shape, common_step
+from fastguide.grammar.json_schema.syntax import is_text
+from fastguide.ir import expression as ex
+from fastguide.ir.expression import Expression
+
+_ONE = Fraction(1)
+
+
+def string_values(shape: Shape) -> Expression:
+    patterns = shape.patterns
+    if shape.excluded and (
+        excluded := [value for value in shape.excluded if type(value) is str and is_text(value)]
+    ):
+        patterns += (ex.complement(ex.words(excluded)),)
+    values = ex.intersection(*patterns)
+    if shape.min_length or shape.max_length is not None:
+        return ex.with_length(values, shape.min_length, shape.max_length)
+    return values
+
+
+def number_spellings(shape: Shape, allows_point: bool) -> Expression:
+    """With `allows_point`, an integer may also be written `1.0`."""
+    step, avoided = _steps(shape)
+    if not avoided and (step is None or step is _ONE or step == 1):
+        is_integer = step is not None
+        allows_point = allows_point or bool(shape.types & shapes.FRACTION)
+        return ex.union(*[number(*bounds, is_integer, allows_point) for bounds in _ranges(shape)])
+    wholes, short_wholes, fractions = number_forms(shape)
+    with_point = allows_point or shape.types & shapes.FRACTION
+    pointed = ex.concat(short_wholes, POINT_ZEROS) if with_point else ex.NOTHING
+    return ex.union(wholes, pointed, ex.concat(fractions, ZEROS))
+
+
+def number_forms(shape: Shape) -> Forms:
+    parts = [shortest_forms(limits_of(*bounds), *_steps(shape)) for bounds in _ranges(shape)]
+    return Forms(*(ex.union(*options) for options in zip(*parts, strict=True)))
+
+
+def _steps(shape: Shape) -> tuple[Fraction | None, tuple[Fraction, ...]]:
+    if not shape.types & shapes.FRACTION:
+        return (common_step(shape.step, _ONE) if shape.step else _ONE), shape.avoided_steps
+    return shape.step, shape.avoided_steps + (() if shape.types & shapes.INTEGER else (_ONE,))
+
+
+def _ranges(shape: Shape) -> list[tuple[tuple[Bound, ...], tuple[Bound, ...]]]:
+    """The bounds, cut at each excluded number."""
+    if not shape.excluded:
+        return [(shape.minimums, shape.maximums)]
+    cuts = sorted(value for value in shape.excluded if type(value) is not str)
+    edges = [(), *((Bound(cut, is_exclusive=True),) for cut in cuts), ()]
+    return [
+        (shape.minimums + low, shape.maximums + high) for low, high in itertools.pairwise(edges)
+    ]
