@@ -6,7 +6,7 @@ import random
 import pytest
 
 from benchmarks import inputs
-from fastguide import GrammarError, LimitError, UnsupportedError, json_guide
+from fastguide import Grammar, GrammarError, Guide, LimitError, UnsupportedError, json_guide
 from tests import oracle, support
 from tests.generators import few_values, random_schema, random_value, tangled_schema
 
@@ -61,11 +61,13 @@ def test_cached_masks_agree_with_advancing(name):
     for _ in range(40 if name == "awkward" else 4):
         item = random_schema(rng, depth=2)
         try:
-            guide = json_guide({"type": "array", "items": item, "$defs": {"a": item}}, vocabulary)
+            grammar = Grammar.json({"type": "array", "items": item, "$defs": {"a": item}})
         except GrammarError:
             continue
-        matcher = guide.matcher()
-        for _ in range(8):
+        taken = []
+        for _ in range(8):  # Each guide is new, since trying every token fills it with captures.
+            matcher = (guide := Guide(grammar, vocabulary)).matcher()
+            assert all(map(matcher.advance, taken))
             allowed = matcher.allowed_tokens()
             assert allowed == support.allowed_one_by_one(guide, matcher), item
-            matcher.advance(rng.choice(allowed))
+            taken.append(rng.choice(allowed))

@@ -101,7 +101,7 @@ class Automaton:
     """A loaded program. It is not thread-safe: its owner locks it."""
 
     def __init__(self, program: Program) -> None:
-        source = Source()
+        source = Source(changed=program.length)
         source.root = program.root
         source.store("code", np.frombuffer(program.code, np.int64))
         source.store("data", np.frombuffer(program.data, np.int32))

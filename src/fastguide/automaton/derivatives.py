@@ -44,7 +44,7 @@ from fastguide.native import inline, kernel, linked
 _CONTEXT_SHIFT = 21
 
 
-@kernel
+@linked
 def _blank_condition(arena: Arena, index: int, context: int) -> int:
     """What the following text must match for this node to match the empty text before it."""
     node = arena.nodes[index]
@@ -161,7 +161,7 @@ def _derive_capture(arena: Arena, index: int, byte: int, context: int) -> int:
     return result
 
 
-@kernel
+@linked
 def _derive(arena: Arena, index: int, symbol: int, context: int) -> int:
     node = arena.nodes[index]
     if index == ANY_TEXT or not may_start(node, symbol):
@@ -197,6 +197,6 @@ def _derive(arena: Arena, index: int, symbol: int, context: int) -> int:
     return result
 
 
-@linked
+@kernel
 def derive(arena: Arena, index: int, symbol: int) -> int:
     return _derive(arena, index, symbol, 0)

@@ -50,7 +50,7 @@ def _sort_members(arena: Arena, base: int, kind: int) -> None:
             position += 1
 
 
-@kernel
+@linked
 def _join_union(arena: Arena, base: int) -> int:
     """Also merges `H.A | H.B` to `H.(A|B)`, which keeps ambiguous grammars polynomial."""
     if not descend(arena):
@@ -81,7 +81,7 @@ def _join_union(arena: Arena, base: int) -> int:
     return result
 
 
-@linked
+@kernel
 def join_union(arena: Arena, base: int) -> int:
     """The union of the members pushed since the stack had the size `base`."""
     if arena.stack.size == base + 1:

@@ -21,7 +21,7 @@ from fastguide.ir import kinds
 from fastguide.ir.expression import EXTRA_SHIFT
 from fastguide.ir.kinds import SURROGATES_END, SURROGATES_START, UNBOUNDED, UNICODE_END
 from fastguide.ir.program import HEADER_LENGTH
-from fastguide.native import I32, I64, Record, Table, entry, kernel, record, span
+from fastguide.native import I32, I64, U8, Record, Table, entry, kernel, record, span
 
 _LOW_MASK = (1 << EXTRA_SHIFT) - 1
 
@@ -33,6 +33,7 @@ class Source(Record):
     root: I64
     code: Table[I64]
     data: Table[I32]
+    changed: Table[U8]  # For each expression, whether its node has changed since it was last used.
 
 
 @entry
@@ -51,6 +52,13 @@ def add_first_nodes(arena: Arena) -> None:
 
 
 @kernel
+def _either(arena: Arena, first: int, second: int) -> int:
+    if first == EMPTY or second == EMPTY:
+        return second if first == EMPTY else first
+    return intern(arena, kinds.UNION, first, second, 0, 0, 0)
+
+
+@kernel
 def _combine(arena: Arena, kind: int, first: int, rest: int, low: int, high: int) -> int:
     """Operands stay whole. Flattening them would undo the sharing in the program."""
     if kind == kinds.CONCAT:
@@ -63,8 +71,8 @@ def _combine(arena: Arena, kind: int, first: int, rest: int, low: int, high: int
         return add_member(arena, first, rest, low & _LOW_MASK, high, low >> EXTRA_SHIFT)
     if kind == kinds.UNORDERED:
         return next_members(arena, first, rest, low, high)
-    if kind == kinds.UNION and (first == EMPTY or rest == EMPTY):
-        return rest if first == EMPTY else first
+    if kind == kinds.UNION:
+        return _either(arena, first, rest)
     return intern(arena, kind, first, rest, 0, 0, 0)
 
 
@@ -91,29 +99,67 @@ def _leaf(arena: Arena, kind: int, data: int, low: int, high: int) -> int:
 
 
 @kernel
+def _operand(arena: Arena, source: Source, number: int, position: int) -> int:
+    return arena.slots[number - source.code[position]]
+
+
+@kernel
+def _fields(arena: Arena, source: Source, number: int, first: int, count: int, flags: int) -> int:
+    """Built from the last field to the first, so that those that can come next share a separator."""
+    infix = _operand(arena, source, number, first)
+    separator = _operand(arena, source, number, first + 1)
+    ending = _operand(arena, source, number, first + 2)  # EMPTY while a field is required.
+    following = _operand(arena, source, number, first + 3)
+    while count > 0:
+        count -= 1
+        name = _operand(arena, source, number, first + 4 + 2 * count)
+        value = _operand(arena, source, number, first + 5 + 2 * count)
+        rest = _either(arena, ending, pair(arena, separator, following))
+        field = pair(arena, name, pair(arena, infix, pair(arena, value, rest)))
+        if source.data[flags + count]:
+            following, ending = field, EMPTY
+        else:
+            following = _either(arena, field, following)
+    return following
+
+
+@kernel
+def _compound(arena: Arena, source: Source, number: int, header: int, data_start: int) -> int:
+    code, first = source.code, header + HEADER_LENGTH
+    kind, low, high, count = code[header], code[header + 1], code[header + 2], code[header + 4]
+    if kind == kinds.FIELDS:
+        return _fields(arena, source, number, first, code[header + 3], data_start)
+    node = _operand(arena, source, number, first + count - 1)
+    if count == 1:
+        return _wrap(arena, kind, node, low, high)
+    while count > 1:
+        count -= 1
+        operand = _operand(arena, source, number, first + count - 1)
+        node = _combine(arena, kind, operand, node, low, high)
+    return node
+
+
+@kernel
 def _build(arena: Arena, source: Source, is_first_pass: bool) -> None:
     """Build every expression but the rules, from the rules as they stand."""
-    code, slots = source.code, arena.slots
-    position = data_start = 0
+    code, slots, changed = source.code, arena.slots, source.changed
+    header = data_start = 0
     for number in range(slots.size):
-        kind, low, high = code[position], code[position + 1], code[position + 2]
-        data_length, count = code[position + 3], code[position + 4]
-        position += HEADER_LENGTH + count
-        if count == 0 and is_first_pass:
-            data = EMPTY
-            if data_length:
-                data = intern_data(arena, span(source.data, data_start), data_length)
-            slots[number] = _leaf(arena, kind, data, low, high)
-            data_start += data_length
-        elif count > 0 and kind != kinds.RULE:
-            operand = position - 1
-            node = slots[number - code[operand]]
-            if count == 1:
-                node = _wrap(arena, kind, node, low, high)
-            while operand > position - count:
-                operand -= 1
-                node = _combine(arena, kind, slots[number - code[operand]], node, low, high)
-            slots[number] = node
+        kind, data_length, count = code[header], code[header + 3], code[header + 4]
+        position, end = header + HEADER_LENGTH, header + HEADER_LENGTH + count
+        if kind != kinds.RULE:
+            while position < end and not is_first_pass and not changed[number - code[position]]:
+                position += 1
+            node = slots[number]
+            if position < end:
+                node = _compound(arena, source, number, header, data_start)
+            elif is_first_pass:
+                data = EMPTY
+                if data_length:
+                    data = intern_data(arena, span(source.data, data_start), data_length)
+                node = _leaf(arena, kind, data, code[header + 1], code[header + 2])
+            changed[number], slots[number] = int(node != slots[number]), node
+        header, data_start = end, data_start + data_length
 
 
 @kernel
@@ -132,7 +178,8 @@ def _update_rules(arena: Arena, source: Source) -> bool:
     for number in range(slots.size):
         if code[position] == kinds.RULE:
             body = number - code[position + HEADER_LENGTH]
-            if not _same_facts(arena, slots[number], slots[body]):
+            source.changed[number] = int(not _same_facts(arena, slots[number], slots[body]))
+            if source.changed[number]:
                 slots[number] = intern(arena, kinds.RULE, slots[body], EMPTY, body, 0, 0)
                 changed = True
         position += HEADER_LENGTH + code[position + 4]

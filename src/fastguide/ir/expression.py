@@ -143,6 +143,23 @@ def unordered(
     return Expression(kinds.UNORDERED, (chain, seen), *_counts(low, high))
 
 
+def fields(
+    parts: list[Expression],
+    required: list[bool],
+    infix: Expression,
+    separator: Expression,
+    close: Expression,
+    others: Expression,
+) -> Expression:
+    """One field or more, in order, with a separator between them, and then `close`.
+
+    `parts` holds a name and a value for each field, and `infix` goes between the two. `others`
+    may stand last, in place of a field and `close`.
+    """
+    operands = (infix, separator, close, others, *parts)
+    return Expression(kinds.FIELDS, operands, data=array("i", required).tobytes())
+
+
 def rule() -> Expression:
     """A reference to an expression that `define` supplies later."""
     return Expression(kinds.RULE, (NOTHING,))

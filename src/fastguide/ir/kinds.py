@@ -35,6 +35,7 @@ SEEN = 20  # The values captured so far, and a `LINK` of the separator and the c
 CAPTURE = 21  # Only in states: the text of a `DISTINCT` member, and all that follows it.
 RESIDUE = 22  # ASCII digits whose value is `low` modulo `high`, with the operand before the last
 #               few. `extra` is the count of all the digits, and in its low bits, of those few.
+FIELDS = 23  # Only in programs; see `expression.fields`.
 
 # The flags of a member.
 IN_ORDER = 1  # It cannot come after a later member. Such members are the first of their chain.

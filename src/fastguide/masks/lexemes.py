@@ -107,7 +107,7 @@ def _counted(cache: Lexemes, head: int, wanted: int) -> int:
     return append(cache.entries)
 
 
-@kernel
+@linked
 def _clamp_counts(arena: Arena, index: int, longest: int, depth: int) -> int:
     """No token can tell apart counts above its own length, so those share one entry."""
     node = arena.nodes[index]

@@ -73,7 +73,7 @@ def _needs_both(node: Node, question: int) -> bool:
     return kinds.UNORDERED <= node.kind <= kinds.LINK and question == HAS_SINGLE_BYTES
 
 
-@kernel
+@linked
 def _has_bytes(arena: Arena, trie: Trie, index: int, question: int) -> bool:
     if not descend(arena):
         return False
@@ -97,7 +97,7 @@ def _has_bytes(arena: Arena, trie: Trie, index: int, question: int) -> bool:
     return result
 
 
-@linked
+@kernel
 def has_bytes(arena: Arena, trie: Trie, index: int, question: int) -> bool:
     """Answers HAS_SINGLE_BYTES or HAS_KNOWN_BYTES. `settle_rules` must have done so for rules."""
     if trie.is_complete or proved(arena.nodes[index], HAS_SINGLE_BYTES):

@@ -3,23 +3,29 @@
 - `entry`: called from Python, and cached on disk.
 - `kernel`: called from other compiled code, into which it is copied.
 - `linked`: like `kernel`, but compiled and cached once, and called by address. For large
-  functions, since numba optimises a copied callee again in every caller.
+  functions, since numba optimises a copied callee again in every caller, and for recursive ones,
+  which it would otherwise type again at each recursive call.
 - `inline`: pasted into its caller before typing. The parts of a recursive function need this,
   because numba compiles only functions that call themselves directly.
 """
 
+import contextlib
+import ctypes
 import functools
+import gc
 import hashlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
 import llvmlite.binding
 import numba
+from llvmlite import ir
 from numba.core import config
 from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import typeof_impl
+from numba.core.typing.templates import make_concrete_template
+from numba.extending import lower_builtin, typeof_impl
 
 from fastguide.native._lowering import numba_type
 
@@ -48,10 +54,10 @@ def _source_digest() -> str:
     return digest.hexdigest()[:12]
 
 
-def _signature(function: Callable[..., Any], boolean: type = bool) -> Any:
+def _signature(function: Callable[..., Any]) -> Any:
     annotations = inspect.get_annotations(function)
     result = annotations.pop("return")
-    return numba_type(boolean if result is bool else result)(*map(numba_type, annotations.values()))
+    return numba_type(result)(*map(numba_type, annotations.values()))
 
 
 def _compile_cached(decorator: Any, function: Any, signature: Any) -> Any:
@@ -64,6 +70,18 @@ def _compile_cached(decorator: Any, function: Any, signature: Any) -> Any:
         if "cannot cache" not in str(error):
             raise
         return decorator(signature, error_model="numpy")(function)
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Compiling makes millions of objects, and collecting them on the way only takes time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class _Kernel:
@@ -85,24 +103,35 @@ class _Kernel:
 
 
 class _Linked(_Kernel):
+    """Callers find its address in a cell, so they can be compiled first, and it can be one."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self.symbol = f"{function.__module__}.{function.__name__}"
-        # numba mishandles a boolean that comes from an external function.
-        self.signature = _signature(function, boolean=int)
+        self.signature = _signature(function)
         self.compiled: Any = None
+        self.cell = ctypes.c_void_p()
+        llvmlite.binding.add_symbol(self.symbol, ctypes.addressof(self.cell))
+        lower_builtin(self, *self.signature.args)(self._call)
+        template = make_concrete_template(self.symbol, self, [self.signature])
+        self.function_type = numba.types.Function(template)
         _linked_kernels.append(self)
+
+    def _call(self, context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        types = [context.get_value_type(each) for each in (signature.return_type, *signature.args)]
+        pointer = ir.FunctionType(types[0], types[1:]).as_pointer()
+        cell = builder.module.globals.get(self.symbol)
+        cell = cell or ir.GlobalVariable(builder.module, pointer, self.symbol)
+        return builder.call(builder.load(cell), arguments)
 
     def load(self) -> None:
         if self.compiled is None:
-            compiled = _compile_cached(numba.cfunc, self.function, self.signature)
-            llvmlite.binding.add_symbol(self.symbol, compiled.address)
-            self.compiled = compiled
+            self.compiled = _compile_cached(numba.cfunc, self.function, self.signature)
+            self.cell.value = self.compiled.address
 
     def numba_type(self) -> Any:
-        if config.BOUNDSCHECK:  # An IndexError cannot cross a call by address.
-            return super().numba_type()
-        return numba.types.ExternalFunction(self.symbol, self.signature)
+        # An IndexError cannot cross a call by address.
+        return super().numba_type() if config.BOUNDSCHECK else self.function_type
 
 
 @typeof_impl.register(_Kernel)
@@ -121,7 +150,7 @@ class Entry(Generic[F]):
 
     @functools.cached_property
     def run(self) -> F:
-        with global_compiler_lock:
+        with global_compiler_lock, _without_collections():
             for dependency in self._dependencies:
                 dependency.load()
             signature = _signature(self._function)

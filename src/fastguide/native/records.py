@@ -91,7 +91,9 @@ class Record(ctypes.Structure):
 
     def store(self, name: str, values: Any) -> None:
         """Fill a table with exactly these values."""
-        array = np.require(values, self.table_dtypes[name], ("C", "W"))
+        array = np.ascontiguousarray(values, self.table_dtypes[name])
+        if not array.flags.writeable:
+            array = array.copy()
         self.attach(name, array)
         getattr(self, name).size = len(array)
 

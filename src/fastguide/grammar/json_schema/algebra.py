@@ -3,6 +3,7 @@
 A complement is taken of values, not of their text, so the order of keys plays no part.
 """
 
+import functools
 from collections.abc import Hashable, Iterable, Iterator
 
 from fastguide.errors import LimitError
@@ -33,10 +34,13 @@ class Algebra:
         self.normaliser = normaliser
         self.validator = Validator(normaliser)
         self.emptiness = Emptiness(normaliser, self.validator)
-        self.complement = Complement(self.emptiness, self.has_values)
         self._solved: dict[Hashable, list[Shape]] = {}
         self._too_costly: set[Hashable] = set()
         self._open: set[Hashable] = set()
+
+    @functools.cached_property
+    def complement(self) -> Complement:
+        return Complement(self.emptiness, self.has_values)
 
     def shapes(self, schema: Schema) -> list[Shape]:
         """The alternatives of a schema. Only those that list their values keep conditions."""

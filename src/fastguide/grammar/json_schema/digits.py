@@ -24,12 +24,19 @@ POINT = one_of(".")
 ZEROS = ex.repeat(digit(0, 0), 0, MAX_DIGITS - 1)
 
 
+@functools.cache
+def _up_to(count: int) -> Expression:
+    return ex.repeat(digit(), 0, count)
+
+
+@functools.cache
 def any_digits(width: int, places: int) -> Expression:
     """`width` digits and, if `places` is not 0, a point and one to that many more."""
     fraction = ex.concat(POINT, ex.repeat(digit(), 1, places)) if places else ex.BLANK
     return ex.concat(ex.repeat(digit(), width, width), fraction) if width else fraction
 
 
+@functools.lru_cache(maxsize=1024)
 def between(first: int, last: int, width: int, places: int) -> Expression:
     """Those of `any_digits` from `first` to `last`, in units of the last place."""
     if first > last:
@@ -91,7 +98,7 @@ class _Positions:
     def free(self, position: int) -> Expression:
         if position <= self.width:
             return any_digits(self.width - position, self.places)
-        return ex.repeat(digit(), 0, self.width + self.places - position)
+        return _up_to(self.width + self.places - position)
 
     def at_least(self, edge: list[int], start: int) -> Expression:
         end = _without_trailing(edge, 0, start)

@@ -10,12 +10,13 @@ from fastguide.grammar.json_schema import shapes, syntax
 from fastguide.grammar.json_schema.algebra import Algebra
 from fastguide.grammar.json_schema.arrays import lower_array
 from fastguide.grammar.json_schema.context import Context
-from fastguide.grammar.json_schema.normaliser import Normaliser
+from fastguide.grammar.json_schema.normaliser import SIGNIFICANT, Normaliser
 from fastguide.grammar.json_schema.objects import Objects
 from fastguide.grammar.json_schema.options import Options
+from fastguide.grammar.json_schema.places import Place
 from fastguide.grammar.json_schema.references import Registry
 from fastguide.grammar.json_schema.scalars import number_spellings, string_values
-from fastguide.grammar.json_schema.shapes import Schema, Shape, place_of
+from fastguide.grammar.json_schema.shapes import Schema, Shape, Term, place_of
 from fastguide.ir import expression as ex
 from fastguide.ir import kinds
 from fastguide.ir.expression import Expression, Member
@@ -29,6 +30,7 @@ def lower(value: Any, options: Options) -> tuple[Expression, tuple[str, ...]]:
     """The expression for a schema, and the pointers of the keywords that were left unenforced."""
     lowering = _Lowering(value, options)
     expression = lowering.complete((lowering.registry.root,))
+    del lowering.context, lowering.objects  # They refer back to it, which would delay freeing it.
     return expression, tuple(lowering.normaliser.keywords.unenforced)
 
 
@@ -93,6 +95,8 @@ class _Lowering:
 
     def value(self, schema: Schema, depth: int) -> Expression:
         """`depth` is how many more arrays and objects may open."""
+        if len(schema) == 1 and (plain := self.plain_scalar(schema[0])):
+            return plain
         identity, schema = self.normaliser.simplify(schema)
         if not schema and depth == _NO_DEPTH_LIMIT:
             return _any_json(self.options.whitespace, self.options.key_order)
@@ -113,6 +117,20 @@ class _Lowering:
             return recursion
         self._lowered[key] = expression
         return expression
+
+    def plain_scalar(self, term: Term) -> Expression | None:
+        """Most subschemas are one scalar type, or a list of strings, and need no shape."""
+        if type(term) is not Place or type(value := term.value) is not dict:
+            return None
+        keywords, name = SIGNIFICANT.intersection(value), value.get("type")
+        if type(name) is not str or "nullable" in value:
+            return None
+        if len(keywords) == 1:
+            return _scalars(self.allows_point()).get(name)
+        strings = value.get("enum") if name == "string" and len(keywords) == 2 else None
+        if type(strings) is list and set(map(type, strings)) == {str}:
+            return self.style.constants(strings, is_ordered=True)
+        return None
 
     def alternatives(self, schema: Schema, depth: int) -> Expression:
         try:
@@ -155,6 +173,18 @@ class _Lowering:
 
 
 @functools.cache
+def _scalars(allows_point: bool) -> dict[str, Expression]:
+    integers, numbers = (Shape(types=types) for types in (shapes.INTEGER, shapes.NUMBER))
+    return {
+        "string": syntax.ANY_STRING,
+        "integer": ex.text(number_spellings(integers, allows_point)),
+        "number": ex.text(number_spellings(numbers, allows_point=True)),
+        "boolean": syntax.BOOLEAN,
+        "null": syntax.NULL,
+    }
+
+
+@functools.cache
 def _any_json(whitespace: str, key_order: str) -> Expression:
     style, value = syntax.STYLES[whitespace], ex.rule()
     items = ex.concat(value, ex.repeat(ex.concat(style.comma, value)), style.close_array)
@@ -163,8 +193,7 @@ def _any_json(whitespace: str, key_order: str) -> Expression:
         members = ex.concat(syntax.QUOTE, style.members(member))
     else:
         members = style.any_order([Member(member, flags=kinds.DISTINCT)])
-    number = ex.text(number_spellings(Shape(), allows_point=True))
-    scalars = syntax.ANY_STRING, number, syntax.BOOLEAN, syntax.NULL
+    scalars = [each for name, each in _scalars(True).items() if name != "integer"]
     ex.define(value, ex.union(*scalars, style.array(items, True), style.object(members, True)))
     return preflatten(value)
 

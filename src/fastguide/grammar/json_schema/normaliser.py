@@ -59,7 +59,8 @@ class Normaliser:
 
     def _skip_reference(self, place: Place) -> Place:
         """Step over a `$ref` that has nothing beside it, so that its uses share their work."""
-        if place.scope.draft > 7 and len(_SIGNIFICANT.intersection(place.value)) > 1:
+        value = place.value
+        if place.scope.draft > 7 and (len(SIGNIFICANT.intersection(value)) > 1 or "$id" in value):
             return place
         return self._target(place["$ref"]) or place
 
@@ -223,4 +224,4 @@ _APPLICATORS: dict[str, Callable[[Normaliser, Place, bool], list[Shape]]] = {
     ),
 }
 _IN_PLACE = frozenset((*_APPLICATORS, *UNEVALUATED))
-_SIGNIFICANT = _IN_PLACE | OWN_KEYWORDS | {"$id"}
+SIGNIFICANT = _IN_PLACE | OWN_KEYWORDS

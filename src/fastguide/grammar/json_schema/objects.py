@@ -1,6 +1,6 @@
 """From the shape of an object to an expression."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import TypeAlias
 
 from fastguide.automaton.counting import count_texts
@@ -65,37 +65,27 @@ class Objects:
     def _object(
         self, shape: Shape, classes: list[KeyClass], extras: list[_Extra], depth: int
     ) -> Expression:
-        context, member = self._context, self._member
-        named = {key: context.value(member(shape, key), depth) for key in shape.named_keys()}
+        value, member, style = self._context.value, self._member, self._context.style
+        named = {key: value(member(shape, key), depth) for key in shape.named_keys()}
         needed = {**shape.required, **shape.present}
-        declared = (
-            len({**(shape.properties or {}), **shape.required})
-            if shape.implied or shape.present
-            else len(named)
-        )
-        is_counted = shape.min_properties > len(needed) or shape.max_properties is not None
-        has_loose_keys = declared < len(named) and any(
-            value is not ex.NOTHING or key in needed
-            for key, value in list(named.items())[declared:]
-        )
         may_be_empty = not (needed or extras or shape.min_properties)
-        if self._is_ordered and not (is_counted or extras or has_loose_keys):
-            members = self._in_order(named, needed, self._extra_members(classes, named, depth))
-            return context.style.object(ex.concat(syntax.QUOTE, members), may_be_empty)
+        is_counted = shape.min_properties > len(needed) or shape.max_properties is not None
+        if self._is_ordered and not (is_counted or extras or _has_loose_keys(shape, named)):
+            others = self._extra_members(classes, named, depth)
+            return style.object(style.in_order(named, needed, others), may_be_empty)
 
-        in_order = kinds.IN_ORDER if self._is_ordered else 0
-        entries = [
-            Member(self._entry(key, value), int(key in needed), 1, in_order * (position < declared))
-            for position, (key, value) in enumerate(named.items())
-        ]
+        entries = []
+        for key, each in named.items():
+            flags = kinds.IN_ORDER if self._is_ordered and _is_declared(shape, key) else 0
+            entries.append(Member(self._entry(key, each), int(key in needed), 1, flags))
         # A repeated key must not count twice, or replace the value that a witness needs.
         is_distinct = not self._is_ordered or bool(extras) or shape.min_properties > len(needed) + 1
-        for number, each in enumerate(classes):
+        for number, key_class in enumerate(classes):
             musts = [values for chosen, values in extras if chosen == number]
-            keys = self._classes.without(each.keys, named)
-            entries += self._extra_entries(keys, each, musts, is_distinct, depth)
-        members = context.style.any_order(entries, shape.min_properties, shape.max_properties)
-        return context.style.object(members, may_be_empty)
+            keys = self._classes.without(key_class.keys, named)
+            entries += self._extra_entries(keys, key_class, musts, is_distinct, depth)
+        members = style.any_order(entries, shape.min_properties, shape.max_properties)
+        return style.object(members, may_be_empty)
 
     def _entry(self, key: str, value: Expression) -> Expression:
         return ex.concat(syntax.rest_of_key(key), self._context.style.colon, value)
@@ -126,21 +116,14 @@ class Objects:
                 options.append(style.member(self._classes.without(each.keys, named), value))
         return style.members(ex.union(*options)) if options else ex.NOTHING
 
-    def _in_order(
-        self, named: dict[str, Expression], needed: Mapping[str, None], members: Expression
-    ) -> Expression:
-        """Built from the last key to the first, starting with the extra members.
 
-        `members` is what may follow the opening quote of the next key, so that all the keys that
-        can come next share that quote. `ending` is the closing brace, while nothing is required.
-        """
-        style = self._context.style
-        ending = style.close_object
-        for key, value in reversed(named.items()):
-            rest = ex.union(ending, ex.concat(style.comma_and_quote, members))
-            member = ex.concat(syntax.rest_of_key(key), style.colon, value, rest)
-            if key in needed:
-                members, ending = member, ex.NOTHING
-            else:
-                members = ex.union(member, members)
-        return members
+def _is_declared(shape: Shape, key: str) -> bool:
+    return key in shape.required or key in (shape.properties or ())
+
+
+def _has_loose_keys(shape: Shape, values: dict[str, Expression]) -> bool:
+    """Whether some key may come that is named, but has no place in the order."""
+    if not shape.implied and not shape.present:
+        return False
+    loose = (key for key in values if not _is_declared(shape, key))
+    return any(values[key] is not ex.NOTHING for key in loose)

@@ -1,7 +1,8 @@
 """JSON's punctuation and literals, in each style of whitespace."""
 
+import functools
 import json
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
 from fastguide.ir import charset, kinds
@@ -31,6 +32,7 @@ def is_text(value: str) -> bool:
     return value.isascii() or not any("\ud800" <= character <= "\udfff" for character in value)
 
 
+@functools.lru_cache(maxsize=4096)
 def rest_of_key(key: str) -> Expression:
     """The one spelling of a named key, from after its opening quote."""
     return ex.literal(spell(key)[1:]) if is_text(key) else ex.NOTHING
@@ -66,6 +68,15 @@ class Style(NamedTuple):
         more = ex.repeat(ex.concat(self.comma_and_quote, member))
         return ex.concat(member, more, self.close_object)
 
+    def in_order(
+        self, values: dict[str, Expression], required: Container[str], others: Expression
+    ) -> Expression:
+        """One member or more, and the closing brace. `others` is from `members`, or NOTHING."""
+        parts = [part for key, value in values.items() for part in (rest_of_key(key), value)]
+        flags = [key in required for key in values]
+        rest = ex.fields(parts, flags, self.colon, self.comma_and_quote, self.close_object, others)
+        return ex.concat(QUOTE, rest)
+
     def any_order(self, members: list[Member], low: int = 0, high: int | None = None) -> Expression:
         """One of these members or more, and the closing brace."""
         rest = ex.unordered(members, self.comma_and_quote, self.close_object, low, high)
@@ -85,15 +96,11 @@ class Style(NamedTuple):
         return ex.union(ex.literals(scalars), *containers)
 
     def _constant_object(self, value: dict[Any, Any], is_ordered: bool) -> Expression:
-        entries = [
-            ex.concat(rest_of_key(str(key)), self.colon, self.constants([member], is_ordered))
-            for key, member in value.items()
-        ]
+        values = {str(key): self.constants([member], is_ordered) for key, member in value.items()}
         if is_ordered:
-            members = ex.concat(QUOTE, _row(entries, self.comma_and_quote, self.close_object))
-        else:
-            members = self.any_order([Member(entry, 1, 1) for entry in entries])
-        return self.object(members, may_be_empty=not entries)
+            return self.object(self.in_order(values, values, ex.NOTHING), not values)
+        entries = (ex.concat(rest_of_key(key), self.colon, each) for key, each in values.items())
+        return self.object(self.any_order([Member(each, 1, 1) for each in entries]), not values)
 
 
 def _row(parts: list[Expression], separator: Expression, close: Expression) -> Expression:
