@@ -87,3 +87,10 @@ def test_generate_says_when_it_was_cut_off(capsys):
 def test_examples(name, output, capsys):
     runpy.run_path(ROOT / "examples" / f"{name}.py")
     assert re.fullmatch(output, capsys.readouterr().out)
+
+
+def test_check_with_another_document_and_any_key_order(tmp_path):
+    (path := tmp_path / "pair.json").write_text('{"required": ["a", "b"]}')
+    arguments = ["check", "--json", '{"$ref": "urn:pair"}', "--document", f"urn:pair={path}"]
+    assert main([*arguments, '{"b": 1, "a": 1}']) == 1
+    assert main([*arguments, "--key-order", "any", '{"b": 1, "a": 1}']) == 0

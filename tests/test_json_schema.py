@@ -162,6 +162,30 @@ def test_large_schemas():
         assert guide.accepts(text)
 
 
+def test_branches_that_share_many_optional_keys_stay_small():
+    schema = {
+        "properties": {f"key{n}": {"type": "string"} for n in range(80)},
+        "anyOf": [{"required": ["key70"]}, {"required": ["key79"]}],
+    }
+    assert_language(schema, ['{"key1": "", "key79": ""}'], ['{"key1": "", "key78": ""}'])
+
+
+def test_conditions_on_a_string_are_not_multiplied_out():
+    pairs = ["ab", "cd", "ef", "gh", "ij", "kl", "mn", "op", "qr", "st", "uv", "wx", "yz", "AB"]
+    denials = [{"not": {"allOf": [{"pattern": letter} for letter in pair]}} for pair in pairs]
+    schema = {"type": "string", "allOf": [*denials, {"not": {"const": "a"}}], "maxLength": 5}
+    assert_language(schema, ['"acey"', '""'], ['"a"', '"zay"', '"aaaaaa"'])
+
+
+@pytest.mark.parametrize("key", [None, "kind"])
+def test_a_wide_one_of_is_told_apart_by_its_constants(key):
+    tags = [{"const": n} for n in range(2000)] + [{"enum": [7, "x"]}]
+    texts = [json.dumps({key: tag} if key else tag) for tag in (1999, "x", 7, 2000)]
+    schema = {"oneOf": [{"properties": {key: tag}} for tag in tags] if key else tags}
+    schema |= {"type": "object", "required": [key]} if key else {}
+    assert_language(schema, texts[:2], texts[2:])
+
+
 def test_ambiguous_recursion_stays_small():
     branches = [{"properties": {"next": {"$ref": "#"}, key: {}}, "required": [key]} for key in "ab"]
     text = '{"next":' * 200 + "1" + ',"b":1}' * 200
@@ -259,6 +283,11 @@ EXPLOSION = {
             {"dependentRequired": {f"a{n}": [f"b{n}"] for n in range(40)}},
             LimitError,
             "at #: .*combinations",
+        ),
+        (
+            {"patternProperties": {key: {"minimum": 1} for key in "abcdefghijklmnop"}},
+            LimitError,
+            "at #",
         ),
         ({"pattern": "a(b"}, GrammarError, "#/pattern.*missing"),
         ({"pattern": "(?i)a"}, UnsupportedError, "#/pattern.*inline flag"),

@@ -49,6 +49,14 @@ def _parser() -> argparse.ArgumentParser:
         "--choice", action="append", nargs="+", help="allowed texts; it may be repeated"
     )
     shared.add_argument("--whitespace", choices=list(STYLES), default="flexible", help="for JSON")
+    shared.add_argument("--key-order", choices=["schema", "any"], default="schema", help="for JSON")
+    shared.add_argument(
+        "--document",
+        action="append",
+        default=[],
+        metavar="[ADDRESS=]FILE",
+        help="another schema, for a $ref to name; it may be repeated",
+    )
     shared.add_argument(
         "--no-extra-keys", action="store_true", help="allow only the keys that the schema lists"
     )
@@ -89,7 +97,14 @@ def _grammar(arguments: argparse.Namespace) -> Grammar:
         arguments.json if is_inline else Path(arguments.json),
         whitespace=arguments.whitespace,
         extra_keys=False if arguments.no_extra_keys else None,
+        key_order=arguments.key_order,
+        documents=dict(map(_document, arguments.document)),
     )
+
+
+def _document(option: str) -> tuple[str, Path]:
+    address, _, file = option.rpartition("=")
+    return address or file, Path(file)
 
 
 def _check(grammar: Grammar, text: str | None) -> int:

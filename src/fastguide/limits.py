@@ -1,7 +1,10 @@
 """Bounds on work and memory. Work is counted, not timed, so that every process decides alike."""
 
 WORK_PER_CALL = 20_000_000
-"""Derivatives and search steps in one compile, mask or advance."""
+"""Derivatives and search steps in one mask or advance."""
+
+WORK_PER_LOAD = 12_000_000
+"""The same, in checking that a new grammar's texts are not empty."""
 
 RECURSION_DEPTH = 1_500
 """Nested calls in a kernel. They use the C stack, a few hundred bytes each."""

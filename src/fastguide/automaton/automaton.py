@@ -22,6 +22,7 @@ from fastguide.ir.program import Program
 from fastguide.native import FULL, U8, Record, Table, address_of, entry, record, words_at
 
 FIRST_CAPACITY = 2048
+_WORK_PER_EXPRESSION = 64  # Only a search counts against the limit, and not mere size.
 
 
 @record
@@ -100,15 +101,19 @@ class Progress(NamedTuple):
 class Automaton:
     """A loaded program. It is not thread-safe: its owner locks it."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, work: int = limits.WORK_PER_LOAD) -> None:
         source = Source(changed=program.length)
         source.root = program.root
         source.store("code", np.frombuffer(program.code, np.int64))
         source.store("data", np.frombuffer(program.data, np.int32))
         self.arena = new_arena(len(program.code) // 2, len(program.data) // 4 + 4)
         self.arena.store("slots", np.empty(program.length, np.int32))
+        self.arena.work_limit = allowed = work + _WORK_PER_EXPRESSION * program.length
         while (start := load.run(self.arena, source)) < 0:
             self.recover(start)
+            self.arena.work_limit = self.arena.work_left
+        self.load_work: int = allowed - self.arena.work_left
+        self.arena.work_limit = limits.WORK_PER_CALL
         self.start: int = start
 
     @property

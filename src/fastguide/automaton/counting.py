@@ -9,7 +9,7 @@ from fastguide.ir.expression import Expression
 from fastguide.ir.program import flatten
 
 _PLENTY = 1 << 24  # More distinct members than an automaton has memory for.
-_MAX_VISITS = 20_000
+_MAX_VISITS = 4_096
 
 
 @functools.lru_cache(maxsize=256)

@@ -4,7 +4,7 @@ Without that form, derivatives would not settle into finitely many states. The m
 on the arena's stack, and a join pops them.
 """
 
-from fastguide.automaton.arena import ANY_TEXT, EMPTY, MISSING, Arena, descend, push, spend
+from fastguide.automaton.arena import ANY_TEXT, EMPTY, MISSING, Arena, push, spend
 from fastguide.automaton.nodes import concat, head_and_tail, intern, pair, split_off
 from fastguide.ir import kinds
 from fastguide.native import kernel, linked
@@ -26,14 +26,14 @@ def push_branches(arena: Arena, before: int, options: int, after: int) -> None:
 
 
 @kernel
-def _rank(arena: Arena, member: int, kind: int) -> int:
-    """Members sort by hash, so that arenas agree, and those of a union by their heads."""
-    key = head_and_tail(arena, member)[0] if kind == kinds.UNION else member
+def _rank(arena: Arena, member: int, by_head: bool) -> int:
+    """Members sort by hash, so that arenas agree."""
+    key = head_and_tail(arena, member)[0] if by_head else member
     return arena.nodes[key].hash << 31 | key
 
 
-@kernel
-def _sort_members(arena: Arena, base: int, kind: int) -> None:
+@linked
+def _sort_members(arena: Arena, base: int, by_head: bool) -> None:
     """A Shell sort: most lists have two or three members, and a few have thousands."""
     stack = arena.stack
     gap = stack.size - base
@@ -42,8 +42,8 @@ def _sort_members(arena: Arena, base: int, kind: int) -> None:
         position = base + gap
         while position < stack.size:
             member, hole = stack[position], position
-            rank = _rank(arena, member, kind)
-            while hole - gap >= base and _rank(arena, stack[hole - gap], kind) > rank:
+            rank = _rank(arena, member, by_head)
+            while hole - gap >= base and _rank(arena, stack[hole - gap], by_head) > rank:
                 stack[hole] = stack[hole - gap]
                 hole -= gap
             stack[hole] = member
@@ -51,12 +51,30 @@ def _sort_members(arena: Arena, base: int, kind: int) -> None:
 
 
 @linked
-def _join_union(arena: Arena, base: int) -> int:
-    """Also merges `H.A | H.B` to `H.(A|B)`, which keeps ambiguous grammars polynomial."""
-    if not descend(arena):
-        return EMPTY
+def _chain(arena: Arena, base: int, kind: int) -> int:
     stack = arena.stack
-    _sort_members(arena, base, kinds.UNION)
+    _sort_members(arena, base, False)
+    result = previous = EMPTY
+    while stack.size > base:
+        stack.size -= 1
+        member = stack[stack.size]
+        if previous == EMPTY:
+            result = member
+        elif member != previous:
+            result = intern(arena, kind, member, result, 0, 0, 0)
+        previous = member
+    return result
+
+
+@linked
+def _join_union(arena: Arena, base: int) -> int:
+    """Also merges `H.A | H.B` to `H.(A|B)`, which keeps ambiguous grammars polynomial.
+
+    The heads of `A` and `B` merge only once they are reached: tails share their parts, so
+    following them all could take exponential time.
+    """
+    stack = arena.stack
+    _sort_members(arena, base, True)
     result = EMPTY
     end = stack.size
     while end > base and result != ANY_TEXT:
@@ -70,14 +88,13 @@ def _join_union(arena: Arena, base: int) -> int:
             tails = stack.size
             for position in range(start, end):
                 push_members(arena, head_and_tail(arena, stack[position])[1], kinds.UNION)
-            member = pair(arena, head, _join_union(arena, tails))
+            member = pair(arena, head, _chain(arena, tails, kinds.UNION))
         if result == EMPTY or member == ANY_TEXT:
             result = member
         elif member != EMPTY:
             result = intern(arena, kinds.UNION, member, result, 0, 0, 0)
         end = start
     stack.size = base
-    arena.depth_left += 1
     return result
 
 
@@ -104,17 +121,7 @@ def both(arena: Arena, first: int, second: int) -> int:
         return EMPTY
     if first == ANY_TEXT or second == ANY_TEXT:
         return second if first == ANY_TEXT else first
-    stack, base = arena.stack, arena.stack.size
+    base = arena.stack.size
     push_members(arena, first, kinds.AND)
     push_members(arena, second, kinds.AND)
-    _sort_members(arena, base, kinds.AND)
-    result = previous = EMPTY
-    while stack.size > base:
-        stack.size -= 1
-        member = stack[stack.size]
-        if previous == EMPTY:
-            result = member
-        elif member != previous:
-            result = intern(arena, kinds.AND, member, result, 0, 0, 0)
-        previous = member
-    return result
+    return _chain(arena, base, kinds.AND)

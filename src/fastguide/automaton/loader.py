@@ -105,7 +105,7 @@ def _operand(arena: Arena, source: Source, number: int, position: int) -> int:
 
 @kernel
 def _fields(arena: Arena, source: Source, number: int, first: int, count: int, flags: int) -> int:
-    """Built from the last field to the first, so that those that can come next share a separator."""
+    """Built from the last field to the first, so those that can come next share a separator."""
     infix = _operand(arena, source, number, first)
     separator = _operand(arena, source, number, first + 1)
     ending = _operand(arena, source, number, first + 2)  # EMPTY while a field is required.

@@ -100,6 +100,8 @@ def with_length(body: Expression, low: int, high: int | None) -> Expression:
 
 
 def intersection(*operands: Expression) -> Expression:
+    if ANY_TEXT in operands:
+        operands = tuple(operand for operand in operands if operand is not ANY_TEXT)
     if len(operands) > 1:
         return Expression(kinds.AND, operands)
     return operands[0] if operands else ANY_TEXT

@@ -12,6 +12,7 @@ from fastguide.grammar.json_schema.complement import Complement, container_shape
 from fastguide.grammar.json_schema.emptiness import Emptiness
 from fastguide.grammar.json_schema.instances import Validator
 from fastguide.grammar.json_schema.normaliser import Normaliser
+from fastguide.grammar.json_schema.scalars import string_values
 from fastguide.grammar.json_schema.shapes import (
     NEVER,
     Condition,
@@ -22,11 +23,15 @@ from fastguide.grammar.json_schema.shapes import (
     intersect,
     place_of,
 )
+from fastguide.grammar.json_schema.syntax import is_text
+from fastguide.ir import expression as ex
+from fastguide.ir.expression import Expression
 
 _CONSTRAINED_TYPES = (shapes.NUMBER, shapes.STRING, shapes.ARRAY, shapes.OBJECT)
 # Beyond these, a part is taken to have values, and is worked out only if it is lowered.
 _MAX_NESTING = 6
 _TRIAL_WORK = 2_000
+_STRING_WORK = 200
 
 
 class Algebra:
@@ -54,7 +59,7 @@ class Algebra:
         if key not in self._solved:
             self._open.add(key)
             try:
-                self._solved[key] = [part for shape in alternatives for part in self._settle(shape)]
+                self._solved[key] = [part for shape in alternatives for part in self._solve(shape)]
             except LimitError as error:
                 raise place.locate(error) if (place := place_of(schema)) else error from None
             finally:
@@ -73,6 +78,32 @@ class Algebra:
                 return bool(self.shapes(schema))
             self._too_costly.add(key)
         return True
+
+    def _solve(self, shape: Shape) -> list[Shape]:
+        """Strings need not be multiplied out, since the engine can combine their patterns."""
+        if shape.types != shapes.STRING or shape.values is not None:
+            return self._settle(shape)
+        with self.normaliser.budget.trial(_STRING_WORK):
+            return self._settle(shape)
+        return [Shape(types=shapes.STRING, patterns=(self._strings(shape),))]
+
+    def strings(self, schema: Schema) -> Expression:
+        """The strings that satisfy a schema, as an expression over code points."""
+        options = self.normaliser.shapes(schema)
+        return ex.union(*[self._strings(shape) for shape in options if shape.types & shapes.STRING])
+
+    def _strings(self, shape: Shape) -> Expression:
+        self.normaliser.spend(4)
+        if shape.values is not None:
+            values = self.validator.values_of(shape)
+            return ex.words(value for value in values if type(value) is str and is_text(value))
+        parts = [string_values(shape)]
+        for test, then, countertest, otherwise in shape.conditions:
+            failed = ex.intersection(
+                ex.complement(self.strings(countertest)), self.strings(otherwise)
+            )
+            parts.append(ex.union(self.strings(test + then), failed))
+        return ex.intersection(*parts)
 
     def _settle(self, shape: Shape) -> list[Shape]:
         if shape.values is not None:

@@ -5,17 +5,14 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from fastguide.automaton.automaton import Automaton
-from fastguide.grammar.json_schema import shapes
 from fastguide.grammar.json_schema.algebra import Algebra
-from fastguide.grammar.json_schema.scalars import string_values
 from fastguide.grammar.json_schema.shapes import Rule, Schema, Shape
 from fastguide.grammar.json_schema.syntax import is_text
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 from fastguide.ir.program import flatten
 
-_STRINGS = Shape(types=shapes.STRING)
-_SEARCH_WORK = 20
+_MAX_SEARCH = 2_000_000
 
 
 class KeyClass(NamedTuple):
@@ -67,7 +64,8 @@ class KeyClasses:
         """The keys that pass a test, and those that fail. Each is put as simply as it can be."""
         if not test:
             return [(keys, True)]
-        passing, failing = self._strings(test), self._strings(self._algebra.complement.negate(test))
+        passing = self._algebra.strings(test)
+        failing = ex.complement(passing)
         if self._is_disjoint(keys, passing):
             return [(keys, False)]
         if self._is_disjoint(keys, failing):
@@ -78,18 +76,10 @@ class KeyClasses:
             passing = ex.intersection(keys, passing)
         return [(passing, True), (ex.intersection(keys, failing), False)]
 
-    def _strings(self, schema: Schema) -> Expression:
-        options = []
-        for shape in self._algebra.shapes((_STRINGS, *schema)):
-            if shape.values is None:
-                options.append(string_values(shape))
-            else:
-                options.append(ex.words(filter(is_text, self._algebra.validator.values_of(shape))))
-        return ex.union(*options)
-
     def _is_disjoint(self, first: Expression, second: Expression) -> bool:
-        self._algebra.normaliser.spend(_SEARCH_WORK)
-        return Automaton(flatten(ex.text(ex.intersection(first, second)))).matches_nothing
+        automaton = Automaton(flatten(ex.text(ex.intersection(first, second))), _MAX_SEARCH)
+        self._algebra.normaliser.spend(40 + automaton.load_work // 16)
+        return automaton.matches_nothing
 
 
 @functools.lru_cache(maxsize=256)

@@ -219,7 +219,8 @@ class KeywordReader:
 
     def _pattern_properties(self, shape: Shape, keyword: Place, schema: Place) -> None:
         for pattern, place in self.key_patterns(schema):
-            shape.rules += (Rule((Shape(patterns=(pattern,)),), (), (place,)),)
+            if place.value is not True and place.value != {}:
+                shape.rules += (Rule((Shape(patterns=(pattern,)),), (), (place,)),)
             shape.declared_patterns += (pattern,)
 
     def _additional_properties(self, shape: Shape, keyword: Place, schema: Place) -> None:

@@ -137,7 +137,11 @@ class _Lowering:
             alternatives = self.algebra.shapes(schema)
             if len(schema) > 1:
                 self.normaliser.spend(4 * len(alternatives))
-            return ex.union(*[self.shape(shape, depth) for shape in alternatives])
+            options = [self.shape(shape, depth) for shape in alternatives if shape.values is None]
+            if len(options) < len(alternatives):
+                values = map(self.algebra.validator.values_of, alternatives)
+                options.append(self.constants([value for each in values for value in each], depth))
+            return ex.union(*options)
         except LimitError as error:
             raise (place_of(schema) or self.registry.root).locate(error) from None
 
@@ -152,8 +156,6 @@ class _Lowering:
     def shape(self, shape: Shape, depth: int) -> Expression:
         if shape.choices:
             self.normaliser.spend(8 + 3 * len(shape.named_keys()))
-        if shape.values is not None:
-            return self.constants(self.algebra.validator.values_of(shape), depth)
         types, options = shape.types, []
         if types & shapes.STRING:
             values = string_values(shape)

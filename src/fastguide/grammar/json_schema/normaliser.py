@@ -20,6 +20,7 @@ from fastguide.grammar.json_schema.shapes import (
     failing,
     intersect,
 )
+from fastguide.grammar.json_schema.tags import possible_overlaps
 from fastguide.grammar.json_schema.unevaluated import UNEVALUATED
 
 _ANYTHING = [Shape()]
@@ -138,16 +139,27 @@ class Normaliser:
             shapes = self._shapes_at(branch, is_tracked)
             if is_tracked:  # Every branch that a value meets evaluates its parts.
                 result += self._product(result, shapes) if shapes is not _ANYTHING else []
+                self.spend(len(result), len(result))
             result += shapes
         return list(dict.fromkeys(result))
 
     def _one_of(self, keyword: Place, is_tracked: bool) -> list[Shape]:
         branches = _branches(keyword)
-        denials = tuple(self._denial(branch).conditions[0] for branch in branches)
+        assert keyword.parent is not None
+        denials = [self._denial(branch).conditions[0] for branch in branches]
+        # Only the wide reading is sure to cover both what is kept and what is denied.
+        wide = [branch if branch.scope.is_wide else branch.opposite() for branch in branches]
+        overlaps = possible_overlaps(
+            [self._shapes_at(branch, False) for branch in wide], self.keywords.read(keyword.parent)
+        )
         result = []
-        for index, branch in enumerate(branches):
-            others = Shape(conditions=denials[:index] + denials[index + 1 :])
-            result += [intersect(shape, others) for shape in self._shapes_at(branch, is_tracked)]
+        for branch, others in zip(branches, overlaps, strict=True):
+            shapes = self._shapes_at(branch, is_tracked)
+            denied = Shape(conditions=tuple(denials[other] for other in others))
+            self.spend(len(denied.conditions) >> 3)
+            result += (
+                [intersect(shape, denied) for shape in shapes] if denied.conditions else shapes
+            )
         return result
 
     def _not(self, keyword: Place, is_tracked: bool) -> list[Shape]:
