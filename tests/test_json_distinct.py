@@ -7,7 +7,7 @@ import random
 import pytest
 
 from benchmarks import inputs
-from fastguide import json_guide
+from fastguide import UnsupportedError, json_guide
 from tests import support
 from tests.support import assert_language
 
@@ -82,6 +82,12 @@ def test_a_later_key_cannot_replace_the_value_that_fails_a_schema():
 )
 def test_unique_items(schema, accepted, rejected):
     assert_language(schema, accepted, rejected)
+
+
+def test_unique_items_are_not_waived_where_a_negation_sets_some_apart():
+    schema = unique({"type": "integer"}) | {"not": {"prefixItems": [{}], "items": {"const": 0}}}
+    with pytest.raises(UnsupportedError, match="#/uniqueItems"):
+        support.guide_for(schema)
 
 
 def finite_texts(values, low, high):

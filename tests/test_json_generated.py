@@ -48,7 +48,7 @@ def test_tangled_keywords(kind):
     rng, vocabulary, walks = random.Random(0), support.awkward_vocabulary(), 0
     for _ in range(100):
         schema = tangled_schema(rng, kind, rng.randint(1, 2)) | {"type": kind}
-        if kind == "array" and "prefixItems" not in str(schema) and rng.random() < 0.5:
+        if kind == "array" and rng.random() < 0.5:
             schema |= {"uniqueItems": True, "items": {"type": ["string", "integer", "null"]}}
         walks += check_schema(schema, [few_values(rng, kind) for _ in range(30)], vocabulary, rng)
     assert walks >= 100

@@ -58,7 +58,7 @@ def _plain(context: Context, shape: Shape, depth: int) -> Expression:
 
 def _unique(context: Context, shape: Shape, depth: int) -> Expression | None:
     algebra = context.algebra
-    positions = [*shape.prefix_items, shape.items][: shape.max_items]
+    positions = [shape.item(index) for index in range(_prefix_length(shape) + 1)][: shape.max_items]
     if shape.prefix_items and (listed := _listed_tuples(context, shape)) is not None:
         return ex.union(*[context.constant(items, depth + (depth >= 0)) for items in listed])
     # An item of the prefix cannot repeat if no other position admits its values.
@@ -66,6 +66,11 @@ def _unique(context: Context, shape: Shape, depth: int) -> Expression | None:
     if not all(algebra.emptiness.is_empty(first + second) for first, second in pairs):
         return None
     return _Tallies(context, shape, depth).lower()
+
+
+def _prefix_length(shape: Shape) -> int:
+    """From here on, all positions are alike."""
+    return max([len(shape.prefix_items), *(each.start for each in shape.at_least + shape.at_most)])
 
 
 def _listed_tuples(context: Context, shape: Shape) -> list[tuple[object, ...]] | None:
@@ -116,7 +121,7 @@ class _Tallies:
         shape = _without_needless_tallies(context, shape)
         self.context, self.shape, self.depth = context, shape, depth
         self.tallies = shape.at_least + shape.at_most
-        self.prefix_length = max([len(shape.prefix_items), *(each.start for each in self.tallies)])
+        self.prefix_length = _prefix_length(shape)
         self.spend = context.algebra.normaliser.spend
 
     def lower(self) -> Expression | None:
