@@ -22,6 +22,7 @@ bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.generate
 	$(BIN)/python -m benchmarks.maskbench
 	$(BIN)/python -m benchmarks.suite
+	$(BIN)/python -m benchmarks.grammars
 
 $(VENV)/.base: pyproject.toml constraints.txt
 	@echo "Setting up $(VENV)" >&2

@@ -17,9 +17,27 @@ class Sequence(NamedTuple):
     may_stop: Callable[[], bool] | None = None  # Where the mask has no bit for the stop token.
 
 
+class Lark(NamedTuple):
+    text: str
+
+
+class Tools(NamedTuple):
+    """Free text with calls in Hermes' format."""
+
+    definitions: list[Any]
+
+    def tags(self) -> list[tuple[str, Any]]:
+        """Each call's text from after TRIGGER to its arguments, and their schema."""
+        functions = (tool["function"] for tool in self.definitions)
+        return [(f'\n{{"name": "{f["name"]}", "arguments": ', f["parameters"]) for f in functions]
+
+
+TRIGGER, CALL_END = "<tool_call>", "}\n</tool_call>"
+
+
 class Engine(Protocol):
-    def compile(self, schema: Any) -> Callable[[], Sequence]:
-        """Returns a function that starts a sequence. Raises if the schema is refused."""
+    def compile(self, source: Any) -> Callable[[], Sequence]:
+        """Takes `Lark`, `Tools` or a schema. Returns what starts a sequence, or raises."""
 
 
 def text_tokens(tokenizer: Any) -> dict[int, bytes]:
@@ -42,10 +60,16 @@ class Fastguide:
         self.vocabulary = fastguide.Vocabulary.from_tokenizer(tokenizer)
         self.bitmask = bitmask
         # Loads the kernels, on a vocabulary of its own so that no cache is filled.
-        fastguide.regex_guide("a", fastguide.Vocabulary([b"a", None], 1)).matcher().allowed_tokens()
+        tiny = fastguide.Vocabulary([b"a", None], 1)
+        fastguide.grammar_guide('start: "a"', tiny).matcher().allowed_tokens()
 
-    def compile(self, schema: Any) -> Callable[[], Sequence]:
-        guide = fastguide.json_guide(schema, self.vocabulary, **self.options)
+    def compile(self, source: Any) -> Callable[[], Sequence]:
+        if isinstance(source, Lark):
+            guide = fastguide.grammar_guide(source.text, self.vocabulary)
+        elif isinstance(source, Tools):
+            guide = fastguide.Guide(fastguide.Grammar.tools(source.definitions), self.vocabulary)
+        else:
+            guide = fastguide.json_guide(source, self.vocabulary, **self.options)
 
         def start() -> Sequence:
             matcher = guide.matcher()
@@ -62,8 +86,17 @@ class LLGuidance:
         self.tokenizer = llguidance.hf.from_tokenizer(tokenizer)
         self.target = (bitmask.ctypes.data, bitmask.nbytes)
 
-    def compile(self, schema: Any) -> Callable[[], Sequence]:
-        grammar = self.matcher_type.grammar_from_json_schema(json.dumps(schema))
+    def compile(self, source: Any) -> Callable[[], Sequence]:
+        if isinstance(source, Lark):
+            grammar = source.text
+        elif isinstance(source, Tools):  # Its own StructTag has a trigger for each tool.
+            calls = (f"{json.dumps(start)} %json {json.dumps(s)}" for start, s in source.tags())
+            grammar = (
+                f"start: (opening call {json.dumps(CALL_END)})* TEXT\nTEXT: /(.|\\n)*/\n"
+                f'opening[lazy]: TEXT "{TRIGGER}"\ncall: {" | ".join(calls)}'
+            )
+        else:
+            grammar = self.matcher_type.grammar_from_json_schema(json.dumps(source))
         first = self.matcher_type(self.tokenizer, grammar, log_level=0)
         if first.is_error():
             raise ValueError(first.get_error())
@@ -88,8 +121,20 @@ class XGrammar:
         )
         self.bitmask = torch.from_numpy(bitmask)
 
-    def compile(self, schema: Any) -> Callable[[], Sequence]:
-        compiled = self.compiler.compile_json_schema(json.dumps(schema), strict_mode=False)
+    def compile(self, source: Any) -> Callable[[], Sequence]:
+        if isinstance(source, Lark):
+            compiled = self.compiler.compile_lark(source.text)
+        elif isinstance(source, Tools):
+            tags = [
+                {"type": "tag", "begin": TRIGGER + start, "end": CALL_END}
+                | {"content": {"type": "json_schema", "json_schema": schema}}
+                for start, schema in source.tags()
+            ]
+            tree = {"type": "triggered_tags", "triggers": [TRIGGER], "tags": tags}
+            spec = json.dumps({"type": "structural_tag", "format": tree})
+            compiled = self.compiler.compile_structural_tag(spec)
+        else:
+            compiled = self.compiler.compile_json_schema(json.dumps(source), strict_mode=False)
 
         def start() -> Sequence:
             matcher = self.matcher_type(compiled)
@@ -103,13 +148,27 @@ class GLRMask:
     def __init__(self, tokenizer: Any, bitmask: NDArray[np.int32], strategy: str) -> None:
         import glrmask
 
-        self.grammar_type = glrmask.Grammar
+        self.grammar_type, self.expr = glrmask.Grammar, glrmask.Expr
         self.vocabulary = glrmask.Vocab.from_id_to_bytes(text_tokens(tokenizer))
         self.strategy = getattr(glrmask.MaskStrategy, strategy)
         self.row = bitmask[0]
 
-    def compile(self, schema: Any) -> Callable[[], Sequence]:
-        grammar = self.grammar_type.from_json_schema(json.dumps(schema))
+    def tool_calls(self, tools: Tools) -> Any:
+        """It has no triggers, so it gets less to do: text without "<", and one or two calls."""
+        expr, schema_of = self.expr, self.grammar_type.from_json_schema
+        named = [expr.sequence(expr.literal(start), schema_of(s)) for start, s in tools.tags()]
+        call = expr.sequence(expr.literal(TRIGGER), expr.choice(*named), expr.literal(CALL_END))
+        second = expr.choice(expr.literal(""), expr.sequence(expr.literal("\n"), call))
+        text = self.grammar_type.from_lark("start: /[^<]+/")
+        return self.grammar_type.from_expr(expr.sequence(text, call, second))
+
+    def compile(self, source: Any) -> Callable[[], Sequence]:
+        if isinstance(source, Lark):
+            grammar = self.grammar_type.from_lark(source.text)
+        elif isinstance(source, Tools):
+            grammar = self.tool_calls(source)
+        else:
+            grammar = self.grammar_type.from_json_schema(json.dumps(source))
         constraint = grammar.compile(self.vocabulary, mask_strategy=self.strategy)
 
         def start() -> Sequence:
@@ -126,10 +185,10 @@ class OutlinesCore:
         self.vocabulary = outlines_vocabulary(tokenizer)
         self.target = (bitmask.ctypes.data, bitmask.size, 4)
 
-    def compile(self, schema: Any) -> Callable[[], Sequence]:
+    def compile(self, source: Any) -> Callable[[], Sequence]:
         from outlines_core import Guide, Index, json_schema
 
-        index = Index(json_schema.build_regex_from_schema(json.dumps(schema)), self.vocabulary)
+        index = Index(json_schema.build_regex_from_schema(json.dumps(source)), self.vocabulary)
 
         def start() -> Sequence:
             guide = Guide(index)

@@ -89,6 +89,11 @@ class Worker:
         self.process.start()
         theirs.close()
 
+    def relaunch(self) -> None:
+        self.process.kill()
+        self.process.join()
+        self.launch()
+
     def serve(self, connection: Connection) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Rivals warn about many schemas.
         while True:
@@ -101,9 +106,7 @@ class Worker:
                 return self.connection.recv()
         except (EOFError, OSError):
             pass
-        self.process.kill()
-        self.process.join()
-        self.launch()
+        self.relaunch()
         return Result("timed out or crashed")
 
 

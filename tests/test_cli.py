@@ -82,6 +82,10 @@ def test_generate_says_when_it_was_cut_off(capsys):
         ("person", r'(?s)\{\s*"name": ?".*",\s*"age": ?\d+\s*\}\n'),
         ("batch", r"(positive|negative)\n\d{4}\n.+\n"),
         ("own_loop", r".* is \d+(\.\d+){3}\n"),
+        ("sql", r"SELECT .* FROM (cities|rivers).*;\n"),
+        ("reasoning", r"Answer\(is_prime=(True|False)\)\n"),
+        ("tools", r"\{'name': '(add|capital)', 'arguments': .*\} -> \S+\n"),
+        ("image", r'\{"shape": "\w+", "color": "\w+"\}\n'),
     ],
 )
 def test_examples(name, output, capsys):
@@ -94,3 +98,9 @@ def test_check_with_another_document_and_any_key_order(tmp_path):
     arguments = ["check", "--json", '{"$ref": "urn:pair"}', "--document", f"urn:pair={path}"]
     assert main([*arguments, '{"b": 1, "a": 1}']) == 1
     assert main([*arguments, "--key-order", "any", '{"b": 1, "a": 1}']) == 0
+
+
+def test_check_a_grammar_that_imports_from_its_folder(tmp_path):
+    (tmp_path / "units.lark").write_text('UNIT: "kg"')
+    (path := tmp_path / "main.lark").write_text("start: /[0-9]+/ UNIT\n%import .units.UNIT")
+    assert [main(["check", "--grammar", str(path), text]) for text in ("3kg", "3g")] == [0, 1]

@@ -3,7 +3,7 @@
 from fastguide.bitmask import allocate_bitmask
 from fastguide.errors import GrammarError, LimitError, UnsupportedError
 from fastguide.grammar import Grammar
-from fastguide.guide import Guide, choice_guide, json_guide, regex_guide
+from fastguide.guide import Guide, choice_guide, grammar_guide, json_guide, regex_guide
 from fastguide.logits import apply_bitmask, mask_logits
 from fastguide.matcher import Matcher
 from fastguide.processor import GuideProcessor
@@ -23,6 +23,7 @@ __all__ = [
     "allocate_bitmask",
     "apply_bitmask",
     "choice_guide",
+    "grammar_guide",
     "json_guide",
     "mask_logits",
     "regex_guide",

@@ -9,6 +9,7 @@ from pathlib import Path
 from fastguide import __version__
 from fastguide.explain import explain_mismatch
 from fastguide.grammar import Grammar
+from fastguide.grammar.grammar import read_rules
 from fastguide.grammar.json_schema.syntax import STYLES
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -44,6 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     shared = argparse.ArgumentParser(add_help=False)
     kind = shared.add_mutually_exclusive_group(required=True)
     kind.add_argument("--json", metavar="SCHEMA", help="a JSON Schema: a file, or the JSON itself")
+    kind.add_argument("--grammar", metavar="FILE", type=Path, help="a grammar in Lark or GBNF")
     kind.add_argument("--regex", metavar="PATTERN", help="a Python regex, matched in full")
     kind.add_argument(
         "--choice", action="append", nargs="+", help="allowed texts; it may be repeated"
@@ -90,6 +92,8 @@ def _take_text_from_choices(arguments: argparse.Namespace) -> None:
 def _grammar(arguments: argparse.Namespace) -> Grammar:
     if arguments.regex is not None:
         return Grammar.regex(arguments.regex)
+    if arguments.grammar is not None:
+        return read_rules(arguments.grammar, None, None, [arguments.grammar.parent])
     if arguments.choice:
         return Grammar.choice(choice for group in arguments.choice for choice in group)
     is_inline = arguments.json.lstrip().startswith("{") or arguments.json in ("true", "false")

@@ -1,14 +1,18 @@
 """The `Guide`, and the functions that make one in a line."""
 
 import enum
+import os
 import re
 import sys
 import threading
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+from fastguide.errors import GrammarError
 from fastguide.grammar import Grammar
+from fastguide.grammar.grammar import read_rules
+from fastguide.ir.expression import NamedToken
 from fastguide.masks.engine import Engine
 from fastguide.matcher import Matcher, Rules
 from fastguide.processor import GuideProcessor
@@ -47,7 +51,7 @@ class Guide:
         if not isinstance(grammar, Grammar):
             raise TypeError(
                 f"expected a Grammar, got {type(grammar).__name__}; "
-                "make one with Grammar.json, .regex or .choice"
+                "make one with Grammar.json, .regex, .choice, .lark or .gbnf"
             )
         self.grammar = grammar
         self.vocabulary = Vocabulary.from_tokenizer(tokenizer)
@@ -56,8 +60,9 @@ class Guide:
         self._leading_space = leading_space
         self._language = Grammar.choice(["", " "]) + grammar if leading_space else grammar
         self._lock = threading.Lock()
-        self._engines: dict[Vocabulary, Engine] = {}
-        self._rules: dict[tuple[tuple[int, ...], int], Rules] = {}
+        self._named = {token: _id_of(token, self.vocabulary) for token in grammar._named}
+        self._engines: dict[Hashable, Engine] = {}
+        self._rules: dict[Hashable, Rules] = {}
         self._per_thread = threading.local()
         self._default_rules = self._rules_for(self.eos_token_ids)
 
@@ -89,9 +94,7 @@ class Guide:
         """Whether the whole text is in the grammar."""
         if not isinstance(text, str):
             raise TypeError(f"expected a str, got {type(text).__name__}")
-        engine = self._default_rules.engine
-        with engine.shared:
-            return engine.automaton.accepts(text)
+        return self._default_rules.engine.accepts(text)
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self.grammar, self.vocabulary, self.eos_token_ids, self._leading_space
@@ -117,16 +120,48 @@ class Guide:
                 f"the logits have {width} columns, and so no stop token of {stop_ids}; "
                 "is this the model's own tokenizer?"
             )
-        key = (stop_ids, min(width, self.vocabulary._text_end))
+        token_ids = self._usable_named(stop_ids, width)
+        named, width = tuple(token_ids.values()), min(width, self.vocabulary._text_end)
         with self._lock:
-            if key not in self._rules:
-                vocabulary = self.vocabulary._without(*key)
-                if vocabulary not in self._engines:
+            if (key := (stop_ids, width, named)) not in self._rules:
+                vocabulary = self.vocabulary._without(stop_ids, width)
+                if (vocabulary, named) not in self._engines:
                     _make_room(self._engines, _MAX_ENGINES)
-                    self._engines[vocabulary] = Engine(self._language._automaton(), vocabulary)
+                    self._engines[vocabulary, named] = self._new_engine(vocabulary, token_ids)
                 _make_room(self._rules, _MAX_RULES)
-                self._rules[key] = Rules(self._engines[vocabulary], stop_ids)
+                self._rules[key] = Rules(self._engines[vocabulary, named], stop_ids)
             return self._rules[key]
+
+    def _new_engine(
+        self, vocabulary: Vocabulary, token_ids: dict[NamedToken, int | None]
+    ) -> Engine:
+        return Engine(self._language._automaton(token_ids), vocabulary)
+
+    def _usable_named(self, stop_ids: tuple[int, ...], width: int) -> dict[NamedToken, int | None]:
+        usable = dict(self._named)
+        for token, token_id in self._named.items():
+            if token_id is not None and (token_id in stop_ids or token_id >= width):
+                if not token.is_marker:
+                    raise GrammarError(
+                        f"the grammar names the token {token.name!r}, which is a stop token or "
+                        "has no logit; a stop token follows every grammar, so leave it out"
+                    )
+                usable[token] = None
+        return usable
+
+
+def _id_of(token: NamedToken, vocabulary: Vocabulary) -> int | None:
+    name = token.name
+    if isinstance(name, int):
+        if 0 <= name < len(vocabulary):
+            return name
+    elif name in vocabulary.special_tokens or token.is_marker:
+        return vocabulary.special_tokens.get(name)
+    elif (spelling := name.encode(errors="surrogatepass")) in vocabulary.tokens:
+        return vocabulary.tokens.index(spelling)
+    raise GrammarError(
+        f"this vocabulary has no token {name!r}; Grammar.marker also allows a text spelled out"
+    )
 
 
 def _make_room(cache: dict[Any, Any], limit: int) -> None:
@@ -181,4 +216,19 @@ def choice_guide(
 ) -> Guide:
     """A guide to exactly one of some strings, or of the values of an Enum."""
     grammar = Grammar.choice(choices)
+    return Guide(grammar, tokenizer, eos_token_ids=eos_token_ids, leading_space=leading_space)
+
+
+def grammar_guide(
+    text: str | os.PathLike[str],
+    tokenizer: Any,
+    *,
+    syntax: Literal["lark", "gbnf"] | None = None,
+    start: str | None = None,
+    import_paths: Iterable[str | os.PathLike[str]] = (),
+    eos_token_ids: TokenIds = None,
+    leading_space: bool = False,
+) -> Guide:
+    """A guide to the texts of a grammar in Lark or GBNF. See `Grammar.lark` and `Grammar.gbnf`."""
+    grammar = read_rules(text, syntax, start, import_paths)
     return Guide(grammar, tokenizer, eos_token_ids=eos_token_ids, leading_space=leading_space)

@@ -26,3 +26,12 @@ SCHEMA_ALTERNATIVES = 4_096
 
 SCHEMA_WORK = 250_000
 """Steps spent on combinations in one schema. Each takes a few microseconds."""
+
+TERMINAL_STATES = 5_000
+"""The states of one Lark terminal. Unlike a regex, it is built in full."""
+
+LEFT_RECURSION_STEPS = 200_000
+"""The alternatives that may replace a group of rules that can all start with each other."""
+
+MARKER_CHARACTERS = 2_000
+"""The total length of the markers and triggers that one free text must avoid."""

@@ -8,7 +8,6 @@ import numpy as np
 
 from fastguide.automaton.arena import EPSILON
 from fastguide.bitmask import INT32, Bitmask, allocate_bitmask, locate_row
-from fastguide.masks import entries
 from fastguide.masks.engine import Engine, stops_of
 from fastguide.native import OK
 
@@ -32,9 +31,7 @@ class Rules:
         self.precedence = (self.row_words, -self.serial)
         # A step takes about a microsecond, so even these look-ups are worth doing only once.
         self.masks = engine.masks
-        self.fill_address = entries.fill_address.run
-        self.fill_array = entries.fill_array.run
-        self.advance = entries.advance.run
+        self.fill_address, self.fill_array, self.advance = engine.kernels()
 
 
 class Matcher:

@@ -91,6 +91,7 @@ class Arena(Record):
     memos: Table[Memo]  # A hash table, at most half full. `size` counts each answer twice.
     data: Table[I32]
     slots: Table[I32]  # The node of each expression in the loaded program.
+    named_tokens: Table[I32]  # The id in each TOKEN.
     stack: Table[I32]  # Scratch. Its users leave it as they found it.
     visits: Table[Visit]
     frontier: Table[I64]

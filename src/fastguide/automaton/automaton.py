@@ -108,6 +108,9 @@ class Automaton:
         source.store("data", np.frombuffer(program.data, np.int32))
         self.arena = new_arena(len(program.code) // 2, len(program.data) // 4 + 4)
         self.arena.store("slots", np.empty(program.length, np.int32))
+        self.named = program.named
+        if self.named:
+            self.arena.store("named_tokens", list(set(self.named.values()) - {None}))
         self.arena.work_limit = allowed = work + _WORK_PER_EXPRESSION * program.length
         while (start := load.run(self.arena, source)) < 0:
             self.recover(start)

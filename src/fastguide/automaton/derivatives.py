@@ -12,9 +12,12 @@ from fastguide.automaton.arena import (
     LOOKS_AHEAD,
     LOOKS_BEHIND,
     MISSING,
+    OPAQUE,
+    OPENS_WITH_TEXT,
     Arena,
     Node,
     descend,
+    push,
     recall,
     remember,
     spend,
@@ -24,6 +27,7 @@ from fastguide.automaton.facts import ZERO, may_start
 from fastguide.automaton.joins import both, either, join_union, push_branches
 from fastguide.automaton.nodes import (
     complement,
+    head_and_tail,
     in_context,
     intern,
     lookahead,
@@ -37,11 +41,25 @@ from fastguide.automaton.nodes import (
 )
 from fastguide.automaton.residues import derive_residue
 from fastguide.automaton.symbols import contains, context_after, first_word_from, run_end
+from fastguide.automaton.tables import lengths_from, run_at
 from fastguide.automaton.unordered import unfold
 from fastguide.ir import kinds
 from fastguide.native import inline, kernel, linked
 
 _CONTEXT_SHIFT = 21
+_PEEK = (1 << _CONTEXT_SHIFT) - 1  # In place of a symbol: take nothing, and stop at each opening.
+
+
+@kernel
+def _may_take(node: Node, symbol: int) -> bool:
+    return node.max_length > 0 if symbol == _PEEK else may_start(node, symbol)
+
+
+@kernel
+def _is_opening(node: Node) -> bool:
+    if node.kind == kinds.TEXT or node.kind == kinds.PARTIAL or node.kind == kinds.CAPTURE:
+        return True
+    return not node.traits & OPENS_WITH_TEXT and not node.nullable
 
 
 @linked
@@ -67,6 +85,15 @@ def _blank_condition(arena: Arena, index: int, context: int) -> int:
 def _derive_leaf(arena: Arena, node: Node, symbol: int) -> int:
     if node.kind == kinds.CHARS:
         return EPSILON if symbol < 255 or contains(arena, node, symbol) else EMPTY
+    if node.kind == kinds.TOKEN:
+        return EPSILON if symbol == kinds.FIRST_TOKEN + node.low else EMPTY
+    if node.kind == kinds.TABLE:
+        target = run_at(arena, node, symbol)[0]
+        if target < 0 or lengths_from(arena, node.left, target)[1] == 0:
+            return EMPTY if target < 0 else EPSILON
+        return intern(arena, kinds.TABLE, node.left, EMPTY, target, 0, 0)
+    if symbol == _PEEK:  # All but the empty word, which sorts first.
+        return words(arena, node.left, node.low + 1, node.high, node.extra)
     start, end = first_word_from(arena, node, symbol), first_word_from(arena, node, symbol + 1)
     return words(arena, node.left, start, end, node.extra + 1)
 
@@ -89,14 +116,59 @@ def _derive_concat(arena: Arena, rest: int, symbol: int, context: int) -> int:
     return join_union(arena, base)
 
 
+@kernel
+def _is_fork(node: Node) -> bool:
+    """Unlike the grammar's own parts, forks have no bound in size, so none is derived as a head."""
+    return node.kind == kinds.UNION and node.extra != 0
+
+
+@kernel
+def _has_several_ways(arena: Arena, sequence: Node) -> bool:
+    head = arena.nodes[sequence.left]
+    return not sequence.traits & OPAQUE and (head.nullable != 0 or _is_fork(head))
+
+
+@linked
+def _ways_in(arena: Arena, index: int, symbol: int) -> int:
+    """Each `head . tail` in a union whose head may take the symbol, once for each head.
+
+    Stacks share their tails, and each is visited once, as in Earley's algorithm. That keeps
+    ambiguous grammars polynomial.
+    """
+    arena.searches += 1
+    stack, stamp, base = arena.stack, arena.searches, arena.stack.size
+    kept = position = base
+    push(arena, index)
+    while position < stack.size and spend(arena, 1):
+        index = stack[position]
+        node = arena.nodes[index]
+        position += 1
+        if node.stamp == stamp or not _may_take(node, symbol):
+            continue
+        node.stamp = stamp
+        head = arena.nodes[node.left] if node.kind == kinds.CONCAT else node
+        if node.kind == kinds.UNION:
+            push(arena, node.left)
+        elif _is_fork(head):
+            push_branches(arena, EPSILON, node.left, node.right)
+        elif _may_take(head, symbol):
+            stack[kept] = index
+            kept += 1
+        if node.kind == kinds.UNION or (node.kind == kinds.CONCAT and head.nullable):
+            push(arena, node.right)
+    stack.size = kept
+    return join_union(arena, base)
+
+
 @inline
-def _derive_union(arena: Arena, rest: int, symbol: int, context: int) -> int:
+def _derive_union(arena: Arena, index: int, symbol: int, context: int) -> int:
+    is_plain = not arena.nodes[index].traits & OPAQUE  # No lookaround decides what can be skipped.
+    rest = _ways_in(arena, index, symbol) if is_plain else index
     base = arena.stack.size
     while rest != MISSING and spend(arena, 1):
         member, rest = split_off(arena, rest, kinds.UNION)
-        taken = _derive(arena, member, symbol, context)
-        if taken != EMPTY:
-            push_branches(arena, EPSILON, taken, EPSILON)
+        head, tail = head_and_tail(arena, member) if is_plain else (member, EPSILON)
+        push_branches(arena, EPSILON, _derive(arena, head, symbol, context), tail)
     return join_union(arena, base)
 
 
@@ -164,10 +236,12 @@ def _derive_capture(arena: Arena, index: int, byte: int, context: int) -> int:
 @linked
 def _derive(arena: Arena, index: int, symbol: int, context: int) -> int:
     node = arena.nodes[index]
-    if index == ANY_TEXT or not may_start(node, symbol):
+    if index == ANY_TEXT or not _may_take(node, symbol):
         return ANY_TEXT if index == ANY_TEXT else EMPTY
+    if symbol == _PEEK and _is_opening(node):
+        return index
     kind = node.kind
-    if kind == kinds.CHARS or kind == kinds.WORDS:
+    if kind == kinds.CHARS or kind == kinds.WORDS or kind >= kinds.TABLE:
         return _derive_leaf(arena, node, symbol)
     question = symbol | (context << _CONTEXT_SHIFT if node.traits & LOOKS_BEHIND else 0)
     result = recall(arena, index, question)
@@ -175,10 +249,10 @@ def _derive(arena: Arena, index: int, symbol: int, context: int) -> int:
         return result
     if not descend(arena):
         return EMPTY
-    if kind == kinds.CONCAT:
-        result = _derive_concat(arena, index, symbol, context)
-    elif kind == kinds.UNION:
+    if kind == kinds.UNION or (kind == kinds.CONCAT and _has_several_ways(arena, node)):
         result = _derive_union(arena, index, symbol, context)
+    elif kind == kinds.CONCAT:
+        result = _derive_concat(arena, index, symbol, context)
     elif kind == kinds.REPEAT:
         result = _derive_repeat(arena, node, symbol, context)
     elif kind == kinds.RULE or kind == kinds.UNORDERED:
@@ -200,3 +274,12 @@ def _derive(arena: Arena, index: int, symbol: int, context: int) -> int:
 @kernel
 def derive(arena: Arena, index: int, symbol: int) -> int:
     return _derive(arena, index, symbol, 0)
+
+
+@kernel
+def openings(arena: Arena, state: int) -> int:
+    """A state's texts, but for the empty one, as a union of members with different heads.
+
+    Each starts with a TEXT, a PARTIAL or a CAPTURE, or else its first byte is in none of those.
+    """
+    return _derive(arena, state, _PEEK, 0)

@@ -10,8 +10,9 @@ from fastguide.automaton.arena import (
     spend,
 )
 from fastguide.automaton.encodings import BACKSLASH, CONTINUATIONS, QUOTE
+from fastguide.automaton.tables import lengths_from, run_at
 from fastguide.ir import kinds
-from fastguide.ir.kinds import EVERY_CONTEXT, UNBOUNDED
+from fastguide.ir.kinds import EVERY_CONTEXT, UNBOUNDED, UNICODE_END
 from fastguide.native import kernel
 
 MAX_WEIGHT = (1 << 16) - 1
@@ -69,6 +70,18 @@ def _describe_chars(arena: Arena, node: Node, flips: Node) -> None:
     while position < flips.low + flips.high and not may_start(node, 255):
         _add_first(node, arena.data[position], arena.data[position + 1])
         position += 2
+
+
+@kernel
+def _describe_table(arena: Arena, node: Node) -> None:
+    node.min_length, node.max_length = lengths_from(arena, node.left, node.low)
+    node.nullable = EVERY_CONTEXT if node.min_length == 0 else 0
+    start = 0
+    while start < UNICODE_END and not may_start(node, 255):
+        target, end = run_at(arena, node, start)
+        if target >= 0:
+            _add_first(node, start, end)
+        start = end
 
 
 @kernel
@@ -207,6 +220,11 @@ def describe(arena: Arena, node: Node) -> None:
         node.nullable = node.low
     elif kind == kinds.UNORDERED or kind == kinds.MEMBER or kind == kinds.CAPTURE:
         _describe_unordered(arena, node, left, right)
+    elif kind == kinds.TABLE:
+        _describe_table(arena, node)
+    elif kind == kinds.TOKEN:
+        node.min_length = node.max_length = 1
+        _add_first(node, kinds.FIRST_TOKEN, kinds.FIRST_TOKEN + 1)
     elif kind == kinds.RESIDUE:
         node.min_length = node.max_length = (node.extra >> kinds.PLACES_BITS) + left.max_length
         _add_first(node, ZERO, ZERO + 10)

@@ -52,6 +52,7 @@ def _sort_members(arena: Arena, base: int, by_head: bool) -> None:
 
 @linked
 def _chain(arena: Arena, base: int, kind: int) -> int:
+    """A UNION from here has 1 in `extra`, which marks it as a fork in a stack."""
     stack = arena.stack
     _sort_members(arena, base, False)
     result = previous = EMPTY
@@ -61,7 +62,7 @@ def _chain(arena: Arena, base: int, kind: int) -> int:
         if previous == EMPTY:
             result = member
         elif member != previous:
-            result = intern(arena, kind, member, result, 0, 0, 0)
+            result = intern(arena, kind, member, result, 0, 0, int(kind == kinds.UNION))
         previous = member
     return result
 

@@ -3,6 +3,7 @@
 from fastguide.automaton.arena import MISSING, Arena, Node, push, spend
 from fastguide.automaton.facts import ZERO, greater, lesser
 from fastguide.automaton.nodes import split_off
+from fastguide.automaton.tables import run_at
 from fastguide.ir import kinds
 from fastguide.ir.kinds import UNICODE_END
 from fastguide.native import kernel, linked
@@ -81,6 +82,8 @@ def run_end(arena: Arena, index: int, symbol: int) -> int:
         node = arena.nodes[arena.stack[arena.stack.size]]
         if node.kind == kinds.CHARS or node.kind == kinds.WORDS:
             end = lesser(end, _leaf_run_end(arena, node, symbol))
+        elif node.kind == kinds.TABLE:
+            end = lesser(end, run_at(arena, node, symbol)[1])
         elif node.kind == kinds.RESIDUE:
             end = lesser(end, greater(symbol + 1, ZERO)) if symbol < ZERO + 10 else end
         elif node.kind > kinds.BLANK:

@@ -1,29 +1,46 @@
 """The `Grammar` class."""
 
 import contextlib
+import dataclasses
 import enum
+import operator
+import os
 import re
 import warnings
-from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, TypeAlias
 
 from fastguide.automaton.automaton import Automaton
 from fastguide.errors import GrammarError, LimitError
-from fastguide.grammar import json_schema
+from fastguide.grammar import free_text, json_schema, structural_tags, tool_calls
 from fastguide.grammar.choice import lower_choices, read_choices
+from fastguide.grammar.fsm import read_fsm
 from fastguide.grammar.regex import python
+from fastguide.grammar.rules.source import front_end, read_text, syntax_of
 from fastguide.ir import expression as ex
-from fastguide.ir.expression import Expression
+from fastguide.ir.expression import Expression, NamedToken
+from fastguide.ir.machine import Machine
 from fastguide.ir.program import flatten
 
-_JOINS = {"concat": ex.concat, "union": ex.union}
+_Lowerings: TypeAlias = dict[str, Callable[..., Expression]]
+
+_JOINS: _Lowerings = {"concat": ex.concat, "union": ex.union, "repeat": ex.repeat}
+_PLAIN_KINDS: _Lowerings = {
+    "regex": lambda pattern, flags: ex.text(python.lower(pattern, flags)),
+    "choice": lower_choices,
+    "machine": lambda *parts: ex.text(Machine(*parts).expression()),
+    "text": free_text.until,
+    "marker": free_text.marker,
+    "token": NamedToken,
+}
+_RULE_SYNTAXES = ("lark", "gbnf")
 
 
 class Grammar:
     """A set of texts, independent of any tokenizer. It is immutable, and pickles as its source.
 
-    Make one with `json`, `regex`, `choice` or `literal`. `a + b` is one after the other, and
-    `a | b` is either; a string beside a grammar stands for itself.
+    Make one with a class method, such as `json`, `regex` or `tools`. `a + b` is one after the
+    other, and `a | b` is either; a string beside a grammar stands for itself.
     """
 
     unenforced: tuple[str, ...]
@@ -31,10 +48,11 @@ class Grammar:
 
     _source: tuple[Any, ...]
     _expression: Expression
+    _named: tuple[NamedToken, ...]
     _spare: list[Automaton]
 
     def __init__(self, *arguments: object) -> None:
-        raise TypeError("make a Grammar with Grammar.json, .regex, .choice or .literal")
+        raise TypeError("make a Grammar with Grammar.json, .regex, .choice, .lark or .gbnf")
 
     @classmethod
     def json(
@@ -71,11 +89,7 @@ class Grammar:
             "is_python_type": is_python_type,
             "documents": None if documents is None else json_schema.read_documents(documents),
         }
-        grammar = _build("json", document, options)
-        if grammar.unenforced:
-            places = ", ".join(grammar.unenforced)
-            warnings.warn(f"these keywords are not enforced: {places}", stacklevel=2)
-        return grammar
+        return _with_warning(_build("json", document, options))
 
     @classmethod
     def regex(cls, pattern: str | re.Pattern[str]) -> "Grammar":
@@ -95,9 +109,121 @@ class Grammar:
         return _build("choice", read_choices(choices))
 
     @classmethod
+    def lark(
+        cls,
+        text: str | os.PathLike[str],
+        *,
+        start: str = "start",
+        import_paths: Iterable[str | os.PathLike[str]] = (),
+    ) -> "Grammar":
+        """The texts that Lark's Earley parser accepts with its `dynamic_complete` lexer.
+
+        Args:
+            text: The grammar, or the `Path` of a file.
+            start: The rule to start from.
+            import_paths: Folders that `%import` may read, besides Lark's own library.
+        """
+        from fastguide.grammar.rules.lark_loading import collect_imports
+
+        text = read_text(text)
+        return _build("lark", text, start, collect_imports(text, start, import_paths))
+
+    @classmethod
+    def gbnf(cls, text: str | os.PathLike[str], *, start: str = "root") -> "Grammar":
+        """The texts of a grammar in GBNF, given as text or as the `Path` of a file."""
+        return _build("gbnf", read_text(text), start)
+
+    @classmethod
     def literal(cls, text: str) -> "Grammar":
         """Exactly this text."""
         return cls.choice([text])
+
+    @classmethod
+    def text(
+        cls, *, until: str | Iterable[str] | None = None, max_length: int | None = None
+    ) -> "Grammar":
+        """Free text.
+
+        Args:
+            until: A marker such as `"</think>"`, or several. The text runs up to the first one,
+                and includes it. It matches as `Grammar.marker` does.
+            max_length: The most characters before the marker.
+        """
+        if max_length is not None and operator.index(max_length) < 0:
+            raise ValueError(f"max_length must be None or an integer from 0, got {max_length}")
+        markers = () if until is None else free_text.read_markers(until)
+        return _build("text", markers, max_length and operator.index(max_length))
+
+    @classmethod
+    def marker(cls, text: str) -> "Grammar":
+        """This text, either spelled out or with the special tokens that it names."""
+        return _build("marker", *free_text.read_markers([text]))
+
+    @classmethod
+    def token(cls, token: str | int) -> "Grammar":
+        """One token, by name or id, and no other spelling of it. It may be a special token."""
+        return _build("token", token if isinstance(token, str) else operator.index(token))
+
+    @classmethod
+    def tools(
+        cls,
+        tools: Iterable[Mapping[str, Any] | Callable[..., Any]],
+        *,
+        format: Literal["hermes", "qwen", "llama3", "mistral", "mistral-v11"] = "hermes",
+        choice: str | Mapping[str, Any] = "auto",
+        parallel: bool = True,
+        whitespace: Literal["flexible", "compact", "spaced"] = "flexible",
+        extra_keys: bool = False,
+        key_order: Literal["schema", "any"] = "schema",
+        strict: bool = True,
+    ) -> "Grammar":
+        """A reply that may call tools, each with valid arguments.
+
+        Args:
+            tools: OpenAI-style definitions, or Python functions with type annotations.
+            format: How the model writes a call.
+            choice: `"auto"` admits text and calls, `"required"` only calls, and `"none"` only
+                text. A tool's name admits one call of that tool.
+            parallel: Whether a reply may hold several calls.
+            whitespace, extra_keys, key_order, strict: For the arguments; see `Grammar.json`.
+        """
+        options = _json_options(whitespace, extra_keys, key_order, strict)
+        described, mode = tool_calls.choose(tool_calls.read_tools(tools), choice)
+        return _with_warning(_build("tools", described, format, mode, bool(parallel), options))
+
+    @classmethod
+    def structural_tag(
+        cls,
+        spec: Any,
+        *,
+        whitespace: Literal["flexible", "compact", "spaced"] = "flexible",
+        extra_keys: bool | None = None,
+        strict: bool = True,
+    ) -> "Grammar":
+        """XGrammar's tree of formats, or the older form with `structures` and `triggers`.
+
+        Args:
+            spec: A dict, JSON text, a `Path`, or one of XGrammar's own models.
+            whitespace, extra_keys, strict: For the schemas in it; see `Grammar.json`.
+        """
+        options = _json_options(whitespace, extra_keys, "schema", strict)
+        return _with_warning(_build("structural_tag", structural_tags.read_spec(spec), options))
+
+    @classmethod
+    def from_fsm(cls, fsm: Any) -> "Grammar":
+        """The texts that an `interegular.FSM` accepts."""
+        return _build("machine", *read_fsm(fsm))
+
+    def optional(self) -> "Grammar":
+        """This, or nothing."""
+        return self.repeat(0, 1)
+
+    def repeat(self, at_least: int = 0, at_most: int | None = None) -> "Grammar":
+        """This, again and again. With None there is no upper limit."""
+        at_least, at_most = operator.index(at_least), at_most and operator.index(at_most)
+        if at_least < 0 or (at_most is not None and at_most < at_least):
+            raise ValueError(f"cannot repeat from {at_least} to {at_most} times")
+        return _build("repeat", self, at_least, at_most)
 
     def __add__(self, other: "Grammar | str") -> "Grammar":
         return _join("concat", self, other)
@@ -117,11 +243,26 @@ class Grammar:
     def __deepcopy__(self, memo: object) -> "Grammar":
         return self
 
-    def _automaton(self) -> Automaton:
+    def _automaton(self, token_ids: Mapping[NamedToken, int | None] = {}) -> Automaton:
         """An automaton that nobody else has: the one that checked the grammar, or a new one."""
         with contextlib.suppress(IndexError):
-            return self._spare.pop()
-        return Automaton(flatten(self._expression))
+            if not token_ids or self._spare[0].named == token_ids:
+                return self._spare.pop()
+        return Automaton(flatten(self._expression, token_ids))
+
+
+def _json_options(
+    whitespace: str, extra_keys: bool | None, key_order: str, strict: bool
+) -> dict[str, Any]:
+    options = json_schema.Options(whitespace, extra_keys, key_order, None, strict, False)
+    return dataclasses.asdict(options)
+
+
+def _with_warning(grammar: Grammar) -> Grammar:
+    if grammar.unenforced:
+        places = ", ".join(grammar.unenforced)
+        warnings.warn(f"these keywords are not enforced: {places}", stacklevel=3)
+    return grammar
 
 
 def _build(kind: str, *arguments: Any) -> Grammar:
@@ -129,33 +270,50 @@ def _build(kind: str, *arguments: Any) -> Grammar:
     grammar = object.__new__(Grammar)
     grammar._source = (kind, *arguments)
     grammar._spare = []
+    if kind in _JOINS:  # Parts that match something join into a whole that does.
+        parts = [part for part in arguments if isinstance(part, Grammar)]
+        operands = [part._expression for part in parts]
+        grammar._expression = _JOINS[kind](*operands, *arguments[len(parts) :])
+        grammar.unenforced = tuple(pointer for part in parts for pointer in part.unenforced)
+        grammar._named = tuple(token for part in parts for token in part._named)
+        return grammar
     try:
         grammar._expression, grammar.unenforced = _lower(kind, *arguments)
-        if kind not in _JOINS:  # Parts that match something join into a whole that does.
-            grammar._spare.append(grammar._automaton())
-            if grammar._spare[0].matches_nothing:
-                raise _nothing_matches(kind, *arguments)
+        automaton = grammar._automaton()
     except RecursionError:
         raise LimitError("the grammar is nested too deeply; flatten it") from None
+    if automaton.matches_nothing:
+        raise _nothing_matches(kind, *arguments)
+    grammar._named, grammar._spare = tuple(automaton.named), [automaton]
     return grammar
 
 
 def _lower(kind: str, *arguments: Any) -> tuple[Expression, tuple[str, ...]]:
     """The expression, and the pointers of what it leaves unenforced."""
-    if kind == "json":
-        return json_schema.lower(arguments[0], json_schema.Options(**arguments[1]))
-    if kind == "regex":
-        return ex.text(python.lower(*arguments)), ()
-    if kind == "choice":
-        return lower_choices(*arguments), ()
-    unenforced = tuple(pointer for part in arguments for pointer in part.unenforced)
-    return _JOINS[kind](*[part._expression for part in arguments]), unenforced
+    match kind:
+        case "json":
+            return json_schema.lower(arguments[0], json_schema.Options(**arguments[1]))
+        case "tools":
+            return tool_calls.lower(*arguments)
+        case "structural_tag":
+            return structural_tags.lower(*arguments)
+        case "lark" | "gbnf":
+            return front_end(kind).lower(*arguments), ()
+    return _PLAIN_KINDS[kind](*arguments), ()
 
 
 def _nothing_matches(kind: str, *arguments: Any) -> GrammarError:
     if kind == "json":
         return json_schema.explain_unsatisfiable(arguments[0], json_schema.Options(**arguments[1]))
-    return GrammarError("the regex matches no text; look for assertions that contradict it")
+    if kind in _RULE_SYNTAXES:
+        text, start = arguments[:2]
+        return GrammarError(
+            f"the rule {start!r} at {front_end(kind).place_of_rule(text, start)} has no finite "
+            "text; give each recursive rule an alternative without recursion"
+        )
+    if kind == "regex":
+        return GrammarError("the regex matches no text; look for assertions that contradict it")
+    return GrammarError("the grammar matches no text")
 
 
 def _join(kind: str, *operands: object) -> Grammar:
@@ -167,3 +325,18 @@ def _join(kind: str, *operands: object) -> Grammar:
         # A long chain of one operator stays flat, so that nothing has to recurse through it.
         parts += grammar._source[1:] if grammar._source[0] == kind else [grammar]
     return _build(kind, *parts)
+
+
+def read_rules(
+    text: str | os.PathLike[str],
+    syntax: str | None,
+    start: str | None,
+    import_paths: Iterable[str | os.PathLike[str]],
+) -> Grammar:
+    """A grammar in Lark or GBNF. Without `syntax`, the text tells which."""
+    if syntax not in (None, *_RULE_SYNTAXES):
+        raise ValueError(f'syntax must be "lark", "gbnf" or None, got {syntax!r}')
+    text = read_text(text)
+    if (syntax or syntax_of(text)) == "lark":
+        return Grammar.lark(text, start=start or "start", import_paths=import_paths)
+    return Grammar.gbnf(text, start=start or "root")

@@ -40,6 +40,20 @@ class Expression:
         self.serial = next(_serials)
 
 
+class NamedToken(Expression):
+    """A token by name or id. It becomes a `TOKEN`, or `NOTHING`, once a vocabulary is known.
+
+    A marker can also be spelled out, so it stands only for a special token, and may be missing.
+    """
+
+    __slots__ = ("is_marker", "name")
+
+    def __init__(self, name: str | int, is_marker: bool = False) -> None:
+        super().__init__(kinds.TOKEN)
+        self.name = name
+        self.is_marker = is_marker
+
+
 NOTHING = Expression(kinds.NOTHING)
 BLANK = Expression(kinds.BLANK)
 

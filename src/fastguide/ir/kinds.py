@@ -2,8 +2,8 @@
 
 There are two levels. A grammar is an expression over bytes. A `TEXT` holds a regular expression
 over code points, and says how they are spelled in bytes. `WORDS`, `CONCAT`, `UNION` and `REPEAT`
-serve both levels; `RULE`, `TEXT` and `UNORDERED` with its parts are for bytes; the rest are for
-code points.
+serve both levels; `RULE`, `TEXT`, `TOKEN` and `UNORDERED` with its parts are for bytes; the rest
+are for code points.
 
 `AND`, `NOT`, `LENGTH` and `CONTEXT` stand last in their text, or in the condition of an `AHEAD`,
 so that a lookahead inside them sees all the text that follows.
@@ -36,6 +36,12 @@ CAPTURE = 21  # Only in states: the text of a `DISTINCT` member, and all that fo
 RESIDUE = 22  # ASCII digits whose value is `low` modulo `high`, with the operand before the last
 #               few. `extra` is the count of all the digits, and in its low bits, of those few.
 FIELDS = 23  # Only in programs; see `expression.fields`.
+TABLE = 24  # A deterministic automaton. Data: a row for each state, with its shortest and longest
+#             length, its count of runs, and each run's first code point and target row, or -1.
+TOKEN = 25  # The token `low` itself, whatever it spells. Its symbol is `FIRST_TOKEN + low`.
+
+TABLE_HEADER = 3
+FIRST_TOKEN = 256
 
 # The flags of a member.
 IN_ORDER = 1  # It cannot come after a later member. Such members are the first of their chain.

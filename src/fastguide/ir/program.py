@@ -1,10 +1,12 @@
 """An expression graph as flat arrays, which one kernel call loads."""
 
 from array import array
+from collections.abc import Mapping
 from operator import attrgetter
 from typing import NamedTuple
 
-from fastguide.ir.expression import BLANK, NOTHING, Expression
+from fastguide.ir import kinds
+from fastguide.ir.expression import BLANK, NOTHING, Expression, NamedToken
 
 HEADER_LENGTH = 5
 
@@ -21,6 +23,7 @@ class Program(NamedTuple):
     root: int
     code: "array[int]"
     data: bytearray
+    named: dict[NamedToken, int | None]
 
 
 class _Flattened(Expression):
@@ -36,7 +39,8 @@ def preflatten(expression: Expression) -> Expression:
     return expression if expression in (NOTHING, BLANK) else _Flattened(flatten(expression))
 
 
-def flatten(root: Expression) -> Program:
+def flatten(root: Expression, token_ids: Mapping[NamedToken, int | None] = {}) -> Program:
+    """A token without an entry in `token_ids` is taken to exist, unless it is a marker."""
     reached = {root}
     ordered = [root]
     for expression in ordered:
@@ -48,16 +52,21 @@ def flatten(root: Expression) -> Program:
 
     code, data, length = array("q"), bytearray(), 0
     numbers: dict[Expression, int] = {}
-    others = []
+    others, named = [], {}
     for expression in ordered:
-        if type(expression) is _Flattened:
+        if type(expression) is Expression:
+            others.append(expression)
+        elif type(expression) is _Flattened:
             part = expression.program
             numbers[expression] = length + part.root
             code += part.code
             data += part.data
             length += part.length
-        else:
-            others.append(expression)
+        elif type(expression) is NamedToken:
+            found = token_ids.get(expression, None if expression.is_marker else 0)
+            code.extend((kinds.NOTHING if found is None else kinds.TOKEN, found or 0, 0, 0, 0))
+            named[expression], numbers[expression] = found, length
+            length += 1
     numbers.update(zip(others, range(length, length + len(others)), strict=True))
 
     fields: list[int] = []
@@ -74,4 +83,4 @@ def flatten(root: Expression) -> Program:
         for operand in operands:
             fields.append(number - numbers[operand])
     code.fromlist(fields)
-    return Program(length + len(others), numbers[root], code, data)
+    return Program(length + len(others), numbers[root], code, data, named)

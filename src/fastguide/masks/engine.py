@@ -65,7 +65,7 @@ class SharedCache:
 _caches: "weakref.WeakKeyDictionary[Vocabulary, SharedCache]" = weakref.WeakKeyDictionary()
 
 
-def _cache_of(vocabulary: Vocabulary) -> SharedCache:
+def cache_of(vocabulary: Vocabulary) -> SharedCache:
     return _caches.get(vocabulary) or _caches.setdefault(vocabulary, SharedCache(vocabulary))
 
 
@@ -74,7 +74,7 @@ class Engine:
 
     def __init__(self, automaton: Automaton, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
-        self.shared = _cache_of(vocabulary)
+        self.shared = cache_of(vocabulary)
         self.automaton = automaton
         self.masks = Masks(recipes=4096)
         self.masks.link("arena", automaton.arena)
@@ -85,6 +85,13 @@ class Engine:
                 "this vocabulary cannot spell any text of the grammar; "
                 "it lacks a token for some character that the grammar requires"
             )
+
+    def kernels(self) -> tuple[Callable[..., int], ...]:
+        return entries.fill_address.run, entries.fill_array.run, entries.advance.run
+
+    def accepts(self, text: str) -> bool:
+        with self.shared:
+            return self.automaton.accepts(text)
 
     def call(self, kernel: Callable[..., int], *arguments: Any) -> int:
         """Run one of `entries` to its end, making room as it needs."""

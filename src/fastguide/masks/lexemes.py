@@ -13,6 +13,7 @@ from fastguide.automaton.arena import (
 from fastguide.automaton.facts import lesser, repeats_one_set
 from fastguide.automaton.nodes import intern, intern_data, repeat, text, with_length
 from fastguide.automaton.search import HAS_SINGLE_BYTES
+from fastguide.automaton.tables import accepts_every_prefix
 from fastguide.ir import kinds
 from fastguide.ir.kinds import UNBOUNDED
 from fastguide.masks.cache import LEXEME_QUESTION, NO_ROW, WITH_NEEDS, Lexeme, Lexemes, new_row
@@ -80,7 +81,11 @@ def _is_countable(cache: Lexemes, bounds: Node) -> bool:
     body = cache.arena.nodes[bounds.left]
     if repeats_one_set(cache.arena, body) and body.low == 0 and body.high == UNBOUNDED:
         return True
-    return bounds.low == 0 and not body.traits & OPAQUE and cache.trie.is_complete != 0
+    if bounds.low > 0 or body.traits & OPAQUE:
+        return False
+    # Needs come from the shortest texts, which some vocabularies cannot spell.
+    is_free = body.kind == kinds.TABLE and accepts_every_prefix(cache.arena, body)
+    return is_free or cache.trie.is_complete != 0
 
 
 @kernel

@@ -11,17 +11,17 @@ from fastguide.automaton.arena import (
     EMPTY,
     EPSILON,
     MISSING,
-    OPENS_WITH_TEXT,
     Arena,
     Node,
     push,
     spend,
 )
+from fastguide.automaton.derivatives import openings
 from fastguide.automaton.facts import may_start
-from fastguide.automaton.nodes import concat, head_and_tail, one_less, pair, repeat, text
+from fastguide.automaton.joins import push_members
+from fastguide.automaton.nodes import head_and_tail, pair, text
 from fastguide.automaton.search import HAS_SINGLE_BYTES
 from fastguide.automaton.transitions import step
-from fastguide.automaton.unordered import unfold
 from fastguide.ir import kinds
 from fastguide.masks.cache import (
     NO_ROW,
@@ -35,7 +35,7 @@ from fastguide.masks.cache import (
 from fastguide.masks.lexemes import find_lexeme
 from fastguide.masks.loosening import is_guess, loosen
 from fastguide.masks.spelling import can_finish, has_bytes
-from fastguide.masks.walk import read_token, walk
+from fastguide.masks.walk import read_token, take_named, walk
 from fastguide.native import (
     I32,
     I64,
@@ -176,39 +176,7 @@ def _push_loosened(masks: Masks, capture: int, tail: int) -> None:
             recipes[kept] = recipes[position] | _DENIED
             kept += 1
     recipes.size = kept
-    push(arena, looser)
-
-
-@kernel
-def _split(masks: Masks, state: int) -> bool:
-    """Deal with a state's first lexeme, or push its alternatives. False if it needs a walk."""
-    arena = masks.arena
-    if not arena.nodes[state].traits & OPENS_WITH_TEXT:
-        return False
-    head, tail = head_and_tail(arena, state)
-    node = arena.nodes[head]
-    if node.kind == kinds.TEXT or node.kind == kinds.PARTIAL:
-        if not _add_lexeme(masks, head, tail):
-            return False
-    elif node.kind == kinds.UNION:
-        push(arena, concat(arena, node.left, tail))
-        push(arena, concat(arena, node.right, tail))
-    elif node.kind == kinds.CONCAT or node.kind == kinds.RULE:
-        push(
-            arena, concat(arena, head if node.kind == kinds.CONCAT else arena.slots[node.low], tail)
-        )
-    elif node.kind == kinds.UNORDERED:
-        push(arena, concat(arena, unfold(arena, head), tail))
-    elif node.kind == kinds.CAPTURE:
-        _push_loosened(masks, head, tail)
-    elif node.kind == kinds.REPEAT and not arena.nodes[node.left].nullable:
-        rest = repeat(arena, node.left, one_less(node.low), one_less(node.high))
-        push(arena, concat(arena, node.left, pair(arena, rest, tail)))
-    else:
-        return False
-    if node.nullable:
-        push(arena, tail)
-    return True
+    push_members(arena, openings(arena, looser), kinds.UNION)
 
 
 @kernel
@@ -237,22 +205,26 @@ def _review(masks: Masks, start: int, state: int) -> None:
 
 
 @kernel
-def _add_alternatives(masks: Masks, state: int) -> None:
-    arena = masks.arena
-    arena.searches += 1
-    stamp, base = arena.searches, arena.stack.size
+def _add_opening(masks: Masks, state: int) -> None:
+    arena, start = masks.arena, masks.recipes.size
+    head, tail = head_and_tail(arena, state)
+    kind = arena.nodes[head].kind
+    if kind == kinds.CAPTURE:
+        _push_loosened(masks, head, tail)
+    elif not (kind == kinds.TEXT or kind == kinds.PARTIAL) or not _add_lexeme(masks, head, tail):
+        _add_walk(masks, ROOT, EMPTY if masks.cache.arena.status else state)
+    if masks.is_loose or not masks.cache.trie.is_complete:
+        _review(masks, start, state)
+
+
+@kernel
+def _add_openings(masks: Masks, state: int) -> None:
+    arena, base = masks.arena, masks.arena.stack.size
     masks.is_loose = 0
-    push(arena, state)
+    push_members(arena, openings(arena, state), kinds.UNION)
     while arena.stack.size > base and spend(arena, 1) and not masks.cache.arena.status:
         arena.stack.size -= 1
-        state = arena.stack[arena.stack.size]
-        if state != EPSILON and arena.nodes[state].stamp != stamp:
-            arena.nodes[state].stamp = stamp
-            start = masks.recipes.size
-            if not _split(masks, state) and not masks.cache.arena.status:
-                _add_walk(masks, ROOT, state)
-            if masks.is_loose or not masks.cache.trie.is_complete:
-                _review(masks, start, state)
+        _add_opening(masks, arena.stack[arena.stack.size])
 
 
 @kernel
@@ -307,7 +279,10 @@ def new_recipe(masks: Masks, state: int) -> None:
     recipe = recipes.size
     _add_item(masks, 0)
     _add_item(masks, NO_ROW)
-    _add_alternatives(masks, state)
+    _add_openings(masks, state)
+    for position in range(arena.named_tokens.size):
+        if _is_viable(masks, take_named(arena, state, arena.named_tokens[position])):
+            _add_item(masks, arena.named_tokens[position])
     if not arena.status and not cache.arena.status:
         _tidy(masks, recipe, state)
         row = new_row(cache) if recipes[recipe] > _MAX_ITEMS and not arena.status else NO_ROW

@@ -21,7 +21,7 @@ from fastguide.automaton.search import (
 )
 from fastguide.automaton.transitions import step
 from fastguide.ir import kinds
-from fastguide.masks.walk import Reached, walk
+from fastguide.masks.walk import Reached, take_named, walk
 from fastguide.native import Table, kernel, linked
 from fastguide.vocabulary.trie import IN_TOKEN, IS_TOKEN, NO_TOKEN, ROOT, Trie
 
@@ -83,8 +83,8 @@ def _has_bytes(arena: Arena, trie: Trie, index: int, question: int) -> bool:
         push(arena, index)
         index = node.left if node.kind == kinds.REPEAT else node.right
         node = arena.nodes[index]
-    result = proved(node, question | HAS_SINGLE_BYTES)
-    if _is_undecided(node, question) and node.kind != kinds.RULE:
+    result = proved(node, question | HAS_SINGLE_BYTES) or node.kind == kinds.TOKEN
+    if not result and not disproved(node, question) and node.kind != kinds.RULE:
         result = _search_bytes(arena, trie, index, question)
     while arena.stack.size > base:
         arena.stack.size -= 1
@@ -140,6 +140,9 @@ def _search_tokens(arena: Arena, trie: Trie, reached: Table[Reached], state: int
             for position in range(reached.size):
                 if trie.token[reached[position].place] != NO_TOKEN:
                     reach(arena, stamp, heap, reached[position].state, number)
+            for position in range(arena.named_tokens.size):
+                successor = take_named(arena, state, arena.named_tokens[position])
+                reach(arena, stamp, heap, successor, number)
         number = best_visit(arena, heap)
     return close_search(arena, HAS_TOKENS, heap, first, number)
 

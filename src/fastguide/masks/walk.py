@@ -2,6 +2,7 @@
 
 from fastguide.automaton.arena import EMPTY, EPSILON, Arena
 from fastguide.automaton.facts import may_start
+from fastguide.automaton.joins import either
 from fastguide.automaton.transitions import step
 from fastguide.ir import kinds
 from fastguide.native import I32, Record, Table, kernel, linked, record
@@ -50,11 +51,19 @@ def walk(arena: Arena, trie: Trie, reached: Table[Reached], place: int, state: i
 
 
 @kernel
+def take_named(arena: Arena, state: int, token: int) -> int:
+    """The state after a token, where the grammar asks for that very token."""
+    symbol = kinds.FIRST_TOKEN + token
+    return step(arena, state, symbol) if may_start(arena.nodes[state], symbol) else EMPTY
+
+
+@linked
 def read_token(arena: Arena, trie: Trie, state: int, token: int) -> int:
+    named = take_named(arena, state, token) if arena.named_tokens.size else EMPTY
     position, end = trie.token_start[token], trie.token_start[token + 1]
     if position == end:
-        return EMPTY
+        return named
     while position < end and state != EMPTY:
         state = step(arena, state, trie.spelling[position])
         position += 1
-    return state
+    return state if named == EMPTY else either(arena, state, named)

@@ -67,7 +67,7 @@ class _Lowering:
                 _, added, removed, body = argument
                 return self.sequence(body, _compiler._combine_flags(flags, added, removed))
             case "MAX_REPEAT" | "MIN_REPEAT":  # Laziness picks among matches, and changes none.
-                return ex.repeat(self.sequence(argument[2], flags), *_counts(argument))
+                return ex.repeat(self.sequence(argument[2], flags), *counts(argument))
             case "POSSESSIVE_REPEAT":
                 return _possessive(ex.chars(self.single(argument[2], flags, name)), argument)
             case "AT":
@@ -119,14 +119,19 @@ class _Lowering:
         )
 
 
-def _counts(repeat: Any) -> tuple[int, int | None]:
+def characters(name: str, argument: Any, flags: int) -> CharSet | None:
+    """The set that an item of a parsed regex stands for, if it stands for one character."""
+    return _character(name, _frozen(argument), flags)[0] if name in _ONE_CHARACTER else None
+
+
+def counts(repeat: Any) -> tuple[int, int | None]:
     low, high, _ = repeat
     return low, None if high == _parser.MAXREPEAT else high
 
 
 def _possessive(character: Expression, repeat: Any) -> Expression:
     """It stops only at its maximum, or where it cannot go on."""
-    low, high = _counts(repeat)
+    low, high = counts(repeat)
     stuck = ex.concat(ex.repeat(character, low, high), assertions.ahead(character, negated=True))
     return stuck if high is None else ex.union(stuck, ex.repeat(character, high, high))
 

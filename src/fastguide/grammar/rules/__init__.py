@@ -1,0 +1,1 @@
+"""Context-free grammars, written in Lark or GBNF."""

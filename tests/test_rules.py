@@ -1,0 +1,228 @@
+"""Lark and GBNF. Lark's own Earley parser and `re` are the oracles."""
+
+import codecs
+import copy
+import itertools
+import pickle
+import random
+import re
+
+import interegular
+import lark
+import pytest
+
+from fastguide import Grammar, GrammarError, Guide, LimitError, UnsupportedError, grammar_guide
+from tests import support
+from tests.generators import random_regex
+
+STRINGS = ['"a"', '"b"', '"ab"', '"c"']
+REGEXES = ["/a+/", "/a|ab/", "/ab|a/", "/[ab]+?c/", "/b+c?/", '"A"i', "/ ?a/", "/(a|ab)(c|bc)?/"]
+COUNT = 300
+IGNORED = ["", "", '%ignore " "', "%ignore / +/", '%ignore /c[^ ]*/\n%ignore " "', "%ignore / b?/"]
+
+
+def guide_for(text, **options):
+    return grammar_guide(text, support.byte_vocabulary(), **options)
+
+
+def assert_language(text, accepted, rejected, **options):
+    assert list(filter(guide_for(text, **options).accepts, [*accepted, *rejected])) == accepted
+
+
+def texts_over(alphabet, longest):
+    rows = (itertools.product(alphabet, repeat=length) for length in range(longest + 1))
+    return ["".join(row) for each in rows for row in each]
+
+
+def random_rules(rng, terminals):
+    """Bodies that Lark and GBNF read alike. Most are left-recursive, ambiguous or nullable."""
+    names = ["start", "x", "y"]
+
+    def item(depth):
+        roll = rng.random()
+        atom = (
+            f"({body(0)})" if roll < 0.1 * depth else rng.choice(names if roll < 0.5 else terminals)
+        )
+        return atom + rng.choice(["", "", "", "", "?", "*", "+"])
+
+    def body(depth):
+        lengths = [
+            rng.choice([0, 1, 2, 2, 3] if depth else [1, 2]) for _ in range(rng.randint(2, 3))
+        ]
+        return " | ".join(" ".join(item(depth) for _ in range(length)) for length in lengths)
+
+    return {name: body(1) for name in names}
+
+
+def earley(text):
+    """It starts from a rule of its own, since Lark can fail on a start rule that recurses."""
+    text = f"top: start\n{text}"
+    parser = lark.Lark(text, start="top", lexer="dynamic_complete", ambiguity="forest")
+
+    def accepts(sentence):
+        try:
+            parser.parse(sentence)
+        except lark.UnexpectedInput:
+            return False
+        return True
+
+    return accepts
+
+
+@pytest.mark.parametrize("syntax", ["lark", "gbnf"])
+def test_generated_grammars_agree_with_earley(syntax):
+    rng, vocabulary, checked = random.Random(0), support.awkward_vocabulary(), 0
+    for _ in range(COUNT):
+        rules = random_rules(rng, STRINGS + REGEXES if syntax == "lark" else STRINGS)
+        ignored = rng.choice(IGNORED) if syntax == "lark" else ""
+        text = in_lark = "".join(f"{name}: {body}\n" for name, body in rules.items()) + ignored
+        if syntax == "gbnf":
+            text = "".join(f"{name} ::= {body}\n" for name, body in rules.items())
+        sentences = rng.sample(texts_over("abc " if ignored else "abc", 4), 30)
+        try:
+            accepts = earley(in_lark)
+        except lark.GrammarError:  # It refuses an alternative that comes twice.
+            continue
+        try:
+            guide = grammar_guide(text, vocabulary, start="start")
+        except GrammarError:
+            assert not any(map(accepts, sentences)), text
+            continue
+        for sentence in sentences:
+            assert guide.accepts(sentence) == accepts(sentence), (text, sentence)
+        if (sentence := support.random_walk(guide, rng, wander=2, limit=8)) is not None:
+            assert accepts(sentence), (text, sentence)
+        matcher = guide.matcher()
+        for _ in range(3):
+            allowed = matcher.allowed_tokens()
+            assert allowed == support.allowed_one_by_one(guide, matcher), text
+            matcher.advance(rng.choice(allowed))
+        checked += 1
+    assert checked >= COUNT // 2
+
+
+def test_a_terminal_matches_what_re_match_consumes_whole():
+    rng, texts = random.Random(0), texts_over("abé", 5)
+    atoms = ["a", "b", "ab", "[ab]", "[^a]", ".", "(?:|a)", "a??", "b*?", ".+?", "(?:.(?<!b))"]
+    for _ in range(COUNT):
+        pattern = rng.choice("ab.") + random_regex(rng, atoms)
+        matches = ((text, re.match(pattern, text)) for text in texts)
+        expected = [text for text, match in matches if match and match.end() == len(text)]
+        assert list(filter(guide_for(f"start: /{pattern}/").accepts, texts)) == expected, pattern
+
+
+@pytest.mark.parametrize(
+    ("text", "accepted", "rejected"),
+    [
+        (
+            "start: ESCAPED_STRING\n%import common.ESCAPED_STRING",
+            ['""', r'"a\"b"', r'"a\\"'],
+            ['"a"b"', r'"a\"', '"a\nb"'],
+        ),
+        (
+            'start: "a"+\n%import common (WS, CPP_COMMENT, C_COMMENT)\n'
+            "%ignore WS\n%ignore CPP_COMMENT\n%ignore C_COMMENT",
+            ["a // b\n a", "/* b */a/**/ // b"],
+            ["// a", "a /* */ b */"],
+        ),
+        ('start: list{"a", ","}\nlist{x, s}: x (s x)*', ["a", "a,a"], ["a,", ""]),
+        ('start: "a"~2..3 b~60\n?b.2: "b" -> bee', ["aaa" + "b" * 60], ["a" + "b" * 60, "aab"]),
+        ('start: "0".."3" /a(?!b)./ /x..(?<!yy)z/', ["3acxyxz"], ["4acxyxz", "3abxyxz", "3acxyyz"]),
+        (r"start: /a.\bb/", ["a b"], ["aab"]),
+        (r'root ::= [^a-c\]-] "\x41\u00e9\n" . [+-]{2} "x"{,1}', ["dAé\n🦊+-"], ["]Aé\n🦊+-"]),
+        (
+            'root ::= (\n  a_b # "c"\n  | "#"\n) (=[a])\na_b ::=\n  "a" |\n  ""',
+            ["a", "#", ""],
+            ["c"],
+        ),
+        ('root ::= a "!"\na ::= n b "x" | "y"\nb ::= a | n\nn ::= "-"?', ["-yxx!", "x!"], ["xy!"]),
+    ],
+)
+def test_syntax(text, accepted, rejected):
+    assert_language(text, accepted, rejected)
+
+
+def test_long_and_deep_texts():
+    assert_language('start: e\ne: e "-" e | "n"', ["-".join("n" * 200)], ["n-" * 200])
+    deep = "(" * 3000 + "n" + ")" * 3000
+    assert_language('start: start "+" a | a\na: "n" | "(" start ")"', [deep], [deep + ")"])
+    chain = "".join(f'r{n} ::= "a" r{n + 1} | "b"\n' for n in range(3000)) + 'r3000 ::= "c"'
+    assert_language(chain, ["a" * 3000 + "c", "aab"], ["aac"], start="r0")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("text", ['// a\nstart: a\na: "é"\n', '# a\nroot ::= a\na ::= "é"\n'])
+def test_files_as_windows_saves_them(text, encoding, tmp_path):
+    (path := tmp_path / "grammar").write_bytes(codecs.encode(text.replace("\n", "\r\n"), encoding))
+    assert_language(path, ["é"], ["e"])
+
+
+def test_imports_come_only_from_named_folders_and_are_kept(tmp_path, monkeypatch):
+    (path := tmp_path / "units.lark").write_text('UNIT: "kg" | "m"')
+    monkeypatch.chdir(tmp_path)
+    for line in ("%import units.UNIT", "%import .units.UNIT"):
+        with pytest.raises(GrammarError, match=r"line 2, column \d+: .*import_paths"):
+            Grammar.lark(f"start: UNIT\n{line}")
+    guide = guide_for("start: UNIT\n%import .units.UNIT", import_paths=[tmp_path])
+    path.unlink()
+    assert pickle.loads(pickle.dumps(guide)).accepts("kg")
+
+
+@pytest.mark.parametrize("pattern", ["(a|é)*b?", "[^a]{2}|a+", "(ab|c){1,2}.", "(?i)a[^b]*", ""])
+def test_an_interegular_fsm(pattern):
+    fsm, texts = interegular.parse_pattern(pattern).to_fsm(), texts_over("aAbcé", 4)
+    guide = pickle.loads(pickle.dumps(Guide(Grammar.from_fsm(fsm), support.awkward_vocabulary())))
+    assert list(filter(guide.accepts, texts)) == [text for text in texts if fsm.accepts(text)]
+    assert fsm.accepts(support.random_walk(guide, random.Random(0)))
+
+
+def test_optional_and_repeat():
+    item = Grammar.regex("a*") + Grammar.gbnf('root ::= "b" root? "c"').optional()
+    guide = Guide(item.repeat(2, 3) + Grammar.literal("d").repeat(1), support.byte_vocabulary())
+    expected = re.compile("(a*(bc|bbcc)?){2,3}d+").fullmatch
+    for text in texts_over("abcd", 6):
+        assert guide.accepts(text) == bool(expected(text)), text
+    with pytest.raises(ValueError, match="from 2 to 1"):
+        item.repeat(2, 1)
+
+
+def test_grammars_join_pickle_and_copy():
+    grammar = Grammar.gbnf('root ::= root "a" | "b"') + Grammar.lark('start: "(" start? ")"')
+    guide = Guide(grammar, support.byte_vocabulary())
+    for each in (pickle.loads(pickle.dumps(guide)), copy.deepcopy(guide)):
+        assert each.accepts("baa(())")
+        assert not each.accepts("baa(()")
+
+
+@pytest.mark.parametrize(
+    ("text", "error", "message"),
+    [
+        ('start: "a"\nb: ("c"', GrammarError, "line 2, column"),
+        ('// b\nstart: "b" b', GrammarError, "line 2, column 12.*'b'"),
+        ("start: WORD", GrammarError, "line 1, column 8.*WORD"),
+        ('a: "a"', GrammarError, "line 1, column 1.*no rule 'start'"),
+        ('a: start\nstart: a "b"', GrammarError, "line 2, column 1 has no finite"),
+        ('start: "a" /(b)\\1/', UnsupportedError, "line 1, column 12 has a back-reference"),
+        ("start: A\nA: /a\\b/", UnsupportedError, "line 2, column 1 looks at the text after"),
+        ("start: /(?<!b)a/", UnsupportedError, "line 1, column 8 looks at the text before"),
+        ("start: /a*/", GrammarError, "line 1, column 8 matches the empty"),
+        ("start: /a(/", GrammarError, "line 1, column"),
+        ("start: /.*a.{20}/", LimitError, "line 1, column 8"),
+        ("start: _INDENT\n%declare _INDENT", UnsupportedError, "line 1, column 8.*post-lexer"),
+        ("root ::= a\na ::= b", GrammarError, "line 2, column 7: the rule 'b' is not"),
+        ('root ::= "a', GrammarError, "line 1, column 10: this string"),
+        ('root ::= ("a"', GrammarError, "line 1, column 10: this parenthesis"),
+        ('root ::= "a")', GrammarError, "line 1, column 13"),
+        ('root ::= "a"{3,2}', GrammarError, "line 1, column 13"),
+        ("root ::= [\\d]", GrammarError, "line 1, column 10: unknown escape"),
+        ('root ::= "a"\nroot ::= "b"', GrammarError, "line 2, column 1: .* twice"),
+        ('a ::= "a"', GrammarError, "no rule 'root'"),
+        ('\nroot ::= "a" root', GrammarError, "line 2, column 1 has no finite"),
+        ("root ::= !<think>", UnsupportedError, "line 1, column 10"),
+        ("", GrammarError, "no rule 'start'"),
+        (None, TypeError, "text or a Path"),
+    ],
+)
+def test_bad_grammars(text, error, message):
+    with pytest.raises(error, match=message):
+        guide_for(text)
