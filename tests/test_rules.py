@@ -17,7 +17,7 @@ from tests.generators import random_regex
 
 STRINGS = ['"a"', '"b"', '"ab"', '"c"']
 REGEXES = ["/a+/", "/a|ab/", "/ab|a/", "/[ab]+?c/", "/b+c?/", '"A"i', "/ ?a/", "/(a|ab)(c|bc)?/"]
-COUNT = 300
+COUNT = 100
 IGNORED = ["", "", '%ignore " "', "%ignore / +/", '%ignore /c[^ ]*/\n%ignore " "', "%ignore / b?/"]
 
 

@@ -132,7 +132,7 @@ class _Lowering:
             case "tags_with_separator":
                 return self.separated(part)
             case "dispatch" | "token_dispatch":
-                return self.dispatch(part, ends, by_token=kind == "token_dispatch")
+                return self.dispatch(part, by_token=kind == "token_dispatch")
         raise part.refusal(f"the format {kind!r}, which is not supported,")
 
     def schema(self, part: _Part, key: str) -> Expression:
@@ -209,7 +209,8 @@ class _Lowering:
             tags = ex.concat(one, ex.repeat(ex.concat(separator, one)))
         return tags if part.get("at_least_one", bool, False) else ex.optional(tags)
 
-    def dispatch(self, part: _Part, ends: tuple[_Part, ...], by_token: bool) -> Expression:
+    def dispatch(self, part: _Part, by_token: bool) -> Expression:
+        """As in XGrammar, its free text may hold the end of the enclosing tag."""
         branches: dict[str, Expression] = {}
         for rule in part.each("rules"):
             if len(pair := rule.items()) != 2:
@@ -218,7 +219,7 @@ class _Lowering:
             start = pair[0].token() if by_token else free_text.with_special_tokens(trigger)
             branch = ex.concat(start, self.format(pair[1], ()))
             branches[trigger] = ex.union(branches.get(trigger, ex.NOTHING), branch)
-        return free_text.dispatch(branches, part.barred(ends), part.get("loop", bool, True))
+        return free_text.dispatch(branches, part.barred(()), part.get("loop", bool, True))
 
 
 def _name_of(delimiter: _Part) -> _Part:

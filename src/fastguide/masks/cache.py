@@ -1,13 +1,12 @@
 """What every token does inside a text, worked out once for all the grammars on a vocabulary.
 
-A lexeme is a TEXT or a PARTIAL. It holds no rule, and what a token does inside it does not depend
-on what follows it. The cache has an arena of its own, and a lexeme is looked up by copying it
-there: interning then compares its whole structure, not only its hash.
+A lexeme is a TEXT, a PARTIAL or some WORDS. It holds no rule, and what a token does inside it does
+not depend on what follows it. The cache has an arena of its own, and a lexeme is looked up by
+copying it there: interning then compares its whole structure, not only its hash.
 """
 
-from fastguide.automaton.arena import (
-    Arena,
-)
+from fastguide.automaton.arena import MISSING, Arena
+from fastguide.ir.kinds import UNBOUNDED
 from fastguide.masks.walk import Reached
 from fastguide.native import (
     I32,
@@ -25,6 +24,7 @@ from fastguide.native import (
 from fastguide.vocabulary.trie import Trie
 
 NO_ROW = -1
+MAX_LISTED = 192  # An entry with more tokens gets a row.
 TOKEN_END = 256  # In place of an exit's byte: the token ends where the lexeme does.
 
 # What an entry holds besides its tokens. An entry is a memo on its lexeme, under these bits.
@@ -35,25 +35,33 @@ LEXEME_QUESTION = 1 << 27
 
 @record
 class Exit(Record):
-    """A place in the trie where the lexeme may end and a token goes on, or ends too."""
+    """A place in a token where the lexeme may end, and the token goes on or ends too."""
 
-    byte: I32  # The first byte after the lexeme, or TOKEN_END.
-    place: I32  # The trie node after that byte.
-    end: I32  # The trie node before it.
+    token: I32
+    position: I32  # Where the rest of the token starts, in `trie.spelling`.
+    end: I32  # The trie node at which a quoted lexeme ends.
     length: I32  # The code points that the lexeme has taken by then.
-    next_group: I32  # The first exit with another byte.
+
+
+@record
+class Group(Record):
+    """The exits with one byte after them."""
+
+    byte: I32  # Or TOKEN_END.
+    start: I32
+    end: I32
 
 
 @record
 class Lexeme(Record):
-    """The tokens that stay inside it, as a row or a short list, and its exits, sorted by byte."""
+    """The tokens that stay inside it, as a row or a short list, and the exits of the others."""
 
     is_usable: I32  # Not if some token inside leads to a state that takes a search to judge.
     row: I64
     first_token: I64
     end_token: I64
-    first_exit: I64
-    end_exit: I64
+    first_group: I64
+    end_group: I64
     low: I32  # Only the exits of `low` to `high` code points count.
     high: I32
     needs: I64  # Where each token's need starts, or MISSING: the shortest text that it can begin.
@@ -70,16 +78,35 @@ class Lexemes(Record):
     epoch: I64  # Rises when the cache starts afresh, which voids every reference into it.
     entries: Table[Lexeme]
     exits: Table[Exit]
+    groups: Table[Group]
     tokens: Table[I32]
     rows: Table[I32]
     needs: Table[U16]
     reached: Table[Reached]
-    group_ends: Table[I32]  # Scratch for sorting exits.
+    found: Table[Exit]  # This and the rest are scratch for listing exits.
+    group_ends: Table[I32]
+    passed: Table[I32]  # A bit for each position in `trie.spelling`.
 
 
 @kernel
 def set_bit(row: Words, token: int) -> None:
     row[token >> 5] |= 1 << (token & 31)
+
+
+@kernel
+def has_bit(row: Words, token: int) -> bool:
+    return row[token >> 5] >> (token & 31) & 1 != 0
+
+
+@kernel
+def new_entry(cache: Lexemes) -> Lexeme:
+    """The next entry, for which there is room. It counts only once it is appended."""
+    lexeme = cache.entries[cache.entries.size]
+    lexeme.is_usable, lexeme.low, lexeme.high = 1, 0, UNBOUNDED
+    lexeme.needs, lexeme.greatest_need = MISSING, 0
+    lexeme.first_token = lexeme.end_token = cache.tokens.size
+    cache.found.size = 0
+    return lexeme
 
 
 @kernel

@@ -30,6 +30,7 @@ class SharedCache:
         self.device_rows: dict[Any, Any] = {}
         self._trie = vocabulary._trie
         self.lexemes = Lexemes(reached=self._trie.label.size, group_ends=TOKEN_END + 1)
+        self.lexemes.store("passed", np.zeros(self._trie.spelling.size // 32 + 1))
         self.lexemes.link("trie", self._trie)
         self.lexemes.is_held = not _HAS_GIL
         self.clear()
@@ -48,7 +49,7 @@ class SharedCache:
         self.arena = new_arena(16 * self._trie.row_words)
         lexemes.link("arena", self.arena)
         row_capacity = _FIRST_ROWS * self._trie.row_words
-        for name in ("entries", "exits", "tokens", "rows", "needs"):
+        for name in ("entries", "exits", "groups", "found", "tokens", "rows", "needs"):
             table = getattr(lexemes, name)
             table.size = table.wanted = 0
             lexemes.resize(name, row_capacity if name in ("rows", "needs") else row_capacity // 16)

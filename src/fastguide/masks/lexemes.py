@@ -16,7 +16,15 @@ from fastguide.automaton.search import HAS_SINGLE_BYTES
 from fastguide.automaton.tables import accepts_every_prefix
 from fastguide.ir import kinds
 from fastguide.ir.kinds import UNBOUNDED
-from fastguide.masks.cache import LEXEME_QUESTION, NO_ROW, WITH_NEEDS, Lexeme, Lexemes, new_row
+from fastguide.masks.cache import (
+    LEXEME_QUESTION,
+    NO_ROW,
+    WITH_NEEDS,
+    Lexeme,
+    Lexemes,
+    new_entry,
+    new_row,
+)
 from fastguide.masks.scan import walk_lexeme
 from fastguide.masks.spelling import has_bytes
 from fastguide.native import (
@@ -32,8 +40,8 @@ _ROW_QUESTION = 1 << 28
 _CLAMP_DEPTH = 3
 
 
-@kernel
-def _copy_to_cache(arena: Arena, shared: Arena, index: int) -> int:
+@linked
+def copy_to_cache(arena: Arena, shared: Arena, index: int) -> int:
     base = arena.stack.size
     if arena.nodes[index].copy == EMPTY:
         push(arena, index)
@@ -104,10 +112,9 @@ def _counted(cache: Lexemes, head: int, wanted: int) -> int:
     is_usable = base.is_usable and has_bytes(arena, cache.trie, head, HAS_SINGLE_BYTES)
     if arena.status or not reserve(arena, cache.entries, 1):
         return MISSING
-    lexeme = cache.entries[cache.entries.size]
-    lexeme.is_usable, lexeme.row, lexeme.needs = is_usable, row, MISSING
-    lexeme.first_token = lexeme.end_token = 0
-    lexeme.first_exit, lexeme.end_exit = base.first_exit, base.end_exit
+    lexeme = new_entry(cache)
+    lexeme.is_usable, lexeme.row = is_usable, row
+    lexeme.first_group, lexeme.end_group = base.first_group, base.end_group
     lexeme.low, lexeme.high = bounds.low, bounds.high
     return append(cache.entries)
 
@@ -134,7 +141,7 @@ def _clamp_counts(arena: Arena, index: int, longest: int, depth: int) -> int:
 def find_lexeme(cache: Lexemes, arena: Arena, index: int, wanted: int) -> int:
     """The number of the entry for a lexeme of a guide's arena, or MISSING if a status is set."""
     shared = cache.arena
-    head = _copy_to_cache(arena, shared, index)
+    head = copy_to_cache(arena, shared, index)
     if head == EMPTY:
         return MISSING
     number = recall(shared, head, LEXEME_QUESTION | wanted)

@@ -11,6 +11,8 @@ from fastguide.automaton.arena import (
     EMPTY,
     EPSILON,
     MISSING,
+    OPAQUE,
+    OPENS_WITH_TEXT,
     Arena,
     Node,
     push,
@@ -19,10 +21,11 @@ from fastguide.automaton.arena import (
 from fastguide.automaton.derivatives import openings
 from fastguide.automaton.facts import may_start
 from fastguide.automaton.joins import push_members
-from fastguide.automaton.nodes import head_and_tail, pair, text
+from fastguide.automaton.nodes import head_and_tail, pair, split_off, text
 from fastguide.automaton.search import HAS_SINGLE_BYTES
 from fastguide.automaton.transitions import step
 from fastguide.ir import kinds
+from fastguide.ir.kinds import UNBOUNDED
 from fastguide.masks.cache import (
     NO_ROW,
     TOKEN_END,
@@ -32,10 +35,11 @@ from fastguide.masks.cache import (
     new_row,
     set_bit,
 )
-from fastguide.masks.lexemes import find_lexeme
+from fastguide.masks.leftovers import find_sequel
+from fastguide.masks.lexemes import copy_to_cache, find_lexeme
 from fastguide.masks.loosening import is_guess, loosen
 from fastguide.masks.spelling import can_finish, has_bytes
-from fastguide.masks.walk import read_token, take_named, walk
+from fastguide.masks.walk import read_rest, read_token, take_named, walk
 from fastguide.native import (
     I32,
     I64,
@@ -51,11 +55,14 @@ from fastguide.native import (
     reserve,
     span,
 )
-from fastguide.vocabulary.trie import NO_TOKEN, ROOT
+from fastguide.vocabulary.trie import NO_TOKEN
 
 _HEADER = 2
 _DENIED = 1 << 30  # While a recipe is being made, it marks a token that is only in doubt.
 _MAX_ITEMS = 2048  # Beyond this, copying a row is quicker than setting bits.
+_FEW_EXITS = 24  # Reading so many is quicker than looking up what follows them.
+_SEQUEL_LEVELS = 3  # Overlapping lexemes multiply the entries at each level.
+_SHORT_WORD = 2
 
 
 @record
@@ -76,10 +83,9 @@ def _add_item(masks: Masks, item: int) -> None:
 
 
 @linked
-def _add_walk(masks: Masks, place: int, state: int) -> None:
-    """Add the tokens at and below a trie node that a state can read."""
+def _add_walk(masks: Masks, state: int) -> None:
     trie, reached = masks.cache.trie, masks.cache.reached
-    walk(masks.arena, trie, reached, place, state)
+    walk(masks.arena, trie, reached, state)
     for position in range(reached.size):
         token = trie.token[reached[position].place]
         while token != NO_TOKEN:
@@ -95,23 +101,71 @@ def _is_on_stack(arena: Arena, base: int, value: int) -> bool:
     return position < arena.stack.size
 
 
-@kernel
+@linked
 def _add_exits(masks: Masks, lexeme: Lexeme, tail: int, banned: int) -> None:
     """The lexeme may not end at the trie nodes that are on the stack from `banned` up."""
-    arena, exits = masks.arena, masks.cache.exits
-    position = lexeme.first_exit
-    while position < lexeme.end_exit:
-        byte, group_end = exits[position].byte, exits[position].next_group
-        state = EPSILON if byte == TOKEN_END else EMPTY
-        if byte != TOKEN_END and may_start(arena.nodes[tail], byte):
-            state = step(arena, tail, byte)
-        while state != EMPTY and position < group_end:
-            found = exits[position]
+    arena, cache = masks.arena, masks.cache
+    for number in range(lexeme.first_group, lexeme.end_group):
+        group = cache.groups[number]
+        state = EPSILON if group.byte == TOKEN_END else EMPTY
+        if group.byte != TOKEN_END and may_start(arena.nodes[tail], group.byte):
+            state = step(arena, tail, group.byte)
+        for position in range(group.start, group.end if state != EMPTY else 0):
+            found = cache.exits[position]
             fits = lexeme.low <= found.length <= lexeme.high
-            if fits and not _is_on_stack(arena, banned, found.end):
-                _add_walk(masks, found.place, state)
-            position += 1
-        position = group_end
+            fits = fits and not _is_on_stack(arena, banned, found.end)
+            if fits and read_rest(arena, cache.trie, state, found.token, found.position + 1):
+                _add_item(masks, found.token)
+
+
+@kernel
+def _add_inside(masks: Masks, lexeme: Lexeme) -> None:
+    if lexeme.row != NO_ROW:
+        _add_item(masks, ~lexeme.row)
+    for position in range(lexeme.first_token, lexeme.end_token):
+        _add_item(masks, masks.cache.tokens[position])
+
+
+@kernel
+def _has_many_exits(cache: Lexemes, lexeme: Lexeme, following: Node) -> bool:
+    count = 0
+    for number in range(lexeme.first_group, lexeme.end_group):
+        group = cache.groups[number]
+        count += group.end - group.start if may_start(following, group.byte) else 0
+    return count > _FEW_EXITS
+
+
+@kernel
+def _is_lexeme(arena: Arena, head: int, tail: int) -> bool:
+    """Short words count where a text follows, since many tokens start like `(name`."""
+    node = arena.nodes[head]
+    if node.kind == kinds.WORDS:
+        return node.max_length <= _SHORT_WORD and arena.nodes[tail].traits & OPENS_WITH_TEXT != 0
+    return node.kind == kinds.TEXT or node.kind == kinds.PARTIAL
+
+
+@linked
+def _add_sequels(masks: Masks, number: int, tail: int, levels: int) -> None:
+    """Add the tokens that leave an entry and go on in `tail`. The cache knows most of those too."""
+    arena, cache, lexeme = masks.arena, masks.cache, masks.cache.entries[number]
+    is_worthwhile = levels > 0 and arena.nodes[tail].traits & OPENS_WITH_TEXT != 0
+    if not is_worthwhile or not _has_many_exits(cache, lexeme, arena.nodes[tail]):
+        _add_exits(masks, lexeme, tail, arena.stack.size)
+        return
+    _add_exits(masks, lexeme, EPSILON, arena.stack.size)
+    rest = openings(arena, tail)
+    while rest != MISSING and not arena.status and not cache.arena.status:
+        opening, rest = split_off(arena, rest, kinds.UNION)
+        head, tail = head_and_tail(arena, opening)
+        node, sequel = arena.nodes[head], MISSING
+        is_shared = _is_lexeme(arena, head, tail) and not arena.nodes[node.left].traits & OPAQUE
+        if is_shared and has_bytes(arena, cache.trie, tail, HAS_SINGLE_BYTES):
+            sequel = find_sequel(cache, number, copy_to_cache(arena, cache.arena, head))
+        if sequel != MISSING and cache.entries[sequel].is_usable:
+            _add_inside(masks, cache.entries[sequel])
+            _add_sequels(masks, sequel, tail, levels - 1)
+        else:
+            _add_exits(masks, lexeme, opening, arena.stack.size)
 
 
 @kernel
@@ -131,7 +185,7 @@ def _excludes_words(masks: Masks, head: Node) -> bool:
 def _push_ends(masks: Masks, lexeme: int) -> None:
     """Push the trie nodes at which a quoted lexeme ends."""
     reached = masks.cache.reached
-    walk(masks.arena, masks.cache.trie, reached, ROOT, lexeme)
+    walk(masks.arena, masks.cache.trie, reached, lexeme)
     for position in range(reached.size):
         if reached[position].state == EPSILON:
             push(masks.arena, reached[position].place)
@@ -153,11 +207,11 @@ def _add_lexeme(masks: Masks, head: int, tail: int) -> bool:
     is_usable = number != MISSING and cache.entries[number].is_usable != 0
     if is_usable:
         lexeme = cache.entries[number]
-        if lexeme.row != NO_ROW:
-            _add_item(masks, ~lexeme.row)
-        for position in range(lexeme.first_token, lexeme.end_token):
-            _add_item(masks, cache.tokens[position])
-        _add_exits(masks, lexeme, tail, banned)
+        _add_inside(masks, lexeme)
+        if arena.stack.size > banned or lexeme.low > 0 or lexeme.high != UNBOUNDED:
+            _add_exits(masks, lexeme, tail, banned)
+        else:
+            _add_sequels(masks, number, tail, _SEQUEL_LEVELS)
     arena.stack.size = banned
     return is_usable
 
@@ -168,7 +222,7 @@ def _push_loosened(masks: Masks, capture: int, tail: int) -> None:
     looser, repeats = loosen(arena, capture, tail)
     kept, masks.is_loose = recipes.size, 1
     if repeats != EMPTY:
-        _add_walk(masks, ROOT, repeats)
+        _add_walk(masks, repeats)
     for position in range(kept, recipes.size):
         # The text alone settles most, and unlike the whole state, it is mostly as it was before.
         rest = read_token(arena, trie, arena.nodes[capture].left, recipes[position])
@@ -208,11 +262,10 @@ def _review(masks: Masks, start: int, state: int) -> None:
 def _add_opening(masks: Masks, state: int) -> None:
     arena, start = masks.arena, masks.recipes.size
     head, tail = head_and_tail(arena, state)
-    kind = arena.nodes[head].kind
-    if kind == kinds.CAPTURE:
+    if arena.nodes[head].kind == kinds.CAPTURE:
         _push_loosened(masks, head, tail)
-    elif not (kind == kinds.TEXT or kind == kinds.PARTIAL) or not _add_lexeme(masks, head, tail):
-        _add_walk(masks, ROOT, EMPTY if masks.cache.arena.status else state)
+    elif not _is_lexeme(arena, head, tail) or not _add_lexeme(masks, head, tail):
+        _add_walk(masks, EMPTY if masks.cache.arena.status else state)
     if masks.is_loose or not masks.cache.trie.is_complete:
         _review(masks, start, state)
 

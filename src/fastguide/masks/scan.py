@@ -10,39 +10,38 @@ from fastguide.automaton.facts import greater
 from fastguide.automaton.liveness import length_after
 from fastguide.automaton.search import HAS_SINGLE_BYTES
 from fastguide.ir import kinds
-from fastguide.ir.kinds import UNBOUNDED
 from fastguide.masks.cache import (
     LEXEME_QUESTION,
+    MAX_LISTED,
     NO_ROW,
-    TOKEN_END,
     WITH_EXITS,
     WITH_NEEDS,
     Lexeme,
     Lexemes,
+    has_bit,
+    new_entry,
     new_row,
     set_bit,
 )
+from fastguide.masks.leftovers import follow, store_exits
 from fastguide.masks.spelling import has_bytes
 from fastguide.masks.walk import walk
 from fastguide.native import (
     append,
-    clear_words,
     kernel,
     linked,
     reserve,
     span,
 )
-from fastguide.vocabulary.trie import NO_TOKEN, ROOT
+from fastguide.vocabulary.trie import NO_TOKEN
 
-_MAX_LISTED_NODES = 192  # A lexeme that reaches more of the trie gets a row.
 _NEVER = 0x7FFF  # The need of a token that does not stay inside.
 
 
 @kernel
 def _store_tokens(cache: Lexemes, lexeme: Lexeme) -> None:
     trie, reached, tokens = cache.trie, cache.reached, cache.tokens
-    lexeme.row = new_row(cache) if reached.size > _MAX_LISTED_NODES else NO_ROW
-    lexeme.first_token = tokens.size
+    lexeme.row = new_row(cache) if reached.size > MAX_LISTED else NO_ROW
     for position in range(reached.size):
         item = reached[position]
         token = NO_TOKEN if item.state == EPSILON else trie.token[item.place]
@@ -83,38 +82,31 @@ def _store_needs(cache: Lexemes, lexeme: Lexeme) -> None:
 
 
 @kernel
-def _list_exits(cache: Lexemes, with_exits: bool, is_counting: bool, closing: int) -> None:
-    """One pass of a counting sort: count each byte's exits, or put each exit in its place."""
-    trie, ends = cache.trie, cache.group_ends
-    for position in range(1, cache.reached.size):
-        item = cache.reached[position]
-        if not cache.arena.nodes[item.state].nullable:
-            continue
-        first = trie.first_child[item.place]
-        end = trie.first_child[item.place + 1] if with_exits else first
-        ends_here = item.state == EPSILON and trie.token[item.place] != NO_TOKEN
-        for child in range(first, end + ends_here):
-            byte = trie.label[child] if child < end else TOKEN_END
-            if not is_counting:
-                found = cache.exits[ends[byte]]
-                found.byte, found.place = byte, child if child < end else item.place
-                found.end, found.length = item.place, item.length - closing
-            ends[byte] += 1
+def _list_exits_below(cache: Lexemes, head: int, place: int, row: int, wanted: int) -> None:
+    """Tokens that stay inside need no exits, unless a length bound may cut them short."""
+    trie, start, end = cache.trie, place, place + 1
+    keeps_all = wanted & WITH_NEEDS != 0
+    while start < end:
+        for below in range(start, end):
+            token = trie.token[below]
+            while token != NO_TOKEN:
+                if keeps_all or row == NO_ROW or not has_bit(span(cache.rows, row), token):
+                    follow(cache, head, token, trie.token_start[token], place)
+                token = trie.twin[token]
+        start, end = (
+            trie.first_child[start],
+            trie.first_child[end if wanted & WITH_EXITS else start],
+        )
 
 
 @kernel
-def _store_exits(cache: Lexemes, lexeme: Lexeme, with_exits: bool, closing: int) -> None:
-    ends, exits = cache.group_ends, cache.exits
-    clear_words(span(ends, 0), TOKEN_END + 1)
-    _list_exits(cache, with_exits, True, closing)
-    lexeme.first_exit = lexeme.end_exit = exits.size
-    for byte in range(TOKEN_END + 1):
-        ends[byte], lexeme.end_exit = lexeme.end_exit, lexeme.end_exit + ends[byte]
-    if reserve(cache.arena, exits, lexeme.end_exit - exits.size):
-        _list_exits(cache, with_exits, False, closing)
-        exits.size = lexeme.end_exit
-        for position in range(lexeme.first_exit, lexeme.end_exit):
-            exits[position].next_group = ends[exits[position].byte]
+def _list_exits(cache: Lexemes, head: int, lexeme: Lexeme, wanted: int) -> None:
+    for position in range(1, cache.reached.size):
+        item = cache.reached[position]
+        is_first_end = not item.could_end_earlier and cache.arena.nodes[item.state].nullable != 0
+        if is_first_end if wanted & WITH_EXITS else item.state == EPSILON:
+            _list_exits_below(cache, head, item.place, lexeme.row, wanted)
+    store_exits(cache, lexeme)
 
 
 @linked
@@ -125,14 +117,10 @@ def walk_lexeme(cache: Lexemes, head: int, wanted: int) -> int:
     if number != MISSING or arena.status or not reserve(arena, cache.entries, 1):
         return number
     sizes = cache.rows.size, cache.needs.size, cache.exits.size
-    lexeme = cache.entries[cache.entries.size]
-    lexeme.is_usable, lexeme.low, lexeme.high = 1, 0, UNBOUNDED
-    lexeme.needs, lexeme.greatest_need = MISSING, 0
-    walk(arena, cache.trie, cache.reached, ROOT, head)
+    lexeme = new_entry(cache)
+    walk(arena, cache.trie, cache.reached, head)
     _store_tokens(cache, lexeme)
-    # The walk counts a closing quote as a code point.
-    closing = 1 if arena.nodes[head].low == kinds.QUOTED else 0
-    _store_exits(cache, lexeme, wanted & WITH_EXITS != 0, closing)
+    _list_exits(cache, head, lexeme, wanted)
     if wanted & WITH_NEEDS:
         _store_needs(cache, lexeme)
     remember(arena, head, LEXEME_QUESTION | wanted, cache.entries.size)

@@ -6,7 +6,7 @@ from fastguide.automaton.joins import either
 from fastguide.automaton.transitions import step
 from fastguide.ir import kinds
 from fastguide.native import I32, Record, Table, kernel, linked, record
-from fastguide.vocabulary.trie import Trie
+from fastguide.vocabulary.trie import ROOT, Trie
 
 
 @record
@@ -16,16 +16,17 @@ class Reached(Record):
     place: I32
     state: I32
     length: I32  # The code points begun on the way, if the walk began at a TEXT.
+    could_end_earlier: I32  # Whether a state between the start and this one is nullable.
 
 
 @linked
-def walk(arena: Arena, trie: Trie, reached: Table[Reached], place: int, state: int) -> None:
-    """List `place` and every node below it that `state` can read.
+def walk(arena: Arena, trie: Trie, reached: Table[Reached], state: int) -> None:
+    """List every node that `state` can read.
 
     The list is also the queue of this breadth-first walk. It has room for the whole trie.
     """
     start = reached[0]
-    start.place, start.state, start.length = place, state, 0
+    start.place, start.state, start.length, start.could_end_earlier = ROOT, state, 0, 0
     count, done = 1, 0
     while done < count:
         parent = reached[done]
@@ -36,12 +37,14 @@ def walk(arena: Arena, trie: Trie, reached: Table[Reached], place: int, state: i
             continue
         node = arena.nodes[state]
         length = parent.length + (node.kind == kinds.TEXT)
+        could_end = parent.could_end_earlier | (node.nullable if done > 1 else 0)
         while child < end:
             if may_start(node, trie.label[child]):
                 successor = step(arena, state, trie.label[child])
                 if successor != EMPTY:
                     item = reached[count]
                     item.place, item.state, item.length = child, successor, length
+                    item.could_end_earlier = could_end
                     count += 1
                 elif arena.status:
                     reached.size = 0
@@ -57,13 +60,21 @@ def take_named(arena: Arena, state: int, token: int) -> int:
     return step(arena, state, symbol) if may_start(arena.nodes[state], symbol) else EMPTY
 
 
+@kernel
+def read_rest(arena: Arena, trie: Trie, state: int, token: int, position: int) -> int:
+    """The state after a token's bytes from a position in `trie.spelling` on."""
+    end = trie.token_start[token + 1]
+    while position < end and state != EMPTY:
+        byte = trie.spelling[position]
+        state = step(arena, state, byte) if may_start(arena.nodes[state], byte) else EMPTY
+        position += 1
+    return state
+
+
 @linked
 def read_token(arena: Arena, trie: Trie, state: int, token: int) -> int:
     named = take_named(arena, state, token) if arena.named_tokens.size else EMPTY
-    position, end = trie.token_start[token], trie.token_start[token + 1]
-    if position == end:
+    if trie.token_start[token] == trie.token_start[token + 1]:
         return named
-    while position < end and state != EMPTY:
-        state = step(arena, state, trie.spelling[position])
-        position += 1
+    state = read_rest(arena, trie, state, token, trie.token_start[token])
     return state if named == EMPTY else either(arena, state, named)

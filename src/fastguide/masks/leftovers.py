@@ -1,0 +1,124 @@
+"""The tokens that go on after a lexeme has ended, and what the next lexeme does with them."""
+
+from fastguide.automaton.arena import EMPTY, EPSILON, MISSING, recall, remember
+from fastguide.automaton.facts import may_start
+from fastguide.automaton.search import HAS_SINGLE_BYTES
+from fastguide.automaton.transitions import step
+from fastguide.ir import kinds
+from fastguide.masks.cache import (
+    MAX_LISTED,
+    NO_ROW,
+    TOKEN_END,
+    Exit,
+    Lexeme,
+    Lexemes,
+    has_bit,
+    new_entry,
+    new_row,
+    set_bit,
+)
+from fastguide.masks.spelling import has_bytes
+from fastguide.native import append, clear_words, kernel, linked, reserve, span
+
+_SEQUEL_QUESTION = 1 << 30
+
+
+@linked
+def follow(cache: Lexemes, state: int, token: int, position: int, end_place: int) -> int:
+    """Read the rest of a token, and list each exit in `found`. Returns the last state."""
+    arena, trie, found = cache.arena, cache.trie, cache.found
+    end, length = trie.token_start[token + 1], 0
+    while position < end and state > EPSILON:
+        node, byte = arena.nodes[state], trie.spelling[position]
+        state = step(arena, state, byte) if may_start(node, byte) else EMPTY
+        is_closed = state == EPSILON and node.low == kinds.QUOTED
+        length += node.kind == kinds.TEXT and not is_closed
+        position += 1
+        is_exit = state == EPSILON or (position < end and arena.nodes[state].nullable != 0)
+        if is_exit and reserve(arena, found, 1):
+            item = found[append(found)]
+            item.token, item.position, item.end, item.length = token, position, end_place, length
+    return state if position == end else EMPTY
+
+
+@kernel
+def _byte_after(cache: Lexemes, item: Exit) -> int:
+    is_last = item.position == cache.trie.token_start[item.token + 1]
+    return TOKEN_END if is_last else cache.trie.spelling[item.position]
+
+
+@linked
+def store_exits(cache: Lexemes, lexeme: Lexeme) -> None:
+    """Move the exits in `found` to an entry, by a counting sort."""
+    found, ends, exits, groups = cache.found, cache.group_ends, cache.exits, cache.groups
+    lexeme.first_group = lexeme.end_group = groups.size
+    if not reserve(cache.arena, exits, found.size) or not reserve(
+        cache.arena, groups, TOKEN_END + 1
+    ):
+        return
+    clear_words(span(ends, 0), TOKEN_END + 1)
+    for position in range(found.size):
+        ends[_byte_after(cache, found[position])] += 1
+    for byte in range(TOKEN_END + 1):
+        if ends[byte]:
+            group = groups[append(groups)]
+            group.byte, group.start, group.end = byte, exits.size, exits.size + ends[byte]
+            ends[byte], exits.size = group.start, group.end
+    for position in range(found.size):
+        item = found[position]
+        byte = _byte_after(cache, item)
+        copy = exits[ends[byte]]
+        copy.token, copy.position, copy.end = item.token, item.position, item.end
+        copy.length = item.length
+        ends[byte] += 1
+    lexeme.end_group = groups.size
+
+
+@kernel
+def _drop_repeats(cache: Lexemes) -> None:
+    """A token can reach one exit from several earlier ones. `passed` is left clear."""
+    found, passed, kept = cache.found, span(cache.passed, 0), 0
+    for position in range(found.size):
+        item = found[position]
+        if not has_bit(passed, item.position):
+            set_bit(passed, item.position)
+            found[kept].token, found[kept].position = item.token, item.position
+            kept += 1
+    found.size = kept
+    for position in range(kept):
+        passed[found[position].position >> 5] = 0
+
+
+@kernel
+def _read_exits(cache: Lexemes, earlier: Lexeme, head: int, lexeme: Lexeme) -> None:
+    arena, tokens = cache.arena, cache.tokens
+    for number in range(earlier.first_group, earlier.end_group):
+        group = cache.groups[number]
+        if group.byte != TOKEN_END and may_start(arena.nodes[head], group.byte):
+            for position in range(group.start, group.end):
+                item, count = cache.exits[position], cache.found.size
+                state = follow(cache, head, item.token, item.position, MISSING)
+                if state != EMPTY and reserve(arena, tokens, 1):
+                    tokens[append(tokens)] = item.token
+                    cache.found.size = count
+                    lexeme.is_usable &= has_bytes(arena, cache.trie, state, HAS_SINGLE_BYTES)
+
+
+@linked
+def find_sequel(cache: Lexemes, earlier: int, head: int) -> int:
+    """The entry for a lexeme of the cache's arena, over only the exits of an earlier entry."""
+    arena, tokens = cache.arena, cache.tokens
+    number = recall(arena, head, _SEQUEL_QUESTION | earlier)
+    if number != MISSING or head == EMPTY or arena.status or not reserve(arena, cache.entries, 1):
+        return number
+    lexeme = new_entry(cache)
+    _read_exits(cache, cache.entries[earlier], head, lexeme)
+    _drop_repeats(cache)
+    store_exits(cache, lexeme)
+    lexeme.row = new_row(cache) if tokens.size - lexeme.first_token > MAX_LISTED else NO_ROW
+    while lexeme.row != NO_ROW and tokens.size > lexeme.first_token:
+        tokens.size -= 1
+        set_bit(span(cache.rows, lexeme.row), tokens[tokens.size])
+    lexeme.end_token = tokens.size
+    remember(arena, head, _SEQUEL_QUESTION | earlier, cache.entries.size)
+    return MISSING if arena.status else append(cache.entries)
