@@ -3,13 +3,21 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bench
+VLLM_VENV ?= .venv-vllm
+ENGINE_TESTS := $(VLLM_VENV)/bin/pytest --confcutdir tests/engines
+
+.PHONY: demo test test-vllm lint bench bench-vllm
 
 demo: $(VENV)/.base
 	@$(BIN)/fastguide generate --json examples/person.schema.json "Describe Marie Curie as JSON."
 
 test: $(VENV)/.test
 	$(BIN)/pytest
+
+# A process can hold only one of vLLM's two runners.
+test-vllm: $(VLLM_VENV)/.ready
+	$(ENGINE_TESTS) tests/engines
+	$(ENGINE_TESTS) tests/engines/test_offline.py --interface slot
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -23,6 +31,15 @@ bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.maskbench
 	$(BIN)/python -m benchmarks.suite
 	$(BIN)/python -m benchmarks.grammars
+
+bench-vllm: $(VLLM_VENV)/.ready
+	$(VLLM_VENV)/bin/python -m benchmarks.serving --equal-lengths --chart docs/serving.png
+	$(VLLM_VENV)/bin/python -m benchmarks.engine_step
+
+$(VLLM_VENV)/.ready: pyproject.toml tests/engines/install.py
+	$(PYTHON) -m venv $(VLLM_VENV)
+	$(VLLM_VENV)/bin/python tests/engines/install.py
+	@touch $@
 
 $(VENV)/.base: pyproject.toml constraints.txt
 	@echo "Setting up $(VENV)" >&2

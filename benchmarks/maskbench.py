@@ -8,6 +8,7 @@ import argparse
 import collections
 import multiprocessing
 import os
+import resource
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
@@ -25,6 +26,7 @@ from fastguide import allocate_bitmask
 SLOW_ENGINES = ("glrmask-fast-compile", "xgrammar", "xgrammar-dynamic", "outlines-core")
 OUTCOMES = ("passed", "refused", "valid rejected", "invalid accepted", "timed out or crashed")
 TURN = 25
+MEMORY = 12 << 30
 
 Instances = list[tuple[list[int], bool]]
 
@@ -96,6 +98,7 @@ class Worker:
 
     def serve(self, connection: Connection) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Rivals warn about many schemas.
+        resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
         while True:
             connection.send(measure(self.engine, *connection.recv(), self.stop, self.bitmask[0]))
 

@@ -35,18 +35,24 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     print(flush=True)
 
 
-def save_chart(path: Path, panels: Mapping[str, Mapping[str, float]], axis_label: str) -> None:
-    """One panel of horizontal bars for each title, on a logarithmic scale."""
+def save_chart(
+    path: Path,
+    panels: Mapping[str, Mapping[str, float]],
+    axis_label: str,
+    is_logarithmic: bool = True,
+) -> None:
+    """One panel of horizontal bars for each title."""
     from matplotlib.figure import Figure
 
     chart = Figure(figsize=(4 * len(panels), 3), layout="constrained")
     for axes, (title, bars) in zip(
         chart.subplots(1, len(panels), sharey=True), panels.items(), strict=True
     ):
-        colours = ["#d9480f" if name == "fastguide" else "#868e96" for name in bars]
-        drawn = axes.barh(list(bars), list(bars.values()), color=colours, log=True)
+        colours = ["#d9480f" if name.startswith("fastguide") else "#868e96" for name in bars]
+        drawn = axes.barh(list(bars), list(bars.values()), color=colours, log=is_logarithmic)
         axes.bar_label(drawn, [figure(value) for value in bars.values()], padding=3, fontsize=9)
         axes.set(title=title, xlabel=axis_label, ylim=(len(bars) - 0.4, -0.6))
-        axes.set_xlim(min(bars.values()) / 3, max(bars.values()) * 8)
+        least, most = min(bars.values()), max(bars.values())
+        axes.set_xlim((least / 3, most * 8) if is_logarithmic else (0, most * 1.2))
         axes.spines[["top", "right"]].set_visible(False)
     chart.savefig(path, dpi=110)

@@ -1,13 +1,17 @@
-"""Guided decoding: make a language model write text that fits a schema, a regex or a choice."""
+"""Guided decoding: make a language model write text that fits a schema, a regex or a grammar."""
 
-from fastguide.bitmask import allocate_bitmask
-from fastguide.errors import GrammarError, LimitError, UnsupportedError
-from fastguide.grammar import Grammar
-from fastguide.guide import Guide, choice_guide, grammar_guide, json_guide, regex_guide
-from fastguide.logits import apply_bitmask, mask_logits
-from fastguide.matcher import Matcher
-from fastguide.processor import GuideProcessor
-from fastguide.vocabulary import Vocabulary
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fastguide.bitmask import allocate_bitmask
+    from fastguide.errors import GrammarError, LimitError, UnsupportedError
+    from fastguide.grammar import Grammar
+    from fastguide.guide import Guide, choice_guide, grammar_guide, json_guide, regex_guide
+    from fastguide.logits import apply_bitmask, mask_logits
+    from fastguide.matcher import Matcher
+    from fastguide.processor import GuideProcessor
+    from fastguide.vocabulary import Vocabulary
 
 __version__ = "0.1.0"
 
@@ -28,3 +32,17 @@ __all__ = [
     "mask_logits",
     "regex_guide",
 ]
+
+_MODULES = ("errors", "bitmask", "vocabulary", "grammar", "matcher", "logits", "processor", "guide")
+
+
+def __getattr__(name: str) -> Any:
+    """Names load on first use, since every vLLM process imports this package for its plugin."""
+    for module in _MODULES if name in __all__ else ():
+        if value := getattr(importlib.import_module(f"{__name__}.{module}"), name, None):
+            return globals().setdefault(name, value)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

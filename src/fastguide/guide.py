@@ -96,6 +96,10 @@ class Guide:
             raise TypeError(f"expected a str, got {type(text).__name__}")
         return self._default_rules.engine.accepts(text)
 
+    @property
+    def _nbytes(self) -> int:
+        return sum([engine.nbytes for engine in list(self._engines.values())])
+
     def __getstate__(self) -> tuple[Any, ...]:
         return self.grammar, self.vocabulary, self.eos_token_ids, self._leading_space
 

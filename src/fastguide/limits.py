@@ -18,6 +18,9 @@ LEXEME_CACHE_BYTES = 256 << 20
 DEVICE_MASK_BYTES = 128 << 20
 """One vocabulary's mask rows on one device. They start afresh when they are full."""
 
+GUIDE_CACHE_BYTES = 256 << 20
+"""The guides that a server keeps for later requests. Those used longest ago are dropped."""
+
 MAX_DEPTH = 1_000
 """The largest `max_depth`. Each level is lowered on its own."""
 

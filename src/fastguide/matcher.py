@@ -101,8 +101,7 @@ class Matcher:
 
     def validate(self, token_ids: Iterable[int]) -> int:
         """How many of these tokens could be taken in turn. The matcher does not move."""
-        trial = Matcher(self._rules)
-        trial._path = self._path[-1:]
+        trial = self._tip()
         for token_id in token_ids:
             if not trial.advance(token_id):
                 break
@@ -129,6 +128,12 @@ class Matcher:
     def reset(self) -> None:
         """Go back to the start."""
         del self._path[1:]
+
+    def _tip(self) -> "Matcher":
+        """A matcher at the same place, without the history."""
+        tip = Matcher(self._rules)
+        tip._path = self._path[-1:]
+        return tip
 
     def _stopped(self) -> "Matcher":
         """A matcher that allows only this one's stop tokens."""

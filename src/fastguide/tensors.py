@@ -45,18 +45,30 @@ def mask_in_place(logits: torch.Tensor, matchers: Sequence[Matcher | None]) -> N
     for matcher in matchers:
         if matcher is not None and not isinstance(matcher, Matcher):
             raise TypeError(f"expected a Matcher or None, got {type(matcher).__name__}")
-    _mask(logits, logits, matchers)
+    _mask(logits, logits, matchers, False)
 
 
 def masked_copy(scores: torch.Tensor, matchers: Sequence[Matcher | None]) -> torch.Tensor:
     """Takes a matcher for each row of 2-D scores. No row that has one comes out all -inf."""
     _check_floats(scores)
     masked = buffers.empty_like(scores)
-    _mask(scores, masked, matchers)
+    _mask(scores, masked, matchers, True)
     return masked
 
 
-def _mask(source: torch.Tensor, target: torch.Tensor, matchers: Sequence[Matcher | None]) -> None:
+def mask_unchecked(
+    logits: torch.Tensor, matchers: Sequence[Matcher | None], rescue: bool
+) -> torch.Tensor:
+    """For a host's own logits, in place if possible. See `kernels` for `rescue`."""
+    if rescue and not logits.is_cpu:
+        return masked_copy(logits, matchers)
+    _mask(logits, logits, matchers, rescue)
+    return logits
+
+
+def _mask(
+    source: torch.Tensor, target: torch.Tensor, matchers: Sequence[Matcher | None], rescue: bool
+) -> None:
     families = {matcher._rules for matcher in matchers if matcher is not None}
     if not families or not source.shape[1]:
         if target is not source:
@@ -75,7 +87,7 @@ def _mask(source: torch.Tensor, target: torch.Tensor, matchers: Sequence[Matcher
             key = (matcher._rules.serial, matcher._path[-1])
             row = known(key)
             rows.append(store.add(key, matcher) if row is None else row)
-        kernels.kernel_for(source).mask(source, target, store.tensor, rows, target is not source)
+        kernels.kernel_for(source).mask(source, target, store.tensor, rows, rescue)
 
 
 def _check_floats(logits: Any) -> None:

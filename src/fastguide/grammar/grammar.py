@@ -1,7 +1,6 @@
 """The `Grammar` class."""
 
 import contextlib
-import dataclasses
 import enum
 import operator
 import os
@@ -80,16 +79,11 @@ class Grammar:
             documents: Other schemas that a `$ref` may name, by address. Nothing is ever fetched.
         """
         document, is_python_type = json_schema.read_schema(schema)
-        options = {
-            "whitespace": whitespace,
-            "extra_keys": extra_keys,
-            "key_order": key_order,
-            "max_depth": max_depth,
-            "strict": strict,
-            "is_python_type": is_python_type,
-            "documents": None if documents is None else json_schema.read_documents(documents),
-        }
-        return _with_warning(_build("json", document, options))
+        others = None if documents is None else json_schema.read_documents(documents)
+        options = json_schema.Options(
+            whitespace, extra_keys, key_order, max_depth, strict, is_python_type, others
+        )
+        return _with_warning(json_grammar(document, options))
 
     @classmethod
     def regex(cls, pattern: str | re.Pattern[str]) -> "Grammar":
@@ -251,11 +245,14 @@ class Grammar:
         return Automaton(flatten(self._expression, token_ids))
 
 
+def json_grammar(document: Any, options: json_schema.Options) -> Grammar:
+    return _build("json", document, options.as_dict())
+
+
 def _json_options(
     whitespace: str, extra_keys: bool | None, key_order: str, strict: bool
 ) -> dict[str, Any]:
-    options = json_schema.Options(whitespace, extra_keys, key_order, None, strict, False)
-    return dataclasses.asdict(options)
+    return json_schema.Options(whitespace, extra_keys, key_order, None, strict, False).as_dict()
 
 
 def _with_warning(grammar: Grammar) -> Grammar:

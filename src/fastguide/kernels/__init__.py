@@ -5,8 +5,8 @@ Each has `mask(source, target, masks, rows, rescue)`:
 - `source` and `target` are 2-D, of one shape and type, and may be the same tensor.
 - `masks` is a contiguous 2-D int32 tensor on their device. Ids beyond its width are forbidden.
 - `rows[i]` is the row of `masks` for row i of the logits, or -1 to let every id through.
-- `rescue` needs two tensors. Where every allowed id is already banned, by a score of -inf or the
-  lowest finite one, these get 0.
+- With `rescue`, where every allowed id is already banned, by a score of -inf or the lowest finite
+  one, these get 0. In Triton it needs two tensors.
 """
 
 import functools

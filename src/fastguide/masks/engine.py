@@ -80,6 +80,7 @@ class Engine:
         self.masks = Masks(recipes=4096)
         self.masks.link("arena", automaton.arena)
         self.masks.link("cache", self.shared.lexemes)
+        self._measure()
         self.start = self.call(entries.enter.run, automaton.start)
         if not self.start:
             raise GrammarError(
@@ -92,7 +93,10 @@ class Engine:
 
     def accepts(self, text: str) -> bool:
         with self.shared:
-            return self.automaton.accepts(text)
+            try:
+                return self.automaton.accepts(text)
+            finally:
+                self._measure()
 
     def call(self, kernel: Callable[..., int], *arguments: Any) -> int:
         """Run one of `entries` to its end, making room as it needs."""
@@ -102,6 +106,7 @@ class Engine:
                 if self.automaton.arena.status:
                     self.automaton.recover(result, self.masks.nbytes)
                     self.masks.grow()
+                    self._measure()
                 elif result != FULL:
                     raise limit_error(result)
                 elif 2 * self.shared.nbytes <= limits.LEXEME_CACHE_BYTES:
@@ -114,6 +119,9 @@ class Engine:
                 else:
                     raise limit_error(result)
             return result
+
+    def _measure(self) -> None:
+        self.nbytes = self.automaton.arena.nbytes + self.masks.nbytes
 
 
 def stops_of(token_ids: tuple[int, ...]) -> entries.Stops:

@@ -43,6 +43,10 @@ _KERNEL_SOURCES = (
 _linked_kernels: list["_Linked"] = []
 _entries: list["Entry[Any]"] = []
 
+# vLLM 0.32 on a CPU calls `vars` on every global of every module, and dies if it gets no dict.
+# llvmlite's handle would answer with a wrapper for a C function of that name.
+getattr(llvmlite.binding.ffi.lib, "_fntab", {}).setdefault("__dict__", {})
+
 
 @functools.cache
 def _source_digest() -> str:

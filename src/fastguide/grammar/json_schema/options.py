@@ -30,6 +30,9 @@ class Options:
         if (self.max_depth or 0) > limits.MAX_DEPTH:
             raise LimitError(f"max_depth may be at most {limits.MAX_DEPTH}; None sets no limit")
 
+    def as_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__slots__}
+
     @property
     def closes_objects(self) -> bool:
         return self.is_python_type if self.extra_keys is None else not self.extra_keys

@@ -1,0 +1,72 @@
+"""Running vLLM on this machine, for the benchmarks and the tests. It listens on loopback only."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+PROCESSOR = "fastguide.integrations.vllm:VLLMGuideProcessor"
+ENVIRONMENT = {
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_NO_USAGE_STATS": "1",
+    "GLOO_SOCKET_IFNAME": "lo",
+}
+CPU_OPTIONS = {"dtype": "float32", "enforce_eager": True, "max_model_len": 512}
+_START_SECONDS = 600
+
+
+class Server(NamedTuple):
+    url: str
+    log: Path
+
+
+def is_cpu_only() -> bool:
+    import torch
+
+    return not torch.cuda.is_available()
+
+
+@contextlib.contextmanager
+def serve(
+    model: str, flags: Sequence[str] = (), environment: Mapping[str, str] = {}
+) -> Iterator[Server]:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [str(Path(sys.executable).parent / "vllm"), "serve", model]
+    command += ["--host", "127.0.0.1", "--port", str(port)]
+    variables = {**ENVIRONMENT, **os.environ, **environment}
+    if is_cpu_only():
+        command += ["--dtype", "float32", "--enforce-eager", "--max-model-len", "512"]
+        variables["VLLM_USE_V2_MODEL_RUNNER"] = "0"
+    with tempfile.NamedTemporaryFile(suffix=".log") as log:
+        process = subprocess.Popen(
+            [*command, *flags], env=variables, stdout=log, stderr=log, start_new_session=True
+        )
+        try:
+            server = Server(f"http://127.0.0.1:{port}/v1", Path(log.name))
+            _wait_for(server, process)
+            yield server
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+def _wait_for(server: Server, process: subprocess.Popen[bytes]) -> None:
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    deadline = time.monotonic() + _START_SECONDS
+    while process.poll() is None and time.monotonic() < deadline:
+        with contextlib.suppress(OSError), opener.open(f"{server.url}/models", timeout=5):
+            return
+        time.sleep(0.5)
+    raise RuntimeError(f"vLLM did not start:\n{server.log.read_text()[-4000:]}")

@@ -1,0 +1,46 @@
+"""The served model, as far as guiding needs it: its tokens, and each request's stop ids."""
+
+import logging
+import threading
+import weakref
+from typing import Any
+
+from fastguide.integrations.serving import Constraint, shared_guides
+from fastguide.matcher import Matcher
+from fastguide.vocabulary import Vocabulary
+
+logger = logging.getLogger("vllm.fastguide")  # Only the loggers under "vllm" have a handler.
+
+_BLANK = Constraint("choice", '[""]')
+_lock = threading.Lock()
+_models: "weakref.WeakKeyDictionary[Any, ServedModel]" = weakref.WeakKeyDictionary()
+
+
+class ServedModel:
+    def __init__(self, vllm_config: Any, tokenizer: Any) -> None:
+        if tokenizer is None:
+            raise ValueError("fastguide needs the tokenizer; leave out skip_tokenizer_init")
+        self.vocabulary = Vocabulary.from_tokenizer(tokenizer)
+        self.width: int = vllm_config.model_config.get_vocab_size()
+
+    @classmethod
+    def of(cls, vllm_config: Any, tokenizer: Any) -> "ServedModel":
+        with _lock:
+            if tokenizer not in _models:
+                _models[tokenizer] = cls(vllm_config, tokenizer)
+            return _models[tokenizer]
+
+    def matcher(self, constraint: Constraint, params: Any) -> Matcher:
+        stop_ids = self._stop_ids(params)
+        guide = shared_guides.get(constraint, self.vocabulary, stop_ids)
+        return Matcher(guide._rules_for(stop_ids, self.width))
+
+    def stopping_matcher(self, params: Any) -> Matcher:
+        """One that allows only the request's stop tokens."""
+        return self.matcher(_BLANK, params)
+
+    def _stop_ids(self, params: Any) -> tuple[int, ...]:
+        end = min(self.width, len(self.vocabulary))
+        named = params.all_stop_token_ids if params else ()
+        usable = tuple(sorted(token for token in named if 0 <= token < end))
+        return usable or self.vocabulary.eos_token_ids

@@ -1,0 +1,73 @@
+"""The plugin that vLLM loads in each process. It does nothing unless it is asked to.
+
+vLLM has no way to register a structured-output backend, so this wraps two private functions.
+"""
+
+import functools
+import inspect
+import os
+from typing import Any
+
+SWITCH = "FASTGUIDE_VLLM_BACKEND"
+
+# How vLLM 0.32 and 0.35 spell the hook. The argument beside the request has the engine's config.
+_HOOKS = (("self", "request"), ("request", "backend"))
+_GRAMMAR_METHODS = {
+    *("accept_tokens", "validate_tokens", "rollback"),
+    *("fill_bitmask", "is_terminated", "reset"),
+}
+
+
+def is_on(variable: str) -> bool:
+    value = os.environ.get(variable, "").lower()
+    if value not in ("", "0", "false", "1", "true"):
+        raise ValueError(f"{variable} must be 1 or 0, got {value!r}")
+    return value in ("1", "true")
+
+
+def register() -> None:
+    if not is_on(SWITCH):
+        return
+    try:
+        from vllm.v1.structured_output import StructuredOutputManager, backend_xgrammar
+        from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
+
+        create = StructuredOutputManager._create_grammar
+        validate = backend_xgrammar.validate_xgrammar_grammar
+    except (ImportError, AttributeError) as error:
+        raise _misfit(str(error)) from error
+    if hasattr(create, "is_fastguide"):
+        return
+    names = tuple(inspect.signature(create).parameters)
+    if names not in _HOOKS or len(inspect.signature(validate).parameters) != 1:
+        raise _misfit(f"_create_grammar takes {names}, or its validation has changed")
+    if changed := StructuredOutputGrammar.__abstractmethods__ ^ _GRAMMAR_METHODS:
+        raise _misfit(f"a grammar's methods differ in {sorted(changed)}")
+
+    from fastguide.integrations.vllm import backend
+    from fastguide.integrations.vllm.model import logger
+    from fastguide.native import load_entries
+
+    load_entries()
+
+    @functools.wraps(create)
+    def create_grammar(*arguments: Any, **named: Any) -> Any:
+        given = dict(zip(names, arguments, strict=False)) | named
+        request = given.pop("request")
+        (owner,) = given.values()
+        return backend.grammar_for(request, owner, validate) or create(*arguments, **named)
+
+    create_grammar.is_fastguide = True  # type: ignore[attr-defined]
+    is_static = names[0] != "self"
+    StructuredOutputManager._create_grammar = (
+        staticmethod(create_grammar) if is_static else create_grammar
+    )
+    backend_xgrammar.validate_xgrammar_grammar = functools.partial(backend.validate, validate)
+    logger.info("fastguide serves structured outputs")
+
+
+def _misfit(cause: str) -> RuntimeError:
+    return RuntimeError(
+        f"fastguide's backend does not fit this vLLM: {cause}. Upgrade fastguide, or unset "
+        f"{SWITCH} and use --logits-processors fastguide.integrations.vllm:VLLMGuideProcessor"
+    )

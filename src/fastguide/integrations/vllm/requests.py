@@ -1,0 +1,87 @@
+"""Guided requests inside the sampler. Nothing here raises, since that would kill the engine."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from fastguide import tensors
+from fastguide.integrations.vllm.arguments import read_constraint
+from fastguide.integrations.vllm.model import ServedModel, logger
+from fastguide.matcher import Matcher
+
+
+class GuidedRequest:
+    """A matcher that follows a request's output. If it cannot, the request may only stop."""
+
+    def __init__(self, matcher: Matcher, params: Any) -> None:
+        self.matcher = matcher
+        self.length = 0
+        # vLLM applies these first, and they can ban every token that the grammar allows.
+        self.has_bans = bool(params.min_tokens or params.allowed_token_ids or params.bad_words)
+        self._has_failed = False
+
+    def take(self, tokens: Sequence[int]) -> None:
+        self.length += len(tokens)
+        try:
+            for token in tokens:
+                if not self.matcher.advance(token) and not self.matcher.is_finished:
+                    raise ValueError(f"the engine took the token {token}, which was masked")
+        except Exception as error:
+            self.fail(error)
+
+    def rewind(self, length: int) -> None:
+        if not self._has_failed:
+            self.matcher.rollback(max(len(self.matcher._path) - 1 - length, 0))
+        self.length = length
+
+    def after_drafts(self, drafts: Sequence[int]) -> list[Matcher]:
+        """A matcher after each draft token. The rows after an illegal one are never sampled."""
+        matchers, matcher = [], self.matcher
+        for token in drafts:
+            matcher = matcher._tip()
+            try:
+                is_legal = matcher.advance(token)
+            except Exception as error:
+                self.fail(error)
+                return [self.matcher] * len(drafts)
+            matcher = matcher if is_legal else matcher._stopped()
+            matchers.append(matcher)
+        return matchers
+
+    def fail(self, error: Exception) -> None:
+        if not self._has_failed:
+            _log_failure(error)
+        self.matcher, self._has_failed = self.matcher._stopped(), True
+
+
+def admit(model: ServedModel, params: Any) -> GuidedRequest | None:
+    """None for an unguided request."""
+    try:
+        constraint = read_constraint(params.extra_args)
+        return GuidedRequest(model.matcher(constraint, params), params) if constraint else None
+    except Exception as error:
+        _log_failure(error)
+        return GuidedRequest(model.stopping_matcher(params), params)
+
+
+def mask_rows(
+    logits: torch.Tensor, requests: Sequence[GuidedRequest | None], matchers: list[Matcher | None]
+) -> torch.Tensor:
+    """Mask each row for its matcher, which belongs to the request in that row."""
+    has_bans = any(request.has_bans for request in requests if request)
+    try:
+        return tensors.mask_unchecked(logits, matchers, has_bans)
+    except Exception:
+        for row, (request, matcher) in enumerate(zip(requests, matchers, strict=True)):
+            if request and matcher:
+                try:
+                    matcher.allowed_tokens()
+                except Exception as error:
+                    request.fail(error)
+                    matchers[row] = request.matcher
+    return tensors.mask_unchecked(logits, matchers, has_bans)
+
+
+def _log_failure(error: Exception) -> None:
+    logger.error("fastguide stopped a request, whose output is incomplete: %r", error)

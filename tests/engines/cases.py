@@ -1,0 +1,34 @@
+"""Requests whose outputs are short, each with a check that shares no code with the engine."""
+
+import json
+import re
+
+import jsonschema
+import lark
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PERSON = {
+    "type": "object",
+    "properties": {
+        "name": {"type": "string", "maxLength": 6},
+        "age": {"type": "integer", "minimum": 0, "maximum": 120},
+    },
+    "required": ["name", "age"],
+    "additionalProperties": False,
+}
+SUM = 'start: "(" DIGIT ("+" DIGIT)~1..2 ")"\nDIGIT: /[0-9]/'
+PAIR = 'root ::= "<" [a-c] "," [x-z] ">"'
+CHOICES = ["foo", "bar", "baz", "buzz"]
+
+
+def fits(schema):
+    return lambda text: jsonschema.Draft202012Validator(schema).is_valid(json.loads(text))
+
+
+CASES = [
+    ("json", PERSON, fits(PERSON)),
+    ("regex", "[0-9]{3}-[a-f]{4}", re.compile("[0-9]{3}-[a-f]{4}").fullmatch),
+    ("choice", CHOICES, CHOICES.__contains__),
+    ("grammar", SUM, lark.Lark(SUM).parse),
+    ("grammar", PAIR, re.compile("<[a-c],[x-z]>").fullmatch),
+]
