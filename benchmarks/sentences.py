@@ -105,6 +105,16 @@ _PARAMETERS: list[tuple[Any, Callable[[random.Random], Any]]] = [
 ]
 
 
+def record(rng: random.Random) -> tuple[Any, Any]:
+    """The schema of an object, and an instance."""
+    kinds = {name(rng): rng.choice(_PARAMETERS) for _ in range(rng.randint(4, 9))}
+    properties = {key: schema for key, (schema, _) in kinds.items()}
+    schema = {"type": "object", "properties": properties, "required": list(kinds)}
+    return schema | {"additionalProperties": False}, {
+        k: make(rng) for k, (_, make) in kinds.items()
+    }
+
+
 def tools(rng: random.Random, count: int, replies: int) -> tuple[list[Any], list[str]]:
     """Definitions, and replies with some text and then one or two calls in Hermes' format."""
     kinds: dict[str, dict[str, Any]] = {}

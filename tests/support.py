@@ -12,8 +12,8 @@ import sentencepiece
 import torch
 from transformers import AutoTokenizer
 
-from benchmarks import inputs
-from fastguide import Vocabulary, json_guide
+from benchmarks import inputs, samplers
+from fastguide import Vocabulary, json_guide, mask_logits
 
 GPT2 = "openai-community/gpt2"
 T5 = "google-t5/t5-small"
@@ -162,6 +162,27 @@ class _Sorted:
 def allowed_one_by_one(guide, matcher):
     """The mask according to `advance`, which uses none of the mask caches."""
     return [token for token in range(len(guide.vocabulary)) if matcher.validate([token])]
+
+
+def finite(row):
+    return row.isfinite().nonzero().flatten().tolist()
+
+
+def assert_fsm_follows(fsm, guide, rng, rows=4, steps=80, prefix=()):
+    """Along random walks, the masks are the matcher's, bit for bit."""
+    matchers = [guide.matcher() for _ in range(rows)]
+    for matcher in matchers:
+        assert all(map(matcher.advance, prefix))
+    walks = [samplers.sample(guide, each, rng, goes_on=n == 1) for n, each in enumerate(matchers)]
+    states, taken = fsm.start(rows), torch.tensor([prefix] * rows, dtype=torch.int64)
+    for _ in range(steps):
+        logits, expected = torch.zeros(2, rows, len(guide.vocabulary) + 3, device=fsm.device)
+        fsm.step(logits, states, taken.to(fsm.device))
+        taken = torch.tensor([next(walk, -1) for walk in walks])
+        mask_logits(expected, matchers)
+        assert logits.equal(expected), [spell(guide.vocabulary, m._tokens) for m in matchers]
+        if taken.max() < 0:
+            return
 
 
 def guide_for(schema, **options):

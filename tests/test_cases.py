@@ -3,6 +3,7 @@
 `reported_cases.json` is model-written and model-labelled, after faults reported in other engines.
 """
 
+import itertools
 import json
 import random
 from pathlib import Path
@@ -10,14 +11,15 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks import inputs
-from fastguide import Grammar, Guide, allocate_bitmask, kernels, mask_logits
+from benchmarks import inputs, samplers
+from fastguide import Grammar, Guide, LimitError, allocate_bitmask, kernels, mask_logits
 from tests import support
 
 CASES = [
     pytest.param(case, id=case["id"])
     for case in json.loads(Path(__file__).with_name("reported_cases.json").read_bytes())
 ]
+TOO_MUCH_FOR_AN_FSM = set()
 
 
 def grammar_of(case):
@@ -62,6 +64,26 @@ def test_real_vocabularies(case, llama3):
         for text, is_valid in labelled(case):
             if (token_ids := support.tokenize(vocabulary, text)) is not None:
                 assert passes_masks(guide, token_ids) == is_valid, text
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_within_a_budget(case):
+    guide, rng = Guide(grammar_of(case), support.awkward_vocabulary()), random.Random(0)
+    for spare, goes_on in itertools.product((0, 3, 20), (False, True)):
+        assert guide.accepts(samplers.sample_text(guide, guide.min_tokens() + spare, rng, goes_on))
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.usefixtures("cache_setting")
+def test_precomputed(case):
+    if case["kind"] == "json":
+        case = case | {"options": {"max_depth": 3} | case.get("options", {})}
+    guide = Guide(grammar_of(case), support.awkward_vocabulary())
+    if case["id"] in TOO_MUCH_FOR_AN_FSM:
+        with pytest.raises(LimitError):
+            guide.precompute()
+    else:
+        support.assert_fsm_follows(guide.precompute(), guide, random.Random(0), steps=30)
 
 
 @pytest.mark.parametrize("kernel", support.KERNELS)

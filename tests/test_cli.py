@@ -71,9 +71,19 @@ def test_generate_explains_bad_options(arguments, message, capsys):
     assert message in capsys.readouterr().err
 
 
-def test_generate_says_when_it_was_cut_off(capsys):
-    assert main(["generate", "--regex", "[0-9]{50}", "--max-new-tokens", "3", "Count."]) == 1
-    assert "cut off" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("arguments", "status", "output", "note"),
+    [
+        (["--regex", "[0-9]{50}"], 1, "", "cut off: it needs 51 tokens"),
+        (["--regex", "[0-9]{50}", "--no-finish"], 1, "[0-9]{6}\n", "was cut off"),
+        (["--regex", "[a-z ]{20,}!"], 0, "[a-z ]{20,}!\n", "closed early"),
+    ],
+)
+def test_generate_with_few_tokens(arguments, status, output, note, capsys):
+    assert main(["generate", *arguments, "--max-new-tokens", "6", "Tell a story."]) == status
+    captured = capsys.readouterr()
+    assert re.fullmatch(output, captured.out)
+    assert note in captured.err
 
 
 @pytest.mark.parametrize(

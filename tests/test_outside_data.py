@@ -1,13 +1,14 @@
 """MaskBench and the official JSON Schema tests, where `FASTGUIDE_DATA` holds them."""
 
+import contextlib
 import json
 import random
 from pathlib import Path
 
 import pytest
 
-from benchmarks import inputs, suite
-from fastguide import GrammarError, json_guide
+from benchmarks import finishing, inputs, samplers, suite
+from fastguide import GrammarError, LimitError, json_guide
 from tests import oracle, support
 
 
@@ -40,6 +41,26 @@ def test_random_walks_on_maskbench_are_valid(key_order, every, data_folder):
             assert oracle.validator_of(case.schema).is_valid(json.loads(text)), (case.name, text)
             finished += 1
     assert finished > 0.9 * walks > 0
+
+
+@pytest.mark.parametrize(("key_order", "every"), [("schema", 13), ("any", 61)])
+def test_maskbench_finishes_within_a_budget(key_order, every, data_folder):
+    rng, vocabulary = random.Random(0), support.awkward_vocabulary()
+    cases = list(inputs.maskbench_cases(data_folder, every))
+    for case, guide in finishing.guides(cases, vocabulary, key_order=key_order):
+        for goes_on in (False, True):
+            text = samplers.sample_text(guide, guide.min_tokens() + rng.randrange(65), rng, goes_on)
+            assert oracle.validator_of(case.schema).is_valid(json.loads(text)), (case.name, text)
+
+
+def test_maskbench_has_the_same_masks_when_precomputed(data_folder):
+    rng, vocabulary, fitted = random.Random(0), support.awkward_vocabulary(), []
+    cases = list(inputs.maskbench_cases(data_folder, 29))
+    for _, guide in finishing.guides(cases, vocabulary, extra_keys=False, max_depth=8):
+        with contextlib.suppress(LimitError):
+            fitted.append(guide.precompute(max_bytes=4 << 20))
+            support.assert_fsm_follows(fitted[-1], guide, rng)
+    assert len(fitted) > 0.8 * len(cases)
 
 
 def test_the_official_suite_is_sound_and_as_exact_as_listed(data_folder):

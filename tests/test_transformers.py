@@ -1,7 +1,9 @@
 """Real models, in each mode of `generate`."""
 
 import functools
+import json
 import re
+import threading
 from typing import Annotated, Literal
 
 import pytest
@@ -12,6 +14,7 @@ from pydantic import BaseModel, Field
 
 from benchmarks import inputs
 from fastguide import GuideProcessor, choice_guide, json_guide, regex_guide
+from fastguide.integrations import transformers as integration
 from tests import support
 
 DISTILGPT2 = "distilbert/distilgpt2"
@@ -175,6 +178,58 @@ def test_a_vision_language_model():
     assert output.shape[1] < batch.input_ids.shape[1] + 30
     text = processor.decode(output[0, batch.input_ids.shape[1] :], skip_special_tokens=True)
     assert Picture.model_validate_json(text).colour == "red"
+
+
+@pytest.mark.parametrize("mode", ["greedy", "sampling", "beams", "drafts"])
+def test_an_object_is_closed_within_forty_tokens(mode):
+    tokenizer = load(inputs.SMOLLM)[1]
+    processor = json_guide({"type": "object"}, tokenizer).processor(max_new_tokens=40)
+    options = MODES.get(mode, {"prompt_lookup_num_tokens": 3}) | {"max_new_tokens": 40}
+    prompt = 'A long story as JSON: {"story": "Once upon a time, and far away from here'
+    for text in generate(inputs.SMOLLM, processor, [f"{prompt}\nAgain: "], **options):
+        assert isinstance(json.loads(text), dict)
+    assert any(processor.was_limited) or mode == "sampling"
+
+
+@pytest.mark.parametrize("name", [DISTILGPT2, support.T5])
+def test_forced_tokens_skip_forward_passes_and_change_no_score(name):
+    model, tokenizer = load(name)
+    guide = regex_guide(
+        "The capital of Germany is [A-Z][a-z]{3,6}, and it has [0-9] rivers", tokenizer
+    )
+    prompt, matcher, passes = (
+        tokenizer("Facts:", return_tensors="pt"),
+        guide.matcher(max_tokens=40),
+        [],
+    )
+    hook = model.register_forward_hook(lambda _, given, output: passes.append(output.logits[0, -1]))
+    output = integration.generate(model, matcher, **prompt)
+    hook.remove()
+    tokens = output[0, 1 if model.config.is_encoder_decoder else prompt.input_ids.shape[1] :]
+    assert matcher.is_finished
+    assert guide.accepts(support.spell(guide.vocabulary, tokens.tolist()).decode())
+    assert len(passes) < len(tokens) - 4
+    whole = (
+        {"decoder_input_ids": output[:, :-1], **prompt}
+        if name == support.T5
+        else {"input_ids": output[:, :-1]}
+    )
+    assert torch.allclose(passes[-1], model(**whole).logits[0, -1], atol=1e-3)
+    with pytest.raises(ValueError, match="one sequence"):
+        integration.generate(model, guide, **prompt, num_beams=2, max_new_tokens=9)
+
+
+@pytest.mark.parametrize("mode", ["sampling", "beams", "minimum length", "drafts"])
+def test_precomputing_changes_no_output(mode):
+    guide, options = person_guide(DISTILGPT2), MODES.get(mode, {"prompt_lookup_num_tokens": 3})
+    prompts, processor = PROMPTS[mode == "drafts" :], guide.processor(precompute=True)
+    expected = generate(DISTILGPT2, guide.processor(), prompts, **options)
+    assert generate(DISTILGPT2, processor, prompts, **options) == expected
+    for thread in threading.enumerate():
+        if thread.name == "fastguide-fsm":
+            thread.join()
+    assert generate(DISTILGPT2, processor, prompts, **options) == expected
+    assert processor._on_device or mode == "drafts"
 
 
 @pytest.mark.gpu

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fastguide.bitmask import allocate_bitmask
     from fastguide.errors import GrammarError, LimitError, UnsupportedError
+    from fastguide.fsm.machines import FSMArena, TokenFSM
     from fastguide.grammar import Grammar
     from fastguide.guide import Guide, choice_guide, grammar_guide, json_guide, regex_guide
     from fastguide.logits import apply_bitmask, mask_logits
@@ -16,12 +17,14 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "FSMArena",
     "Grammar",
     "GrammarError",
     "Guide",
     "GuideProcessor",
     "LimitError",
     "Matcher",
+    "TokenFSM",
     "UnsupportedError",
     "Vocabulary",
     "allocate_bitmask",
@@ -33,7 +36,17 @@ __all__ = [
     "regex_guide",
 ]
 
-_MODULES = ("errors", "bitmask", "vocabulary", "grammar", "matcher", "logits", "processor", "guide")
+_MODULES = (
+    "errors",
+    "bitmask",
+    "vocabulary",
+    "grammar",
+    "matcher",
+    "logits",
+    "processor",
+    "guide",
+    "fsm.machines",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,9 @@
 """Packed token masks: int32, token `t` at bit `t % 32` of word `t // 32`, and 1 for allowed."""
 
+import ctypes
 import operator
 import sys
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -45,6 +47,14 @@ def locate_row(bitmask: Any, row: int, least_words: int) -> tuple[int, int]:
         raise IndexError(f"row {row} is outside a bitmask of {count} rows")
     address = bitmask.data_ptr() if is_tensor else address_of(bitmask)
     return address + 4 * row * words, words
+
+
+def write_row(address: int, words: int, row: NDArray[np.int32], tokens: Iterable[int]) -> None:
+    """Copy a mask to a row that `locate_row` found, and allow some more tokens."""
+    ctypes.memmove(address, address_of(row), row.nbytes)
+    ctypes.memset(address + row.nbytes, 0, 4 * words - row.nbytes)
+    for token in tokens:
+        ctypes.c_uint32.from_address(address + 4 * (token >> 5)).value |= 1 << (token & 31)
 
 
 def check_type(bitmask: Any) -> None:

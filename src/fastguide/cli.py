@@ -72,6 +72,9 @@ def _parser() -> argparse.ArgumentParser:
     generate.add_argument("--model", default=DEFAULT_MODEL, help="default: %(default)s")
     generate.add_argument("--device", help="default: cuda if there is one, else cpu")
     generate.add_argument("--max-new-tokens", type=int, default=512, help="default: %(default)s")
+    generate.add_argument(
+        "--no-finish", action="store_true", help="let the token limit cut the answer off"
+    )
     generate.add_argument("--temperature", type=float, default=0, help="default: 0, for greedy")
     generate.add_argument("--seed", type=int, help="for sampling")
 
@@ -121,23 +124,29 @@ def _check(grammar: Grammar, text: str | None) -> int:
 
 
 def _generate(grammar: Grammar, prompt: str, arguments: argparse.Namespace) -> int:
-    from fastguide.integrations.transformers import stream
+    from fastguide.streaming import TooFewTokensError, stream
 
-    is_complete = stream(
-        grammar,
-        prompt,
-        functools.partial(print, end="", flush=True),
-        model_name=arguments.model,
-        device=arguments.device,
-        max_new_tokens=arguments.max_new_tokens,
-        temperature=arguments.temperature,
-        seed=arguments.seed,
-    )
+    try:
+        matcher = stream(
+            grammar,
+            prompt,
+            functools.partial(print, end="", flush=True),
+            model_name=arguments.model,
+            device=arguments.device,
+            max_new_tokens=arguments.max_new_tokens,
+            temperature=arguments.temperature,
+            seed=arguments.seed,
+            finish=not arguments.no_finish,
+        )
+    except TooFewTokensError as error:
+        print(f"fastguide: {error}; raise --max-new-tokens", file=sys.stderr)
+        return _TEXT_DOES_NOT_FIT
     print()
-    if not is_complete:
+    if not matcher.is_finished or matcher.was_limited:
+        what = "may have been closed early" if matcher.is_finished else "was cut off"
         print(
-            "fastguide: the answer was cut off; raise --max-new-tokens, "
+            f"fastguide: the answer {what}; raise --max-new-tokens, "
             "or bound the grammar's strings and arrays",
             file=sys.stderr,
         )
-    return 0 if is_complete else _TEXT_DOES_NOT_FIT
+    return 0 if matcher.is_finished else _TEXT_DOES_NOT_FIT

@@ -9,10 +9,12 @@ import weakref
 from collections.abc import Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+from fastguide import limits
 from fastguide.errors import GrammarError
 from fastguide.grammar import Grammar
 from fastguide.grammar.grammar import read_rules
 from fastguide.ir.expression import NamedToken
+from fastguide.ir.program import flatten
 from fastguide.masks.engine import Engine
 from fastguide.matcher import Matcher, Rules
 from fastguide.processor import GuideProcessor
@@ -21,6 +23,8 @@ from fastguide.vocabulary.vocabulary import checked_token_ids
 
 if TYPE_CHECKING:
     import torch
+
+    from fastguide.fsm.machines import Device, TokenFSM
 
 TokenIds: TypeAlias = int | Iterable[int] | None
 
@@ -80,15 +84,61 @@ class Guide:
             processor = self._per_thread.processor = GuideProcessor(weakref.proxy(self))
         return processor(input_ids, scores)
 
-    def processor(self, *, eos_token_ids: TokenIds = None) -> GuideProcessor:
-        """A logits processor with state of its own, and a `reset()`."""
-        return GuideProcessor(self, eos_token_ids=eos_token_ids)
+    def processor(
+        self,
+        *,
+        max_new_tokens: int | None = None,
+        eos_token_ids: TokenIds = None,
+        precompute: bool = False,
+    ) -> GuideProcessor:
+        """A logits processor with state of its own, and a `reset()`. See `GuideProcessor`."""
+        return GuideProcessor(
+            self, max_new_tokens=max_new_tokens, eos_token_ids=eos_token_ids, precompute=precompute
+        )
 
-    def matcher(self, *, eos_token_ids: TokenIds = None) -> Matcher:
-        """A matcher at the start of a new sequence."""
+    def matcher(self, *, max_tokens: int | None = None, eos_token_ids: TokenIds = None) -> Matcher:
+        """A matcher at the start of a new sequence.
+
+        With `max_tokens`, the text is complete within so many tokens, its stop token included.
+        Too few raise a `ValueError` that says how many are needed.
+        """
         if eos_token_ids is None:
-            return Matcher(self._default_rules)
-        return Matcher(self._rules_for(self._stop_ids(eos_token_ids)))
+            return Matcher(self._default_rules, max_tokens)
+        return Matcher(self._rules_for(self._stop_ids(eos_token_ids)), max_tokens)
+
+    def min_tokens(self) -> int:
+        """The smallest budget that `matcher` and `processor` take."""
+        return self._default_rules.budgets.least(self._default_rules.engine.start)
+
+    def precompute(
+        self,
+        device: "Device" = "cpu",
+        *,
+        max_bytes: int | None = None,
+        progress: bool = False,
+        eos_token_ids: TokenIds = None,
+    ) -> "TokenFSM":
+        """Every state and mask, as tables on a device, where a step then needs no host.
+
+        Raises `LimitError` for a grammar that can nest without limit, that must remember values,
+        or that needs more than `max_bytes`, by default 256 MiB. `progress` shows a bar.
+        """
+        rules = self._rules_for(self._stop_ids(eos_token_ids))
+        return self._precompute(rules, device, max_bytes, progress)
+
+    def _precompute(
+        self, rules: Rules, device: "Device", max_bytes: int | None = None, progress: bool = False
+    ) -> "TokenFSM":
+        from fastguide.fsm.building import build, progress_bar
+        from fastguide.fsm.machines import TokenFSM
+
+        if rules.masks is None:
+            raise TypeError("a guide from an outlines Index cannot be precomputed")
+        program = flatten(self._language._expression, rules.engine.automaton.named)
+        max_bytes = limits.FSM_BYTES if max_bytes is None else max_bytes
+        with progress_bar(progress) as show:
+            tables = build(program, rules.engine.vocabulary, (*rules.stop_ids,), max_bytes, show)
+        return TokenFSM(tables, self.vocabulary, device)
 
     def accepts(self, text: str) -> bool:
         """Whether the whole text is in the grammar."""
@@ -98,7 +148,8 @@ class Guide:
 
     @property
     def _nbytes(self) -> int:
-        return sum([engine.nbytes for engine in list(self._engines.values())])
+        fsms = [rules.fsm for rules in list(self._rules.values()) if rules.fsm]
+        return sum([each.nbytes for each in (*self._engines.values(), *fsms)])
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self.grammar, self.vocabulary, self.eos_token_ids, self._leading_space
@@ -133,7 +184,9 @@ class Guide:
                     _make_room(self._engines, _MAX_ENGINES)
                     self._engines[vocabulary, named] = self._new_engine(vocabulary, token_ids)
                 _make_room(self._rules, _MAX_RULES)
-                self._rules[key] = Rules(self._engines[vocabulary, named], stop_ids)
+                self._rules[key] = Rules(
+                    self._engines[vocabulary, named], stop_ids, self.vocabulary
+                )
             return self._rules[key]
 
     def _new_engine(

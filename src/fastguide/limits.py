@@ -18,6 +18,15 @@ LEXEME_CACHE_BYTES = 256 << 20
 DEVICE_MASK_BYTES = 128 << 20
 """One vocabulary's mask rows on one device. They start afresh when they are full."""
 
+FSM_BYTES = 256 << 20
+"""The default size of one precomputed FSM, and of an arena of them."""
+
+FSM_STATES = 200_000
+"""The states of one FSM. Each takes about two kilobytes while it is explored."""
+
+BUDGET_MASK_BYTES = 16 << 20
+"""One guide's masks that a token budget has narrowed. The oldest are dropped."""
+
 GUIDE_CACHE_BYTES = 256 << 20
 """The guides that a server keeps for later requests. Those used longest ago are dropped."""
 

@@ -1,15 +1,22 @@
 """The `Matcher`: one sequence's way through a guide."""
 
+import functools
 import itertools
 import operator
 from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastguide.automaton.arena import EPSILON
-from fastguide.bitmask import INT32, Bitmask, allocate_bitmask, locate_row
+from fastguide.bitmask import INT32, Bitmask, allocate_bitmask, locate_row, write_row
 from fastguide.masks.engine import Engine, stops_of
 from fastguide.native import OK
+from fastguide.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from fastguide.ahead.budget import Budgets
 
 # A position is an arrival, `2 * state + may_stop`, as the engine returns it. After a stop token
 # it is the negative of the one that allows only stop tokens.
@@ -21,17 +28,31 @@ _serials = itertools.count()
 class Rules:
     """An engine and the stop ids to use with it: what all the matchers of one request share."""
 
-    def __init__(self, engine: Engine, stop_ids: tuple[int, ...]) -> None:
+    def __init__(self, engine: Engine, stop_ids: tuple[int, ...], vocabulary: Vocabulary) -> None:
         self.engine = engine
+        self.vocabulary = vocabulary  # The engine's own lacks the tokens that serve as stops.
         self.stop_ids = frozenset(stop_ids)
         self.stops = stops_of(stop_ids)
         self.vocab_size = len(engine.vocabulary)
         self.row_words = (self.vocab_size + 31) // 32
         self.serial = next(_serials)
         self.precedence = (self.row_words, -self.serial)
+        self.fsm: Any = None  # This and the next belong to `fsm.background`.
+        self.lacks_fsm = False
         # A step takes about a microsecond, so even these look-ups are worth doing only once.
         self.masks = engine.masks
         self.fill_address, self.fill_array, self.advance = engine.kernels()
+
+    @functools.cached_property
+    def budgets(self) -> "Budgets":
+        from fastguide.ahead.budget import Budgets
+
+        if self.masks is None:
+            raise TypeError("a guide from an outlines Index cannot keep a token budget")
+        with self.engine.budgets_lock:
+            self.engine.budgets = self.engine.budgets or Budgets(self.engine)
+        budgets: Budgets = self.engine.budgets
+        return budgets
 
 
 class Matcher:
@@ -40,11 +61,17 @@ class Matcher:
     Once it has taken a stop token, it allows only more stop tokens, so no mask is ever empty.
     """
 
-    __slots__ = ("__weakref__", "_path", "_rules")
+    __slots__ = ("__weakref__", "_end", "_narrowed", "_path", "_rules", "_tokens", "_worst")
 
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: Rules, max_tokens: int | None = None) -> None:
         self._rules = rules
         self._path = [rules.engine.start]
+        self._tokens: list[int] = []
+        self._end = 0  # Under a budget, the length that the path may reach.
+        self._worst: dict[int, int] | None = None
+        self._narrowed: NDArray[np.int32] | None = None  # The mask, where the budget changes it.
+        if max_tokens is not None:
+            self._limit(max_tokens)
 
     @property
     def is_accepting(self) -> bool:
@@ -56,11 +83,21 @@ class Matcher:
         """Whether a stop token has been taken."""
         return self._path[-1] == _FINISHED
 
+    @property
+    def was_limited(self) -> bool:
+        """Whether the budget has masked a token at any step so far, or does so at this one.
+
+        If not, the output is what it would have been without a budget.
+        """
+        steps = enumerate(self._path, 1) if self._worst is not None else ()
+        return any(self._narrow(position, length) is not None for length, position in steps)
+
     def fill_bitmask(self, bitmask: Bitmask, row: int = 0) -> None:
         """Overwrite one row of an int32 bitmask on the CPU with the tokens allowed next."""
         rules, state = self._rules, abs(self._path[-1]) >> 1
         if (
-            type(bitmask) is np.ndarray
+            self._narrowed is None
+            and type(bitmask) is np.ndarray
             and bitmask.dtype is INT32
             and bitmask.ndim == 2
             and bitmask.flags.carray
@@ -70,7 +107,9 @@ class Matcher:
         ):
             return
         address, words = locate_row(bitmask, row, rules.row_words)
-        if rules.fill_address(rules.masks, state, rules.stops, address, words, False) != OK:
+        if self._narrowed is not None:
+            write_row(address, words, self._narrowed, rules.stop_ids if self.is_accepting else ())
+        elif rules.fill_address(rules.masks, state, rules.stops, address, words, False) != OK:
             rules.engine.call(rules.fill_address, state, rules.stops, address, words)
 
     def allowed_tokens(self) -> list[int]:
@@ -81,22 +120,48 @@ class Matcher:
         allowed: list[int] = np.flatnonzero(bits).tolist()
         return allowed
 
+    def forced_tokens(self) -> list[int]:
+        """The next tokens that the grammar leaves no choice about. The matcher does not move.
+
+        They are split as the tokenizer would split them. Any that could merge with the text after
+        them are left out, and so is the stop token.
+        """
+        from fastguide.ahead import forced
+
+        rules, spellings = self._rules, self._rules.vocabulary.tokens
+        if self.is_accepting or rules.masks is None:
+            return []
+        context = b"".join([spellings[t] or b"" for t in self._tokens[-forced.CONTEXT_TOKENS :]])
+        tokens = forced.forced_tokens(rules.engine, self._path[-1] >> 1, context, rules.vocabulary)
+        return tokens[: self.validate(tokens)]
+
     def advance(self, token_id: int) -> bool:
         """Take a token if it is allowed. Otherwise return False and change nothing."""
-        rules, position = self._rules, self._path[-1]
-        token_id = operator.index(token_id)
+        rules, path = self._rules, self._path
+        position, token_id = path[-1], operator.index(token_id)
         if token_id in rules.stop_ids:
-            position = _FINISHED if position & 1 else 0
+            if not position & 1:
+                return False
+            position, self._narrowed = _FINISHED, None
         elif 0 <= token_id < rules.vocab_size:
             state = abs(position) >> 1
             position = rules.advance(rules.masks, state, token_id, False)
             if position < 0:
                 position = rules.engine.call(rules.advance, state, token_id)
+            if not position:
+                return False
+            if (worst := self._worst) is not None and (
+                self._narrowed is not None
+                or worst.get(position, _MAX_ROWS) + len(path) >= self._end - 1
+            ):
+                narrowed = self._narrowed
+                if narrowed is not None and not narrowed.item(token_id >> 5) >> (token_id & 31) & 1:
+                    return False
+                self._narrowed = self._narrow(position, len(path) + 1)
         else:
             return False
-        if not position:
-            return False
-        self._path.append(position)
+        path.append(position)
+        self._tokens.append(token_id)
         return True
 
     def validate(self, token_ids: Iterable[int]) -> int:
@@ -105,19 +170,21 @@ class Matcher:
         for token_id in token_ids:
             if not trial.advance(token_id):
                 break
-        return len(trial._path) - 1
+        return len(trial._tokens)
 
     def rollback(self, n: int) -> None:
         """Undo the last `n` tokens, stop tokens included."""
-        taken = len(self._path) - 1
+        taken = len(self._tokens)
         if not 0 <= operator.index(n) <= taken:
             raise ValueError(f"cannot roll back {n} tokens: {taken} have been taken")
-        del self._path[taken + 1 - n :]
+        if self._worst is not None:
+            self._narrowed = self._narrow(self._path[taken - n], taken + 1 - n)
+        del self._path[taken + 1 - n :], self._tokens[taken - n :]
 
     def fork(self) -> "Matcher":
         """An independent matcher with the same history."""
-        twin = Matcher(self._rules)
-        twin._path = self._path.copy()
+        twin = self._tip()
+        twin._path, twin._tokens, twin._end = self._path.copy(), self._tokens.copy(), self._end
         return twin
 
     __copy__ = fork
@@ -127,16 +194,32 @@ class Matcher:
 
     def reset(self) -> None:
         """Go back to the start."""
-        del self._path[1:]
+        self.rollback(len(self._tokens))
+
+    def _limit(self, max_tokens: int) -> None:
+        """Allow only so many more tokens, the stop token included."""
+        budgets, position = self._rules.budgets, abs(self._path[-1])
+        if operator.index(max_tokens) < (least := budgets.least(position)):
+            raise ValueError(
+                f"a budget of {max_tokens} tokens is too small: this grammar needs {least}, "
+                "its stop token included"
+            )
+        self._end, self._worst = len(self._path) + min(max_tokens, 1 << 30), budgets.worst
+        self._narrowed = self._narrow(self._path[-1], len(self._path))
+
+    def _narrow(self, position: int, length: int) -> NDArray[np.int32] | None:
+        """The budget's mask at the end of a path of this length, if it differs."""
+        return None if position < 0 else self._rules.budgets.narrowed(position, self._end - length)
 
     def _tip(self) -> "Matcher":
         """A matcher at the same place, without the history."""
         tip = Matcher(self._rules)
-        tip._path = self._path[-1:]
+        tip._path, tip._end = self._path[-1:], self._end - len(self._tokens)
+        tip._worst, tip._narrowed = self._worst, self._narrowed
         return tip
 
     def _stopped(self) -> "Matcher":
         """A matcher that allows only this one's stop tokens."""
         stopped = Matcher(self._rules)
-        stopped._path.append(_FINISHED)
+        stopped._path = [_FINISHED]
         return stopped

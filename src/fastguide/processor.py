@@ -1,14 +1,18 @@
 """The logits processor for transformers' `generate`."""
 
+import functools
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from fastguide.logits import load_tensors
-from fastguide.matcher import Rules
+from fastguide.matcher import Matcher, Rules
 from fastguide.sequences import Generation
 
 if TYPE_CHECKING:
     import torch
+
+    from fastguide.fsm.generation import DeviceGeneration
 
 _MAX_PADDING = 1024  # Models with one tokenizer round its size up by less than this.
 
@@ -16,6 +20,7 @@ _MAX_PADDING = 1024  # Models with one tokenizer round its size up by less than 
 class _Guide(Protocol):
     def _stop_ids(self, eos_token_ids: Any) -> tuple[int, ...]: ...
     def _rules_for(self, stop_ids: tuple[int, ...], width: int) -> Rules: ...
+    def _precompute(self, rules: Rules, device: str) -> Any: ...
 
 
 class GuideProcessor:
@@ -24,14 +29,19 @@ class GuideProcessor:
     Args:
         guides: One guide for every row, or a list with one for each prompt. None leaves a prompt
             unguided. A prompt's guide covers all its beams and returned sequences.
+        max_new_tokens: A budget. Each text is complete within it, its stop token included.
         eos_token_ids: The id or ids that end a sequence; by default each guide's.
+        precompute: Move to precomputed FSMs once they are ready, if the grammars fit and there is
+            no budget. A step then reads nothing back from the device.
     """
 
     def __init__(
         self,
         guides: _Guide | Sequence[_Guide | None],
         *,
+        max_new_tokens: int | None = None,
         eos_token_ids: int | Iterable[int] | None = None,
+        precompute: bool = False,
     ) -> None:
         self._guides = list(guides) if isinstance(guides, Sequence) else [guides]
         if not self._guides or not all(g is None or hasattr(g, "_rules_for") for g in self._guides):
@@ -39,12 +49,22 @@ class GuideProcessor:
         if isinstance(eos_token_ids, Iterator):
             eos_token_ids = list(eos_token_ids)
         self._stop_ids = [guide._stop_ids(eos_token_ids) if guide else () for guide in self._guides]
+        self._budget, self._precomputes = max_new_tokens, precompute and max_new_tokens is None
+        for guide, stop_ids in zip(self._guides, self._stop_ids, strict=True):
+            if guide and max_new_tokens is not None:  # Too small a budget raises here.
+                Matcher(guide._rules_for(stop_ids, sys.maxsize), max_new_tokens)
         self.reset()
+
+    @property
+    def was_limited(self) -> list[bool]:
+        """For each row of the last step, whether the budget has masked a token of it."""
+        return self._current.limited() if self._current else []
 
     def reset(self) -> None:
         """Take the next rows as new prompts, even if they look like the last ones continued."""
         self._current: Generation | None = None
         self._paused: Generation | None = None  # The last call with logits of another width.
+        self._on_device: DeviceGeneration | None = None
 
     def __call__(self, input_ids: "torch.Tensor", scores: "torch.Tensor") -> "torch.Tensor":
         """Return a masked copy of the scores, in which no guided row is all -inf."""
@@ -54,16 +74,57 @@ class GuideProcessor:
                 "expected input_ids [rows, length] and scores [rows, width], "
                 f"got {tuple(input_ids.shape)} and {tuple(shape)}"
             )
+        if on_device := self._on_device:
+            assert self._current
+            if on_device.is_next_step(input_ids) and shape[1] == self._current.width:
+                return on_device.step(input_ids, scores)
+            self._return_to_host(on_device, self._current)
         generation = self._follow(input_ids, shape[1])
+        if self._precomputes and input_ids.device == scores.device:
+            self._on_device = self._move_to_device(generation, input_ids)
         masked: torch.Tensor = load_tensors().masked_copy(scores, generation.matchers())
         return masked
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"guides": self._guides, "stop_ids": self._stop_ids}
+        return {
+            "guides": self._guides,
+            "stop_ids": self._stop_ids,
+            "budget": self._budget,
+            "precomputes": self._precomputes,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._guides, self._stop_ids = state["guides"], state["stop_ids"]
+        self._budget = state.get("budget")  # The first pickles have none.
+        self._precomputes = state.get("precomputes", False)
         self.reset()
+
+    def _move_to_device(
+        self, generation: Generation, input_ids: "torch.Tensor"
+    ) -> "DeviceGeneration | None":
+        """A call that takes tokens back, or uses two models, would move to and fro."""
+        from fastguide.fsm.background import fsm_if_ready
+        from fastguide.fsm.generation import DeviceGeneration
+
+        if generation.is_irregular or self._paused:
+            return None
+        rows_per_guide, fsms = len(input_ids) // len(self._guides), []
+        for guide, rules in zip(self._guides, generation.rules[::rows_per_guide], strict=True):
+            fsm = None
+            if guide and rules:
+                fsm = fsm_if_ready(rules, functools.partial(guide._precompute, device="cpu"))
+                if fsm is None:
+                    return None
+            fsms += [fsm] * rows_per_guide
+        if len({fsm.vocabulary for fsm in fsms if fsm}) != 1:
+            return None
+        return DeviceGeneration(fsms, input_ids, generation.prompt_length)
+
+    def _return_to_host(self, on_device: "DeviceGeneration", generation: Generation) -> None:
+        input_ids, length = on_device.input_ids, int(on_device.prompt_lengths[0])
+        self._on_device = None
+        self._current = Generation(input_ids[:, :length], generation.width, generation.rules, None)
+        self._current.replay(input_ids)
 
     def _follow(self, input_ids: "torch.Tensor", width: int) -> Generation:
         """The call that these rows belong to, moved to them."""
@@ -85,7 +146,7 @@ class GuideProcessor:
                     self._current, self._paused = paused, current
                     return paused
             self._paused = current
-        self._current = Generation(input_ids, width, rules)
+        self._current = Generation(input_ids, width, rules, self._budget)
         return self._current
 
     def _rules(self, rows: int, width: int) -> list[Rules | None]:

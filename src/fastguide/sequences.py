@@ -55,17 +55,23 @@ def _row_bytes(ids: "torch.Tensor") -> list[bytes]:
 class Generation:
     """The rows of one `generate` call. A row descends only from one with the same rules."""
 
-    def __init__(self, prompt: "torch.Tensor", width: int, rules: Sequence[Rules | None]) -> None:
+    def __init__(
+        self, prompt: "torch.Tensor", width: int, rules: Sequence[Rules | None], budget: int | None
+    ) -> None:
         self.width = width
         self.rules = rules
-        self._prompt_length = prompt.shape[1]
+        self.is_irregular = False  # Whether a step has taken tokens back.
+        self.prompt_length = prompt.shape[1]
         self._prompt_rows = _row_bytes(prompt) if prompt.is_cpu else []
         self._prompt_on_device = None if prompt.is_cpu else prompt.clone()
-        self._rows = [_Row(Matcher(each) if each else None) for each in rules]
+        self._rows = [_Row(Matcher(each, budget) if each else None) for each in rules]
         self._generated = [b""] * len(rules)
 
     def matchers(self) -> list[Matcher | None]:
         return [row.next_matcher() for row in self._rows]
+
+    def limited(self) -> list[bool]:
+        return [bool(row.matcher and row.matcher.was_limited) for row in self._rows]
 
     def is_extended_by(self, input_ids: "torch.Tensor") -> bool:
         return any(self._after_prompt(input_ids) or ())
@@ -85,9 +91,18 @@ class Generation:
         self._generated = generated
         return True
 
+    def replay(self, input_ids: "torch.Tensor") -> None:
+        """Move from the prompt straight to these rows."""
+        self._generated = _row_bytes(input_ids[:, self.prompt_length :])
+        for row, tokens in zip(
+            self._rows, input_ids[:, self.prompt_length :].tolist(), strict=True
+        ):
+            for token in tokens:
+                row.take(token)
+
     def _after_prompt(self, input_ids: "torch.Tensor") -> list[bytes] | None:
         """Each row's generated tokens, or None under another prompt. Only they leave a device."""
-        length, prompt = self._prompt_length, self._prompt_on_device
+        length, prompt = self.prompt_length, self._prompt_on_device
         if prompt is not None:
             if input_ids.device != prompt.device or not prompt.equal(input_ids[:, :length]):
                 return None
@@ -105,4 +120,5 @@ class Generation:
         keys = list(zip(self.rules, parents, strict=True))
         if not all(key in known for key in keys):
             return None
+        self.is_irregular = self.is_irregular or surplus > 0
         return [known[key].rewound(surplus) for key in keys]

@@ -18,7 +18,7 @@ _precedence = attrgetter("precedence")
 
 
 def apply_bitmask(logits: torch.Tensor, bitmask: Bitmask) -> None:
-    logits = _writable_rows(logits)
+    logits = writable_rows(logits)
     check_type(bitmask)
     shape, count = tuple(bitmask.shape), logits.shape[0]
     if len(shape) not in (1, 2) or (shape[:-1] or (1,)) != (count,) or not shape[-1]:
@@ -37,7 +37,7 @@ def apply_bitmask(logits: torch.Tensor, bitmask: Bitmask) -> None:
 
 
 def mask_in_place(logits: torch.Tensor, matchers: Sequence[Matcher | None]) -> None:
-    logits = _writable_rows(logits)
+    logits = writable_rows(logits)
     if not isinstance(matchers, Sequence):
         raise TypeError(f"expected a list of matchers, got {type(matchers).__name__}")
     if len(matchers) != logits.shape[0]:
@@ -84,7 +84,9 @@ def _mask(
             if matcher is None:
                 rows.append(kernels.UNMASKED)
                 continue
-            key = (matcher._rules.serial, matcher._path[-1])
+            key: tuple[int, ...] = (matcher._rules.serial, matcher._path[-1])
+            if matcher._narrowed is not None:
+                key += (matcher._end - len(matcher._path),)
             row = known(key)
             rows.append(store.add(key, matcher) if row is None else row)
         kernels.kernel_for(source).mask(source, target, store.tensor, rows, rescue)
@@ -96,7 +98,7 @@ def _check_floats(logits: Any) -> None:
         raise TypeError(f"logits must be a tensor of floats, got {found}")
 
 
-def _writable_rows(logits: Any) -> torch.Tensor:
+def writable_rows(logits: Any) -> torch.Tensor:
     if isinstance(logits, np.ndarray) and logits.flags.writeable:
         logits = torch.from_numpy(logits)
     _check_floats(logits)

@@ -38,6 +38,7 @@ def new_manager():
         get_vocab_size=lambda: WIDTH,
         skip_tokenizer_init=False,
         is_diffusion=False,
+        max_model_len=512,
         hf_config=SimpleNamespace(model_type="llama"),
     )
     config = SimpleNamespace(

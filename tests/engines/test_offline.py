@@ -103,6 +103,13 @@ def test_options_that_move_or_ban_the_stop_token(llm):
     assert banned.text == "7"
 
 
+def test_a_budget_closes_the_document_after_some_thinking(llm):
+    fields = {"json_object": True, "finish": True, "after": "</t>", "reserve": 5}
+    (output,) = generate(llm, guided(max_tokens=12, **fields))
+    assert output.finish_reason == "stop"
+    assert isinstance(json.loads(output.text.partition("</t>")[2]), dict)
+
+
 def test_a_request_that_cannot_go_on_is_stopped_and_the_engine_lives(llm):
     unspellable, fine = generate(llm, guided(regex="\x04"), guided(choice=["ok"]))
     assert (unspellable.text, fine.text) == ("", "ok")

@@ -2,6 +2,7 @@
 
 import logging
 import random
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,13 +17,16 @@ from fastguide import Guide, LimitError, Matcher
 from fastguide.integrations.vllm import VLLMGuideProcessor, guided_args
 from fastguide.integrations.vllm.arguments import read_constraint
 from tests.engines.cases import CASES, MODEL
+from tests.syncs import NoReadingBack
 
 WIDTH, STOP, SLOTS, LENGTH = 49152, 2, 6, 200
 
 
 @pytest.fixture(scope="module")
 def config():
-    return SimpleNamespace(model_config=ModelConfig(MODEL, dtype="float32"))
+    return SimpleNamespace(
+        model_config=ModelConfig(MODEL, dtype="float32"), num_speculative_tokens=2
+    )
 
 
 class Request:
@@ -122,8 +126,12 @@ class SlotRunner:
         return iter(self.processor.apply(torch.zeros(len(rows), WIDTH), context))
 
 
-def test_slots_with_drafts_reuse_and_resumption(config):
-    rng, runner = random.Random(1), SlotRunner(config)
+@pytest.mark.parametrize(("arena_bytes", "most_drafts"), [(0, 2), (12 << 20, 2), (12 << 20, 0)])
+def test_slots_with_drafts_reuse_and_resumption(config, arena_bytes, most_drafts, monkeypatch):
+    """With an arena, requests move to the device whenever their FSMs are ready."""
+    monkeypatch.setenv("FASTGUIDE_VLLM_FSM_BYTES", str(arena_bytes))
+    monkeypatch.setattr(config, "num_speculative_tokens", most_drafts)
+    rng, runner, steps_on_device = random.Random(1), SlotRunner(config), 0
     for _ in range(100):
         slot, unfinished = rng.randrange(SLOTS), []
         if rng.random() < 0.4 or not runner.requests:
@@ -134,10 +142,11 @@ def test_slots_with_drafts_reuse_and_resumption(config):
             unfinished = [slot] * (len(request.prompt) > 1 and rng.random() < 0.5)
         drafts = {slot: [] for slot in rng.sample(list(runner.requests), len(runner.requests))}
         for slot, drafted in drafts.items():
-            for _ in range(0 if slot in unfinished else rng.randrange(3)):
+            for _ in range(0 if slot in unfinished else rng.randrange(most_drafts + 1)):
                 legal = rng.choice(runner.requests[slot].allowed(drafted))
                 drafted.append(rng.choice([legal, legal, legal, -1, 300]))
         rows = runner.apply(drafts, unfinished)
+        steps_on_device += bool(arena_bytes and runner.processor._slots._device.fsms)
         for slot, drafted in drafts.items():
             request = runner.requests[slot]
             masks = [finite(next(rows)) for _ in range(len(drafted) + 1)]
@@ -148,6 +157,19 @@ def test_slots_with_drafts_reuse_and_resumption(config):
             assert all(masks)
             taken = rng.randrange(taken + 1)
             request.output += [*drafted[:taken], rng.choice(masks[taken])]
+    assert steps_on_device > 20 or not arena_bytes
+
+
+def test_a_step_on_the_device_reads_nothing_back(config):
+    runner, request = SlotRunner(config), Request(random.Random(1), config)
+    runner.add(0, request)
+    while not runner.processor._slots._device.fsms:
+        runner.apply({0: []})
+        time.sleep(0.01)
+    request.output.append(request.allowed()[0])
+    with NoReadingBack():
+        rows = runner.apply({0: [-1]})
+    assert finite(next(rows)) == request.allowed()
 
 
 def test_a_fault_in_one_request_stops_only_that_one(config, monkeypatch, caplog):

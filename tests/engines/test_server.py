@@ -22,8 +22,8 @@ class Mode:
 
     def complete(self, server, **options):
         client = openai.OpenAI(base_url=server.url, api_key="none", max_retries=0)
-        options = {"max_tokens": 60, "temperature": 0} | options
-        return client.chat.completions.create(model=MODEL, messages=CHAT, **options).choices[0]
+        options = {"max_tokens": 60, "temperature": 0, "messages": CHAT} | options
+        return client.chat.completions.create(model=MODEL, **options).choices[0]
 
     def text(self, server, kind, source, **options):
         return self.complete(server, extra_body=self.body(kind, source), **options).message.content
@@ -39,6 +39,14 @@ class Mode:
             among = pool.submit(self.complete, server, max_tokens=16)
         assert all(is_valid(text.result()) for is_valid, text in texts)
         assert among.result().message.content == alone.message.content
+
+    def test_an_object_is_closed_within_forty_tokens(self, server):
+        body = self.body("json_object", True)
+        body.setdefault("vllm_xargs", {})["guided_finish"] = True
+        story = [{"role": "user", "content": "Tell a long story about a dragon, in JSON."}]
+        reply = self.complete(server, extra_body=body, max_tokens=40, messages=story)
+        assert reply.finish_reason == "stop"
+        assert isinstance(json.loads(reply.message.content), dict)
 
     def test_the_server_answers_after_a_bad_schema(self, server):
         with pytest.raises(openai.BadRequestError):
@@ -63,9 +71,6 @@ class TestProcessor(Mode):
     def body(self, kind, source):
         return {"vllm_xargs": guided_args(**{kind: source}, whitespace="compact")}
 
-    def test_json_object(self, server):
-        assert self.text(server, "json_object", True, max_tokens=3).startswith("{")
-
     def test_two_grammars_at_once_are_refused(self, server):
         body = self.body("regex", "a") | {"structured_outputs": {"regex": "b"}}
         with pytest.raises(openai.BadRequestError, match="cannot be combined"):
@@ -78,7 +83,9 @@ class TestProcessor(Mode):
 class TestBackend(Mode):
     @pytest.fixture(scope="class")
     def server(self):
-        with vllm_server.serve(MODEL, BACKEND_FLAGS, {"FASTGUIDE_VLLM_BACKEND": "1"}) as server:
+        with vllm_server.serve(
+            MODEL, BACKEND_FLAGS, {"FASTGUIDE_VLLM_BACKEND": "1", "FASTGUIDE_VLLM_FINISH": "1"}
+        ) as server:
             yield server
 
     def body(self, kind, source):
@@ -89,15 +96,18 @@ class TestBackend(Mode):
         text = self.complete(server, response_format=schema).message.content
         assert fits(PERSON)(text)
         assert text == json.dumps(json.loads(text), separators=(",", ":"))
-        anything = self.complete(server, response_format={"type": "json_object"}, max_tokens=3)
-        assert anything.message.content.startswith("{")
+        anything = self.complete(server, response_format={"type": "json_object"}, max_tokens=5)
+        assert isinstance(json.loads(anything.message.content), dict)
 
     @pytest.mark.parametrize(
         "choice", ["required", {"type": "function", "function": {"name": "f"}}]
     )
     def test_tool_calls(self, server, choice):
         tools = [{"type": "function", "function": {"name": "f", "parameters": PERSON}}]
-        reply = self.complete(server, tools=tools, tool_choice=choice, parallel_tool_calls=False)
+        reply = self.complete(
+            server, tools=tools, tool_choice=choice, parallel_tool_calls=False, max_tokens=120
+        )
+        assert reply.message.tool_calls, reply
         (call,) = reply.message.tool_calls
         assert call.function.name == "f"
         assert fits(PERSON)(call.function.arguments)

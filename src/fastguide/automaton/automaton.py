@@ -101,9 +101,9 @@ class Progress(NamedTuple):
 class Automaton:
     """A loaded program. It is not thread-safe: its owner locks it."""
 
-    def __init__(self, program: Program, work: int = limits.WORK_PER_LOAD) -> None:
+    def __init__(self, program: Program, work: int = 0, keeps_frames: bool = False) -> None:
         source = Source(changed=program.length)
-        source.root = program.root
+        source.root, source.keeps_frames = program.root, keeps_frames
         source.store("code", np.frombuffer(program.code, np.int64))
         source.store("data", np.frombuffer(program.data, np.int32))
         self.arena = new_arena(len(program.code) // 2, len(program.data) // 4 + 4)
@@ -111,7 +111,9 @@ class Automaton:
         self.named = program.named
         if self.named:
             self.arena.store("named_tokens", list(set(self.named.values()) - {None}))
-        self.arena.work_limit = allowed = work + _WORK_PER_EXPRESSION * program.length
+        self.arena.work_limit = allowed = (
+            work or limits.WORK_PER_LOAD
+        ) + _WORK_PER_EXPRESSION * program.length
         while (start := load.run(self.arena, source)) < 0:
             self.recover(start)
             self.arena.work_limit = self.arena.work_left

@@ -2,11 +2,11 @@
 
 A CAPTURE's `left` is what remains of the text. Its `right` is the CAPTURE before the byte `low`
 was read or, at the start, the UNORDERED node that follows the member. The values so far are the
-`left` of that node's SEEN: a LINK of those in each encoding, EMPTY, or FORGOTTEN.
+`left` of that node's SEEN: a LINK of those in each encoding, EMPTY, FORGOTTEN or BARRED.
 """
 
 from fastguide.automaton import encodings
-from fastguide.automaton.arena import EMPTY, EPSILON, Arena, Node, push
+from fastguide.automaton.arena import ANY_CHAR, EMPTY, EPSILON, Arena, Node, push
 from fastguide.automaton.facts import lesser
 from fastguide.automaton.joins import both
 from fastguide.automaton.nodes import (
@@ -25,6 +25,9 @@ from fastguide.native import kernel, linked, span
 
 FORGOTTEN = EPSILON
 """Only while a mask is made. A text that would have to differ from such values admits any bytes."""
+
+BARRED = ANY_CHAR
+"""Only while endings are compared. No text can differ from such values."""
 
 
 @kernel
@@ -56,9 +59,9 @@ def resume(arena: Arena, after: int, index: int, values: int) -> int:
 @kernel
 def open_capture(arena: Arena, index: int) -> int:
     """The distinct member that the UNORDERED node at `index` follows, and that node."""
-    if index == EMPTY:
-        return EMPTY
     node = arena.nodes[index]
+    if index == EMPTY or arena.nodes[node.right].left == BARRED:
+        return EMPTY
     before, whole, after = member_parts(arena, node)
     inner, encoding = arena.nodes[whole].left, arena.nodes[whole].low
     unseen = both(arena, inner, complement(arena, seen_values(arena, node, encoding)))

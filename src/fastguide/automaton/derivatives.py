@@ -27,6 +27,7 @@ from fastguide.automaton.facts import ZERO, may_start
 from fastguide.automaton.joins import both, either, join_union, push_branches
 from fastguide.automaton.nodes import (
     complement,
+    frame,
     head_and_tail,
     in_context,
     intern,
@@ -176,6 +177,7 @@ def _derive_union(arena: Arena, index: int, symbol: int, context: int) -> int:
 def _derive_repeat(arena: Arena, node: Node, symbol: int, context: int) -> int:
     base = arena.stack.size
     taken = _derive(arena, node.left, symbol, context)
+    taken = frame(arena, taken) if node.extra == kinds.FRAME and symbol != _PEEK else taken
     high = one_less(node.high)
     push_branches(arena, EPSILON, taken, repeat(arena, node.left, one_less(node.low), high))
     if node.low > 1 and arena.nodes[node.left].min_length == 0:

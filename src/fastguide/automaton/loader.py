@@ -1,10 +1,11 @@
 """Turning a flat program into nodes."""
 
-from fastguide.automaton.arena import ANY_CHAR, EMPTY, EPSILON, Arena, begin, push
+from fastguide.automaton.arena import ANY_CHAR, EMPTY, Arena, begin, push
 from fastguide.automaton.joins import both
 from fastguide.automaton.liveness import is_live
 from fastguide.automaton.nodes import (
     complement,
+    frame,
     in_context,
     intern,
     intern_data,
@@ -21,7 +22,7 @@ from fastguide.ir import kinds
 from fastguide.ir.expression import EXTRA_SHIFT
 from fastguide.ir.kinds import SURROGATES_END, SURROGATES_START, UNBOUNDED, UNICODE_END
 from fastguide.ir.program import HEADER_LENGTH
-from fastguide.native import I32, I64, U8, Record, Table, entry, kernel, record, span
+from fastguide.native import I32, I64, U8, Record, Table, entry, kernel, long_entry, record, span
 
 _LOW_MASK = (1 << EXTRA_SHIFT) - 1
 
@@ -31,6 +32,7 @@ class Source(Record):
     """A `Program`, as the loader sees it."""
 
     root: I64
+    keeps_frames: I64
     code: Table[I64]
     data: Table[I32]
     changed: Table[U8]  # For each expression, whether its node has changed since it was last used.
@@ -91,8 +93,8 @@ def _wrap(arena: Arena, kind: int, body: int, low: int, high: int) -> int:
 
 @kernel
 def _leaf(arena: Arena, kind: int, data: int, low: int, high: int) -> int:
-    if kind == kinds.NOTHING or kind == kinds.BLANK or arena.status:
-        return EPSILON if kind == kinds.BLANK else EMPTY
+    if kind == kinds.NOTHING or arena.status:
+        return EMPTY
     if kind == kinds.WORDS:
         return words(arena, data, low, high, 0)
     return intern(arena, kind, data, EMPTY, low, 0, 0)
@@ -136,7 +138,8 @@ def _compound(arena: Arena, source: Source, number: int, header: int, data_start
         count -= 1
         operand = _operand(arena, source, number, first + count - 1)
         node = _combine(arena, kind, operand, node, low, high)
-    return node
+    is_frame = kind == kinds.CONCAT and low == kinds.FRAME and source.keeps_frames != 0
+    return frame(arena, node) if is_frame else node
 
 
 @kernel
@@ -186,7 +189,7 @@ def _update_rules(arena: Arena, source: Source) -> bool:
     return changed
 
 
-@entry
+@long_entry
 def load(arena: Arena, source: Source) -> int:
     """The start state, or a negative status.
 

@@ -148,6 +148,11 @@ def repeat(arena: Arena, body: int, low: int, high: int) -> int:
 
 
 @kernel
+def frame(arena: Arena, body: int) -> int:
+    return body if body <= EPSILON else intern(arena, kinds.REPEAT, body, EMPTY, 1, 1, kinds.FRAME)
+
+
+@kernel
 def with_length(arena: Arena, body: int, low: int, high: int) -> int:
     """Bounds that the body already implies are dropped, so a LENGTH always restricts it."""
     node = arena.nodes[body]

@@ -49,10 +49,11 @@ def without(barred: Iterable[str], max_length: int | None = None, before: str = 
     return ex.text(ex.with_length(_avoiding(frozenset(barred), before), 0, max_length))
 
 
-def until(markers: tuple[str, ...], max_length: int | None) -> Expression:
+def until(markers: tuple[str, ...], max_length: int | None, reserve: int = 0) -> Expression:
     if not markers:
         return without((), max_length)
-    return ex.union(*[ex.concat(without(markers, max_length, m), marker(m)) for m in markers])
+    texts = ex.union(*[ex.concat(without(markers, max_length, m), marker(m)) for m in markers])
+    return ex.concat(texts, ex.reserve(reserve))
 
 
 def dispatch(

@@ -134,7 +134,11 @@ class Grammar:
 
     @classmethod
     def text(
-        cls, *, until: str | Iterable[str] | None = None, max_length: int | None = None
+        cls,
+        *,
+        until: str | Iterable[str] | None = None,
+        max_length: int | None = None,
+        reserve: int = 0,
     ) -> "Grammar":
         """Free text.
 
@@ -142,11 +146,14 @@ class Grammar:
             until: A marker such as `"</think>"`, or several. The text runs up to the first one,
                 and includes it. It matches as `Grammar.marker` does.
             max_length: The most characters before the marker.
+            reserve: Under a token budget, the marker comes while this many tokens are left.
         """
         if max_length is not None and operator.index(max_length) < 0:
             raise ValueError(f"max_length must be None or an integer from 0, got {max_length}")
         markers = () if until is None else free_text.read_markers(until)
-        return _build("text", markers, max_length and operator.index(max_length))
+        if (reserve := operator.index(reserve)) < 0 or (reserve and not markers):
+            raise ValueError(f"reserve must be an integer from 0, and needs until; got {reserve}")
+        return _build("text", markers, max_length and operator.index(max_length), reserve)
 
     @classmethod
     def marker(cls, text: str) -> "Grammar":

@@ -7,6 +7,7 @@ middle. So a copy is only a name, and each process keeps the sequences that it h
 
 import functools
 import pickle
+import sys
 import threading
 import uuid
 import zlib
@@ -35,13 +36,17 @@ class LMDeployGuideProcessor:
 
     Args:
         guide: The guide for those requests.
+        max_new_tokens: A budget. Each text is complete within it, its stop token included.
         eos_token_ids: The id or ids that end a sequence; by default the guide's.
     """
 
-    def __init__(self, guide: Guide, *, eos_token_ids: TokenIds = None) -> None:
+    def __init__(
+        self, guide: Guide, *, max_new_tokens: int | None = None, eos_token_ids: TokenIds = None
+    ) -> None:
         if not isinstance(guide, Guide):
             raise TypeError(f"expected a Guide, got {type(guide).__name__}")
-        self._source = _Source(guide, guide._stop_ids(eos_token_ids))
+        self._source = _Source(guide, guide._stop_ids(eos_token_ids), max_new_tokens)
+        self._source.matcher(sys.maxsize)  # Too small a budget raises here.
         self._name = uuid.uuid4().bytes
 
     def __deepcopy__(self, memo: object) -> "LMDeployGuideProcessor":
@@ -68,19 +73,19 @@ class LMDeployGuideProcessor:
 class _Source:
     """A guide that is pickled once, and opened once in each process."""
 
-    def __init__(self, guide: Guide, stop_ids: tuple[int, ...]) -> None:
-        self._guide, self._stop_ids = guide, stop_ids
+    def __init__(self, guide: Guide, stop_ids: tuple[int, ...], budget: int | None) -> None:
+        self._guide, self._stop_ids, self._budget = guide, stop_ids, budget
         self.is_content = np.fromiter(map(bool, guide.vocabulary.tokens), bool)
         self.is_content[[token for token in guide._named.values() if token is not None]] = True
         self.is_content[_PAD_WITHOUT_BOS] = False
         self.is_content = np.append(self.is_content, False)
 
     def matcher(self, width: int) -> Matcher:
-        return Matcher(self._guide._rules_for(self._stop_ids, width))
+        return Matcher(self._guide._rules_for(self._stop_ids, width), self._budget)
 
     @functools.cached_property
     def _packed(self) -> bytes:
-        return zlib.compress(pickle.dumps((self._guide, self._stop_ids)), 1)
+        return zlib.compress(pickle.dumps((self._guide, self._stop_ids, self._budget)), 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpack, (self._packed,)
@@ -117,9 +122,9 @@ class _Sequence:
         self._trailing = trailing
         while output[: len(self._output)] != self._output:
             self._output.pop()
-            matcher.rollback(len(matcher._path) - 1 - self._steps_before.pop())
+            matcher.rollback(len(matcher._tokens) - self._steps_before.pop())
         for token in output[len(self._output) :]:
-            steps = len(matcher._path) - 1
+            steps = len(matcher._tokens)
             if not matcher.advance(token):
                 return matcher._stopped()
             self._output.append(token)

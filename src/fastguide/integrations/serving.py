@@ -29,6 +29,7 @@ class Constraint(NamedTuple):
     max_depth: int | None = None
     is_python_type: bool = False
     after: str | None = None  # Free text comes first, up to this marker.
+    reserve: int = 0
 
     def digest(self) -> bytes:
         return hashlib.sha256(json.dumps(self).encode()).digest()
@@ -38,7 +39,11 @@ class Constraint(NamedTuple):
         answer = self._answer()
         if self.after is None:
             return answer
-        return Grammar.text(until=self.after) + Grammar.regex(r"\n{0,2}") + answer
+        return (
+            Grammar.text(until=self.after, reserve=self.reserve)
+            + Grammar.regex(r"\n{0,2}")
+            + answer
+        )
 
     def _answer(self) -> Grammar:
         match self.kind:

@@ -1,92 +1,116 @@
-"""Streaming guided text from a transformers model, for `fastguide generate`.
+"""A decoding loop for transformers that feeds forced tokens to the model in one pass.
 
-The logits processor itself needs nothing from transformers; it is `fastguide.GuideProcessor`.
+The logits processor needs nothing from transformers; it is `fastguide.GuideProcessor`.
 """
 
-import codecs
-import sys
-from collections.abc import Callable
 from typing import Any
 
 import torch
-import transformers
-from transformers.generation.streamers import BaseStreamer
 
-from fastguide.grammar import Grammar
+from fastguide import tensors
 from fastguide.guide import Guide
+from fastguide.matcher import Matcher
+
+__all__ = ["generate"]
 
 
-class _ByteStreamer(BaseStreamer):
-    """Writes the very bytes that the guide saw. A tokenizer's `decode` may tidy spaces away."""
+def generate(
+    model: Any, matcher: Matcher | Guide, *inputs: Any, streamer: Any = None, **options: Any
+) -> torch.Tensor:
+    """`model.generate` for one sequence, greedy or sampled, which skips the forced steps.
 
-    def __init__(self, guide: Guide, write: Callable[[str], object]) -> None:
-        self.has_stopped = False
-        self._guide = guide
-        self._write = write
-        self._decoder = codecs.getincrementaldecoder("utf-8")()
-        self._is_prompt = True
+    Args:
+        model: A model that can generate.
+        matcher: It is advanced through the output, so it can be asked `is_finished` and
+            `was_limited` afterwards. Its budget is the default `max_new_tokens`. A guide stands
+            for a new matcher without a budget.
+        inputs, streamer, options: As for `model.generate`.
+    """
+    matcher = matcher.matcher() if isinstance(matcher, Guide) else matcher
+    if not isinstance(matcher, Matcher):
+        raise TypeError(f"expected a Matcher or a Guide, got {type(matcher).__name__}")
+    if matcher._worst is not None and "max_length" not in options:
+        options.setdefault("max_new_tokens", matcher._end - len(matcher._path))
+    loop = _Loop(matcher, streamer)
+    output: torch.Tensor = model.generate(*inputs, custom_generate=loop.run, **options)
+    return output
 
-    def put(self, value: torch.Tensor) -> None:
-        for token_id in [] if self._is_prompt else value.flatten().tolist():
-            self.has_stopped = self.has_stopped or token_id in self._guide.eos_token_ids
-            if not self.has_stopped:
-                self._write(self._decoder.decode(self._guide.vocabulary.tokens[token_id] or b""))
-        self._is_prompt = False
 
-    def end(self) -> None:
-        pass
+class _Loop:
+    def __init__(self, matcher: Matcher, streamer: Any) -> None:
+        self._matcher, self._streamer = matcher, streamer
+
+    def run(
+        self,
+        model: Any,
+        input_ids: torch.Tensor,
+        logits_processor: Any,
+        stopping_criteria: Any,
+        generation_config: Any,
+        **model_kwargs: Any,
+    ) -> torch.Tensor:
+        if len(input_ids) != 1 or generation_config.return_dict_in_generate:
+            raise ValueError(
+                "this loop serves one sequence, without beams or return_dict_in_generate; "
+                "pass logits_processor=[guide.processor()] to model.generate instead"
+            )
+        if self._streamer:
+            self._streamer.put(input_ids.cpu())
+        before, after = _around_the_mask(logits_processor)
+        # The prompt goes in alone, since it may hold images or be given as embeddings.
+        outputs = model._prefill(input_ids, generation_config, model_kwargs)
+        while True:
+            tokens = self._matcher.forced_tokens()
+            if not tokens:
+                scores = outputs.logits[:, -1].to(input_ids.device, torch.float32, copy=True)
+                scores = tensors.mask_unchecked(before(input_ids, scores), [self._matcher], True)
+                tokens = [_choose(after(input_ids, scores), generation_config.do_sample)]
+            length = input_ids.shape[1]
+            while tokens:
+                input_ids, is_over = self._append(input_ids, tokens, stopping_criteria)
+                if is_over:
+                    if self._streamer:
+                        self._streamer.end()
+                    return input_ids
+                tokens = self._matcher.forced_tokens()
+            outputs = _forward(model, input_ids, input_ids.shape[1] - length, outputs, model_kwargs)
+
+    def _append(
+        self, input_ids: torch.Tensor, tokens: list[int], stopping_criteria: Any
+    ) -> tuple[torch.Tensor, bool]:
+        """The longer sequence, and whether it is over."""
+        for token in tokens:
+            if not self._matcher.advance(token):
+                raise ValueError(f"a logits processor brought back the masked token {token}")
+            input_ids = torch.cat([input_ids, input_ids.new_tensor([[token]])], dim=1)
+            if self._streamer:
+                self._streamer.put(torch.tensor([token]))
+            if self._matcher.is_finished or stopping_criteria(input_ids, None).item():
+                return input_ids, True
+        return input_ids, False
 
 
-def stream(
-    grammar: Grammar,
-    prompt: str,
-    write: Callable[[str], object],
-    *,
-    model_name: str,
-    device: str | None,
-    max_new_tokens: int,
-    temperature: float,
-    seed: int | None,
-) -> bool:
-    """Load a model and write its answer piece by piece. Returns whether the answer is complete."""
-    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(model_name)
-    model = _load_model(model_name, device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    guide = Guide(grammar, tokenizer, eos_token_ids=model.generation_config.eos_token_id)
-    if tokenizer.chat_template:
-        conversation = [{"role": "user", "content": prompt}]
-        inputs = tokenizer.apply_chat_template(
-            conversation, add_generation_prompt=True, return_dict=True, return_tensors="pt"
-        )
-    else:
-        inputs = tokenizer(prompt or tokenizer.eos_token, return_tensors="pt")
-    room = getattr(model.config, "max_position_embeddings", None) or sys.maxsize
-    if (length := inputs.input_ids.shape[1]) >= room:
-        raise ValueError(f"the prompt has {length} tokens, and {model_name} reads only {room}")
-    if seed is not None:
-        torch.manual_seed(seed)
-    streamer = _ByteStreamer(guide, write)
-    model.generate(
-        **inputs.to(model.device),
-        logits_processor=[guide],
-        streamer=streamer,
-        max_new_tokens=min(max_new_tokens, room - length),
-        num_beams=1,
-        eos_token_id=list(guide.eos_token_ids),
-        pad_token_id=guide.eos_token_ids[0],
-        do_sample=temperature > 0,
-        **({"temperature": temperature} if temperature > 0 else {}),
+def _around_the_mask(processors: Any) -> tuple[Any, Any]:
+    """As in `generate`, the mask comes before temperature, top-k and the other warpers."""
+    warpers = (n for n, each in enumerate(processors) if type(each).__name__.endswith("Warper"))
+    first = next(warpers, len(processors))
+    return type(processors)(processors[:first]), type(processors)(processors[first:])
+
+
+def _choose(scores: torch.Tensor, is_sampled: bool) -> int:
+    return int(torch.multinomial(scores.softmax(-1), 1) if is_sampled else scores.argmax())
+
+
+def _forward(
+    model: Any, input_ids: torch.Tensor, count: int, outputs: Any, model_kwargs: dict[str, Any]
+) -> Any:
+    """Feed the last `count` tokens."""
+    is_seq2seq = model.config.is_encoder_decoder
+    model_kwargs.update(
+        model._update_model_kwargs_for_generation(outputs, model_kwargs, is_seq2seq, count)
     )
-    return streamer.has_stopped
-
-
-def _load_model(name: str, device: str) -> Any:
-    try:
-        torch.empty(0, device=device)
-    except (RuntimeError, AssertionError) as error:
-        raise ValueError(f"cannot use the device {device!r}: {error}") from None
-    is_seq2seq = transformers.AutoConfig.from_pretrained(name).is_encoder_decoder
-    loader = transformers.AutoModelForSeq2SeqLM if is_seq2seq else transformers.AutoModelForCausalLM
-    # Most CPUs emulate 16-bit arithmetic slowly.
-    model: Any = loader.from_pretrained(name, dtype=torch.float32 if device == "cpu" else "auto")
-    return model.to(device)
+    length = count if model_kwargs["use_cache"] else None
+    inputs = model.prepare_inputs_for_generation(
+        input_ids, next_sequence_length=length, **model_kwargs
+    )
+    return model(**inputs, return_dict=True)

@@ -58,6 +58,10 @@ NOTHING = Expression(kinds.NOTHING)
 BLANK = Expression(kinds.BLANK)
 
 
+def reserve(tokens: int) -> Expression:
+    return Expression(kinds.BLANK, low=min(tokens, UNBOUNDED >> 1)) if tokens else BLANK
+
+
 def chars(members: CharSet) -> Expression:
     return Expression(kinds.CHARS, data=array("i", members).tobytes()) if members else NOTHING
 
@@ -91,6 +95,11 @@ def concat(*parts: Expression) -> Expression:
     if len(parts) > 1:
         return Expression(kinds.CONCAT, parts)
     return parts[0] if parts else BLANK
+
+
+def frame(opening: Expression, rest: Expression) -> Expression:
+    """A concatenation none of whose texts is the start of another."""
+    return NOTHING if rest is NOTHING else Expression(kinds.CONCAT, (opening, rest), kinds.FRAME)
 
 
 def union(*options: Expression) -> Expression:

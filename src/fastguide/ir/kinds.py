@@ -10,7 +10,7 @@ so that a lookahead inside them sees all the text that follows.
 """
 
 NOTHING = 0  # Matches no text.
-BLANK = 1  # Matches the empty text.
+BLANK = 1  # Matches the empty text. A token budget must have `low` tokens left there.
 CHARS = 2  # One code point of a set. Data: the sorted points where membership flips.
 WORDS = 3  # One of some sorted strings. Data: the offset of each and of the end, then the symbols.
 CONCAT = 4
@@ -47,6 +47,10 @@ FIRST_TOKEN = 256
 IN_ORDER = 1  # It cannot come after a later member. Such members are the first of their chain.
 DISTINCT = 2  # Its first text differs in value from that of every other distinct member so far.
 #               It must have `high` values that no other member can use up.
+
+FRAME = 1
+"""None of the texts is the start of another. It is the `low` of such a `CONCAT` in a program, and
+the `extra` of a `REPEAT`, from 1 to 1, that an FSM's arena wraps around one."""
 
 PLACES_BITS = 8
 

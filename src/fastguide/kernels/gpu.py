@@ -74,8 +74,18 @@ def mask(
     rows: Sequence[int],
     rescue: bool = False,
 ) -> None:
-    count, width = source.shape
     chosen = torch.tensor(rows, dtype=torch.int32, pin_memory=source.is_cuda)
+    launch(source, target, masks, chosen.to(source.device, non_blocking=True), rescue)
+
+
+def launch(
+    source: torch.Tensor,
+    target: torch.Tensor,
+    masks: torch.Tensor,
+    rows: torch.Tensor,
+    rescue: bool = False,
+) -> None:
+    count, width = source.shape
     # Triton launches on the current device, which need not be the logits'.
     with torch.cuda.device(source.device) if source.is_cuda else contextlib.nullcontext():
         mask_blocks[count, triton.cdiv(width, BLOCK)](
@@ -85,7 +95,7 @@ def mask(
             target.stride(0),
             masks,
             masks.shape[1],
-            chosen.to(source.device, non_blocking=True),
+            rows,
             min(width, 32 * masks.shape[1]),
             width,
             in_place=source is target,

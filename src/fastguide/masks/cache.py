@@ -7,6 +7,7 @@ copying it there: interning then compares its whole structure, not only its hash
 
 from fastguide.automaton.arena import MISSING, Arena
 from fastguide.ir.kinds import UNBOUNDED
+from fastguide.masks.sweep import Sweep
 from fastguide.masks.walk import Reached
 from fastguide.native import (
     I32,
@@ -17,6 +18,7 @@ from fastguide.native import (
     Words,
     clear_words,
     kernel,
+    linked,
     record,
     reserve,
     span,
@@ -24,7 +26,7 @@ from fastguide.native import (
 from fastguide.vocabulary.trie import Trie
 
 NO_ROW = -1
-MAX_LISTED = 192  # An entry with more tokens gets a row.
+_MAX_LISTED = 192  # An entry with more tokens gets a row.
 TOKEN_END = 256  # In place of an exit's byte: the token ends where the lexeme does.
 
 # What an entry holds besides its tokens. An entry is a memo on its lexeme, under these bits.
@@ -74,6 +76,7 @@ class Lexemes(Record):
 
     arena: Arena
     trie: Trie
+    sweep: Sweep
     is_held: I64  # Python may be moving tables, so only the holder of the lock may run a kernel.
     epoch: I64  # Rises when the cache starts afresh, which voids every reference into it.
     entries: Table[Lexeme]
@@ -83,6 +86,7 @@ class Lexemes(Record):
     rows: Table[I32]
     needs: Table[U16]
     reached: Table[Reached]
+    lengths: Table[I32]  # Scratch, with an item for each trie node.
     found: Table[Exit]  # This and the rest are scratch for listing exits.
     group_ends: Table[I32]
     passed: Table[I32]  # A bit for each position in `trie.spelling`.
@@ -91,6 +95,11 @@ class Lexemes(Record):
 @kernel
 def set_bit(row: Words, token: int) -> None:
     row[token >> 5] |= 1 << (token & 31)
+
+
+@kernel
+def clear_bit(row: Words, token: int) -> None:
+    row[token >> 5] &= ~(1 << (token & 31))
 
 
 @kernel
@@ -117,3 +126,14 @@ def new_row(cache: Lexemes) -> int:
     cache.rows.size += cache.trie.row_words
     clear_words(span(cache.rows, row), cache.trie.row_words)
     return row
+
+
+@linked
+def close_tokens(cache: Lexemes, lexeme: Lexeme) -> None:
+    """End an entry's list of tokens. A long one becomes a row."""
+    tokens = cache.tokens
+    lexeme.row = new_row(cache) if tokens.size - lexeme.first_token > _MAX_LISTED else NO_ROW
+    while lexeme.row != NO_ROW and tokens.size > lexeme.first_token:
+        tokens.size -= 1
+        set_bit(span(cache.rows, lexeme.row), tokens[tokens.size])
+    lexeme.end_token = tokens.size

@@ -3,7 +3,7 @@
 import sysconfig
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ from fastguide.errors import GrammarError
 from fastguide.masks import entries
 from fastguide.masks.cache import TOKEN_END, Lexemes
 from fastguide.masks.recipes import Masks
-from fastguide.native import FULL, load_entries
+from fastguide.masks.sweep import new_sweep
+from fastguide.native import FULL, Record, load_entries
 from fastguide.vocabulary import Vocabulary
 
 _FIRST_ROWS = 64
@@ -29,7 +30,9 @@ class SharedCache:
         self._lock = threading.Lock()
         self.device_rows: dict[Any, Any] = {}
         self._trie = vocabulary._trie
-        self.lexemes = Lexemes(reached=self._trie.label.size, group_ends=TOKEN_END + 1)
+        nodes = self._trie.label.size
+        self.lexemes = Lexemes(reached=nodes, lengths=nodes, group_ends=TOKEN_END + 1)
+        self.lexemes.link("sweep", new_sweep(self._trie))
         self.lexemes.store("passed", np.zeros(self._trie.spelling.size // 32 + 1))
         self.lexemes.link("trie", self._trie)
         self.lexemes.is_held = not _HAS_GIL
@@ -64,19 +67,32 @@ class SharedCache:
 
 
 _caches: "weakref.WeakKeyDictionary[Vocabulary, SharedCache]" = weakref.WeakKeyDictionary()
+_background_caches = _caches.copy()
 
 
 def cache_of(vocabulary: Vocabulary) -> SharedCache:
     return _caches.get(vocabulary) or _caches.setdefault(vocabulary, SharedCache(vocabulary))
 
 
+def background_cache_of(vocabulary: Vocabulary) -> SharedCache:
+    """A second cache, for long work that must not hold up the steps of matchers."""
+    caches = _background_caches
+    return caches.get(vocabulary) or caches.setdefault(vocabulary, SharedCache(vocabulary))
+
+
 class Engine:
     """An automaton on a vocabulary. States are integers, and stay valid for its whole life."""
 
-    def __init__(self, automaton: Automaton, vocabulary: Vocabulary) -> None:
+    budgets: Any = None  # Set on first use, by a package that is not imported before.
+    budgets_lock = threading.Lock()
+
+    def __init__(
+        self, automaton: Automaton, vocabulary: Vocabulary, shared: SharedCache | None = None
+    ) -> None:
         self.vocabulary = vocabulary
-        self.shared = cache_of(vocabulary)
+        self.shared = shared or cache_of(vocabulary)
         self.automaton = automaton
+        self.row_words = vocabulary._trie.row_words
         self.masks = Masks(recipes=4096)
         self.masks.link("arena", automaton.arena)
         self.masks.link("cache", self.shared.lexemes)
@@ -98,14 +114,17 @@ class Engine:
             finally:
                 self._measure()
 
-    def call(self, kernel: Callable[..., int], *arguments: Any) -> int:
-        """Run one of `entries` to its end, making room as it needs."""
+    def call(
+        self, kernel: Callable[..., int], *arguments: Any, growing: Iterable[Record] = ()
+    ) -> int:
+        """Run one of `entries` to its end, making room as it needs, in `growing` too."""
         with self.shared:
             may_clear = True
             while (result := kernel(self.masks, *arguments, True)) < 0:
                 if self.automaton.arena.status:
                     self.automaton.recover(result, self.masks.nbytes)
-                    self.masks.grow()
+                    for each in (self.masks, *growing):
+                        each.grow()
                     self._measure()
                 elif result != FULL:
                     raise limit_error(result)

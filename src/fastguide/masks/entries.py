@@ -53,7 +53,7 @@ def advance(masks: Masks, state: int, token: int, has_lock: bool) -> int:
 
 
 @linked
-def _fill(masks: Masks, state: int, stops: Stops, address: int, words: int) -> int:
+def fill_row(masks: Masks, state: int, stops: Stops, address: int, words: int) -> int:
     """Write a state's mask to a row of `words` words, which covers the vocabulary."""
     arena, cache = masks.arena, masks.cache
     if masks.epoch != cache.epoch:
@@ -82,7 +82,7 @@ def fill_address(
 ) -> int:
     if masks.cache.is_held and not has_lock:
         return DECLINED
-    return _fill(masks, state, stops, address, words)
+    return fill_row(masks, state, stops, address, words)
 
 
 @entry
@@ -91,4 +91,4 @@ def fill_array(masks: Masks, state: int, stops: Stops, bitmask: Matrix, row: int
     count, words = bitmask.shape
     if masks.cache.is_held or not 0 <= row < count or words < masks.cache.trie.row_words:
         return DECLINED
-    return _fill(masks, state, stops, bitmask.ctypes.data + 4 * row * words, words)
+    return fill_row(masks, state, stops, bitmask.ctypes.data + 4 * row * words, words)

@@ -6,15 +6,13 @@ from fastguide.automaton.search import HAS_SINGLE_BYTES
 from fastguide.automaton.transitions import step
 from fastguide.ir import kinds
 from fastguide.masks.cache import (
-    MAX_LISTED,
-    NO_ROW,
     TOKEN_END,
     Exit,
     Lexeme,
     Lexemes,
+    close_tokens,
     has_bit,
     new_entry,
-    new_row,
     set_bit,
 )
 from fastguide.masks.spelling import has_bytes
@@ -107,7 +105,7 @@ def _read_exits(cache: Lexemes, earlier: Lexeme, head: int, lexeme: Lexeme) -> N
 @linked
 def find_sequel(cache: Lexemes, earlier: int, head: int) -> int:
     """The entry for a lexeme of the cache's arena, over only the exits of an earlier entry."""
-    arena, tokens = cache.arena, cache.tokens
+    arena = cache.arena
     number = recall(arena, head, _SEQUEL_QUESTION | earlier)
     if number != MISSING or head == EMPTY or arena.status or not reserve(arena, cache.entries, 1):
         return number
@@ -115,10 +113,6 @@ def find_sequel(cache: Lexemes, earlier: int, head: int) -> int:
     _read_exits(cache, cache.entries[earlier], head, lexeme)
     _drop_repeats(cache)
     store_exits(cache, lexeme)
-    lexeme.row = new_row(cache) if tokens.size - lexeme.first_token > MAX_LISTED else NO_ROW
-    while lexeme.row != NO_ROW and tokens.size > lexeme.first_token:
-        tokens.size -= 1
-        set_bit(span(cache.rows, lexeme.row), tokens[tokens.size])
-    lexeme.end_token = tokens.size
+    close_tokens(cache, lexeme)
     remember(arena, head, _SEQUEL_QUESTION | earlier, cache.entries.size)
     return MISSING if arena.status else append(cache.entries)

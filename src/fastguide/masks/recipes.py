@@ -32,6 +32,7 @@ from fastguide.masks.cache import (
     WITH_EXITS,
     Lexeme,
     Lexemes,
+    clear_bit,
     new_row,
     set_bit,
 )
@@ -318,7 +319,7 @@ def write_mask(masks: Masks, recipe: int, target: Words) -> None:
         if 0 <= item < _DENIED:
             set_bit(target, item)
         elif item >= 0:
-            target[(item - _DENIED) >> 5] &= ~(1 << (item & 31))
+            clear_bit(target, item - _DENIED)
         else:
             row = span(rows, ~item)
             for word in range(words):

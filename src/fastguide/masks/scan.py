@@ -1,87 +1,114 @@
-"""Making a lexeme's cache entry from a walk of the whole trie."""
+"""Making a lexeme's cache entry from a sweep of the trie."""
 
-from fastguide.automaton.arena import (
-    EPSILON,
-    MISSING,
-    recall,
-    remember,
-)
-from fastguide.automaton.facts import greater
+from fastguide.automaton.arena import EPSILON, MISSING, recall, remember
+from fastguide.automaton.facts import greater, lesser
 from fastguide.automaton.liveness import length_after
 from fastguide.automaton.search import HAS_SINGLE_BYTES
 from fastguide.ir import kinds
 from fastguide.masks.cache import (
     LEXEME_QUESTION,
-    MAX_LISTED,
     NO_ROW,
     WITH_EXITS,
     WITH_NEEDS,
     Lexeme,
     Lexemes,
+    close_tokens,
     has_bit,
     new_entry,
     new_row,
-    set_bit,
 )
 from fastguide.masks.leftovers import follow, store_exits
 from fastguide.masks.spelling import has_bytes
-from fastguide.masks.walk import walk
-from fastguide.native import (
-    append,
-    kernel,
-    linked,
-    reserve,
-    span,
+from fastguide.masks.sweep import (
+    ENDED_EARLIER,
+    FIRST_OPEN,
+    FLAG_BITS,
+    MAY_END,
+    OPEN_MARK,
+    name_tokens,
+    run_sweep,
 )
-from fastguide.vocabulary.trie import NO_TOKEN
+from fastguide.native import Words, append, kernel, linked, reserve, span
+from fastguide.vocabulary.trie import NO_TOKEN, ROOT
 
 _NEVER = 0x7FFF  # The need of a token that does not stay inside.
+_WIDE_SHARE = 8  # Beyond an eighth of the trie, asking each token beats reading the spans.
+
+
+@kernel
+def _gather_tokens(cache: Lexemes, row: Words) -> None:
+    marks, places = span(cache.sweep.marks, 0), span(cache.trie.place, 0)
+    for word in range(cache.trie.row_words):
+        bits = 0
+        for bit in range(32):
+            bits |= (marks[places[32 * word + bit]] >= OPEN_MARK) << bit
+        row[word] = bits
 
 
 @kernel
 def _store_tokens(cache: Lexemes, lexeme: Lexeme) -> None:
-    trie, reached, tokens = cache.trie, cache.reached, cache.tokens
-    lexeme.row = new_row(cache) if reached.size > MAX_LISTED else NO_ROW
-    for position in range(reached.size):
-        item = reached[position]
-        token = NO_TOKEN if item.state == EPSILON else trie.token[item.place]
-        if token != NO_TOKEN and not trie.is_complete:
-            lexeme.is_usable &= has_bytes(cache.arena, trie, item.state, HAS_SINGLE_BYTES)
-        while token != NO_TOKEN:
-            if lexeme.row != NO_ROW:
-                set_bit(span(cache.rows, lexeme.row), token)
-            elif reserve(cache.arena, tokens, 1):
+    trie, sweep, tokens = cache.trie, cache.sweep, cache.tokens
+    if _WIDE_SHARE * sweep.visited > trie.label.size:
+        lexeme.row = new_row(cache)
+        if lexeme.row != NO_ROW:
+            _gather_tokens(cache, span(cache.rows, lexeme.row))
+        return
+    for position in range(sweep.spans.size):
+        for place in range(sweep.spans[position].start, sweep.spans[position].end):
+            token = trie.token[place] if sweep.marks[place] >= OPEN_MARK else NO_TOKEN
+            while token != NO_TOKEN and reserve(cache.arena, tokens, 1):
                 tokens[append(tokens)] = token
-            token = trie.twin[token]
-    lexeme.end_token = tokens.size
+                token = trie.twin[token]
+    close_tokens(cache, lexeme)
+
+
+@kernel
+def _check_spelling(cache: Lexemes, lexeme: Lexeme) -> None:
+    name_tokens(cache.trie, cache.sweep)
+    for number in range(FIRST_OPEN, cache.sweep.met.size):
+        met = cache.sweep.met[number]
+        if met.token != NO_TOKEN:
+            lexeme.is_usable &= has_bytes(cache.arena, cache.trie, met.state, HAS_SINGLE_BYTES)
+
+
+@kernel
+def _count_code_points(cache: Lexemes) -> None:
+    """For each node, the code points begun on the way to it. The lexeme is a TEXT."""
+    trie, sweep, lengths = cache.trie, cache.sweep, cache.lengths
+    for number in range(sweep.met.size):
+        met = sweep.met[number]
+        met.value = cache.arena.nodes[met.state].kind != kinds.PARTIAL
+    lengths[ROOT] = 0
+    for position in range(sweep.spans.size):
+        for place in range(sweep.spans[position].start, sweep.spans[position].end):
+            parent = trie.parent[place]
+            lengths[place] = lengths[parent] + sweep.met[sweep.marks[parent] >> FLAG_BITS].value
 
 
 @kernel
 def _store_needs(cache: Lexemes, lexeme: Lexeme) -> None:
-    arena, trie, needs = cache.arena, cache.trie, cache.needs
+    arena, trie, sweep, needs = cache.arena, cache.trie, cache.sweep, cache.needs
     if lexeme.row == NO_ROW or not reserve(arena, needs, 32 * trie.row_words):
         return
-    start = needs.size
-    needs.size += 32 * trie.row_words
-    for position in range(start, needs.size):
-        needs[position] = _NEVER
-    for position in range(cache.reached.size):
-        item = cache.reached[position]
-        token, node = trie.token[item.place], arena.nodes[item.state]
-        if token != NO_TOKEN and item.state != EPSILON:
-            need = item.length + arena.nodes[node.left].min_length
-            if node.kind == kinds.PARTIAL:
-                need = item.length + length_after(arena, node, 0)
-            if need >= _NEVER:
-                return
-            lexeme.greatest_need = greater(lexeme.greatest_need, need)
-            while token != NO_TOKEN:
-                needs[start + token] = need
-                token = trie.twin[token]
-    lexeme.needs = start
+    _count_code_points(cache)
+    for number in range(FIRST_OPEN, sweep.met.size):
+        node = arena.nodes[sweep.met[number].state]
+        is_partial = node.kind == kinds.PARTIAL
+        rest = length_after(arena, node, 0) if is_partial else arena.nodes[node.left].min_length
+        sweep.met[number].value = lesser(rest, _NEVER)
+    start, greatest = needs.size, 0
+    for token in range(32 * trie.row_words):
+        place = trie.place[token]
+        number = sweep.marks[place] >> FLAG_BITS
+        need = cache.lengths[place] + sweep.met[number].value
+        needs[start + token] = need if number >= FIRST_OPEN else _NEVER
+        greatest = greater(greatest, need if number >= FIRST_OPEN else 0)
+    if greatest < _NEVER:
+        lexeme.needs, lexeme.greatest_need = start, greatest
+        needs.size += 32 * trie.row_words
 
 
-@kernel
+@linked
 def _list_exits_below(cache: Lexemes, head: int, place: int, row: int, wanted: int) -> None:
     """Tokens that stay inside need no exits, unless a length bound may cut them short."""
     trie, start, end = cache.trie, place, place + 1
@@ -101,30 +128,34 @@ def _list_exits_below(cache: Lexemes, head: int, place: int, row: int, wanted: i
 
 @kernel
 def _list_exits(cache: Lexemes, head: int, lexeme: Lexeme, wanted: int) -> None:
-    for position in range(1, cache.reached.size):
-        item = cache.reached[position]
-        is_first_end = not item.could_end_earlier and cache.arena.nodes[item.state].nullable != 0
-        if is_first_end if wanted & WITH_EXITS else item.state == EPSILON:
-            _list_exits_below(cache, head, item.place, lexeme.row, wanted)
+    sweep, marks = cache.sweep, span(cache.sweep.marks, 0)
+    bits = MAY_END | ENDED_EARLIER if wanted & WITH_EXITS else ~ENDED_EARLIER
+    sought = MAY_END if wanted & WITH_EXITS else EPSILON << FLAG_BITS | MAY_END
+    for position in range(sweep.spans.size):
+        for place in range(sweep.spans[position].start, sweep.spans[position].end):
+            if marks[place] & bits == sought:
+                _list_exits_below(cache, head, place, lexeme.row, wanted)
     store_exits(cache, lexeme)
 
 
 @linked
 def walk_lexeme(cache: Lexemes, head: int, wanted: int) -> int:
-    """The entry for a lexeme of the cache's arena, from a walk of the trie."""
+    """The entry for a lexeme of the cache's arena, from a sweep of the trie."""
     arena = cache.arena
     number = recall(arena, head, LEXEME_QUESTION | wanted)
     if number != MISSING or arena.status or not reserve(arena, cache.entries, 1):
         return number
-    sizes = cache.rows.size, cache.needs.size, cache.exits.size
+    sizes = cache.rows.size, cache.needs.size, cache.exits.size, cache.tokens.size
     lexeme = new_entry(cache)
-    walk(arena, cache.trie, cache.reached, head)
+    run_sweep(arena, cache.trie, cache.sweep, head)
     _store_tokens(cache, lexeme)
+    if not cache.trie.is_complete:
+        _check_spelling(cache, lexeme)
     _list_exits(cache, head, lexeme, wanted)
     if wanted & WITH_NEEDS:
         _store_needs(cache, lexeme)
     remember(arena, head, LEXEME_QUESTION | wanted, cache.entries.size)
     if arena.status:
-        cache.rows.size, cache.needs.size, cache.exits.size = sizes
+        cache.rows.size, cache.needs.size, cache.exits.size, cache.tokens.size = sizes
         return MISSING
     return append(cache.entries)

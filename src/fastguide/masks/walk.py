@@ -1,6 +1,6 @@
 """Running the automaton over tokens: one at a time, or all at once down the trie."""
 
-from fastguide.automaton.arena import EMPTY, EPSILON, Arena
+from fastguide.automaton.arena import EMPTY, EPSILON, MISSING, Arena
 from fastguide.automaton.facts import may_start
 from fastguide.automaton.joins import either
 from fastguide.automaton.transitions import step
@@ -15,8 +15,6 @@ class Reached(Record):
 
     place: I32
     state: I32
-    length: I32  # The code points begun on the way, if the walk began at a TEXT.
-    could_end_earlier: I32  # Whether a state between the start and this one is nullable.
 
 
 @linked
@@ -26,7 +24,7 @@ def walk(arena: Arena, trie: Trie, reached: Table[Reached], state: int) -> None:
     The list is also the queue of this breadth-first walk. It has room for the whole trie.
     """
     start = reached[0]
-    start.place, start.state, start.length, start.could_end_earlier = ROOT, state, 0, 0
+    start.place, start.state = ROOT, state
     count, done = 1, 0
     while done < count:
         parent = reached[done]
@@ -36,21 +34,30 @@ def walk(arena: Arena, trie: Trie, reached: Table[Reached], state: int) -> None:
         if child == end or state == EPSILON:
             continue
         node = arena.nodes[state]
-        length = parent.length + (node.kind == kinds.TEXT)
-        could_end = parent.could_end_earlier | (node.nullable if done > 1 else 0)
         while child < end:
             if may_start(node, trie.label[child]):
                 successor = step(arena, state, trie.label[child])
                 if successor != EMPTY:
                     item = reached[count]
-                    item.place, item.state, item.length = child, successor, length
-                    item.could_end_earlier = could_end
+                    item.place, item.state = child, successor
                     count += 1
                 elif arena.status:
                     reached.size = 0
                     return
             child += 1
     reached.size = count
+
+
+@kernel
+def child_of(trie: Trie, place: int, byte: int) -> int:
+    """The trie node after a byte, or MISSING."""
+    start, end = trie.first_child[place], trie.first_child[place + 1]
+    while start < end:
+        middle = (start + end) >> 1
+        if trie.label[middle] == byte:
+            return middle
+        start, end = (middle + 1, end) if trie.label[middle] < byte else (start, middle)
+    return MISSING
 
 
 @kernel

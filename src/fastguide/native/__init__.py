@@ -1,7 +1,7 @@
 """What the numba code is written in: records with named fields, growable tables, and kernels."""
 
 from fastguide.native import _lowering  # noqa: F401  (registers the types with numba)
-from fastguide.native.compiler import entry, inline, kernel, linked, load_entries
+from fastguide.native.compiler import entry, inline, kernel, linked, load_entries, long_entry
 from fastguide.native.intrinsics import (
     append,
     clear_words,
@@ -54,6 +54,7 @@ __all__ = [
     "kernel",
     "linked",
     "load_entries",
+    "long_entry",
     "record",
     "reserve",
     "select_lanes",

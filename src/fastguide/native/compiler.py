@@ -1,6 +1,7 @@
 """Decorators that compile annotated functions with numba: on first use, and to one signature.
 
 - `entry`: called from Python, and cached on disk.
+- `long_entry`: the same, but it lets other threads run, so it must touch nothing that they do.
 - `kernel`: called from other compiled code, into which it is copied.
 - `linked`: like `kernel`, but compiled and cached once, and called by address. For large
   functions, since numba optimises a copied callee again in every caller, and for recursive ones,
@@ -38,8 +39,12 @@ _KERNEL_SOURCES = (
     "automaton/*.py",
     "vocabulary/trie.py",
     "masks/*.py",
-    "kernels/cpu.py",
 )
+_OWN_SOURCES = {
+    "ahead": ("ahead/*.py",),
+    "fsm": ("fsm/*.py", "kernels/cpu.py"),
+    "kernels": ("kernels/cpu.py",),
+}
 _linked_kernels: list["_Linked"] = []
 _entries: list["Entry[Any]"] = []
 
@@ -49,10 +54,10 @@ getattr(llvmlite.binding.ffi.lib, "_fntab", {}).setdefault("__dict__", {})
 
 
 @functools.cache
-def _source_digest() -> str:
+def _source_digest(subpackage: str) -> str:
     package = Path(__file__).parent.parent
     digest = hashlib.sha256(repr(config.BOUNDSCHECK).encode())
-    for pattern in _KERNEL_SOURCES:
+    for pattern in (*_KERNEL_SOURCES, *_OWN_SOURCES.get(subpackage, ())):
         for path in sorted(package.glob(pattern)):
             digest.update(path.read_bytes())
     return digest.hexdigest()[:12]
@@ -64,16 +69,17 @@ def _signature(function: Callable[..., Any]) -> Any:
     return numba_type(result)(*map(numba_type, annotations.values()))
 
 
-def _compile_cached(decorator: Any, function: Any, signature: Any) -> Any:
+def _compile_cached(decorator: Any, function: Any, signature: Any, **options: Any) -> Any:
     # numba notices a change in a cached function's own file, but not in the files of its
     # callees. It names the cache file after the function, so the name carries every source.
-    function.__qualname__ = f"{function.__name__}_{_source_digest()}"
+    subpackage = Path(inspect.getfile(function)).parent.name
+    function.__qualname__ = f"{function.__name__}_{_source_digest(subpackage)}"
     try:
-        return decorator(signature, cache=True, error_model="numpy")(function)
+        return decorator(signature, cache=True, error_model="numpy", **options)(function)
     except RuntimeError as error:
         if "cannot cache" not in str(error):
             raise
-        return decorator(signature, error_model="numpy")(function)
+        return decorator(signature, error_model="numpy", **options)(function)
 
 
 @contextlib.contextmanager
@@ -146,8 +152,8 @@ def _typeof_kernel(value: _Kernel, context: Any) -> Any:
 class Entry(Generic[F]):
     """A compiled function for Python to call, as `entry.run(...)`. It checks no argument."""
 
-    def __init__(self, function: F) -> None:
-        self._function = function
+    def __init__(self, function: F, releases_gil: bool = False) -> None:
+        self._function, self._releases_gil = function, releases_gil
         # Cached code names linked kernels, and these are all that it can name.
         _entries.append(self)
         self._dependencies = () if config.BOUNDSCHECK else tuple(_linked_kernels)
@@ -158,7 +164,9 @@ class Entry(Generic[F]):
             for dependency in self._dependencies:
                 dependency.load()
             signature = _signature(self._function)
-            self._dispatcher = _compile_cached(numba.njit, self._function, signature)
+            self._dispatcher = _compile_cached(
+                numba.njit, self._function, signature, nogil=self._releases_gil
+            )
         (compiled,) = self._dispatcher.overloads.values()
         return cast(F, compiled.entry_point)
 
@@ -171,6 +179,10 @@ def load_entries() -> None:
 
 def entry(function: F) -> Entry[F]:
     return Entry(function)
+
+
+def long_entry(function: F) -> Entry[F]:
+    return Entry(function, releases_gil=True)
 
 
 def kernel(function: F) -> F:

@@ -28,8 +28,10 @@ class Trie(Record):
     row_words: I64  # 32-bit words in a mask.
     is_complete: I64  # Every byte of UTF-8 is a token, so every text can be spelled.
     first_child: Table[I32]
+    parent: Table[I32]
     label: Table[U8]  # The byte that leads to each node.
     token: Table[I32]  # A token that ends at each node, or NO_TOKEN.
+    place: Table[I32]  # For each bit of a mask, its token's node, or ROOT.
     twin: Table[I32]  # For each token, the next one with the same bytes, or NO_TOKEN.
     token_start: Table[I64]  # Token t is `spelling[token_start[t] : token_start[t + 1]]`.
     spelling: Table[U8]
@@ -47,6 +49,8 @@ def build_trie(tokens: Sequence[bytes | None]) -> Trie:
     trie.longest_token = int(lengths.max())
     trie.row_words = (len(tokens) + 31) // 32
     trie.store("first_child", np.searchsorted(edges >> 8, np.arange(len(edges) + 2)) + 1)
+    trie.store("parent", np.concatenate(([ROOT], edges >> 8)))
+    trie.store("place", np.pad(node_of_token, (0, -len(tokens) % 32)))
     trie.store("label", np.concatenate(([0], edges & 0xFF)))
     trie.store("token_start", starts)
     trie.store("spelling", spelling)

@@ -9,6 +9,7 @@ from types import MappingProxyType
 from typing import Any
 
 from fastguide.vocabulary import readers
+from fastguide.vocabulary.encoders import encoder_of
 from fastguide.vocabulary.trie import build_trie
 
 _lock = threading.RLock()
@@ -24,7 +25,7 @@ class Vocabulary:
         tokens: For each id, its bytes, or None for a token that is never allowed as text.
         eos_token_ids: The id or ids that end a sequence, unless a guide names others.
         special_tokens: The ids of special tokens, by name. They are never allowed as text.
-        encode: The tokenizer's function from text to ids, kept as `vocabulary.encode`.
+        encode: The tokenizer's function from text to ids, for `Matcher.forced_tokens`.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Vocabulary:
         self._trie = build_trie(self.tokens)
         self._text_end = 1 + next(i for i in reversed(range(len(spellings))) if spellings[i])
         self._variants: dict[tuple[frozenset[int], int], Vocabulary] = {}
+        self._fillers: list[int] | None = None  # For `ahead.budget`.
         self._identity = uuid.uuid4().bytes
         _by_identity[self._identity] = self
 
@@ -68,7 +70,7 @@ class Vocabulary:
             if known and known[0] == revision:
                 return known[1]
             tokens, stops, specials = readers.read(tokenizer)
-            vocabulary = cls(tokens, stops, special_tokens=specials)
+            vocabulary = cls(tokens, stops, special_tokens=specials, encode=encoder_of(tokenizer))
             if not known:
                 try:
                     weakref.finalize(tokenizer, _by_tokenizer.pop, key, None)

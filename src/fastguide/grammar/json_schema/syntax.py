@@ -52,12 +52,12 @@ class Style(NamedTuple):
     def array(self, items: Expression, may_be_empty: bool) -> Expression:
         """`items` is one item or more, and the closing bracket."""
         ends = ex.union(self.empty_array_end, items) if may_be_empty else items
-        return ex.concat(self.open_array, ends)
+        return ex.frame(self.open_array, ends)
 
     def object(self, members: Expression, may_be_empty: bool) -> Expression:
         """`members` is one member or more, and the closing brace."""
         ends = ex.union(self.empty_object_end, members) if may_be_empty else members
-        return ex.concat(self.open_object, ends)
+        return ex.frame(self.open_object, ends)
 
     def member(self, keys: Expression, value: Expression) -> Expression:
         """A member, from after its key's opening quote."""

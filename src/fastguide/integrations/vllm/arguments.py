@@ -31,6 +31,8 @@ _OPTIONS = {
     "max_depth": (int,),
     "python_type": (bool,),
     "after": (str,),
+    "reserve": (int,),
+    "finish": (bool,),
 }
 _FIELDS = _KINDS | _OPTIONS
 _INLINE_FLAGS = {re.ASCII: "a", re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.X: "x"}
@@ -49,6 +51,8 @@ def guided_args(
     key_order: Literal["schema", "any"] | None = None,
     max_depth: int | None = None,
     after: str | None = None,
+    finish: bool = False,
+    reserve: int | None = None,
 ) -> dict[str, Any]:
     """The fields for `SamplingParams(extra_args=...)`, or for `vllm_xargs` over HTTP.
 
@@ -57,6 +61,8 @@ def guided_args(
             `Grammar` takes it. `json_object=True` admits any JSON object.
         whitespace, extra_keys, key_order, max_depth: See `Grammar.json`.
         after: A marker such as `"</think>"`. The text is free up to it.
+        finish: Complete the text within the request's `max_tokens`.
+        reserve: With `after` and `finish`, the tokens to leave for what follows the marker.
     """
     schema, is_python_type = (None, False) if json is None else read_schema(json)
     fields = {
@@ -72,6 +78,8 @@ def guided_args(
         "max_depth": max_depth,
         "python_type": is_python_type or None,
         "after": after,
+        "finish": finish or None,
+        "reserve": reserve,
     }
     arguments = {_PREFIX + name: value for name, value in fields.items() if value is not None}
     if read_constraint(arguments) is None:
@@ -106,7 +114,12 @@ def read_constraint(extra_args: Mapping[str, Any] | None) -> Constraint | None:
         fields.get("max_depth"),
         fields.get("python_type", False),
         fields.get("after"),
+        fields.get("reserve", 0),
     )
+
+
+def wants_finish(extra_args: Mapping[str, Any]) -> bool:
+    return bool(extra_args.get(_PREFIX + "finish"))
 
 
 def _read_fields(extra_args: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Structured-output requests, as vLLM's scheduler drives them."""
 
 import copy
+import functools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +14,7 @@ from vllm.v1.structured_output.request import get_structured_output_key
 
 from fastguide.bitmask import allocate_bitmask
 from fastguide.integrations.serving import Constraint
-from fastguide.integrations.vllm.arguments import ANY_OBJECT
+from fastguide.integrations.vllm.arguments import ANY_OBJECT, wants_finish
 from fastguide.integrations.vllm.model import ServedModel, logger
 from fastguide.matcher import Matcher
 
@@ -30,18 +32,32 @@ def validate(stock: Validator, params: Any) -> None:
             raise refusal from None
 
 
-def grammar_for(request: Any, owner: Any, stock_validate: Validator) -> "_Grammar | None":
+def grammar_for(
+    request: Any, owner: Any, stock_validate: Validator, finishes: bool
+) -> "_Grammar | None":
     """None leaves the request to the stock backend. An exception fails only this request."""
     params, config = request.sampling_params, owner.vllm_config
     try:
         constraint = _constraint(params.structured_outputs, config.structured_outputs_config)
-        matcher = ServedModel.of(config, owner.tokenizer).matcher(constraint, params)
+        model = ServedModel.of(config, owner.tokenizer)
+        matcher = model.matcher(model.guide(constraint, params), params)
     except (ValueError, TypeError) as error:
         logger.warning("fastguide leaves %s to the stock backend: %s", request.request_id, error)
         if type(getattr(owner, "backend", owner)).__name__ == "XgrammarBackend":
             stock_validate(copy.deepcopy(params))  # It would ignore what it cannot enforce.
         return None
-    return _Grammar(matcher, params.ignore_eos)
+    grammar = _Grammar(matcher, params.ignore_eos)
+    if finishes or wants_finish(params.extra_args or {}):
+        drafts = config.num_speculative_tokens
+        grammar.before_first_mask = functools.partial(_limit, model, weakref.ref(request), drafts)
+    return grammar
+
+
+def _limit(model: ServedModel, reference: Callable[[], Any], drafts: int, matcher: Matcher) -> None:
+    """Only now is it known how long the model has reasoned. It may have ended among drafts."""
+    request = reference()
+    spent = request.num_output_tokens and request.num_output_tokens + drafts
+    model.limit(matcher, request.sampling_params, request.num_prompt_tokens, spent)
 
 
 def _constraint(outputs: Any, settings: Any) -> Constraint:
@@ -65,6 +81,7 @@ class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
         self._matcher = matcher
         self._ignores_stop = ignores_stop
         self._has_failed = False
+        self.before_first_mask: Callable[[Matcher], None] | None = None
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
         matcher, taken = self._matcher, 0
@@ -93,13 +110,16 @@ class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
         return valid
 
     def rollback(self, num_tokens: int) -> None:
-        self._matcher.rollback(min(num_tokens, len(self._matcher._path) - 1))
+        self._matcher.rollback(min(num_tokens, len(self._matcher._tokens)))
 
     def fill_bitmask(self, bitmask: torch.Tensor, batch_index: int) -> None:
         tensor, rows = self._view
         if tensor is not bitmask:
             _, rows = _Grammar._view = bitmask, bitmask.numpy()
         try:
+            if prepare := self.before_first_mask:
+                self.before_first_mask = None
+                prepare(self._matcher)
             _fill(self._matcher, rows, batch_index)
         except Exception as error:
             self._fail(error)

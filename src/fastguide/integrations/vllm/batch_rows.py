@@ -19,9 +19,9 @@ class BatchRows:
         guided = self._guided
         for row in update.removed:
             guided.pop(row, None)
-        for row, params, _, output in update.added:
+        for row, params, prompt, output in update.added:
             guided.pop(row, None)
-            if request := admit(self._model, params):
+            if request := admit(self._model, params, len(prompt or ())):
                 guided[row] = request, output
         for source, target, direction in update.moved:
             moved, displaced = guided.pop(source, None), guided.pop(target, None)

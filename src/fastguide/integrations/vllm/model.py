@@ -5,6 +5,7 @@ import threading
 import weakref
 from typing import Any
 
+from fastguide.guide import Guide
 from fastguide.integrations.serving import Constraint, shared_guides
 from fastguide.matcher import Matcher
 from fastguide.vocabulary import Vocabulary
@@ -22,6 +23,7 @@ class ServedModel:
             raise ValueError("fastguide needs the tokenizer; leave out skip_tokenizer_init")
         self.vocabulary = Vocabulary.from_tokenizer(tokenizer)
         self.width: int = vllm_config.model_config.get_vocab_size()
+        self._max_length: int = vllm_config.model_config.max_model_len
 
     @classmethod
     def of(cls, vllm_config: Any, tokenizer: Any) -> "ServedModel":
@@ -30,16 +32,25 @@ class ServedModel:
                 _models[tokenizer] = cls(vllm_config, tokenizer)
             return _models[tokenizer]
 
-    def matcher(self, constraint: Constraint, params: Any) -> Matcher:
-        stop_ids = self._stop_ids(params)
-        guide = shared_guides.get(constraint, self.vocabulary, stop_ids)
-        return Matcher(guide._rules_for(stop_ids, self.width))
+    def guide(self, constraint: Constraint, params: Any) -> Guide:
+        return shared_guides.get(constraint, self.vocabulary, self.stop_ids(params))
+
+    def matcher(self, guide: Guide, params: Any) -> Matcher:
+        return Matcher(guide._rules_for(self.stop_ids(params), self.width))
+
+    def limit(self, matcher: Matcher, params: Any, prompt_length: int, spent: int = 0) -> None:
+        """Give a matcher what is left of its request's tokens as a budget, if that is enough."""
+        room = self._max_length - prompt_length
+        try:
+            matcher._limit(min(params.max_tokens or room, room) - spent)
+        except ValueError as error:
+            logger.warning("fastguide cannot promise to finish a request: %s", error)
 
     def stopping_matcher(self, params: Any) -> Matcher:
         """One that allows only the request's stop tokens."""
-        return self.matcher(_BLANK, params)
+        return self.matcher(self.guide(_BLANK, params), params)
 
-    def _stop_ids(self, params: Any) -> tuple[int, ...]:
+    def stop_ids(self, params: Any) -> tuple[int, ...]:
         end = min(self.width, len(self.vocabulary))
         named = params.all_stop_token_ids if params else ()
         usable = tuple(sorted(token for token in named if 0 <= token < end))

@@ -4,11 +4,13 @@ vLLM has no way to register a structured-output backend, so this wraps two priva
 """
 
 import functools
+import importlib
 import inspect
 import os
 from typing import Any
 
 SWITCH = "FASTGUIDE_VLLM_BACKEND"
+FINISH = "FASTGUIDE_VLLM_FINISH"
 
 # How vLLM 0.32 and 0.35 spell the hook. The argument beside the request has the engine's config.
 _HOOKS = (("self", "request"), ("request", "backend"))
@@ -48,6 +50,8 @@ def register() -> None:
     from fastguide.integrations.vllm.model import logger
     from fastguide.native import load_entries
 
+    if finishes := is_on(FINISH):
+        importlib.import_module("fastguide.ahead.budget")
     load_entries()
 
     @functools.wraps(create)
@@ -55,7 +59,9 @@ def register() -> None:
         given = dict(zip(names, arguments, strict=False)) | named
         request = given.pop("request")
         (owner,) = given.values()
-        return backend.grammar_for(request, owner, validate) or create(*arguments, **named)
+        return backend.grammar_for(request, owner, validate, finishes) or create(
+            *arguments, **named
+        )
 
     create_grammar.is_fastguide = True  # type: ignore[attr-defined]
     is_static = names[0] != "self"

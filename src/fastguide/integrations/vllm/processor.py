@@ -8,10 +8,10 @@ import torch
 from vllm.tokenizers import cached_tokenizer_from_config
 
 from fastguide import tensors
+from fastguide.ahead import budget  # noqa: F401  (for `load_entries`)
 from fastguide.integrations.vllm.arguments import read_constraint
 from fastguide.integrations.vllm.batch_rows import BatchRows
 from fastguide.integrations.vllm.model import ServedModel
-from fastguide.integrations.vllm.slot_rows import SlotRows
 from fastguide.native import load_entries
 
 _INTERFACES = ("vllm.v1.worker.gpu.sample.logits_processor", "vllm.v1.sample.logits_processor")
@@ -38,7 +38,9 @@ class VLLMGuideProcessor(*_base_classes()):  # type: ignore[misc]
         tokenizer = cached_tokenizer_from_config(vllm_config.model_config)
         model = ServedModel.of(vllm_config, tokenizer)
         if len(runner_arguments) == 1:
-            self._slots = SlotRows(model, runner_arguments[0])
+            from fastguide.integrations.vllm.slot_rows import SlotRows
+
+            self._slots = SlotRows(model, runner_arguments[0], vllm_config.num_speculative_tokens)
             device = runner_arguments[0].device
         else:
             self._batch = BatchRows(model)

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from fastguide import tensors
-from fastguide.integrations.vllm.arguments import read_constraint
+from fastguide.guide import Guide
+from fastguide.integrations.vllm.arguments import read_constraint, wants_finish
 from fastguide.integrations.vllm.model import ServedModel, logger
 from fastguide.matcher import Matcher
 
@@ -14,12 +15,23 @@ from fastguide.matcher import Matcher
 class GuidedRequest:
     """A matcher that follows a request's output. If it cannot, the request may only stop."""
 
-    def __init__(self, matcher: Matcher, params: Any) -> None:
-        self.matcher = matcher
+    def __init__(self, guide: Guide | None, matcher: Matcher, params: Any) -> None:
+        self.guide, self.matcher = guide, matcher
         self.length = 0
         # vLLM applies these first, and they can ban every token that the grammar allows.
         self.has_bans = bool(params.min_tokens or params.allowed_token_ids or params.bad_words)
         self._has_failed = False
+
+    @property
+    def needs_host(self) -> bool:
+        """An FSM has no budget, and cannot bring back a banned token."""
+        matcher = self.matcher
+        return (
+            self.has_bans
+            or self._has_failed
+            or matcher._worst is not None
+            or matcher._rules.lacks_fsm
+        )
 
     def take(self, tokens: Sequence[int]) -> None:
         self.length += len(tokens)
@@ -32,7 +44,7 @@ class GuidedRequest:
 
     def rewind(self, length: int) -> None:
         if not self._has_failed:
-            self.matcher.rollback(max(len(self.matcher._path) - 1 - length, 0))
+            self.matcher.rollback(max(len(self.matcher._tokens) - length, 0))
         self.length = length
 
     def after_drafts(self, drafts: Sequence[int]) -> list[Matcher]:
@@ -55,14 +67,19 @@ class GuidedRequest:
         self.matcher, self._has_failed = self.matcher._stopped(), True
 
 
-def admit(model: ServedModel, params: Any) -> GuidedRequest | None:
+def admit(model: ServedModel, params: Any, prompt_length: int) -> GuidedRequest | None:
     """None for an unguided request."""
     try:
-        constraint = read_constraint(params.extra_args)
-        return GuidedRequest(model.matcher(constraint, params), params) if constraint else None
+        if (constraint := read_constraint(params.extra_args)) is None:
+            return None
+        guide = model.guide(constraint, params)
+        matcher = model.matcher(guide, params)
+        if wants_finish(params.extra_args):
+            model.limit(matcher, params, prompt_length)
+        return GuidedRequest(guide, matcher, params)
     except Exception as error:
         _log_failure(error)
-        return GuidedRequest(model.stopping_matcher(params), params)
+        return GuidedRequest(None, model.stopping_matcher(params), params)
 
 
 def mask_rows(

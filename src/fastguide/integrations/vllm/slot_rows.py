@@ -5,27 +5,47 @@ from typing import Any
 
 import torch
 
+from fastguide.integrations.vllm.device_rows import DeviceRows, arena_bytes
 from fastguide.integrations.vllm.model import ServedModel
 from fastguide.integrations.vllm.requests import GuidedRequest, admit, mask_rows
 from fastguide.matcher import Matcher
 
 
 class SlotRows:
-    def __init__(self, model: ServedModel, request_states: Any) -> None:
+    def __init__(self, model: ServedModel, request_states: Any, drafts: int) -> None:
         self._model = model
         self._states = request_states
-        self._guided: dict[int, GuidedRequest] = {}
+        self._guided: dict[int, GuidedRequest] = {}  # Those on the host.
+        self._device = DeviceRows(model, request_states, drafts) if arena_bytes() else None
 
     def add(self, slot: int, params: Any) -> bool:
         """vLLM never says when a request ends, so it stays until its slot is used again."""
         self._guided.pop(slot, None)
-        if request := admit(self._model, params):
+        if self._device:
+            self._device.remove(slot)
+        if request := admit(self._model, params, int(self._states.prompt_len.np[slot])):
             self._guided[slot] = request
         return request is not None
 
     def apply(self, logits: torch.Tensor, context: Any) -> torch.Tensor:
-        if not self._guided or self._guided.keys().isdisjoint(context.idx_mapping_np.tolist()):
-            return logits
+        slots = context.idx_mapping_np.tolist()
+        if device := self._device:
+            for slot in self._guided.keys() & slots:
+                self._offer(device, slot)
+            if not device.fsms.keys().isdisjoint(slots):
+                device.apply(logits, context)
+        return logits if self._guided.keys().isdisjoint(slots) else self._mask(logits, context)
+
+    def _offer(self, device: DeviceRows, slot: int) -> None:
+        """The masks are the same on both sides, so it never matters when a request moves."""
+        request = self._guided[slot]
+        if request.guide and not request.needs_host:
+            start = int(self._states.prompt_len.np[slot])
+            end = max(start + request.length, int(self._states.prefill_len.np[slot]))
+            if device.try_to_add(slot, request.guide, request.matcher._rules, start, end):
+                del self._guided[slot]
+
+    def _mask(self, logits: torch.Tensor, context: Any) -> torch.Tensor:
         columns = context.expanded_idx_mapping, context.pos, context.input_ids
         slots, positions, tokens = torch.stack([each.long() for each in columns]).tolist()
         requests: list[GuidedRequest | None] = [None] * len(slots)

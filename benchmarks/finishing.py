@@ -1,0 +1,204 @@
+"""Token budgets and forced tokens, on MaskBench's schemas with Llama 3's tokens."""
+
+import argparse
+import collections
+import contextlib
+import json
+import random
+from collections.abc import Iterator
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from benchmarks import inputs, report, samplers
+from fastguide import GrammarError, Guide, LimitError, Vocabulary, allocate_bitmask, json_guide
+from tests import oracle
+
+SPARE_TOKENS = 8
+PROFILE = {
+    "type": "object",
+    "properties": {
+        "first_name": {"type": "string", "maxLength": 12},
+        "family_name": {"type": "string", "maxLength": 12},
+        "year_of_birth": {"type": "integer", "minimum": 1000, "maximum": 2100},
+        "main_field_of_work": {"enum": ["mathematics", "physics", "chemistry", "literature"]},
+        "won_a_nobel_prize": {"type": "boolean"},
+    },
+    "additionalProperties": False,
+}
+PROFILE["required"] = list(PROFILE["properties"])
+
+Cases = list[inputs.Case]
+
+
+def guides(cases: Cases, tokenizer: Any, **options: Any) -> Iterator[tuple[inputs.Case, Guide]]:
+    for case in cases:
+        try:
+            guide = json_guide(case.schema, tokenizer, **options)
+        except GrammarError:
+            continue
+        yield case, guide
+
+
+def instances(case: inputs.Case, guide: Guide, is_compact: bool) -> Iterator[list[int]]:
+    """The tokens of each valid instance that the guide admits, with the stop token."""
+    for text, is_valid in case.instances:
+        if is_compact:
+            text = json.dumps(json.loads(text), separators=(",", ":"), ensure_ascii=False)
+        if is_valid and guide.accepts(text):
+            yield [*inputs.llama3_tiktoken().encode_ordinary(text), guide.eos_token_ids[0]]
+
+
+def finish(cases: Cases) -> None:
+    rng, outcomes = random.Random(0), collections.Counter[str]()
+    for case, guide in guides(cases, inputs.llama3()):
+        validator = oracle.validator_of(case.schema)
+        for goes_on in (False, True):
+            for spare in (0, rng.randrange(1, 64), 64):
+                try:
+                    text = samplers.sample_text(guide, guide.min_tokens() + spare, rng, goes_on)
+                    outcome = "valid" if validator.is_valid(json.loads(text)) else "invalid"
+                except (LimitError, AssertionError) as error:
+                    outcome = "LimitError" if isinstance(error, LimitError) else "unfinished"
+                outcomes[outcome] += 1
+                if outcome != "valid":
+                    print(f"{case.name}, {spare} spare tokens: {outcome}")
+    columns = ["valid", "invalid", "unfinished", "LimitError"]
+    report.print_table(["Outputs", *columns], [[outcomes.total(), *(outcomes[c] for c in columns)]])
+
+
+def gap(cases: Cases) -> None:
+    """The vocabulary is ASCII, and the commonest tokens of each schema's own instances."""
+    gaps, minimums, tokens = [], [], Vocabulary.from_tokenizer(inputs.llama3()).tokens
+    for case, whole in guides(cases, inputs.llama3(), whitespace="compact", max_depth=4):
+        counts = collections.Counter(t for each in instances(case, whole, True) for t in each[:-1])
+        small = {bytes([byte]) for byte in range(32, 127)}
+        small.update(tokens[token] for token, _ in counts.most_common(100))
+        vocabulary = Vocabulary([*sorted(small), None], len(small))
+        with contextlib.suppress(GrammarError):
+            guide = Guide(whole.grammar, vocabulary)
+            if 2 < guide.min_tokens() <= 40 and "uniqueItems" not in json.dumps(case.schema):
+                minimums.append(samplers.true_minimum(guide))
+                gaps.append(guide.min_tokens() - minimums[-1])
+    cells = [len(gaps), f"{np.mean(minimums):.1f}", f"{np.mean(np.equal(gaps, 0)):.0%}"]
+    cells += [f"{np.mean(gaps):.2f}", min(gaps), max(gaps)]
+    columns = ["Schemas", "mean true minimum", "exact", "mean excess", "least", "greatest"]
+    report.print_table(columns, [cells])
+
+
+def admit(cases: Cases) -> None:
+    verdicts = []
+    for case, guide in guides(cases, inputs.llama3()):
+        for tokens in instances(case, guide, is_compact=True):
+            try:
+                matcher = guide.matcher(max_tokens=len(tokens) - 1 + SPARE_TOKENS)
+                verdicts.append(matcher.validate(tokens) == len(tokens))
+            except ValueError:
+                verdicts.append(False)
+            if not verdicts[-1]:
+                print(f"{case.name}: not admitted")
+    report.print_table(["Instances", "admitted"], [[len(verdicts), f"{np.mean(verdicts):.2%}"]])
+
+
+def speed(cases: Cases) -> None:
+    """Warm passes with and without a budget take turns, and the best of three counts."""
+    bitmask, totals = allocate_bitmask(1, len(inputs.llama3())), np.zeros((2, 2))
+
+    def run(guide: Guide, tokens: list[int], budget: int | None) -> float:
+        matcher = guide.matcher(max_tokens=budget)
+        began = perf_counter()
+        for token in tokens:
+            matcher.fill_bitmask(bitmask)
+            matcher.advance(token)
+        return perf_counter() - began
+
+    steps = 0
+    for case, guide in guides(cases, inputs.llama3()):
+        for tokens in instances(case, guide, is_compact=False):
+            with contextlib.suppress(ValueError):
+                times = [[run(guide, tokens, b) for b in (None, 2 * len(tokens))] for _ in range(4)]
+                totals += times[0], np.min(times[1:], axis=0)
+                steps += len(tokens)
+    report.print_table(
+        [f"Microseconds a step, {steps:,} steps", "no budget", "budget", "ratio"],
+        (
+            [name, *map(report.figure, 1e6 * row / steps), f"{row[1] / row[0]:.3g}"]
+            for name, row in zip(("cold", "warm"), totals, strict=True)
+        ),
+    )
+
+
+def forced(cases: Cases) -> None:
+    rows = []
+    for extra_keys in (None, False):
+        runs, forced_count, total = [], 0, 0
+        for case, guide in guides(
+            cases, inputs.llama3(), whitespace="compact", extra_keys=extra_keys
+        ):
+            for tokens in instances(case, guide, is_compact=True):
+                matcher, position, total = guide.matcher(), 0, total + len(tokens) - 1
+                while position < len(tokens):
+                    if run := matcher.forced_tokens():
+                        runs.append(run == tokens[position : position + len(run)])
+                        forced_count += len(run) * runs[-1]
+                    for token in run if run and runs[-1] else [tokens[position]]:
+                        position += matcher.advance(token)
+        shares = f"{np.mean(runs):.2%}", f"{forced_count / total:.1%}"
+        rows.append([f"extra_keys={extra_keys}", f"{len(runs):,}", *shares])
+    report.print_table(["Options", "runs", "as the tokenizer writes them", "tokens forced"], rows)
+
+
+def generate(cases: Cases) -> None:
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    from fastguide.integrations.transformers import generate
+
+    tokenizer = AutoTokenizer.from_pretrained(inputs.SMOLLM)
+    model = AutoModelForCausalLM.from_pretrained(inputs.SMOLLM, dtype="float32")
+    guide, totals = json_guide(PROFILE, tokenizer, whitespace="compact"), np.zeros((2, 2))
+    ways = (
+        lambda **given: model.generate(**given, logits_processor=[guide.processor()]),
+        lambda **given: generate(model, guide, **given),
+    )
+    for number, name in enumerate(["Euclid", "Marie Curie", "Ada Lovelace", "Albert Camus"] * 2):
+        chat = [{"role": "user", "content": f"Describe {name} as JSON."}]
+        prompt = tokenizer.apply_chat_template(
+            chat, add_generation_prompt=True, return_tensors="pt"
+        )
+        for total, way in zip(totals, ways, strict=True):
+            began = perf_counter()
+            length = way(**prompt, max_new_tokens=200).shape[1] - prompt.input_ids.shape[1]
+            total += (perf_counter() - began, length) if number else 0
+    report.print_table(
+        ["Seven answers", "seconds", "tokens", "speed-up"],
+        (
+            [name, report.figure(seconds), int(tokens), f"{totals[0, 0] / seconds:.3g}"]
+            for name, (seconds, tokens) in zip(("processor", "forced tokens"), totals, strict=True)
+        ),
+    )
+
+
+PARTS = {part.__name__: part for part in (finish, gap, admit, speed, forced, generate)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=inputs.data_folder(), help="holds maskbench/")
+    parser.add_argument("--every", type=int, default=1, help="take every n-th schema")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    arguments = parser.parse_args()
+    if arguments.data is None:
+        parser.exit(message="skipped: set --data or FASTGUIDE_DATA to a jsonschemabench checkout\n")
+    report.use_one_thread()
+    report.print_setting("numba", "transformers")
+    tiny = json_guide({"const": 1}, Vocabulary([b"1", None], 1))  # Loads the kernels.
+    tiny.matcher(max_tokens=2).forced_tokens()
+    cases = list(inputs.maskbench_cases(arguments.data, arguments.every))
+    for part in arguments.parts:
+        PARTS[part](cases)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""Masks that leave room to finish. They are shared by all the matchers of one engine."""
+
+import weakref
+from collections import OrderedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastguide import limits
+from fastguide.ahead import costs
+from fastguide.ahead.endings import Endings
+from fastguide.masks.engine import Engine, stops_of
+from fastguide.native import address_of, load_entries
+from fastguide.vocabulary import Vocabulary
+
+Row = NDArray[np.int32]
+_NO_STOPS = stops_of(())
+
+
+class Budgets:
+    """A position is `2 * state + may_stop`, and `left` counts the tokens that may still come."""
+
+    def __init__(self, engine: Engine) -> None:
+        load_entries()
+        self._engine: Engine = weakref.proxy(engine)  # It owns this, and is freed without a cycle.
+        self._endings = Endings()
+        self._endings.link("masks", engine.masks)
+        self._endings.has_captures = engine.call(costs.count_distinct_members.run) > 0
+        named = engine.automaton.arena.arrays.get("named_tokens", np.zeros(0, np.int32))
+        self._endings.store("fillers", [*sorted(named), *_fillers(engine.vocabulary)])
+        self._rows: OrderedDict[tuple[int, int], Row | None] = OrderedDict()
+        self._capacity = max(limits.BUDGET_MASK_BYTES // (4 * engine.row_words), 1)
+        self.worst: dict[int, int] = {}
+        """For each position seen, the most that a token leaves to do, its stop token included."""
+
+    def least(self, position: int) -> int:
+        return self._engine.call(costs.least.run, self._endings, position >> 1)
+
+    def narrowed(self, position: int, left: int) -> Row | None:
+        """The mask without its stop tokens, or None where the budget takes nothing from it."""
+        engine, state = self._engine, position >> 1
+        if position not in self.worst:
+            self.worst[position] = engine.call(costs.narrow.run, self._endings, state, left, 0)
+        if self.worst[position] < left:
+            return None
+        try:
+            return self._rows[position, left]
+        except KeyError:
+            whole = np.empty(engine.row_words, np.int32)
+        engine.call(engine.kernels()[0], state, _NO_STOPS, address_of(whole), len(whole))
+        row = whole.copy()
+        engine.call(costs.narrow.run, self._endings, state, left, address_of(row))
+        narrowed = None if np.array_equal(row, whole) else row
+        with engine.shared:
+            self._rows[position, left] = narrowed
+            if len(self._rows) > self._capacity:
+                self._rows.popitem(last=False)
+        return narrowed
+
+
+def _fillers(vocabulary: Vocabulary) -> list[int]:
+    """The tokens of one byte. Those come first whose byte has the longest run as a token."""
+    if (known := vocabulary._fillers) is None:
+        runs = {
+            token[0]: len(token)
+            for token in sorted(filter(_is_run, filter(None, vocabulary.tokens)))
+        }
+        singles = {t[0]: n for n, t in enumerate(vocabulary.tokens) if t and len(t) == 1}
+        order = sorted(singles, key=lambda byte: (-runs[byte], byte))
+        known = vocabulary._fillers = [singles[byte] for byte in order]
+    return known
+
+
+def _is_run(token: bytes) -> bool:
+    return token[0] == token[-1] and not token.strip(token[:1])

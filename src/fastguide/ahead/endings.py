@@ -1,0 +1,177 @@
+"""For each state, a real sequence of tokens that ends it. Its length is the state's *bound*.
+
+A search finds a short text, one byte at a time, and the bound is the fewest tokens that spell
+that text, plus the stop token. A state may also borrow the ending of a *model*, whose text ends
+it too. A bound never rises, so a sequence within its budget can always keep to it.
+"""
+
+from fastguide.automaton.arena import EMPTY, MISSING, Arena, push, recall, remember, spend
+from fastguide.automaton.facts import greater
+from fastguide.automaton.nodes import head_and_tail, split_off
+from fastguide.automaton.search import (
+    HAS_KNOWN_BYTES,
+    HAS_SINGLE_BYTES,
+    best_visit,
+    drop_best,
+    open_search,
+    reach,
+)
+from fastguide.ir import kinds
+from fastguide.ir.kinds import UNBOUNDED
+from fastguide.masks.recipes import Masks
+from fastguide.masks.spelling import has_bytes
+from fastguide.masks.walk import child_of, read_token, walk
+from fastguide.native import I32, I64, Record, Table, kernel, linked, record
+from fastguide.vocabulary.trie import NO_TOKEN, ROOT, Trie
+
+NEVER = UNBOUNDED
+
+# The memos on a state. One with a model has none of the last three.
+BOUND, _MODEL, _STEP, FIRST_TOKEN, AFTER_FIRST = range((1 << 29) + 1, (1 << 29) + 6)
+
+_TRIED = 1  # In a visit's `next_symbol`, below the token that led to it.
+
+
+@record
+class Endings(Record):
+    masks: Masks
+    has_captures: I64
+    worst: I64  # This and the next two belong to the call of `costs` that is under way.
+    left: I64
+    row: I64
+    fillers: Table[I32]  # The named tokens, and then those of one byte, the best filler first.
+
+
+@kernel
+def reserve_at(arena: Arena, state: int) -> int:
+    """The tokens that a grammar asks to have left at this point."""
+    most = 0
+    while state != MISSING:
+        member, state = split_off(arena, state, kinds.UNION)
+        head = arena.nodes[head_and_tail(arena, member)[0]]
+        most = greater(most, head.low if head.kind == kinds.BLANK else 0)
+    return most
+
+
+@kernel
+def leader_of(arena: Arena, state: int) -> int:
+    """The state whose own search found this one's ending."""
+    model = state
+    while model != MISSING:
+        state, model = model, recall(arena, model, _MODEL)
+    return state
+
+
+@linked
+def known_bound(arena: Arena, state: int) -> int:
+    if arena.nodes[state].nullable:
+        return greater(reserve_at(arena, state), 1)
+    return NEVER if state == EMPTY else recall(arena, state, BOUND)
+
+
+@linked
+def borrow(arena: Arena, state: int, model: int) -> None:
+    """Let a state take the ending of a model, unless its own is as short."""
+    own, bound = known_bound(arena, state), known_bound(arena, model)
+    if state != EMPTY and not arena.nodes[state].nullable and (own == MISSING or bound < own):
+        remember(arena, state, _MODEL, leader_of(arena, model))
+        remember(arena, state, BOUND, bound)
+
+
+@kernel
+def next_on_ending(arena: Arena, trie: Trie, state: int) -> tuple[int, int]:
+    """The next step of the search's path, as a token and the state after it."""
+    state = leader_of(arena, state)
+    token = NO_TOKEN if arena.nodes[state].nullable else recall(arena, state, _STEP)
+    return token, EMPTY if token == NO_TOKEN else read_token(arena, trie, state, token)
+
+
+@kernel
+def _is_named(arena: Arena, token: int) -> bool:
+    position = 0
+    while position < arena.named_tokens.size and arena.named_tokens[position] != token:
+        position += 1
+    return position < arena.named_tokens.size
+
+
+@kernel
+def _settle(arena: Arena, trie: Trie, state: int, step: int) -> None:
+    """Choose the first token for a state, whose path goes on by `step` to a settled state."""
+    here, place, reserve = read_token(arena, trie, state, step), ROOT, 0
+    best, first, after = known_bound(arena, here), step, here
+    while step != NO_TOKEN and place != MISSING and not _is_named(arena, step) and not arena.status:
+        start, end = trie.token_start[step], trie.token_start[step + 1]
+        while start < end and place != MISSING:
+            place, start = child_of(trie, place, trie.spelling[start]), start + 1
+        bound = greater(known_bound(arena, here), reserve)
+        if place != MISSING and trie.token[place] != NO_TOKEN and bound <= best:
+            best, first, after = bound, trie.token[place], here
+        reserve = greater(reserve, reserve_at(arena, here))
+        step, here = next_on_ending(arena, trie, here)
+    remember(arena, state, FIRST_TOKEN, first)
+    remember(arena, state, AFTER_FIRST, after)
+    remember(arena, state, BOUND, greater(best + 1, reserve_at(arena, state)))
+
+
+@kernel
+def _push_steps(endings: Endings, state: int) -> int:
+    """Push the tokens to try, and return what `has_bytes` must say of the states after them."""
+    arena, cache = endings.masks.arena, endings.masks.cache
+    if has_bytes(arena, cache.trie, state, HAS_SINGLE_BYTES):
+        for position in range(endings.fillers.size):
+            push(arena, endings.fillers[position])
+        return HAS_SINGLE_BYTES
+    for position in range(arena.named_tokens.size):
+        push(arena, arena.named_tokens[position])
+    walk(arena, cache.trie, cache.reached, state)
+    spend(arena, cache.reached.size >> 3)
+    for position in range(cache.reached.size):
+        if cache.trie.token[cache.reached[position].place] != NO_TOKEN:
+            push(arena, cache.trie.token[cache.reached[position].place])
+    return HAS_KNOWN_BYTES
+
+
+@kernel
+def _expand(endings: Endings, stamp: int, heap: int, number: int) -> None:
+    """At first, reach only one state that is nearer the end. If that fails, reach them all."""
+    arena, trie, base = (
+        endings.masks.arena,
+        endings.masks.cache.trie,
+        endings.masks.arena.stack.size,
+    )
+    visit = arena.visits[number]
+    is_greedy, state = not visit.next_symbol & _TRIED, visit.node
+    visit.next_symbol |= _TRIED
+    if not is_greedy:
+        drop_best(arena, heap)
+    question = _push_steps(endings, state)
+    for position in range(base, arena.stack.size):
+        token, count = arena.stack[position], arena.visits.size
+        successor = read_token(arena, trie, state, token)
+        is_nearer = arena.nodes[successor].min_length < arena.nodes[state].min_length
+        is_wanted = successor != EMPTY and (is_nearer or not is_greedy)
+        if is_wanted and has_bytes(arena, trie, successor, question):
+            reach(arena, stamp, heap, successor, number)
+        if arena.visits.size > count:
+            arena.visits[count].next_symbol = token << 1
+            if is_greedy:
+                break
+    arena.stack.size = base
+
+
+@linked
+def find_ending(endings: Endings, state: int) -> int:
+    """The bound of a state that has none yet, and that can be finished."""
+    arena, trie = endings.masks.arena, endings.masks.cache.trie
+    stamp, heap, first = open_search(arena, state)
+    number = best_visit(arena, heap)
+    while number != MISSING and known_bound(arena, arena.visits[number].node) == MISSING:
+        _expand(endings, stamp, heap, number)
+        number = best_visit(arena, heap)
+    while number > first and not arena.status:
+        step, number = arena.visits[number].next_symbol >> 1, arena.visits[number].parent
+        if known_bound(arena, arena.visits[number].node) == MISSING:
+            remember(arena, arena.visits[number].node, _STEP, step)
+            _settle(arena, trie, arena.visits[number].node, step)
+    arena.frontier.size, arena.visits.size = heap, first
+    return NEVER if number == MISSING or arena.status else known_bound(arena, state)

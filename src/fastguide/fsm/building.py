@@ -1,0 +1,236 @@
+"""From a grammar to an FSM's tables, on the host."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastguide import limits
+from fastguide.automaton.arena import EPSILON
+from fastguide.automaton.automaton import Automaton
+from fastguide.errors import LimitError
+from fastguide.fsm import describing, exploring, layout, nesting
+from fastguide.fsm.counts import Counts, choose_far
+from fastguide.ir.program import Program
+from fastguide.masks.engine import Engine, background_cache_of, stops_of
+from fastguide.native import I64, Record, Table, record
+from fastguide.vocabulary import Vocabulary
+
+Words = NDArray[np.int32]
+Progress = Callable[[str, int, int], object]
+"""Takes a stage's name, the states done, and the states known so far."""
+
+_SLICE = 512
+_QUIET_SECONDS = 0.5
+
+
+class Tables(NamedTuple):
+    words: Words
+    start: tuple[int, int, list[int], list[int]]  # The state, counter, places and saved counters.
+    depth: int  # The most frames on the stack.
+    longest_chain: int  # Of actions after one byte.
+    longest_list: int
+
+
+@record
+class _Measures(Record):
+    values: Table[I64]
+
+
+def build(
+    program: Program,
+    vocabulary: Vocabulary,
+    stop_ids: tuple[int, ...],
+    max_bytes: int,
+    progress: Progress,
+) -> Tables:
+    automaton = Automaton(program, keeps_frames=True)
+    depth = _depth_of(automaton)
+    engine = Engine(automaton, vocabulary, background_cache_of(vocabulary))
+    budget = _Budget(min(max_bytes, 4 * (2**31 - 1)))
+    far = choose_far.run(automaton.arena, vocabulary._trie.longest_token)
+    graph = _explore(engine, stop_ids, far, budget, progress)
+    if graph.needs_counters:
+        engine = Engine(Automaton(program, keeps_frames=True), vocabulary, engine.shared)
+        graph = _explore(engine, stop_ids, 0, budget, progress)
+    description = _describe(engine, graph, stop_ids, budget, progress)
+    words = _pack(graph, description)
+    budget.check(words.nbytes)
+    actions, returns = _contents(graph, "actions", 3), _contents(graph, "returns")
+    longest_list = int(_contents(description, "info", 4)[:, layout.LIST_LENGTH].max())
+    start = _start(graph.start, actions)
+    return Tables(words, start, depth, _longest_chain(actions, returns), longest_list)
+
+
+@contextlib.contextmanager
+def progress_bar(is_shown: bool) -> Iterator[Progress]:
+    """On standard error, once the work has taken a moment."""
+    if not is_shown:
+        yield lambda stage, done, total: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(delay=_QUIET_SECONDS, unit=" states", leave=False) as bar:
+
+        def show(stage: str, done: int, total: int) -> None:
+            bar.desc, bar.total = f"precomputing {stage}", total
+            bar.update(done - bar.n)
+
+        yield show
+
+
+class _Budget(NamedTuple):
+    max_bytes: int
+
+    def check(self, needed: int, states: int = 0) -> None:
+        if needed > self.max_bytes or states > limits.FSM_STATES:
+            cause = f"{self.max_bytes:,} bytes" if needed > self.max_bytes else "so many states"
+            raise LimitError(
+                f"the FSM needs more than {cause}; a larger max_bytes, a smaller max_depth, "
+                'whitespace="compact" or key_order="schema" would help, and so would dropping a '
+                "length bound beside a pattern, or uniqueItems over a large enum"
+            )
+
+
+def _depth_of(automaton: Automaton) -> int:
+    measures = _Measures()
+    measures.store("values", np.zeros(automaton.arena.nodes.size, np.int64))
+    measure = nesting.measure_nesting.run(automaton.arena, measures.values, automaton.start)
+    if measure >= nesting.CAPTURES:
+        raise LimitError(
+            "an FSM cannot remember values, as uniqueItems over an open set needs, and extra keys "
+            'under key_order="any" or minProperties; use an enum or extra_keys=False, or a matcher'
+        )
+    if measure >= nesting.RECURSIVE:
+        raise LimitError(
+            "the grammar can nest without limit, and an FSM's stack is bounded; for JSON, pass "
+            "max_depth, or extra_keys=False if only extra keys can nest"
+        )
+    return (measure >> nesting.FRAME_BITS) + 1
+
+
+def _explore(
+    engine: Engine, stop_ids: tuple[int, ...], far: int, budget: _Budget, progress: Progress
+) -> exploring.Graph:
+    graph, counts = exploring.Graph(), Counts()
+    counts.far = far
+    graph.link("masks", engine.masks)
+    graph.link("counts", counts)
+    named = engine.automaton.arena.arrays.get("named_tokens", ())
+    graph.store("named", [*stop_ids, *named])
+    graph.stop_count, graph.columns = len(stop_ids), 256 + graph.named.size
+    graph.store("nodes", [EPSILON] * layout.FIRST_STATE)
+    graph.store("returns", [layout.COMPLETE])
+    graph.store("actions", np.zeros(3, np.int32).view(graph.table_dtypes["actions"]))
+    graph.store("leaders", np.zeros(256))
+    graph.resize("moves", 2 * _SLICE * graph.columns)
+    engine.call(exploring.enter_start.run, graph, engine.automaton.start, growing=(graph, counts))
+    while graph.explored < graph.nodes.size and not graph.needs_counters:
+        engine.call(exploring.explore.run, graph, graph.explored + _SLICE, growing=(graph, counts))
+        classes = len(np.unique(graph.arrays["leaders"]))
+        budget.check(4 * graph.nodes.size * (classes + layout.INFO_LENGTH), graph.nodes.size)
+        progress("states", graph.explored, graph.nodes.size)
+    return graph
+
+
+def _describe(
+    engine: Engine,
+    graph: exploring.Graph,
+    stop_ids: tuple[int, ...],
+    budget: _Budget,
+    progress: Progress,
+) -> describing.Description:
+    count = graph.nodes.size
+    description = describing.Description(info=count, rows=256 * engine.row_words)
+    description.link("graph", graph)
+    description.link("stops", stops_of(stop_ids))
+    description.store("in_frame", np.zeros(count + graph.actions.size))
+    description.store("is_closing", np.zeros(256))
+    for name in ("mask_slots", "list_slots"):
+        description.attach(name, np.zeros(2 << count.bit_length(), description.table_dtypes[name]))
+    engine.call(describing.find_frames.run, description)
+    closing = description.arrays["is_closing"].tobytes()
+    for name, values in _suffixes(engine.vocabulary, closing).items():
+        description.store(name, values)
+    verdicts = graph.returns.size * description.suffix_starts.size
+    budget.check(4 * verdicts)
+    description.attach("verdicts", np.empty(verdicts, np.int32))
+    engine.call(describing.judge_suffixes.run, description)
+    while description.info.size < count:
+        end = min(description.info.size + _SLICE, count)
+        engine.call(describing.describe_states.run, description, end, growing=(description,))
+        budget.check(4 * (verdicts + description.rows.size + description.lists.size))
+        progress("masks", end, count)
+    return description
+
+
+@functools.lru_cache(maxsize=16)
+def _suffixes(vocabulary: Vocabulary, is_closing: bytes) -> dict[str, NDArray[Any]]:
+    spelling, starts = (vocabulary._trie.arrays[name] for name in ("spelling", "token_start"))
+    positions = np.flatnonzero(np.frombuffer(is_closing, np.uint8)[spelling]) + 1
+    tokens = np.searchsorted(starts, positions - 1, "right") - 1
+    is_inside = positions < starts[tokens + 1]
+    candidates = np.unique(tokens[is_inside])
+    first_bytes = spelling[starts[candidates]]
+    return {
+        "suffix_starts": positions[is_inside],
+        "suffix_tokens": tokens[is_inside],
+        "candidates": candidates[np.argsort(first_bytes, kind="stable")],
+        "candidate_ends": np.bincount(first_bytes, minlength=256).cumsum(),
+    }
+
+
+def _contents(owner: Record, name: str, width: int = 0) -> Words:
+    words = owner.arrays.get(name, np.zeros(0, np.int32))[: getattr(owner, name).size].view(
+        np.int32
+    )
+    return words.reshape(-1, width) if width else words
+
+
+def _pack(graph: exploring.Graph, description: describing.Description) -> Words:
+    leaders, byte_columns = np.unique(graph.arrays["leaders"], return_inverse=True)
+    kept = [0, *leaders, *range(256, graph.columns)]
+    moves = _contents(graph, "moves", graph.columns).take(kept, axis=1)
+    moves[layout.COMPLETE :, 0] = layout.DEAD
+    parts = {
+        layout.MOVES: moves,
+        layout.NAMED: _contents(graph, "named"),
+        layout.INFO: _contents(description, "info"),
+        layout.ACTIONS: _contents(graph, "actions"),
+        layout.RETURNS: _contents(graph, "returns"),
+        layout.VERDICTS: _contents(description, "verdicts"),
+        layout.SUFFIX_TOKENS: _contents(description, "suffix_tokens"),
+        layout.LISTS: _contents(description, "lists"),
+        layout.MASKS: _contents(description, "rows"),
+    }
+    header = np.zeros(layout.HEADER_LENGTH, np.int32)
+    header[layout.COLUMNS], header[layout.STATE_COUNT] = len(kept), graph.nodes.size
+    header[layout.NAMED_COUNT] = graph.named.size
+    header[layout.SUFFIX_COUNT] = description.suffix_starts.size
+    header[layout.BYTE_COLUMNS :] = byte_columns + 1
+    header[list(parts)] = np.cumsum([len(header), *(part.size for part in parts.values())])[:-1]
+    return np.concatenate([header, *(part.ravel() for part in parts.values())])
+
+
+def _start(target: int, actions: Words) -> tuple[int, int, list[int], list[int]]:
+    counter, places, saved = 0, [0], [0]
+    while target < 0:
+        kind, target, operand = actions[~target].tolist()
+        if kind == layout.RETURN:  # The grammar is the empty text.
+            return layout.COMPLETE, 0, [], []
+        if kind == layout.CALL:
+            places, saved = [*places, operand], [*saved, counter]
+        counter = operand if kind == layout.SET else 0
+    return target, counter, places, saved
+
+
+def _longest_chain(actions: Words, returns: Words) -> int:
+    is_count = actions[:, 0] == layout.COUNT
+    pending, length = np.concatenate([returns, ~np.arange(1, len(actions))]), 1
+    while len(numbers := np.unique(~pending[pending < 0])):
+        pending = np.concatenate([actions[numbers, 1], actions[numbers[is_count[numbers]], 2]])
+        length += 1
+    return length
