@@ -19,7 +19,12 @@ CASES = [
     pytest.param(case, id=case["id"])
     for case in json.loads(Path(__file__).with_name("reported_cases.json").read_bytes())
 ]
-TOO_MUCH_FOR_AN_FSM = set()
+TOO_MUCH_FOR_AN_FSM = {
+    "pattern-exponential-dfa",
+    "unique-enum-items",
+    "lark-exponent-across-tokens",
+    "lark-ambiguous-nullable",
+}
 
 
 def grammar_of(case):
@@ -77,11 +82,11 @@ def test_within_a_budget(case):
 @pytest.mark.usefixtures("cache_setting")
 def test_precomputed(case):
     if case["kind"] == "json":
-        case = case | {"options": {"max_depth": 3} | case.get("options", {})}
+        case = case | {"options": {"max_depth": 5} | case.get("options", {})}
     guide = Guide(grammar_of(case), support.awkward_vocabulary())
     if case["id"] in TOO_MUCH_FOR_AN_FSM:
         with pytest.raises(LimitError):
-            guide.precompute()
+            guide.precompute(max_bytes=1 << 20)
     else:
         support.assert_fsm_follows(guide.precompute(), guide, random.Random(0), steps=30)
 

@@ -185,8 +185,9 @@ def test_an_object_is_closed_within_forty_tokens(mode):
     tokenizer = load(inputs.SMOLLM)[1]
     processor = json_guide({"type": "object"}, tokenizer).processor(max_new_tokens=40)
     options = MODES.get(mode, {"prompt_lookup_num_tokens": 3}) | {"max_new_tokens": 40}
-    prompt = 'A long story as JSON: {"story": "Once upon a time, and far away from here'
-    for text in generate(inputs.SMOLLM, processor, [f"{prompt}\nAgain: "], **options):
+    chat = [{"role": "user", "content": "Tell a long story about a dragon, in JSON."}]
+    prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
+    for text in generate(inputs.SMOLLM, processor, [prompt], **options):
         assert isinstance(json.loads(text), dict)
     assert any(processor.was_limited) or mode == "sampling"
 

@@ -89,6 +89,7 @@ class Generation:
             if tokens:
                 row.take(int.from_bytes(tokens[-_TOKEN_BYTES:], sys.byteorder))
         self._generated = generated
+        self.is_irregular = self.is_irregular and bool(generated[0])  # The same prompt, anew.
         return True
 
     def replay(self, input_ids: "torch.Tensor") -> None:

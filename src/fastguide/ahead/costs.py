@@ -10,11 +10,11 @@ from fastguide.ahead.endings import (
     known_bound,
     leader_of,
     next_on_ending,
-    reserve_at,
+    sharing_key,
 )
 from fastguide.ahead.forgetting import forget
 from fastguide.automaton.arena import EMPTY, MISSING, begin, push, recall, remember, spend
-from fastguide.automaton.captures import BARRED, FORGOTTEN
+from fastguide.automaton.captures import FORGOTTEN
 from fastguide.automaton.facts import greater
 from fastguide.ir import kinds
 from fastguide.masks.cache import clear_bit, set_bit
@@ -26,21 +26,10 @@ from fastguide.masks.walk import read_token, walk
 from fastguide.native import entry, kernel, linked, words_at
 from fastguide.vocabulary.trie import NO_TOKEN
 
-_SHARED_ENDING = (1 << 29) + 6  # On a state with its distinct members barred: a model for it.
+# Memos on a sharing key: a model whose ending serves it, or else the bound of one of its states.
+_SHARED_ENDING, _SAMPLE_BOUND = (1 << 29) + 6, (1 << 29) + 7
 _ONE_BY_ONE = -1
 _UNSHARED_SLACK = 4  # A value that takes a filler's place makes another filler longer.
-
-
-@kernel
-def _sharing_key(endings: Endings, state: int) -> int:
-    """What is left of a state if no more distinct values may come. States that agree in that can
-    share an ending, whatever they have captured. EMPTY if it must not share.
-    """
-    arena = endings.masks.arena
-    if not endings.has_captures or reserve_at(arena, state):
-        return EMPTY
-    key, repeats = forget(arena, state, BARRED)
-    return key if repeats == EMPTY else EMPTY
 
 
 @kernel
@@ -60,7 +49,7 @@ def _bound(endings: Endings, state: int) -> int:
         return bound
     if not cache.trie.is_complete and not can_finish(arena, cache.trie, cache.reached, state):
         return NEVER
-    key = _sharing_key(endings, state)
+    key = sharing_key(endings, state)
     model = MISSING if key == EMPTY else recall(arena, key, _SHARED_ENDING)
     if model != MISSING:
         borrow(arena, state, model)
@@ -68,7 +57,27 @@ def _bound(endings: Endings, state: int) -> int:
     bound = find_ending(endings, state)
     if bound != NEVER and _is_ended_by(endings, key, state):
         remember(arena, key, _SHARED_ENDING, state)
+    elif bound != NEVER and key != EMPTY:
+        remember(arena, key, _SAMPLE_BOUND, bound)
     return bound
+
+
+@linked
+def _cost(endings: Endings, state: int, is_exact: bool) -> int:
+    """The bound of a state or, unless `is_exact`, of any that differs from it only in its values.
+
+    Where more distinct values are owed, each would need a search of its own, so one stands for all.
+    """
+    arena = endings.masks.arena
+    if state == EMPTY or arena.nodes[state].nullable or not endings.has_captures:
+        return _bound(endings, state)
+    key = sharing_key(endings, state)
+    bound = MISSING if key == EMPTY else recall(arena, key, _SAMPLE_BOUND)
+    if bound == MISSING:
+        bound = _bound(endings, state)
+        if is_exact or bound == NEVER or _is_ended_by(endings, key, state):
+            return bound
+    return bound + _UNSHARED_SLACK
 
 
 @kernel
@@ -85,7 +94,7 @@ def _charge_stacked(endings: Endings, state: int, base: int) -> None:
     while arena.stack.size > base and not arena.status:
         arena.stack.size -= 1
         token = arena.stack[arena.stack.size]
-        _charge(endings, token, _bound(endings, read_token(arena, trie, state, token)))
+        _charge(endings, token, _cost(endings, read_token(arena, trie, state, token), True))
 
 
 @kernel
@@ -105,12 +114,7 @@ def _class_cost(endings: Endings, state: int, looser: int, token: int) -> int:
     if is_guess(arena, looser):
         return _ONE_BY_ONE
     successor = read_token(arena, endings.masks.cache.trie, state, token)
-    cost = _bound(endings, successor)
-    if successor == looser or cost == NEVER or arena.nodes[successor].nullable:
-        return cost
-    key = _sharing_key(endings, successor)
-    is_shared = key != EMPTY and recall(arena, key, _SHARED_ENDING) != MISSING
-    return cost if is_shared else cost + _UNSHARED_SLACK
+    return _cost(endings, successor, successor == looser)
 
 
 @kernel

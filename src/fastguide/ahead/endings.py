@@ -5,7 +5,9 @@ that text, plus the stop token. A state may also borrow the ending of a *model*,
 it too. A bound never rises, so a sequence within its budget can always keep to it.
 """
 
+from fastguide.ahead.forgetting import forget
 from fastguide.automaton.arena import EMPTY, MISSING, Arena, push, recall, remember, spend
+from fastguide.automaton.captures import BARRED
 from fastguide.automaton.facts import greater
 from fastguide.automaton.nodes import head_and_tail, split_off
 from fastguide.automaton.search import (
@@ -28,6 +30,7 @@ NEVER = UNBOUNDED
 
 # The memos on a state. One with a model has none of the last three.
 BOUND, _MODEL, _STEP, FIRST_TOKEN, AFTER_FIRST = range((1 << 29) + 1, (1 << 29) + 6)
+_LAST_SEARCH = (1 << 29) + 8  # On a sharing key.
 
 _TRIED = 1  # In a visit's `next_symbol`, below the token that led to it.
 
@@ -51,6 +54,18 @@ def reserve_at(arena: Arena, state: int) -> int:
         head = arena.nodes[head_and_tail(arena, member)[0]]
         most = greater(most, head.low if head.kind == kinds.BLANK else 0)
     return most
+
+
+@linked
+def sharing_key(endings: Endings, state: int) -> int:
+    """What is left of a state if no more distinct values may come. States that agree in that can
+    share an ending, whatever they have captured. EMPTY if it must not share.
+    """
+    arena = endings.masks.arena
+    if not endings.has_captures or reserve_at(arena, state):
+        return EMPTY
+    key, repeats = forget(arena, state, BARRED)
+    return key if repeats == EMPTY else EMPTY
 
 
 @kernel
@@ -132,6 +147,17 @@ def _push_steps(endings: Endings, state: int) -> int:
 
 
 @kernel
+def _is_new_kind(endings: Endings, stamp: int, state: int) -> bool:
+    """Each captured text is a state of its own, so a search takes only one of a kind."""
+    arena, key = endings.masks.arena, sharing_key(endings, state)
+    if key == EMPTY or key == state or arena.nodes[state].nullable:
+        return True
+    is_new = recall(arena, key, _LAST_SEARCH) != stamp
+    remember(arena, key, _LAST_SEARCH, stamp)
+    return is_new
+
+
+@kernel
 def _expand(endings: Endings, stamp: int, heap: int, number: int) -> None:
     """At first, reach only one state that is nearer the end. If that fails, reach them all."""
     arena, trie, base = (
@@ -150,6 +176,7 @@ def _expand(endings: Endings, stamp: int, heap: int, number: int) -> None:
         successor = read_token(arena, trie, state, token)
         is_nearer = arena.nodes[successor].min_length < arena.nodes[state].min_length
         is_wanted = successor != EMPTY and (is_nearer or not is_greedy)
+        is_wanted = is_wanted and (is_greedy or _is_new_kind(endings, stamp, successor))
         if is_wanted and has_bytes(arena, trie, successor, question):
             reach(arena, stamp, heap, successor, number)
         if arena.visits.size > count:

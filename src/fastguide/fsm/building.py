@@ -52,13 +52,20 @@ def build(
     engine = Engine(automaton, vocabulary, background_cache_of(vocabulary))
     budget = _Budget(min(max_bytes, 4 * (2**31 - 1)))
     far = choose_far.run(automaton.arena, vocabulary._trie.longest_token)
-    graph = _explore(engine, stop_ids, far, budget, progress)
-    if graph.needs_counters:
-        engine = Engine(Automaton(program, keeps_frames=True), vocabulary, engine.shared)
-        graph = _explore(engine, stop_ids, 0, budget, progress)
-    description = _describe(engine, graph, stop_ids, budget, progress)
-    words = _pack(graph, description)
-    budget.check(words.nbytes)
+    try:
+        graph = _explore(engine, stop_ids, far, budget, progress)
+        if graph.needs_counters:
+            engine = Engine(Automaton(program, keeps_frames=True), vocabulary, engine.shared)
+            graph = _explore(engine, stop_ids, 0, budget, progress)
+        description = _describe(engine, graph, stop_ids, budget, progress)
+        budget.check((words := _pack(graph, description)).nbytes)
+    except LimitError as error:
+        cause = str(error).partition(";")[0]
+        raise LimitError(
+            f'the FSM is too large: {cause}; a smaller max_depth, whitespace="compact" or '
+            'key_order="schema" can help, and so can dropping a length bound beside a pattern, '
+            "or uniqueItems over a large enum"
+        ) from None
     actions, returns = _contents(graph, "actions", 3), _contents(graph, "returns")
     longest_list = int(_contents(description, "info", 4)[:, layout.LIST_LENGTH].max())
     start = _start(graph.start, actions)
@@ -86,13 +93,10 @@ class _Budget(NamedTuple):
     max_bytes: int
 
     def check(self, needed: int, states: int = 0) -> None:
-        if needed > self.max_bytes or states > limits.FSM_STATES:
-            cause = f"{self.max_bytes:,} bytes" if needed > self.max_bytes else "so many states"
-            raise LimitError(
-                f"the FSM needs more than {cause}; a larger max_bytes, a smaller max_depth, "
-                'whitespace="compact" or key_order="schema" would help, and so would dropping a '
-                "length bound beside a pattern, or uniqueItems over a large enum"
-            )
+        if needed > self.max_bytes:
+            raise LimitError(f"it needs more than max_bytes={self.max_bytes}")
+        if states > limits.FSM_STATES:
+            raise LimitError(f"it has more than {limits.FSM_STATES:,} states")
 
 
 def _depth_of(automaton: Automaton) -> int:
