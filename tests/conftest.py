@@ -6,7 +6,7 @@ import torch
 from benchmarks import inputs
 from fastguide import Vocabulary, limits
 from fastguide.automaton import automaton
-from fastguide.masks import engine
+from fastguide.masks import engine, shared
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
@@ -25,7 +25,11 @@ def cache_setting(request, monkeypatch):
         monkeypatch.setattr(limits, "LEXEME_CACHE_BYTES", 0)
         monkeypatch.setattr(limits, "DEVICE_MASK_BYTES", 0)
         monkeypatch.setattr(automaton, "FIRST_CAPACITY", 8)
-        monkeypatch.setattr(engine, "_FIRST_ROWS", 1)
+        monkeypatch.setattr(limits, "GUIDE_BYTES", 0)
+        monkeypatch.setattr(limits, "BUDGET_MASK_BYTES", 0)
+        monkeypatch.setattr(shared, "_FIRST_ROWS", 1)
+        monkeypatch.setattr(engine, "_FIRST_RECIPES", 8)
+        monkeypatch.setattr(engine, "_WORK_WITH_THE_GIL", 20)
 
 
 @pytest.fixture(scope="session")

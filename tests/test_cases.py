@@ -21,7 +21,6 @@ CASES = [
 ]
 TOO_MUCH_FOR_AN_FSM = {
     "pattern-exponential-dfa",
-    "unique-enum-items",
     "lark-exponent-across-tokens",
     "lark-ambiguous-nullable",
 }
@@ -72,6 +71,7 @@ def test_real_vocabularies(case, llama3):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.usefixtures("cache_setting")
 def test_within_a_budget(case):
     guide, rng = Guide(grammar_of(case), support.awkward_vocabulary()), random.Random(0)
     for spare, goes_on in itertools.product((0, 3, 20), (False, True)):
@@ -82,7 +82,7 @@ def test_within_a_budget(case):
 @pytest.mark.usefixtures("cache_setting")
 def test_precomputed(case):
     if case["kind"] == "json":
-        case = case | {"options": {"max_depth": 5} | case.get("options", {})}
+        case = case | {"options": {"max_depth": 8} | case.get("options", {})}
     guide = Guide(grammar_of(case), support.awkward_vocabulary())
     if case["id"] in TOO_MUCH_FOR_AN_FSM:
         with pytest.raises(LimitError):

@@ -3,8 +3,11 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from fastguide import limits
+
 if TYPE_CHECKING:
     from fastguide.bitmask import allocate_bitmask
+    from fastguide.caches import cache_info, clear_caches
     from fastguide.errors import GrammarError, LimitError, UnsupportedError
     from fastguide.fsm.machines import FSMArena, TokenFSM
     from fastguide.grammar import Grammar
@@ -29,9 +32,12 @@ __all__ = [
     "Vocabulary",
     "allocate_bitmask",
     "apply_bitmask",
+    "cache_info",
     "choice_guide",
+    "clear_caches",
     "grammar_guide",
     "json_guide",
+    "limits",
     "mask_logits",
     "regex_guide",
 ]
@@ -45,6 +51,7 @@ _MODULES = (
     "logits",
     "processor",
     "guide",
+    "caches",
     "fsm.machines",
 )
 

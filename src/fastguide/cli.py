@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import importlib
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from fastguide.grammar.grammar import read_rules
 from fastguide.grammar.json_schema.syntax import STYLES
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_KERNEL_MODULES = ("guide", "kernels", "ahead.budget", "ahead.forced", "fsm.building", "fsm.cpu")
 
 # Exit statuses.
 _TEXT_DOES_NOT_FIT = 1
@@ -23,6 +25,8 @@ _INTERRUPTED = 130
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     arguments = parser.parse_args(argv)
+    if arguments.command == "warmup":
+        return _warm_up()
     _take_text_from_choices(arguments)
     if arguments.command == "generate" and arguments.text is None:
         parser.error("generate needs a prompt")
@@ -80,7 +84,24 @@ def _parser() -> argparse.ArgumentParser:
 
     check = commands.add_parser("check", parents=[shared], help="test a grammar, with no model")
     check.add_argument("text", metavar="TEXT", nargs="?", help="or - for standard input")
+
+    commands.add_parser("warmup", help="compile the kernels now, as for an image")
     return parser
+
+
+def _warm_up() -> int:
+    from fastguide.native import disk, load_entries
+
+    for name in _KERNEL_MODULES:
+        importlib.import_module(f"fastguide.{name}")
+    load_entries()
+    if not disk.KernelFile.used:
+        print(
+            "fastguide: no folder for the kernels is writable; set NUMBA_CACHE_DIR", file=sys.stderr
+        )
+        return _BAD_INPUT
+    print("ok: the kernels are in", " and ".join(sorted(map(str, disk.KernelFile.used))))
+    return 0
 
 
 def _take_text_from_choices(arguments: argparse.Namespace) -> None:

@@ -11,3 +11,6 @@ class UnsupportedError(GrammarError):
 
 class LimitError(GrammarError):
     """The grammar needs more work, depth or memory than the limits allow."""
+
+    row: int | None = None
+    """From `mask_logits`, the row whose matcher reached the limit. No row has been masked."""

@@ -1,6 +1,7 @@
 """The `Guide`, and the functions that make one in a line."""
 
 import enum
+import functools
 import os
 import re
 import sys
@@ -15,6 +16,7 @@ from fastguide.grammar import Grammar
 from fastguide.grammar.grammar import read_rules
 from fastguide.ir.expression import NamedToken
 from fastguide.ir.program import flatten
+from fastguide.locks import new_lock
 from fastguide.masks.engine import Engine
 from fastguide.matcher import Matcher, Rules
 from fastguide.processor import GuideProcessor
@@ -63,7 +65,7 @@ class Guide:
         self.eos_token_ids = self._stop_ids(eos_token_ids)
         self._leading_space = leading_space
         self._language = Grammar.choice(["", " "]) + grammar if leading_space else grammar
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._named = {token: _id_of(token, self.vocabulary) for token in grammar._named}
         self._engines: dict[Hashable, Engine] = {}
         self._rules: dict[Hashable, Rules] = {}
@@ -108,7 +110,7 @@ class Guide:
 
     def min_tokens(self) -> int:
         """The smallest budget that `matcher` and `processor` take."""
-        return self._default_rules.budgets.least(self._default_rules.engine.start)
+        return self.matcher()._least()
 
     def precompute(
         self,
@@ -192,7 +194,7 @@ class Guide:
     def _new_engine(
         self, vocabulary: Vocabulary, token_ids: dict[NamedToken, int | None]
     ) -> Engine:
-        return Engine(self._language._automaton(token_ids), vocabulary)
+        return Engine(functools.partial(self._language._automaton, token_ids), vocabulary)
 
     def _usable_named(self, stop_ids: tuple[int, ...], width: int) -> dict[NamedToken, int | None]:
         usable = dict(self._named)

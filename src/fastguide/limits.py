@@ -1,43 +1,33 @@
-"""Bounds on work and memory. Work is counted, not timed, so that every process decides alike."""
+"""Bounds on size, work and memory. Set any of them, as in `limits.GUIDE_BYTES = 16 << 20`.
 
-WORK_PER_CALL = 20_000_000
-"""Derivatives and search steps in one mask or advance."""
+A change holds from the next call on. Work is counted, not timed, so that processes that are given
+the same requests decide alike.
+"""
 
-WORK_PER_LOAD = 12_000_000
-"""The same, in checking that a new grammar's texts are not empty."""
+# The size of a grammar.
 
-RECURSION_DEPTH = 1_500
-"""Nested calls in a kernel. They use the C stack, a few hundred bytes each."""
+GRAMMAR_BYTES = 4 << 20
+"""The text of one schema, regex, grammar or structural tag."""
 
-AUTOMATON_BYTES = 512 << 20
-"""One guide's states, transitions and masks."""
+CHOICE_BYTES = 32 << 20
+"""All the texts of one choice. They need no parsing, so there can be more."""
 
-LEXEME_CACHE_BYTES = 256 << 20
-"""One vocabulary's shared masks. The cache starts afresh when it is full."""
-
-DEVICE_MASK_BYTES = 128 << 20
-"""One vocabulary's mask rows on one device. They start afresh when they are full."""
-
-FSM_BYTES = 256 << 20
-"""The default size of one precomputed FSM, and of an arena of them."""
-
-FSM_STATES = 200_000
-"""The states of one FSM. Each takes about two kilobytes while it is explored."""
-
-BUDGET_MASK_BYTES = 16 << 20
-"""One guide's masks that a token budget has narrowed. The oldest are dropped."""
-
-GUIDE_CACHE_BYTES = 256 << 20
-"""The guides that a server keeps for later requests. Those used longest ago are dropped."""
+NESTING = 400
+"""Arrays and objects within each other, in a schema or a structural tag."""
 
 MAX_DEPTH = 1_000
 """The largest `max_depth`. Each level is lowered on its own."""
 
-SCHEMA_ALTERNATIVES = 4_096
-"""The branches that one subschema may have once its choices are multiplied out."""
+MARKER_CHARACTERS = 2_000
+"""The total length of the markers and triggers that one free text must avoid."""
+
+# The work of compiling.
 
 SCHEMA_WORK = 250_000
 """Steps spent on combinations in one schema. Each takes a few microseconds."""
+
+SCHEMA_ALTERNATIVES = 4_096
+"""The branches that one subschema may have once its choices are multiplied out."""
 
 TERMINAL_STATES = 5_000
 """The states of one Lark terminal. Unlike a regex, it is built in full."""
@@ -45,5 +35,39 @@ TERMINAL_STATES = 5_000
 LEFT_RECURSION_STEPS = 200_000
 """The alternatives that may replace a group of rules that can all start with each other."""
 
-MARKER_CHARACTERS = 2_000
-"""The total length of the markers and triggers that one free text must avoid."""
+WORK_PER_LOAD = 12_000_000
+"""Derivatives and search steps in checking that a new grammar's texts are not empty."""
+
+FSM_STATES = 200_000
+"""The states of one FSM. Each takes about two kilobytes while it is explored."""
+
+# The work of a step.
+
+WORK_PER_CALL = 20_000_000
+"""Derivatives and search steps in one mask or advance."""
+
+RECURSION_DEPTH = 1_500
+"""Nested calls in a kernel. They use the C stack, a few hundred bytes each."""
+
+# Memory.
+
+GUIDE_BYTES = 128 << 20
+"""One guide's states, transitions and masks. Beyond this, they start afresh."""
+
+AUTOMATON_BYTES = 512 << 20
+"""The same, when the sequences under way need more than that."""
+
+BUDGET_MASK_BYTES = 16 << 20
+"""One guide's masks that a token budget has narrowed. The oldest are dropped."""
+
+LEXEME_CACHE_BYTES = 256 << 20
+"""One vocabulary's shared masks. They start afresh when they are full."""
+
+DEVICE_MASK_BYTES = 128 << 20
+"""One vocabulary's mask rows on one device. They start afresh when they are full."""
+
+GUIDE_CACHE_BYTES = 256 << 20
+"""The guides that a server keeps for later requests. Those used longest ago are dropped."""
+
+FSM_BYTES = 256 << 20
+"""The default size of one precomputed FSM, and of an arena of them."""

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -43,14 +43,16 @@ class Rules:
         self.masks = engine.masks
         self.fill_address, self.fill_array, self.advance = engine.kernels()
 
-    @functools.cached_property
+    @property
     def budgets(self) -> "Budgets":
-        from fastguide.ahead.budget import Budgets
+        if self.engine.budgets is None:
+            from fastguide.ahead.budget import Budgets
 
-        if self.masks is None:
-            raise TypeError("a guide from an outlines Index cannot keep a token budget")
-        with self.engine.budgets_lock:
-            self.engine.budgets = self.engine.budgets or Budgets(self.engine)
+            if self.masks is None:
+                raise TypeError("a guide from an outlines Index cannot keep a token budget")
+            made = Budgets(self.engine)
+            with self.engine.shared.lock:
+                self.engine.budgets = self.engine.budgets or made
         budgets: Budgets = self.engine.budgets
         return budgets
 
@@ -61,12 +63,22 @@ class Matcher:
     Once it has taken a stop token, it allows only more stop tokens, so no mask is ever empty.
     """
 
-    __slots__ = ("__weakref__", "_end", "_narrowed", "_path", "_rules", "_tokens", "_worst")
+    __slots__ = (
+        "__weakref__",
+        "_end",
+        "_narrowed",
+        "_origin",
+        "_path",
+        "_rules",
+        "_tokens",
+        "_worst",
+    )
 
     def __init__(self, rules: Rules, max_tokens: int | None = None) -> None:
         self._rules = rules
         self._path = [rules.engine.start]
         self._tokens: list[int] = []
+        self._origin: Matcher | None = None  # For a tip, the matcher that has its history.
         self._end = 0  # Under a budget, the length that the path may reach.
         self._worst: dict[int, int] | None = None
         self._narrowed: NDArray[np.int32] | None = None  # The mask, where the budget changes it.
@@ -89,8 +101,8 @@ class Matcher:
 
         If not, the output is what it would have been without a budget.
         """
-        steps = enumerate(self._path, 1) if self._worst is not None else ()
-        return any(self._narrow(position, length) is not None for length, position in steps)
+        lengths = range(1, len(self._path) + 1) if self._worst is not None else ()
+        return any(self._patiently(self._narrow_at, length) is not None for length in lengths)
 
     def fill_bitmask(self, bitmask: Bitmask, row: int = 0) -> None:
         """Overwrite one row of an int32 bitmask on the CPU with the tokens allowed next."""
@@ -109,8 +121,8 @@ class Matcher:
         address, words = locate_row(bitmask, row, rules.row_words)
         if self._narrowed is not None:
             write_row(address, words, self._narrowed, rules.stop_ids if self.is_accepting else ())
-        elif rules.fill_address(rules.masks, state, rules.stops, address, words, False) != OK:
-            rules.engine.call(rules.fill_address, state, rules.stops, address, words)
+        elif rules.fill_address(rules.masks, state, rules.stops, address, words) != OK:
+            self._patiently(self._fill_in_full, address, words)
 
     def allowed_tokens(self) -> list[int]:
         """The ids allowed next, in order. For inspection: masks are much quicker."""
@@ -132,7 +144,9 @@ class Matcher:
         if self.is_accepting or rules.masks is None:
             return []
         context = b"".join([spellings[t] or b"" for t in self._tokens[-forced.CONTEXT_TOKENS :]])
-        tokens = forced.forced_tokens(rules.engine, self._path[-1] >> 1, context, rules.vocabulary)
+        tokens: list[int] = self._patiently(
+            lambda: forced.forced_tokens(rules.engine, self._state(), context, rules.vocabulary)
+        )
         return tokens[: self.validate(tokens)]
 
     def advance(self, token_id: int) -> bool:
@@ -144,20 +158,18 @@ class Matcher:
                 return False
             position, self._narrowed = _FINISHED, None
         elif 0 <= token_id < rules.vocab_size:
-            state = abs(position) >> 1
-            position = rules.advance(rules.masks, state, token_id, False)
-            if position < 0:
-                position = rules.engine.call(rules.advance, state, token_id)
+            position = rules.advance(rules.masks, abs(position) >> 1, token_id)
+            if position < 0 or (
+                self._worst is not None
+                and position
+                and (
+                    self._narrowed is not None
+                    or self._worst.get(position, _MAX_ROWS) + len(path) >= self._end - 1
+                )
+            ):
+                position = self._patiently(self._advance_in_full, token_id)
             if not position:
                 return False
-            if (worst := self._worst) is not None and (
-                self._narrowed is not None
-                or worst.get(position, _MAX_ROWS) + len(path) >= self._end - 1
-            ):
-                narrowed = self._narrowed
-                if narrowed is not None and not narrowed.item(token_id >> 5) >> (token_id & 31) & 1:
-                    return False
-                self._narrowed = self._narrow(position, len(path) + 1)
         else:
             return False
         path.append(position)
@@ -178,13 +190,14 @@ class Matcher:
         if not 0 <= operator.index(n) <= taken:
             raise ValueError(f"cannot roll back {n} tokens: {taken} have been taken")
         if self._worst is not None:
-            self._narrowed = self._narrow(self._path[taken - n], taken + 1 - n)
+            self._narrowed = self._patiently(self._narrow_at, taken + 1 - n)
         del self._path[taken + 1 - n :], self._tokens[taken - n :]
 
     def fork(self) -> "Matcher":
         """An independent matcher with the same history."""
         twin = self._tip()
-        twin._path, twin._tokens, twin._end = self._path.copy(), self._tokens.copy(), self._end
+        twin._path, twin._tokens = self._path.copy(), self._tokens.copy()
+        twin._end, twin._origin = self._end, self._origin
         return twin
 
     __copy__ = fork
@@ -198,24 +211,66 @@ class Matcher:
 
     def _limit(self, max_tokens: int) -> None:
         """Allow only so many more tokens, the stop token included."""
-        budgets, position = self._rules.budgets, abs(self._path[-1])
-        if operator.index(max_tokens) < (least := budgets.least(position)):
+        if operator.index(max_tokens) < (least := self._least()):
             raise ValueError(
                 f"a budget of {max_tokens} tokens is too small: this grammar needs {least}, "
                 "its stop token included"
             )
-        self._end, self._worst = len(self._path) + min(max_tokens, 1 << 30), budgets.worst
-        self._narrowed = self._narrow(self._path[-1], len(self._path))
+        self._end, self._worst = (
+            len(self._path) + min(max_tokens, 1 << 30),
+            self._rules.budgets.worst,
+        )
+        self._narrowed = self._patiently(self._narrow_at, len(self._path))
+
+    def _least(self) -> int:
+        return int(self._patiently(lambda: self._rules.budgets.least(abs(self._path[-1]))))
+
+    def _state(self) -> int:
+        return abs(self._path[-1]) >> 1
+
+    def _patiently(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        """Do what may take the lock, and may find that the arena has started afresh."""
+        return self._rules.engine.retrying(functools.partial(action, *arguments), self._replay)
+
+    def _replay(self) -> None:
+        """Find the path's states in the arena as it is now."""
+        if self._path[0] == _FINISHED:
+            return
+        if self._origin:
+            self._origin._replay()
+        path = [self._origin._path[-1] if self._origin else self._rules.engine.start]
+        for token, old in zip(self._tokens, self._path[1:], strict=True):
+            path.append(old if old == _FINISHED else self._successor(path[-1] >> 1, token))
+        self._path[:] = path
+
+    def _successor(self, state: int, token: int) -> int:
+        position = self._rules.advance(self._rules.masks, state, token)
+        return self._rules.engine.advance(state, token) if position < 0 else position
+
+    def _fill_in_full(self, address: int, words: int) -> None:
+        self._rules.engine.fill(self._state(), self._rules.stops, address, words)
+
+    def _advance_in_full(self, token: int) -> int:
+        """The next position, or 0. The budget's mask is moved there already."""
+        if self._narrowed is not None and not self._narrowed.item(token >> 5) >> (token & 31) & 1:
+            return 0
+        position = self._successor(self._state(), token)
+        if position and self._worst is not None:
+            self._narrowed = self._narrow(position, len(self._path) + 1)
+        return position
+
+    def _narrow_at(self, length: int) -> NDArray[np.int32] | None:
+        return self._narrow(self._path[length - 1], length)
 
     def _narrow(self, position: int, length: int) -> NDArray[np.int32] | None:
         """The budget's mask at the end of a path of this length, if it differs."""
         return None if position < 0 else self._rules.budgets.narrowed(position, self._end - length)
 
     def _tip(self) -> "Matcher":
-        """A matcher at the same place, without the history."""
+        """A matcher at the same place, without the history. This one must not move meanwhile."""
         tip = Matcher(self._rules)
         tip._path, tip._end = self._path[-1:], self._end - len(self._tokens)
-        tip._worst, tip._narrowed = self._worst, self._narrowed
+        tip._worst, tip._narrowed, tip._origin = self._worst, self._narrowed, self
         return tip
 
     def _stopped(self) -> "Matcher":

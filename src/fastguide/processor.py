@@ -2,9 +2,11 @@
 
 import functools
 import sys
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
+from fastguide.errors import LimitError
 from fastguide.logits import load_tensors
 from fastguide.matcher import Matcher, Rules
 from fastguide.sequences import Generation
@@ -60,6 +62,11 @@ class GuideProcessor:
         """For each row of the last step, whether the budget has masked a token of it."""
         return self._current.limited() if self._current else []
 
+    @property
+    def errors(self) -> list[LimitError | None]:
+        """For each row of the last step, the limit that stopped it, if any."""
+        return self._current.errors() if self._current else []
+
     def reset(self) -> None:
         """Take the next rows as new prompts, even if they look like the last ones continued."""
         self._current: Generation | None = None
@@ -82,7 +89,24 @@ class GuideProcessor:
         generation = self._follow(input_ids, shape[1])
         if self._precomputes and input_ids.device == scores.device:
             self._on_device = self._move_to_device(generation, input_ids)
-        masked: torch.Tensor = load_tensors().masked_copy(scores, generation.matchers())
+        return self._mask(generation, scores)
+
+    def _mask(self, generation: Generation, scores: "torch.Tensor") -> "torch.Tensor":
+        """A row that reaches a limit is stopped, with a warning. If all have, it raises."""
+        while True:
+            try:
+                masked: torch.Tensor = load_tensors().masked_copy(scores, generation.matchers())
+                break
+            except LimitError as error:
+                if error.row is None or generation.errors()[error.row]:
+                    raise
+                generation.fail(error.row, error)
+        if any(errors := generation.errors()):
+            if all(errors) and errors[0]:
+                raise errors[0]
+            rows = [row for row, each in enumerate(errors) if each]
+            message = f"rows {rows} are stopped before they are complete: {errors[rows[0]]}"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
         return masked
 
     def __getstate__(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from fastguide.errors import LimitError
 from fastguide.matcher import Matcher, Rules
 
 if TYPE_CHECKING:
@@ -22,25 +23,32 @@ _Memory = ctypes.c_char * sys.maxsize
 class _Row:
     """A matcher, and how many tokens have come since the first that it refused."""
 
-    __slots__ = ("matcher", "overrun")
+    __slots__ = ("error", "matcher", "overrun")
 
     def __init__(self, matcher: Matcher | None, overrun: int = 0) -> None:
         self.matcher = matcher
         self.overrun = overrun
+        self.error: LimitError | None = None
 
     def take(self, token: int) -> None:
-        if self.overrun or not (self.matcher and self.matcher.advance(token)):
-            self.overrun += 1
+        try:
+            if self.overrun or self.error or not (self.matcher and self.matcher.advance(token)):
+                self.overrun += 1
+        except LimitError as error:
+            self.error, self.overrun = error, 1
 
     def rewound(self, count: int) -> "_Row":
         matcher = self.matcher and self.matcher.fork()
         if matcher and count > self.overrun:
             matcher.rollback(count - self.overrun)
-        return _Row(matcher, max(self.overrun - count, 0))
+        row = _Row(matcher, max(self.overrun - count, 0))
+        row.error = self.error if row.overrun or not count else None
+        return row
 
     def next_matcher(self) -> Matcher | None:
         """A dead row (padding, or a beam with no legal token) may only stop."""
-        return self.matcher._stopped() if self.matcher and self.overrun else self.matcher
+        is_dead = self.overrun or self.error
+        return self.matcher._stopped() if self.matcher and is_dead else self.matcher
 
 
 def _row_bytes(ids: "torch.Tensor") -> list[bytes]:
@@ -69,6 +77,12 @@ class Generation:
 
     def matchers(self) -> list[Matcher | None]:
         return [row.next_matcher() for row in self._rows]
+
+    def errors(self) -> list[LimitError | None]:
+        return [row.error for row in self._rows]
+
+    def fail(self, row: int, error: LimitError) -> None:
+        self._rows[row].error = error
 
     def limited(self) -> list[bool]:
         return [bool(row.matcher and row.matcher.was_limited) for row in self._rows]

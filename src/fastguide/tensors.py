@@ -9,6 +9,7 @@ import torch
 
 from fastguide import kernels
 from fastguide.bitmask import Bitmask, check_type
+from fastguide.errors import LimitError
 from fastguide.kernels import buffers
 from fastguide.masks.device import DeviceRows
 from fastguide.matcher import Matcher
@@ -88,7 +89,11 @@ def _mask(
             if matcher._narrowed is not None:
                 key += (matcher._end - len(matcher._path),)
             row = known(key)
-            rows.append(store.add(key, matcher) if row is None else row)
+            try:
+                rows.append(store.add(key, matcher) if row is None else row)
+            except LimitError as error:
+                error.row = len(rows)
+                raise
         kernels.kernel_for(source).mask(source, target, store.tensor, rows, rescue)
 
 

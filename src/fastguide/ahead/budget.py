@@ -33,25 +33,30 @@ class Budgets:
         self.worst: dict[int, int] = {}
         """For each position seen, the most that a token leaves to do, its stop token included."""
 
+    def clear(self) -> None:
+        self.worst.clear()
+        self._rows.clear()
+
     def least(self, position: int) -> int:
-        return self._engine.call(costs.least.run, self._endings, position >> 1)
+        return self._engine.call_at(costs.least.run, position >> 1, self._endings)
 
     def narrowed(self, position: int, left: int) -> Row | None:
         """The mask without its stop tokens, or None where the budget takes nothing from it."""
         engine, state = self._engine, position >> 1
-        if position not in self.worst:
-            self.worst[position] = engine.call(costs.narrow.run, self._endings, state, left, 0)
-        if self.worst[position] < left:
+        if (worst := self.worst.get(position)) is None:
+            worst = engine.call_at(costs.narrow.run, state, self._endings, left, 0)
+            self.worst[position] = worst
+        if worst < left:
             return None
         try:
             return self._rows[position, left]
         except KeyError:
             whole = np.empty(engine.row_words, np.int32)
-        engine.call(engine.kernels()[0], state, _NO_STOPS, address_of(whole), len(whole))
+        engine.fill(state, _NO_STOPS, address_of(whole), len(whole))
         row = whole.copy()
-        engine.call(costs.narrow.run, self._endings, state, left, address_of(row))
+        engine.call_at(costs.narrow.run, state, self._endings, left, address_of(row))
         narrowed = None if np.array_equal(row, whole) else row
-        with engine.shared:
+        with engine.shared.lock:
             self._rows[position, left] = narrowed
             if len(self._rows) > self._capacity:
                 self._rows.popitem(last=False)

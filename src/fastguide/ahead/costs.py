@@ -23,7 +23,7 @@ from fastguide.masks.recipes import Masks
 from fastguide.masks.spelling import can_finish
 from fastguide.masks.sweep import FLAG_BITS, name_tokens, run_sweep
 from fastguide.masks.walk import read_token, walk
-from fastguide.native import entry, kernel, linked, words_at
+from fastguide.native import entry, kernel, linked, long_entry, words_at
 from fastguide.vocabulary.trie import NO_TOKEN
 
 # Memos on a sharing key: a model whose ending serves it, or else the bound of one of its states.
@@ -153,16 +153,16 @@ def _hand_on_ending(endings: Endings, state: int) -> int:
     return token
 
 
-@entry
-def least(masks: Masks, endings: Endings, state: int, has_lock: bool) -> int:
+@long_entry
+def least(masks: Masks, state: int, endings: Endings) -> int:
     """The bound of a state."""
     begin(masks.arena)
     bound = _bound(endings, state)
     return masks.arena.status if masks.arena.status else bound
 
 
-@entry
-def narrow(masks: Masks, endings: Endings, state: int, left: int, row: int, has_lock: bool) -> int:
+@long_entry
+def narrow(masks: Masks, state: int, endings: Endings, left: int, row: int) -> int:
     """The greatest cost of a token. Unless its address is 0, the state's mask in `row` loses the
     tokens that cost `left` or more.
     """
@@ -188,7 +188,7 @@ def narrow(masks: Masks, endings: Endings, state: int, left: int, row: int, has_
 
 
 @entry
-def count_distinct_members(masks: Masks, has_lock: bool) -> int:
+def count_distinct_members(masks: Masks) -> int:
     count = 0
     for index in range(masks.arena.nodes.size):
         node = masks.arena.nodes[index]

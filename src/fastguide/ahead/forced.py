@@ -61,7 +61,7 @@ def _has_token_below(masks: Masks, place: int, state: int) -> bool:
 
 
 @entry
-def _read_run(masks: Masks, state: int, run: _Run, has_lock: bool) -> int:
+def _read_run(masks: Masks, state: int, run: _Run) -> int:
     arena, trie, text = masks.arena, masks.cache.trie, run.text
     begin(arena)
     text.size, symbol = 0, _only_symbol(masks, state)
@@ -84,7 +84,7 @@ def _read_run(masks: Masks, state: int, run: _Run, has_lock: bool) -> int:
 def forced_tokens(engine: Engine, state: int, context: bytes, vocabulary: Vocabulary) -> list[int]:
     """`context` is the text just before, which decides where a tokenizer would split."""
     run = _Run(text=_MAX_BYTES)
-    engine.call(_read_run.run, state, run)
+    engine.call_at(_read_run.run, state, run)
     if not run.text.size:
         return [] if run.token == NO_TOKEN else [run.token]
     text = run.arrays["text"][: run.text.size].tobytes()

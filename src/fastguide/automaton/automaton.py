@@ -19,19 +19,35 @@ from fastguide.automaton.loader import Source, add_first_nodes, load
 from fastguide.automaton.transitions import step
 from fastguide.errors import LimitError
 from fastguide.ir.program import Program
-from fastguide.native import FULL, U8, Record, Table, address_of, entry, record, words_at
+from fastguide.native import (
+    FULL,
+    U8,
+    Record,
+    Table,
+    address_of,
+    entry,
+    long_entry,
+    record,
+    words_at,
+)
 
 FIRST_CAPACITY = 2048
 _WORK_PER_EXPRESSION = 64  # Only a search counts against the limit, and not mere size.
 
 
 @record
-class _Input(Record):
+class Text(Record):
     data: Table[U8]
 
+    @classmethod
+    def of(cls, data: bytes) -> "Text":
+        text = cls()
+        text.store("data", np.frombuffer(data, np.uint8))
+        return text
 
-@entry
-def _read(arena: Arena, state: int, text: _Input) -> int:
+
+@long_entry
+def read_text(arena: Arena, state: int, text: Text) -> int:
     """Read as many bytes as possible. Returns `count << 32 | state << 1 | may_end`."""
     begin(arena)
     count = 0
@@ -126,10 +142,14 @@ class Automaton:
         return self.start == EMPTY
 
     def read(self, state: int, text: bytes) -> Progress:
-        source = _Input()
-        source.store("data", np.frombuffer(text, np.uint8))
-        while (result := _read.run(self.arena, state, source)) < 0:
+        source = Text.of(text)
+        while (result := read_text.run(self.arena, state, source)) < 0:
             self.recover(result)
+        return self.progress(result)
+
+    @staticmethod
+    def progress(result: int) -> Progress:
+        """From what `read_text` returns."""
         return Progress(result >> 32, (result & 0xFFFFFFFF) >> 1, bool(result & 1))
 
     def successors(self, state: int) -> tuple[list[int], bool]:

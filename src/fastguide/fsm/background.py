@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 from fastguide.errors import LimitError
 from fastguide.fsm.machines import TokenFSM
+from fastguide.locks import new_lock
 from fastguide.matcher import Rules
 
 logger = logging.getLogger("fastguide")
-_idle = threading.Lock()
+_idle = new_lock(is_reentrant=False)
 
 
 def fsm_if_ready(rules: Rules, precompute: Callable[[Rules], TokenFSM]) -> TokenFSM | None:

@@ -15,7 +15,7 @@ from fastguide.errors import LimitError
 from fastguide.fsm import describing, exploring, layout, nesting
 from fastguide.fsm.counts import Counts, choose_far
 from fastguide.ir.program import Program
-from fastguide.masks.engine import Engine, background_cache_of, stops_of
+from fastguide.masks.engine import Engine, stops_of
 from fastguide.native import I64, Record, Table, record
 from fastguide.vocabulary import Vocabulary
 
@@ -47,15 +47,15 @@ def build(
     max_bytes: int,
     progress: Progress,
 ) -> Tables:
-    automaton = Automaton(program, keeps_frames=True)
-    depth = _depth_of(automaton)
-    engine = Engine(automaton, vocabulary, background_cache_of(vocabulary))
+    load = functools.partial(Automaton, program, keeps_frames=True)
+    engine = Engine(load, vocabulary, is_background=True)
+    depth = _depth_of(engine.automaton)
     budget = _Budget(min(max_bytes, 4 * (2**31 - 1)))
-    far = choose_far.run(automaton.arena, vocabulary._trie.longest_token)
+    far = choose_far.run(engine.automaton.arena, vocabulary._trie.longest_token)
     try:
         graph = _explore(engine, stop_ids, far, budget, progress)
         if graph.needs_counters:
-            engine = Engine(Automaton(program, keeps_frames=True), vocabulary, engine.shared)
+            engine = Engine(load, vocabulary, is_background=True)
             graph = _explore(engine, stop_ids, 0, budget, progress)
         description = _describe(engine, graph, stop_ids, budget, progress)
         budget.check((words := _pack(graph, description)).nbytes)

@@ -68,7 +68,7 @@ def _flood(arena: Arena, description: Description, target: int) -> None:
 
 
 @entry
-def find_frames(masks: Masks, description: Description, has_lock: bool) -> int:
+def find_frames(masks: Masks, description: Description) -> int:
     """Mark what can be reached inside a call, and the bytes that end one."""
     arena, graph = masks.arena, description.graph
     begin(arena)
@@ -196,7 +196,7 @@ def _describe_state(masks: Masks, description: Description, state: int) -> int:
 
 
 @long_entry
-def describe_states(masks: Masks, description: Description, end: int, has_lock: bool) -> int:
+def describe_states(masks: Masks, description: Description, end: int) -> int:
     status = 0
     while description.info.size < end and not status:
         status = _describe_state(masks, description, description.info.size)
@@ -204,7 +204,7 @@ def describe_states(masks: Masks, description: Description, end: int, has_lock: 
 
 
 @long_entry
-def judge_suffixes(masks: Masks, description: Description, has_lock: bool) -> int:
+def judge_suffixes(masks: Masks, description: Description) -> int:
     graph, verdicts, count = description.graph, description.verdicts, description.suffix_starts.size
     while verdicts.size < verdicts.capacity:
         begin(masks.arena)

@@ -201,14 +201,14 @@ def _explore_state(graph: Graph, state: int) -> None:
 
 
 @entry
-def enter_start(masks: Masks, graph: Graph, start: int, has_lock: bool) -> int:
+def enter_start(masks: Masks, graph: Graph, start: int) -> int:
     begin(masks.arena)
     graph.start = _enter(graph, start, EMPTY)
     return masks.arena.status
 
 
 @long_entry
-def explore(masks: Masks, graph: Graph, end: int, has_lock: bool) -> int:
+def explore(masks: Masks, graph: Graph, end: int) -> int:
     """Explore the states up to `end`, or all that there are."""
     while graph.explored < graph.nodes.size and graph.explored < end and not graph.needs_counters:
         begin(masks.arena)

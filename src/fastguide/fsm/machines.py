@@ -21,8 +21,9 @@ from fastguide.vocabulary import Vocabulary
 
 Device: TypeAlias = torch.device | str | int
 Rows: TypeAlias = int | Sequence[int] | torch.Tensor
+_Spelling: TypeAlias = tuple[torch.Tensor, torch.Tensor]  # Where each token starts, and the bytes.
 
-_spellings: "weakref.WeakKeyDictionary[Vocabulary, dict[torch.device, Any]]" = (
+_spellings: "weakref.WeakKeyDictionary[Vocabulary, dict[torch.device, _Spelling]]" = (
     weakref.WeakKeyDictionary()
 )
 

@@ -12,7 +12,9 @@ class _Rows:
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
         fields = launch.states.long()
-        self.base, self.state, self.depth, self.counter = fields[:, : layout.STACK].split(1, dim=1)
+        self.base, self.state, self.depth, self.counter = torch.split(
+            fields[:, : layout.STACK], 1, dim=1
+        )
         self.places, self.saved = fields[:, layout.STACK :].chunk(2, dim=1)
         self.is_guided = self.base >= 0
         self.header = self.read(torch.arange(layout.BYTE_COLUMNS, device=fields.device))
@@ -41,7 +43,7 @@ class _Rows:
         parts = torch.arange(layout.ACTION_LENGTH, device=target.device)
         for _ in range(self.launch.longest_chain):
             action = self.item(layout.ACTIONS, layout.ACTION_LENGTH * ~target + parts)
-            kind, following, operand = action.split(1, dim=1)
+            kind, following, operand = torch.split(action, 1, dim=1)
             returns, calls, sets, counts = (
                 (kind == each) & (target < 0)
                 for each in (layout.RETURN, layout.CALL, layout.SET, layout.COUNT)
@@ -107,11 +109,11 @@ class _Rows:
 def step(launch: Launch) -> None:
     rows = _Rows(launch)
     if launch.tokens is not None:
-        for token in launch.tokens.split(1, dim=1):
+        for token in torch.split(launch.tokens, 1, dim=1):
             rows.advance(token)
         rows.store(launch.states)
     if launch.logits is not None:
-        drafts = () if launch.drafts is None else launch.drafts.split(1, dim=1)
+        drafts = () if launch.drafts is None else torch.split(launch.drafts, 1, dim=1)
         rows.mask(launch.logits[:: len(drafts) + 1])
         for position, token in enumerate(drafts, 1):
             rows.advance(token)

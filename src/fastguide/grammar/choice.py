@@ -4,7 +4,10 @@ import enum
 from collections.abc import Iterable
 
 from fastguide.errors import GrammarError
+from fastguide.grammar.sizes import check_size
 from fastguide.ir.expression import Expression, literals
+
+_BYTES_PER_CHOICE = 8
 
 
 def read_choices(choices: Iterable[str] | type[enum.Enum]) -> tuple[str, ...]:
@@ -17,6 +20,7 @@ def read_choices(choices: Iterable[str] | type[enum.Enum]) -> tuple[str, ...]:
     texts = tuple(choice if type(choice) is str else _text_of(choice) for choice in choices)
     if not texts:
         raise GrammarError("there are no choices; give at least one")
+    check_size(sum(map(len, texts)) + _BYTES_PER_CHOICE * len(texts), "choice", "CHOICE_BYTES")
     return texts
 
 

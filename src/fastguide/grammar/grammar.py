@@ -16,6 +16,7 @@ from fastguide.grammar.choice import lower_choices, read_choices
 from fastguide.grammar.fsm import read_fsm
 from fastguide.grammar.regex import python
 from fastguide.grammar.rules.source import front_end, read_text, syntax_of
+from fastguide.grammar.sizes import check_size
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression, NamedToken
 from fastguide.ir.machine import Machine
@@ -95,6 +96,7 @@ class Grammar:
             raise TypeError(
                 f"a regex is a str or a compiled str pattern, got {type(text).__name__}"
             )
+        check_size(len(text), "regex")
         return _build("regex", text, int(flags))
 
     @classmethod

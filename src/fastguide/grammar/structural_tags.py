@@ -10,6 +10,7 @@ from fastguide.grammar import free_text, json_schema
 from fastguide.grammar.json_schema.syntax import MAX_INDENT, is_text
 from fastguide.grammar.regex import python
 from fastguide.grammar.rules.source import front_end, read_text
+from fastguide.grammar.sizes import check_json_text
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression, NamedToken
 
@@ -23,9 +24,10 @@ def read_spec(spec: Any) -> Any:
     """A private copy, as JSON data."""
     try:
         if isinstance(spec, str | bytes | os.PathLike):
-            return json.loads(read_text(spec))
+            check_json_text(text := read_text(spec), "structural tag")
+            return json.loads(text)
         if isinstance(spec, Mapping):
-            return json.loads(json.dumps(dict(spec)))
+            return read_spec(json.dumps(dict(spec)))
         if hasattr(spec, "model_dump"):
             return spec.model_dump(mode="json", by_alias=True)
     except RecursionError:

@@ -8,7 +8,6 @@ middle. So a copy is only a name, and each process keeps the sequences that it h
 import functools
 import pickle
 import sys
-import threading
 import uuid
 import zlib
 from collections import OrderedDict
@@ -20,6 +19,7 @@ from numpy.typing import NDArray
 
 from fastguide import tensors
 from fastguide.guide import Guide, TokenIds
+from fastguide.locks import new_lock
 from fastguide.matcher import Matcher
 
 __all__ = ["LMDeployGuideProcessor"]
@@ -27,7 +27,7 @@ __all__ = ["LMDeployGuideProcessor"]
 _MAX_REQUESTS = 4096  # The engine never says when one ends. Its batches are far smaller.
 _PAD_WITHOUT_BOS = 0
 
-_lock = threading.Lock()
+_lock = new_lock()
 _sequences: OrderedDict[bytes, list["_Sequence"]] = OrderedDict()
 
 

@@ -14,7 +14,8 @@ from fastguide.errors import GrammarError
 from fastguide.grammar import Grammar
 from fastguide.guide import Guide, TokenIds
 from fastguide.masks import entries
-from fastguide.masks.engine import Engine, cache_of
+from fastguide.masks.engine import Engine
+from fastguide.masks.shared import cache_of
 from fastguide.native import OK
 from fastguide.vocabulary import Vocabulary
 
@@ -92,7 +93,7 @@ class _IndexEngine(Engine):
     def _arrival(self, state: int) -> int:
         return 2 * (state + _FIRST_STATE) + bool(self._index.is_final_state(state))
 
-    def _advance(self, masks: None, state: int, token: int, has_lock: bool = False) -> int:
+    def _advance(self, masks: None, state: int, token: int) -> int:
         if state == EPSILON or not self.vocabulary.tokens[token]:
             return 0
         successor = self._index.get_next_state(state - _FIRST_STATE, token)
@@ -105,7 +106,6 @@ class _IndexEngine(Engine):
         stops: entries.Stops,
         address: int,
         words: int,
-        has_lock: bool,
     ) -> int:
         target = np.ctypeslib.as_array((ctypes.c_uint32 * words).from_address(address))
         row = self._row(state)

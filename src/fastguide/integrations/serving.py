@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import threading
 from collections import OrderedDict
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from fastguide.grammar import Grammar
 from fastguide.grammar.grammar import json_grammar, read_rules
 from fastguide.grammar.json_schema import Options, read_schema
 from fastguide.guide import Guide
+from fastguide.locks import new_lock
 from fastguide.vocabulary import Vocabulary
 
 _BYTES_PER_CHARACTER = 64  # An estimate, for the source and the expressions that a guide keeps.
@@ -80,7 +80,7 @@ class GuideCache:
 
     def __init__(self) -> None:
         self.hits = self.misses = 0
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._guides: OrderedDict[tuple[Any, ...], tuple[Guide, int]] = OrderedDict()
 
     def get(self, constraint: Constraint, vocabulary: Vocabulary, stops: tuple[int, ...]) -> Guide:
@@ -105,6 +105,10 @@ class GuideCache:
     @property
     def nbytes(self) -> int:
         return sum(guide._nbytes + fixed for guide, fixed in list(self._guides.values()))
+
+    def info(self) -> tuple[int, ...]:
+        with self._lock:
+            return len(self._guides), self.nbytes, self.hits, self.misses
 
     def clear(self) -> None:
         with self._lock:

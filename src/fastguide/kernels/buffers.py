@@ -3,13 +3,14 @@
 Fresh memory costs a page fault every 4 KiB, which takes several times longer than masking it.
 """
 
-import threading
 import weakref
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+
+from fastguide.locks import new_lock
 
 _Buffer = NDArray[np.float32]
 
@@ -22,7 +23,7 @@ class _Loan(NamedTuple):
     view: weakref.ref[_Buffer]
 
 
-_lock = threading.Lock()
+_lock = new_lock()
 _loans: list[_Loan] = []
 
 
@@ -39,6 +40,11 @@ def empty_like(scores: torch.Tensor) -> torch.Tensor:
         view = buffer[:]  # It lives exactly as long as the tensor's storage, views included.
         _loans.append(_Loan(buffer, weakref.ref(view)))
     return torch.from_numpy(view)
+
+
+def release() -> None:
+    with _lock:
+        _loans.clear()
 
 
 def _allocate(rows: int, width: int) -> _Buffer:

@@ -29,6 +29,11 @@ NO_ROW = -1
 _MAX_LISTED = 192  # An entry with more tokens gets a row.
 TOKEN_END = 256  # In place of an exit's byte: the token ends where the lexeme does.
 
+# What the holder of the lock is doing, which says what other threads may do.
+FREE = 0
+WRITING = 1  # A kernel is adding to the tables. What is in them can be read.
+MOVING = 2  # Python may be moving them.
+
 # What an entry holds besides its tokens. An entry is a memo on its lexeme, under these bits.
 WITH_EXITS = 1
 WITH_NEEDS = 2
@@ -77,7 +82,11 @@ class Lexemes(Record):
     arena: Arena
     trie: Trie
     sweep: Sweep
-    is_held: I64  # Python may be moving tables, so only the holder of the lock may run a kernel.
+    access: I64
+    masks_written: I64  # This and the next three are for `cache_info`.
+    masks_made: I64
+    lexemes_asked: I64
+    lexemes_made: I64
     epoch: I64  # Rises when the cache starts afresh, which voids every reference into it.
     entries: Table[Lexeme]
     exits: Table[Exit]

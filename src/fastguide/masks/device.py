@@ -1,7 +1,6 @@
 """Packed masks kept on the logits' device, so that a warm step sends only row numbers."""
 
 import hashlib
-import threading
 from collections.abc import Hashable
 from typing import Protocol
 
@@ -10,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from fastguide import limits
+from fastguide.locks import new_lock
 
 _FIRST_CAPACITY = 64
 _MAX_KEYS = 1 << 18
@@ -27,7 +27,8 @@ class DeviceRows:
     """
 
     def __init__(self, device: torch.device, words: int) -> None:
-        self.lock = threading.Lock()
+        self.lock = new_lock()
+        self._asked = self._missed = 0
         self.row_by_key: dict[Hashable, int] = {}
         self._row_by_content: dict[bytes, int] = {}
         self._device, self._words = device, words
@@ -35,7 +36,7 @@ class DeviceRows:
 
     def make_room(self, count: int) -> None:
         """Ensure that `count` more rows fit, before any row of a batch is looked up."""
-        used = len(self._row_by_content)
+        used, self._asked = len(self._row_by_content), self._asked + count
         if len(self.row_by_key) > _MAX_KEYS:
             self.row_by_key.clear()
         if used + count <= self.tensor.shape[0]:
@@ -53,6 +54,7 @@ class DeviceRows:
         """The row for a mask that is not known by its key. It is uploaded if it is new."""
         bitmask = np.empty((1, self._words), np.int32)
         source.fill_bitmask(bitmask)
+        self._missed += 1
         content = hashlib.sha256(bitmask.data).digest()
         row = self._row_by_content.get(content)
         if row is None:
@@ -61,6 +63,14 @@ class DeviceRows:
             self._row_by_content[content] = row
         self.row_by_key[key] = row
         return row
+
+    def info(self) -> tuple[int, ...]:
+        return (
+            len(self._row_by_content),
+            self.tensor.nbytes,
+            self._asked - self._missed,
+            self._missed,
+        )
 
     def _allocate(self, capacity: int) -> torch.Tensor:
         # A tensor made in inference mode could not be written outside it.

@@ -1,149 +1,217 @@
-"""The Python side of masks: it owns their memory, and locks, grows and retries for the kernels."""
+"""The Python side of a guide's masks: it owns their memory, and locks, grows and retries."""
 
-import sysconfig
-import threading
-import weakref
-from collections.abc import Callable, Iterable
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from fastguide import limits
-from fastguide.automaton.automaton import Automaton, grow_arena, limit_error, new_arena
+from fastguide.automaton.arena import EPSILON
+from fastguide.automaton.automaton import Automaton, Text, limit_error, read_text
 from fastguide.errors import GrammarError
 from fastguide.masks import entries
-from fastguide.masks.cache import TOKEN_END, Lexemes
+from fastguide.masks.cache import MOVING, WRITING
+from fastguide.masks.entries import GENERATION_SHIFT, STATE_MASK
 from fastguide.masks.recipes import Masks
-from fastguide.masks.sweep import new_sweep
-from fastguide.native import FULL, Record, load_entries
+from fastguide.masks.shared import IDLE, SharedCache, cache_of
+from fastguide.native import FULL, Record
 from fastguide.vocabulary import Vocabulary
 
-_FIRST_ROWS = 64
-_HAS_GIL = not sysconfig.get_config_var("Py_GIL_DISABLED")
+_FIRST_RECIPES = 1 << 15
+_WORK_WITH_THE_GIL = 50_000  # About two milliseconds. A longer step lets other threads run.
+
+Kernel = Callable[..., int]
 
 
-class SharedCache:
-    """What the guides on one vocabulary share. Enter it to change their memory from Python."""
-
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        load_entries()
-        self._lock = threading.Lock()
-        self.device_rows: dict[Any, Any] = {}
-        self._trie = vocabulary._trie
-        nodes = self._trie.label.size
-        self.lexemes = Lexemes(reached=nodes, lengths=nodes, group_ends=TOKEN_END + 1)
-        self.lexemes.link("sweep", new_sweep(self._trie))
-        self.lexemes.store("passed", np.zeros(self._trie.spelling.size // 32 + 1))
-        self.lexemes.link("trie", self._trie)
-        self.lexemes.is_held = not _HAS_GIL
-        self.clear()
-
-    def __enter__(self) -> None:
-        self._lock.acquire()
-        self.lexemes.is_held = True
-
-    def __exit__(self, *exception: object) -> None:
-        self.lexemes.is_held = not _HAS_GIL
-        self._lock.release()
-
-    def clear(self) -> None:
-        lexemes = self.lexemes
-        lexemes.epoch += 1
-        self.arena = new_arena(16 * self._trie.row_words)
-        lexemes.link("arena", self.arena)
-        row_capacity = _FIRST_ROWS * self._trie.row_words
-        for name in ("entries", "exits", "groups", "found", "tokens", "rows", "needs"):
-            table = getattr(lexemes, name)
-            table.size = table.wanted = 0
-            lexemes.resize(name, row_capacity if name in ("rows", "needs") else row_capacity // 16)
-
-    @property
-    def nbytes(self) -> int:
-        return self.arena.nbytes + self.lexemes.nbytes
-
-    def grow(self) -> None:
-        grow_arena(self.arena)
-        self.lexemes.grow()
-
-
-_caches: "weakref.WeakKeyDictionary[Vocabulary, SharedCache]" = weakref.WeakKeyDictionary()
-_background_caches = _caches.copy()
-
-
-def cache_of(vocabulary: Vocabulary) -> SharedCache:
-    return _caches.get(vocabulary) or _caches.setdefault(vocabulary, SharedCache(vocabulary))
-
-
-def background_cache_of(vocabulary: Vocabulary) -> SharedCache:
-    """A second cache, for long work that must not hold up the steps of matchers."""
-    caches = _background_caches
-    return caches.get(vocabulary) or caches.setdefault(vocabulary, SharedCache(vocabulary))
+class RestartError(Exception):
+    """The arena has started afresh, so the states of earlier generations must be found again."""
 
 
 class Engine:
-    """An automaton on a vocabulary. States are integers, and stay valid for its whole life."""
+    """An automaton on a vocabulary. A state is a node's number, below the arena's generation.
+
+    Args:
+        load: Makes the automaton, and makes it again whenever the arena starts afresh.
+        is_background: Use the vocabulary's second cache, and never start afresh.
+    """
 
     budgets: Any = None  # Set on first use, by a package that is not imported before.
-    budgets_lock = threading.Lock()
+    nbytes = 0
 
     def __init__(
-        self, automaton: Automaton, vocabulary: Vocabulary, shared: SharedCache | None = None
+        self, load: Callable[[], Automaton], vocabulary: Vocabulary, is_background: bool = False
     ) -> None:
         self.vocabulary = vocabulary
-        self.shared = shared or cache_of(vocabulary)
-        self.automaton = automaton
+        self.shared: SharedCache = cache_of(vocabulary, is_background)
         self.row_words = vocabulary._trie.row_words
-        self.masks = Masks(recipes=4096)
-        self.masks.link("arena", automaton.arena)
+        self.masks = Masks()
         self.masks.link("cache", self.shared.lexemes)
-        self._measure()
-        self.start = self.call(entries.enter.run, automaton.start)
+        self._load, self._may_restart = load, not is_background
+        self._keepers: list[None] = []
+        self._adopt(load())
+        self.start = self.call(entries.enter.run, self.automaton.start)
         if not self.start:
             raise GrammarError(
                 "this vocabulary cannot spell any text of the grammar; "
                 "it lacks a token for some character that the grammar requires"
             )
 
-    def kernels(self) -> tuple[Callable[..., int], ...]:
-        return entries.fill_address.run, entries.fill_array.run, entries.advance.run
+    def kernels(self) -> tuple[Kernel, ...]:
+        """Those to try without the lock."""
+        return entries.try_fill_address.run, entries.try_fill_array.run, entries.try_advance.run
+
+    def advance(self, state: int, token: int) -> int:
+        return self.call_at(entries.advance.run, state, token)
+
+    def fill(self, state: int, stops: entries.Stops, address: int, words: int) -> None:
+        self.call_at(entries.fill.run, state, stops, address, words)
 
     def accepts(self, text: str) -> bool:
-        with self.shared:
-            try:
-                return self.automaton.accepts(text)
-            finally:
-                self._measure()
+        data = Text.of(text.encode(errors="surrogatepass"))
 
-    def call(
-        self, kernel: Callable[..., int], *arguments: Any, growing: Iterable[Record] = ()
-    ) -> int:
-        """Run one of `entries` to its end, making room as it needs, in `growing` too."""
-        with self.shared:
-            may_clear = True
-            while (result := kernel(self.masks, *arguments, True)) < 0:
-                if self.automaton.arena.status:
-                    self.automaton.recover(result, self.masks.nbytes)
-                    for each in (self.masks, *growing):
-                        each.grow()
-                    self._measure()
-                elif result != FULL:
-                    raise limit_error(result)
-                elif 2 * self.shared.nbytes <= limits.LEXEME_CACHE_BYTES:
-                    self.shared.grow()
-                elif may_clear:
-                    self.shared.clear()
-                    may_clear = False
-                elif 2 * self.shared.nbytes <= limits.AUTOMATON_BYTES:
-                    self.shared.grow()  # One mask may exceed the budget, until the next clears it.
-                else:
-                    raise limit_error(result)
+        def read() -> int:
+            return self.call_at(_read, self.start >> 1, data)
+
+        progress = Automaton.progress(self.retrying(read, lambda: None))
+        return progress.may_end and progress.length == data.data.size
+
+    def call_at(self, kernel: Kernel, state: int, *arguments: Any) -> int:
+        """`call`, for a kernel that takes a state first."""
+        with self.shared.lock:
+            self._repair()
+            if state >> GENERATION_SHIFT != self.masks.generation and state != EPSILON:
+                raise RestartError
+            return self.call(kernel, state & STATE_MASK, *arguments)
+
+    def call(self, kernel: Kernel, *arguments: Any, growing: Iterable[Record] = ()) -> int:
+        """Run a kernel to its end, making room as it needs, in `growing` too."""
+        shared, may_clear = self.shared, True
+        with shared.lock:
+            self._hold()
+            try:
+                while (result := self._run(kernel, arguments)) < 0:
+                    if self.automaton.arena.status:
+                        self._grow(result, growing)
+                    else:
+                        may_clear = self._grow_shared(result, may_clear)
+            except (GrammarError, RestartError):
+                self._let_go()
+                raise
+            self._let_go()
             return result
 
-    def _measure(self) -> None:
+    def retrying(self, action: Callable[[], Any], replay: Callable[[], None]) -> Any:
+        """Do something that uses states, which `replay` can find again in a new arena."""
+        with contextlib.suppress(RestartError):
+            return action()
+        with self._kept():
+            for _ in range(2):
+                has_it_all = self.nbytes == self._first_bytes
+                with contextlib.suppress(RestartError):
+                    replay()
+                    return action()
+                if has_it_all:
+                    break
+        raise limit_error(FULL)
+
+    def restart(self) -> None:
+        with self.shared.lock:
+            if self._may_restart:
+                self._hold()
+                self._restart()
+                self._let_go()
+
+    @contextlib.contextmanager
+    def _kept(self) -> Iterator[None]:
+        """Meanwhile only the hard limit restarts the arena. What it then holds is in use."""
+        try:
+            self._keepers.append(None)
+            yield
+        finally:
+            del self._keepers[-1:]
+            self._in_use = self.nbytes
+
+    def _adopt(self, automaton: Automaton) -> None:
+        self.automaton, masks = automaton, self.masks
+        masks.link("arena", automaton.arena)
+        masks.recipes.size = masks.recipes.wanted = masks.epoch = 0
+        masks.resize("recipes", _FIRST_RECIPES)
+        self.nbytes = self._first_bytes = self._in_use = automaton.arena.nbytes + masks.nbytes
+        self.shared.engines.add(self)
+
+    def _restart(self) -> None:
+        self.masks.generation += 1
+        self._adopt(self._load())
+        if self.budgets:
+            self.budgets.clear()
+        while (start := self._run(entries.enter.run, (self.automaton.start,))) < 0:
+            self.automaton.recover(start)
+        self.start = start
+
+    def _repair(self) -> None:
+        """Tables that were being moved when their holder was cut short cannot be trusted."""
+        if (holder := self.shared.holder) is not None:
+            self.shared.lexemes.access = MOVING
+            self.shared.clear()
+            if holder._may_restart:
+                holder._restart()
+            holder._let_go()
+
+    def _hold(self) -> None:
+        self._repair()
+        self.shared.holder = self
+        self.shared.lexemes.access, self.masks.is_busy = MOVING, True
+
+    def _let_go(self) -> None:
+        quick = min(_WORK_WITH_THE_GIL, limits.WORK_PER_CALL)
+        self.automaton.arena.work_limit = self.shared.arena.work_limit = quick
+        self.shared.lexemes.access, self.masks.is_busy = IDLE, False
+        self.shared.holder = None
+
+    def _run(self, kernel: Kernel, arguments: tuple[Any, ...]) -> int:
+        shared = self.shared
+        self.automaton.arena.work_limit = shared.arena.work_limit = limits.WORK_PER_CALL
+        shared.lexemes.access = max(WRITING, IDLE)
+        result = kernel(self.masks, *arguments)
+        shared.lexemes.access = MOVING
+        return result
+
+    def _grow(self, status: int, growing: Iterable[Record]) -> None:
+        allowance = max(limits.GUIDE_BYTES // 2, 2 * self._in_use)
+        is_large = self.nbytes > allowance and not self._keepers
+        is_full = 2 * self.nbytes > limits.AUTOMATON_BYTES
+        if (
+            status == FULL
+            and (is_large or is_full)
+            and self._may_restart
+            and hasattr(self, "start")
+        ):
+            self._restart()
+            raise RestartError
+        self.automaton.recover(status, self.masks.nbytes)
+        for each in (self.masks, *growing):
+            each.grow()
         self.nbytes = self.automaton.arena.nbytes + self.masks.nbytes
+
+    def _grow_shared(self, status: int, may_clear: bool) -> bool:
+        """Returns whether the cache may still be cleared in this call."""
+        doubled = 2 * self.shared.nbytes
+        if status == FULL and doubled > limits.LEXEME_CACHE_BYTES and may_clear:
+            self.shared.clear()
+            return False
+        # One mask may exceed the budget, until the next clears it.
+        if status != FULL or doubled > max(limits.LEXEME_CACHE_BYTES, limits.AUTOMATON_BYTES):
+            raise limit_error(status)
+        self.shared.grow()
+        return may_clear
+
+
+def _read(masks: Masks, state: int, text: Text) -> int:
+    return read_text.run(masks.arena.contents, state, text)
 
 
 def stops_of(token_ids: tuple[int, ...]) -> entries.Stops:
     stops = entries.Stops()
-    stops.store("ids", np.array(token_ids))
+    stops.store("ids", np.array(token_ids, np.int32))
     return stops

@@ -1,18 +1,32 @@
 """The kernels that Python calls for a guide. Each returns a negative status if it had to stop.
 
-They keep the GIL, so none overlaps another, and a step can try one without taking the lock. It
-takes the lock only after a stop, and then passes `has_lock`.
+Those named `try_` need no lock. They keep the GIL, so none overlaps another, and they decline where
+they could overlap the holder of the lock. The rest are for that holder, and let other threads run.
 """
 
-from fastguide.automaton.arena import EMPTY, begin
+from fastguide.automaton.arena import EMPTY, EPSILON, begin
 from fastguide.automaton.search import HAS_KNOWN_BYTES, HAS_SINGLE_BYTES
-from fastguide.masks.cache import set_bit
+from fastguide.masks.cache import FREE, MOVING, set_bit
 from fastguide.masks.recipes import Masks, new_recipe, write_mask
 from fastguide.masks.spelling import can_finish, settle_rules
 from fastguide.masks.walk import read_token
-from fastguide.native import I32, OK, Matrix, Record, Table, entry, kernel, linked, record, words_at
+from fastguide.native import (
+    I32,
+    OK,
+    Matrix,
+    Record,
+    Table,
+    entry,
+    kernel,
+    linked,
+    long_entry,
+    record,
+    words_at,
+)
 
 DECLINED = -4
+GENERATION_SHIFT = 32
+STATE_MASK = (1 << GENERATION_SHIFT) - 1
 
 
 @record
@@ -23,19 +37,25 @@ class Stops(Record):
 
 
 @kernel
-def _arrival(masks: Masks, state: int) -> int:
+def _arrival(masks: Masks, node: int) -> int:
     """`2 * state + 1` if the text may end there, `2 * state` if not, and 0 for a dead end."""
     arena, cache = masks.arena, masks.cache
-    if not cache.trie.is_complete and not can_finish(arena, cache.trie, cache.reached, state):
-        state = EMPTY
-    return arena.status if arena.status else 2 * state + (arena.nodes[state].nullable & 1)
+    if not cache.trie.is_complete and not can_finish(arena, cache.trie, cache.reached, node):
+        node = EMPTY
+    if arena.status or node == EMPTY:
+        return arena.status
+    return 2 * (masks.generation << GENERATION_SHIFT | node) + (arena.nodes[node].nullable & 1)
+
+
+@kernel
+def _may_try(masks: Masks, state: int) -> bool:
+    is_current = state >> GENERATION_SHIFT == masks.generation or state == EPSILON
+    return is_current and not masks.is_busy and masks.cache.access != MOVING
 
 
 @entry
-def enter(masks: Masks, start: int, has_lock: bool) -> int:
-    """Prepare a new guide, and return the arrival at its start."""
-    if not has_lock:
-        return DECLINED
+def enter(masks: Masks, start: int) -> int:
+    """Prepare a new arena, and return the arrival at its start."""
     begin(masks.arena)
     if not masks.cache.trie.is_complete:
         settle_rules(masks.arena, masks.cache.trie, HAS_SINGLE_BYTES)
@@ -43,30 +63,42 @@ def enter(masks: Masks, start: int, has_lock: bool) -> int:
     return _arrival(masks, start)
 
 
-@entry
-def advance(masks: Masks, state: int, token: int, has_lock: bool) -> int:
-    """The arrival after a token of the vocabulary."""
-    if masks.cache.is_held and not has_lock:
-        return DECLINED
+@linked
+def _advance(masks: Masks, node: int, token: int) -> int:
     begin(masks.arena)
-    return _arrival(masks, read_token(masks.arena, masks.cache.trie, state, token))
+    return _arrival(masks, read_token(masks.arena, masks.cache.trie, node, token))
+
+
+@long_entry
+def advance(masks: Masks, node: int, token: int) -> int:
+    """The arrival after a token of the vocabulary."""
+    return _advance(masks, node, token)
+
+
+@entry
+def try_advance(masks: Masks, state: int, token: int) -> int:
+    needs_scratch = not masks.cache.trie.is_complete
+    if not _may_try(masks, state) or (needs_scratch and masks.cache.access != FREE):
+        return DECLINED
+    return _advance(masks, state & STATE_MASK, token)
 
 
 @linked
-def fill_row(masks: Masks, state: int, stops: Stops, address: int, words: int) -> int:
-    """Write a state's mask to a row of `words` words, which covers the vocabulary."""
-    arena, cache = masks.arena, masks.cache
+def fill_row(masks: Masks, index: int, stops: Stops, address: int, words: int) -> int:
+    """Write a node's mask to a row of `words` words, which covers the vocabulary."""
+    arena, cache, node = masks.arena, masks.cache, masks.arena.nodes[index]
     if masks.epoch != cache.epoch:
-        for index in range(arena.nodes.size):
-            arena.nodes[index].mask = arena.nodes[index].copy = 0
+        for each in range(arena.nodes.size if masks.epoch else 0):
+            arena.nodes[each].mask = arena.nodes[each].copy = 0
         masks.epoch, masks.recipes.size = cache.epoch, 1
-    node = arena.nodes[state]
     if node.mask == 0:
         begin(arena)
         begin(cache.arena)
-        new_recipe(masks, state)
+        new_recipe(masks, index)
         if node.mask == 0:
             return arena.status if arena.status else cache.arena.status
+        cache.masks_made += 1
+    cache.masks_written += 1
     row = words_at(address)
     write_mask(masks, node.mask, row)
     for word in range(cache.trie.row_words, words):
@@ -76,19 +108,32 @@ def fill_row(masks: Masks, state: int, stops: Stops, address: int, words: int) -
     return OK
 
 
-@entry
-def fill_address(
-    masks: Masks, state: int, stops: Stops, address: int, words: int, has_lock: bool
-) -> int:
-    if masks.cache.is_held and not has_lock:
+@long_entry
+def fill(masks: Masks, node: int, stops: Stops, address: int, words: int) -> int:
+    return fill_row(masks, node, stops, address, words)
+
+
+@kernel
+def _try_fill(masks: Masks, state: int, stops: Stops, address: int, words: int) -> int:
+    """A known mask only reads the cache, so it need not wait for a kernel that adds to it."""
+    if not _may_try(masks, state):
         return DECLINED
-    return fill_row(masks, state, stops, address, words)
+    node = state & STATE_MASK
+    is_known = masks.epoch == masks.cache.epoch and masks.arena.nodes[node].mask != 0
+    if not is_known and masks.cache.access != FREE:
+        return DECLINED
+    return fill_row(masks, node, stops, address, words)
 
 
 @entry
-def fill_array(masks: Masks, state: int, stops: Stops, bitmask: Matrix, row: int) -> int:
-    """Only for use without the lock. It also declines an array that has no such row."""
+def try_fill_address(masks: Masks, state: int, stops: Stops, address: int, words: int) -> int:
+    return _try_fill(masks, state, stops, address, words)
+
+
+@entry
+def try_fill_array(masks: Masks, state: int, stops: Stops, bitmask: Matrix, row: int) -> int:
+    """It also declines an array that has no such row."""
     count, words = bitmask.shape
-    if masks.cache.is_held or not 0 <= row < count or words < masks.cache.trie.row_words:
+    if not 0 <= row < count or words < masks.cache.trie.row_words:
         return DECLINED
-    return fill_row(masks, state, stops, bitmask.ctypes.data + 4 * row * words, words)
+    return _try_fill(masks, state, stops, bitmask.ctypes.data + 4 * row * words, words)

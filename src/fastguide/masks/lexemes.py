@@ -145,7 +145,9 @@ def find_lexeme(cache: Lexemes, arena: Arena, index: int, wanted: int) -> int:
     if head == EMPTY:
         return MISSING
     number = recall(shared, head, LEXEME_QUESTION | wanted)
+    cache.lexemes_asked += 1
     if number == MISSING:
+        cache.lexemes_made += 1
         number = _counted(cache, head, wanted)
         if number == MISSING:
             node = shared.nodes[head]

@@ -72,6 +72,8 @@ class Masks(Record):
 
     arena: Arena
     cache: Lexemes
+    generation: I64  # Rises when the arena starts afresh.
+    is_busy: I64  # The holder of the lock is using the arena.
     epoch: I64  # The cache's epoch that the recipes, and the nodes' copies, belong to.
     is_loose: I64  # The recipe being made has a state from `loosen`.
     recipes: Table[I32]  # Position 0 is unused, since it stands for no mask.

@@ -12,39 +12,26 @@
 
 import contextlib
 import ctypes
-import functools
 import gc
-import hashlib
 import inspect
+import os
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
 import llvmlite.binding
 import numba
 from llvmlite import ir
 from numba.core import config
+from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typing.templates import make_concrete_template
 from numba.extending import lower_builtin, typeof_impl
 
 from fastguide.native._lowering import numba_type
+from fastguide.native.disk import KernelFile
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_KERNEL_SOURCES = (
-    "native/*.py",
-    "ir/kinds.py",
-    "ir/program.py",
-    "automaton/*.py",
-    "vocabulary/trie.py",
-    "masks/*.py",
-)
-_OWN_SOURCES = {
-    "ahead": ("ahead/*.py",),
-    "fsm": ("fsm/*.py", "kernels/cpu.py"),
-    "kernels": ("kernels/cpu.py",),
-}
 _linked_kernels: list["_Linked"] = []
 _entries: list["Entry[Any]"] = []
 
@@ -53,33 +40,10 @@ _entries: list["Entry[Any]"] = []
 getattr(llvmlite.binding.ffi.lib, "_fntab", {}).setdefault("__dict__", {})
 
 
-@functools.cache
-def _source_digest(subpackage: str) -> str:
-    package = Path(__file__).parent.parent
-    digest = hashlib.sha256(repr(config.BOUNDSCHECK).encode())
-    for pattern in (*_KERNEL_SOURCES, *_OWN_SOURCES.get(subpackage, ())):
-        for path in sorted(package.glob(pattern)):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()[:12]
-
-
 def _signature(function: Callable[..., Any]) -> Any:
     annotations = inspect.get_annotations(function)
     result = annotations.pop("return")
     return numba_type(result)(*map(numba_type, annotations.values()))
-
-
-def _compile_cached(decorator: Any, function: Any, signature: Any, **options: Any) -> Any:
-    # numba notices a change in a cached function's own file, but not in the files of its
-    # callees. It names the cache file after the function, so the name carries every source.
-    subpackage = Path(inspect.getfile(function)).parent.name
-    function.__qualname__ = f"{function.__name__}_{_source_digest(subpackage)}"
-    try:
-        return decorator(signature, cache=True, error_model="numpy", **options)(function)
-    except RuntimeError as error:
-        if "cannot cache" not in str(error):
-            raise
-        return decorator(signature, error_model="numpy", **options)(function)
 
 
 @contextlib.contextmanager
@@ -136,8 +100,12 @@ class _Linked(_Kernel):
 
     def load(self) -> None:
         if self.compiled is None:
-            self.compiled = _compile_cached(numba.cfunc, self.function, self.signature)
-            self.cell.value = self.compiled.address
+            signature = self.signature.args, self.signature.return_type
+            compiled = CFunc(self.function, signature, {}, {"error_model": "numpy"})
+            compiled._cache = KernelFile(self.function)
+            compiled.compile()
+            self.cell.value = compiled.address
+            self.compiled = compiled  # Last, so that an interrupt leaves it to be done again.
 
     def numba_type(self) -> Any:
         # An IndexError cannot cross a call by address.
@@ -158,17 +126,27 @@ class Entry(Generic[F]):
         _entries.append(self)
         self._dependencies = () if config.BOUNDSCHECK else tuple(_linked_kernels)
 
-    @functools.cached_property
-    def run(self) -> F:
+    def __getattr__(self, name: str) -> F:
+        """`run` is compiled on first use. Unlike a cached property, this takes no other lock."""
+        if name != "run":
+            raise AttributeError(name)
         with global_compiler_lock, _without_collections():
-            for dependency in self._dependencies:
-                dependency.load()
-            signature = _signature(self._function)
-            self._dispatcher = _compile_cached(
-                numba.njit, self._function, signature, nogil=self._releases_gil
-            )
-        (compiled,) = self._dispatcher.overloads.values()
-        return cast(F, compiled.entry_point)
+            if "run" not in vars(self):
+                for dependency in self._dependencies:
+                    dependency.load()
+                options = {"error_model": "numpy", "nogil": self._releases_gil}
+                self._dispatcher = numba.njit(**options)(self._function)
+                self._dispatcher._cache = KernelFile(self._function)
+                self.run: F = self._dispatcher.compile(_signature(self._function))
+        return self.run
+
+
+if hasattr(os, "register_at_fork"):  # No child may start in the middle of a compilation.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 def load_entries() -> None:

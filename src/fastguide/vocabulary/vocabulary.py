@@ -1,18 +1,18 @@
 """The `Vocabulary` class."""
 
 import operator
-import threading
 import uuid
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
+from fastguide.locks import new_lock
 from fastguide.vocabulary import readers
 from fastguide.vocabulary.encoders import encoder_of
 from fastguide.vocabulary.trie import build_trie
 
-_lock = threading.RLock()
+_lock = new_lock()
 _by_tokenizer: dict[int, tuple[Hashable, "Vocabulary"]] = {}
 _by_identity: "weakref.WeakValueDictionary[bytes, Vocabulary]" = weakref.WeakValueDictionary()
 _MAX_VARIANTS = 8

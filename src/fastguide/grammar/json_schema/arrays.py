@@ -133,7 +133,7 @@ class _Tallies:
             if shape.unique and (
                 shape.max_items is None or shape.max_items > self.prefix_length + 1
             ):
-                pools = distinct_members(self.context, schema, self.depth)
+                pools = distinct_members(self.context, schema, self.depth, bool(self.tallies))
             if pools is None:
                 return None
             members += [(pool, counts) for pool in pools if pool.entry is not ex.NOTHING]

@@ -14,15 +14,18 @@ from fastguide.ir import kinds
 from fastguide.ir.expression import Expression, Member
 
 _CONTAINERS = shapes.ARRAY | shapes.OBJECT
+_FEW_VALUES = 12
 
 
-def distinct_members(context: Context, schema: Schema, depth: int) -> list[Member] | None:
+def distinct_members(
+    context: Context, schema: Schema, depth: int, is_tallied: bool
+) -> list[Member] | None:
     """No value belongs to two of the members. None if there are arrays or objects to compare."""
     alternatives = context.algebra.shapes(schema)
     unlisted = [shape for shape in alternatives if shape.values is None]
     if depth != 0 and any(shape.types & _CONTAINERS for shape in unlisted):
         return None
-    members = _listed(context, alternatives, unlisted, depth)
+    members = _listed(context, alternatives, unlisted, depth, 0 if is_tallied else _FEW_VALUES)
     if strings := [string_values(shape) for shape in unlisted if shape.types & shapes.STRING]:
         members.append(_pool(ex.union(*strings), kinds.QUOTED))
     return members + _numbers(context, [shape for shape in unlisted if shape.types & shapes.NUMBER])
@@ -35,8 +38,9 @@ def _pool(values: Expression, encoding: int = kinds.UTF8, after: Expression = ex
 
 
 def _listed(
-    context: Context, alternatives: list[Shape], unlisted: list[Shape], depth: int
+    context: Context, alternatives: list[Shape], unlisted: list[Shape], depth: int, few: int
 ) -> list[Member]:
+    """A `few` scalars are a member each. That needs no captures, so an FSM can hold them."""
     validator = context.algebra.validator
     values: dict[Any, Any] = {}
     for shape in alternatives:
@@ -51,6 +55,8 @@ def _listed(
             members.append(Member(context.constant(value, depth), 0, 1))
         elif syntax.is_text(spelling := syntax.spell(value)):
             spellings.append(spelling)
+    if len(spellings) <= few:
+        return [*members, *(Member(ex.literal(spelling), 0, 1) for spelling in spellings)]
     return [*members, Member(ex.text(ex.words(spellings)), 0, len(spellings), kinds.DISTINCT)]
 
 

@@ -1,6 +1,5 @@
 """From what users pass as a schema to a private copy of its JSON."""
 
-import contextlib
 import json
 import marshal
 import os
@@ -9,7 +8,9 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from fastguide.errors import GrammarError, LimitError
+from fastguide import limits
+from fastguide.errors import GrammarError
+from fastguide.grammar import sizes
 
 # What the APIs of model providers wrap a schema in, by the wrapper's `type`.
 _WRAPPER_PATHS = {
@@ -18,6 +19,7 @@ _WRAPPER_PATHS = {
 }
 _WRAPPER_KEYS = ("schema", "parameters", "input_schema", "inputSchema")
 _BESIDE_WRAPPER_KEY = {"name", "description", "strict", "title"}
+_CONTAINER_CODES = b"{[()\xfb\xdb\xa8\xa9"  # In marshal's format. Few of them cannot nest deeply.
 
 
 def read_schema(schema: Any) -> tuple[Any, bool]:
@@ -36,7 +38,7 @@ def read_schema(schema: Any) -> tuple[Any, bool]:
 
             return _copy(describe(schema)), True
     except RecursionError:
-        raise LimitError("the schema is nested too deeply; move parts into $defs") from None
+        raise sizes.too_deep("schema") from None
     if isinstance(document, dict):
         _refuse_wrapper(document)
     return document, False
@@ -58,7 +60,12 @@ def read_documents(documents: Any) -> dict[str, Any]:
 
 def _parse(text: str | bytes, complaint: str) -> Any:
     try:
-        return json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+        if isinstance(text, bytes):
+            text = text.decode(json.detect_encoding(text), "surrogatepass")
+        sizes.check_json_text(text, "schema")
+        return json.loads(text.removeprefix("\ufeff"))
+    except GrammarError:
+        raise
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         raise GrammarError(f"{complaint}: {error.msg} at {place}") from None
@@ -71,14 +78,20 @@ def _parse(text: str | bytes, complaint: str) -> Any:
 
 def _copy(schema: Any) -> Any:
     """A grammar pickles as its source, so later changes by the caller must not reach it."""
-    with contextlib.suppress(ValueError):
-        copy = marshal.loads(marshal.dumps(schema))  # Several times quicker than JSON text.
-        if copy == schema:  # It turns numpy's scalars into bytes.
-            return copy
     try:
-        return json.loads(json.dumps(schema, default=_as_json))
+        packed = marshal.dumps(schema)  # Several times quicker than JSON text.
+    except ValueError:
+        packed = b""
+    sizes.check_size(len(packed), "schema")
+    if not 0 < len(packed) - len(packed.translate(None, _CONTAINER_CODES)) <= limits.NESTING:
+        sizes.check_json_data(schema, "schema")
+    if packed and (copy := marshal.loads(packed)) == schema:  # It turns numpy's scalars to bytes.
+        return copy
+    try:
+        text = json.dumps(schema, default=_as_json)
     except (TypeError, ValueError) as error:
         raise GrammarError(f"the schema is not JSON data: {error}") from None
+    return _parse(text, "the schema is not JSON data")
 
 
 def _as_json(value: Any) -> Any:

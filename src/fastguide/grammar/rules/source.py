@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fastguide.errors import GrammarError
+from fastguide.grammar.sizes import check_size
 
 _GBNF_START = re.compile(r"(?:\s|#[^\n]*+)*+[\w.-]+\s*::=")
 
@@ -24,6 +25,7 @@ def read_text(source: str | bytes | os.PathLike[str]) -> str:
             raise GrammarError(f"cannot read the grammar: {cause}; save it as UTF-8") from None
     if not isinstance(source, str):
         raise TypeError(f"a grammar is its text or a Path, got {type(source).__name__}")
+    check_size(len(source), "grammar")
     return re.sub(r"\r\n?", "\n", source.removeprefix("\ufeff"))
 
 

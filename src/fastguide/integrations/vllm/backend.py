@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 from vllm.v1.structured_output.request import get_structured_output_key
 
+from fastguide import kernels
 from fastguide.bitmask import allocate_bitmask
 from fastguide.integrations.serving import Constraint
 from fastguide.integrations.vllm.arguments import ANY_OBJECT, wants_finish
@@ -69,6 +70,28 @@ def _constraint(outputs: Any, settings: Any) -> Constraint:
     )
     whitespace = "compact" if is_compact else "flexible"
     return Constraint(name.lower(), text, whitespace, False if is_closed else None)
+
+
+class QuickerMasking:
+    """Stands in for the `xgrammar` module where vLLM masks logits. Its CPU kernel is slow."""
+
+    def __init__(self, xgrammar: Any) -> None:
+        self._xgrammar = xgrammar
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._xgrammar, name)
+
+    def apply_token_bitmask_inplace(
+        self, logits: torch.Tensor, bitmask: torch.Tensor, **options: Any
+    ) -> None:
+        is_plain = options.keys() <= {"indices"} and len(bitmask) == len(logits)
+        if not (logits.is_cpu and is_plain and logits.dim() == 2):
+            self._xgrammar.apply_token_bitmask_inplace(logits, bitmask, **options)
+            return
+        chosen = options.get("indices")
+        masked = range(len(logits)) if chosen is None else set(map(int, chosen))
+        rows = [row if row in masked else kernels.UNMASKED for row in range(len(logits))]
+        kernels.kernel_for(logits).mask(logits, logits, bitmask.contiguous(), rows)
 
 
 class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]

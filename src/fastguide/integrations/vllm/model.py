@@ -1,19 +1,19 @@
 """The served model, as far as guiding needs it: its tokens, and each request's stop ids."""
 
 import logging
-import threading
 import weakref
 from typing import Any
 
 from fastguide.guide import Guide
 from fastguide.integrations.serving import Constraint, shared_guides
+from fastguide.locks import new_lock
 from fastguide.matcher import Matcher
 from fastguide.vocabulary import Vocabulary
 
 logger = logging.getLogger("vllm.fastguide")  # Only the loggers under "vllm" have a handler.
 
 _BLANK = Constraint("choice", '[""]')
-_lock = threading.Lock()
+_lock = new_lock()
 _models: "weakref.WeakKeyDictionary[Any, ServedModel]" = weakref.WeakKeyDictionary()
 
 

@@ -1,6 +1,6 @@
 """The plugin that vLLM loads in each process. It does nothing unless it is asked to.
 
-vLLM has no way to register a structured-output backend, so this wraps two private functions.
+vLLM has no way to register a structured-output backend, so this wraps private functions.
 """
 
 import functools
@@ -31,7 +31,7 @@ def register() -> None:
     if not is_on(SWITCH):
         return
     try:
-        from vllm.v1.structured_output import StructuredOutputManager, backend_xgrammar
+        from vllm.v1.structured_output import StructuredOutputManager, backend_xgrammar, utils
         from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
         create = StructuredOutputManager._create_grammar
@@ -69,6 +69,8 @@ def register() -> None:
         staticmethod(create_grammar) if is_static else create_grammar
     )
     backend_xgrammar.validate_xgrammar_grammar = functools.partial(backend.validate, validate)
+    if hasattr(utils, "xgr"):
+        utils.xgr = backend.QuickerMasking(utils.xgr)
     logger.info("fastguide serves structured outputs")
 
 

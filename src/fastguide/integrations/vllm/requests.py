@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from fastguide import tensors
+from fastguide.errors import LimitError
 from fastguide.guide import Guide
 from fastguide.integrations.vllm.arguments import read_constraint, wants_finish
 from fastguide.integrations.vllm.model import ServedModel, logger
@@ -20,7 +21,7 @@ class GuidedRequest:
         self.length = 0
         # vLLM applies these first, and they can ban every token that the grammar allows.
         self.has_bans = bool(params.min_tokens or params.allowed_token_ids or params.bad_words)
-        self._has_failed = False
+        self.has_failed = False
 
     @property
     def needs_host(self) -> bool:
@@ -28,7 +29,7 @@ class GuidedRequest:
         matcher = self.matcher
         return (
             self.has_bans
-            or self._has_failed
+            or self.has_failed
             or matcher._worst is not None
             or matcher._rules.lacks_fsm
         )
@@ -43,7 +44,7 @@ class GuidedRequest:
             self.fail(error)
 
     def rewind(self, length: int) -> None:
-        if not self._has_failed:
+        if not self.has_failed:
             self.matcher.rollback(max(len(self.matcher._tokens) - length, 0))
         self.length = length
 
@@ -62,9 +63,9 @@ class GuidedRequest:
         return matchers
 
     def fail(self, error: Exception) -> None:
-        if not self._has_failed:
+        if not self.has_failed:
             _log_failure(error)
-        self.matcher, self._has_failed = self.matcher._stopped(), True
+        self.matcher, self.has_failed = self.matcher._stopped(), True
 
 
 def admit(model: ServedModel, params: Any, prompt_length: int) -> GuidedRequest | None:
@@ -87,17 +88,15 @@ def mask_rows(
 ) -> torch.Tensor:
     """Mask each row for its matcher, which belongs to the request in that row."""
     has_bans = any(request.has_bans for request in requests if request)
-    try:
-        return tensors.mask_unchecked(logits, matchers, has_bans)
-    except Exception:
-        for row, (request, matcher) in enumerate(zip(requests, matchers, strict=True)):
-            if request and matcher:
-                try:
-                    matcher.allowed_tokens()
-                except Exception as error:
-                    request.fail(error)
-                    matchers[row] = request.matcher
-    return tensors.mask_unchecked(logits, matchers, has_bans)
+    while True:
+        try:
+            return tensors.mask_unchecked(logits, matchers, has_bans)
+        except LimitError as error:
+            if error.row is None or not (request := requests[error.row]) or request.has_failed:
+                raise
+            request.fail(error)
+            for row, owner in enumerate(requests):
+                matchers[row] = request.matcher if owner is request else matchers[row]
 
 
 def _log_failure(error: Exception) -> None:

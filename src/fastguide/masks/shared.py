@@ -1,0 +1,84 @@
+"""The Python side of what the guides on one vocabulary share."""
+
+import sysconfig
+import weakref
+from typing import Any
+
+import numpy as np
+
+from fastguide.automaton.automaton import grow_arena, new_arena
+from fastguide.locks import new_lock
+from fastguide.masks.cache import FREE, MOVING, TOKEN_END, Lexemes
+from fastguide.masks.sweep import new_sweep
+from fastguide.native import load_entries
+from fastguide.vocabulary import Vocabulary
+
+_FIRST_ROWS = 512
+_TABLES = ("entries", "exits", "groups", "found", "tokens", "rows", "needs")
+
+IDLE = MOVING if sysconfig.get_config_var("Py_GIL_DISABLED") else FREE
+"""Without a GIL, kernels can always overlap, so each takes the lock."""
+
+
+class SharedCache:
+    """Hold `lock` to change its memory or a guide's, or to run a kernel without the GIL."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        load_entries()
+        self.lock = new_lock()
+        self.engines: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.holder: Any = None  # Still set if an interrupt or a fork cut its work short.
+        self.device_rows: dict[Any, Any] = {}
+        self._trie = vocabulary._trie
+        nodes = self._trie.label.size
+        self.lexemes = Lexemes(reached=nodes, lengths=nodes, group_ends=TOKEN_END + 1)
+        self.lexemes.link("trie", self._trie)
+        self.lexemes.access = IDLE
+        self.clear()
+
+    def clear(self) -> None:
+        """Untouched pages cost nothing, so the tables start large."""
+        lexemes = self.lexemes
+        lexemes.epoch += 1
+        self.arena = new_arena(16 * self._trie.row_words)
+        lexemes.link("arena", self.arena)
+        lexemes.link("sweep", new_sweep(self._trie))
+        lexemes.store("passed", np.zeros(self._trie.spelling.size // 32 + 1, np.int32))
+        words = _FIRST_ROWS * self._trie.row_words
+        for name in _TABLES:
+            table = getattr(lexemes, name)
+            table.size = table.wanted = 0
+            is_large = name in ("rows", "needs")
+            lexemes.resize(name, words if is_large else words // (4 if name == "exits" else 32))
+
+    def empty(self) -> None:
+        """Free what is here and on the devices. Hold the lock."""
+        before, self.lexemes.access = self.lexemes.access, MOVING
+        self.clear()
+        self.device_rows = {}
+        self.lexemes.access = before
+
+    @property
+    def nbytes(self) -> int:
+        return self.arena.nbytes + self.lexemes.nbytes
+
+    def grow(self) -> None:
+        grow_arena(self.arena)
+        self.lexemes.grow()
+
+
+_caches: "weakref.WeakKeyDictionary[Vocabulary, SharedCache]" = weakref.WeakKeyDictionary()
+_background_caches = _caches.copy()
+
+
+def cache_of(vocabulary: Vocabulary, in_background: bool = False) -> SharedCache:
+    """Long work has a cache of its own, so that it does not hold up the steps of matchers."""
+    caches = _background_caches if in_background else _caches
+    return caches.get(vocabulary) or caches.setdefault(vocabulary, SharedCache(vocabulary))
+
+
+def all_caches() -> list[SharedCache]:
+    references = [*_caches.keyrefs(), *_background_caches.keyrefs()]
+    vocabularies = {vocabulary for each in references if (vocabulary := each()) is not None}
+    tables = _caches, _background_caches
+    return [table[each] for table in tables for each in vocabularies if each in table]

@@ -1,0 +1,116 @@
+"""Compiled kernels on disk. One small kernel stands for all, in a copy of the package."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import fastguide
+from fastguide.cli import main
+
+PROGRAM = """
+import numpy as np
+from fastguide.automaton.arena import Arena, index_nodes
+
+arena = Arena()
+arena.attach("nodes", np.zeros(1, Arena.table_dtypes["nodes"]))
+arena.nodes.size = 1
+arena.store("node_slots", [-1, -1])
+index_nodes.run(arena)
+assert arena.arrays["node_slots"].tolist() == [0, -1]
+print("loaded" if index_nodes._dispatcher._cache_hits else "compiled")
+"""
+# Permissions do not bind root, so the refusal comes from a hook.
+READ_ONLY = """
+import sys
+
+def refuse(event, arguments):
+    is_write = event == "os.mkdir" or (event == "open" and "w" in str(arguments[1]))
+    if is_write and str(arguments[0]).startswith({folder!r}):
+        raise PermissionError(arguments[0])
+
+sys.addaudithook(refuse)
+"""
+
+
+class Install:
+    def __init__(self, folder):
+        self.folder, self.package, self.home = (
+            folder,
+            folder / "site" / "fastguide",
+            folder / "home",
+        )
+        shutil.copytree(
+            Path(fastguide.__file__).parent,
+            self.package,
+            ignore=shutil.ignore_patterns("__pycache__"),
+        )
+
+    def start(self, read_only=None):
+        unset = ("NUMBA_CACHE_DIR", "XDG_CACHE_HOME")
+        environment = {name: value for name, value in os.environ.items() if name not in unset}
+        environment |= {"PYTHONPATH": str(self.package.parent), "HOME": str(self.home)}
+        program = (READ_ONLY.format(folder=str(read_only)) if read_only else "") + PROGRAM
+        return subprocess.Popen(
+            [sys.executable, "-B", "-c", program],
+            env=environment,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    def run(self, read_only=None):
+        return self.start(read_only).communicate()[0].strip()
+
+    def written(self):
+        return [
+            path
+            for path in self.folder.rglob("*")
+            if path.is_file() and path.suffix not in (".py", ".typed")
+        ]
+
+
+@pytest.fixture
+def install(tmp_path):
+    return Install(tmp_path)
+
+
+def test_processes_start_at_once_and_a_read_only_cache_serves(install):
+    assert all(each.communicate()[0] for each in [install.start() for _ in range(3)])
+    assert [path.suffix for path in install.written()] == [".kernel"]
+    assert install.run(read_only=install.folder) == "loaded"
+
+
+def test_a_read_only_install_uses_the_home_folder_or_nothing(install):
+    assert (install.run(read_only=install.folder), install.written()) == ("compiled", [])
+    assert [install.run(read_only=install.package) for _ in range(2)] == ["compiled", "loaded"]
+    assert all(path.is_relative_to(install.home) for path in install.written())
+
+
+def test_damage_and_upgrades_cause_a_rebuild(install):
+    install.run()
+    (path,) = install.written()
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+    assert [install.run(), install.run()] == ["compiled", "loaded"]
+    with (install.package / "native" / "intrinsics.py").open("a") as file:
+        file.write("# A new version.\n")
+    assert install.run() == "compiled"
+    assert len(install.written()) == 1
+
+
+def test_after_warmup_nothing_is_compiled(capsys):
+    assert main(["warmup"]) == 0
+    assert "the kernels are in" in capsys.readouterr().out
+    program = (
+        "import numba.core.compiler, torch; numba.core.compiler.compile_extra = None\n"
+        "from fastguide import *\n"
+        "guide = json_guide({'const': 1}, Vocabulary([b'1', None], 1))\n"
+        "mask_logits(torch.zeros(2), [matcher := guide.matcher(max_tokens=5)])\n"
+        "fsm = guide.precompute(); fsm.mask(torch.zeros(2), fsm.start(1))\n"
+        "assert matcher.forced_tokens() == [0]"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
