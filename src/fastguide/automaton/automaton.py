@@ -31,7 +31,8 @@ from fastguide.native import (
     words_at,
 )
 
-FIRST_CAPACITY = 2048
+FIRST_CAPACITY = 4096
+_MEMOS_PER_NODE = 4
 _WORK_PER_EXPRESSION = 64  # Only a search counts against the limit, and not mere size.
 
 
@@ -77,7 +78,7 @@ def new_arena(nodes: int, data: int = 1024) -> Arena:
     nodes = 1 << (max(nodes, FIRST_CAPACITY) - 1).bit_length()
     arena = Arena(nodes=nodes, data=data, stack=256)
     arena.attach("node_slots", np.full(2 * nodes, MISSING, np.int32))
-    arena.attach("memos", np.zeros(2 * nodes, Arena.table_dtypes["memos"]))
+    arena.attach("memos", np.zeros(_MEMOS_PER_NODE * nodes, Arena.table_dtypes["memos"]))
     arena.work_limit, arena.depth_limit = limits.WORK_PER_CALL, limits.RECURSION_DEPTH
     add_first_nodes.run(arena)
     return arena

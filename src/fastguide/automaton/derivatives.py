@@ -246,7 +246,12 @@ def _derive(arena: Arena, index: int, symbol: int, context: int) -> int:
     if kind == kinds.CHARS or kind == kinds.WORDS or kind >= kinds.TABLE:
         return _derive_leaf(arena, node, symbol)
     question = symbol | (context << _CONTEXT_SHIFT if node.traits & LOOKS_BEHIND else 0)
-    result = recall(arena, index, question)
+    # Most states are such a sequence. Its head has a memo, and `step` has one for the whole.
+    is_quick = kind == kinds.CONCAT and symbol != _PEEK
+    is_quick = (
+        is_quick and arena.nodes[node.left].min_length > 0 and not _is_fork(arena.nodes[node.left])
+    )
+    result = MISSING if is_quick else recall(arena, index, question)
     if result != MISSING:
         return result
     if not descend(arena):
@@ -269,7 +274,8 @@ def _derive(arena: Arena, index: int, symbol: int, context: int) -> int:
     else:
         result = _derive_filter(arena, node, symbol, context)
     arena.depth_left += 1
-    remember(arena, index, question, result)
+    if not is_quick:
+        remember(arena, index, question, result)
     return result
 
 

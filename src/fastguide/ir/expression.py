@@ -78,7 +78,7 @@ def words(strings: Iterable[str]) -> Expression:
 
 def literals(strings: Iterable[str]) -> Expression:
     """Any one of the strings, as UTF-8 bytes."""
-    return words(string.encode().decode("latin-1") for string in strings)
+    return words([s if s.isascii() else s.encode().decode("latin-1") for s in strings])
 
 
 def literal(string: str) -> Expression:

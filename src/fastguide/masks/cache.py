@@ -46,7 +46,7 @@ class Exit(Record):
 
     token: I32
     position: I32  # Where the rest of the token starts, in `trie.spelling`.
-    end: I32  # The trie node at which a quoted lexeme ends.
+    start: I32  # Where the lexeme starts.
     length: I32  # The code points that the lexeme has taken by then.
 
 

@@ -22,10 +22,10 @@ _SEQUEL_QUESTION = 1 << 30
 
 
 @linked
-def follow(cache: Lexemes, state: int, token: int, position: int, end_place: int) -> int:
+def follow(cache: Lexemes, state: int, token: int, position: int) -> int:
     """Read the rest of a token, and list each exit in `found`. Returns the last state."""
     arena, trie, found = cache.arena, cache.trie, cache.found
-    end, length = trie.token_start[token + 1], 0
+    start, end, length = position, trie.token_start[token + 1], 0
     while position < end and state > EPSILON:
         node, byte = arena.nodes[state], trie.spelling[position]
         state = step(arena, state, byte) if may_start(node, byte) else EMPTY
@@ -35,7 +35,7 @@ def follow(cache: Lexemes, state: int, token: int, position: int, end_place: int
         is_exit = state == EPSILON or (position < end and arena.nodes[state].nullable != 0)
         if is_exit and reserve(arena, found, 1):
             item = found[append(found)]
-            item.token, item.position, item.end, item.length = token, position, end_place, length
+            item.token, item.position, item.start, item.length = token, position, start, length
     return state if position == end else EMPTY
 
 
@@ -66,7 +66,7 @@ def store_exits(cache: Lexemes, lexeme: Lexeme) -> None:
         item = found[position]
         byte = _byte_after(cache, item)
         copy = exits[ends[byte]]
-        copy.token, copy.position, copy.end = item.token, item.position, item.end
+        copy.token, copy.position, copy.start = item.token, item.position, item.start
         copy.length = item.length
         ends[byte] += 1
     lexeme.end_group = groups.size
@@ -95,7 +95,7 @@ def _read_exits(cache: Lexemes, earlier: Lexeme, head: int, lexeme: Lexeme) -> N
         if group.byte != TOKEN_END and may_start(arena.nodes[head], group.byte):
             for position in range(group.start, group.end):
                 item, count = cache.exits[position], cache.found.size
-                state = follow(cache, head, item.token, item.position, MISSING)
+                state = follow(cache, head, item.token, item.position)
                 if state != EMPTY and reserve(arena, tokens, 1):
                     tokens[append(tokens)] = item.token
                     cache.found.size = count
@@ -111,7 +111,8 @@ def find_sequel(cache: Lexemes, earlier: int, head: int) -> int:
         return number
     lexeme = new_entry(cache)
     _read_exits(cache, cache.entries[earlier], head, lexeme)
-    _drop_repeats(cache)
+    if arena.nodes[head].kind != kinds.TEXT or arena.nodes[head].low != kinds.QUOTED:
+        _drop_repeats(cache)  # Where a quoted text starts can matter, and it has only one exit.
     store_exits(cache, lexeme)
     close_tokens(cache, lexeme)
     remember(arena, head, _SEQUEL_QUESTION | earlier, cache.entries.size)

@@ -40,7 +40,7 @@ from fastguide.masks.leftovers import find_sequel
 from fastguide.masks.lexemes import copy_to_cache, find_lexeme
 from fastguide.masks.loosening import is_guess, loosen
 from fastguide.masks.spelling import can_finish, has_bytes
-from fastguide.masks.walk import read_rest, read_token, take_named, walk
+from fastguide.masks.walk import read_bytes, read_token, take_named, walk
 from fastguide.native import (
     I32,
     I64,
@@ -96,18 +96,10 @@ def _add_walk(masks: Masks, state: int) -> None:
             token = trie.twin[token]
 
 
-@kernel
-def _is_on_stack(arena: Arena, base: int, value: int) -> bool:
-    position = base
-    while position < arena.stack.size and arena.stack[position] != value:
-        position += 1
-    return position < arena.stack.size
-
-
 @linked
-def _add_exits(masks: Masks, lexeme: Lexeme, tail: int, banned: int) -> None:
-    """The lexeme may not end at the trie nodes that are on the stack from `banned` up."""
-    arena, cache = masks.arena, masks.cache
+def _add_exits(masks: Masks, lexeme: Lexeme, tail: int, excluded: int) -> None:
+    """`excluded` holds the texts that the lexeme may not end with, or is EMPTY."""
+    arena, cache, trie = masks.arena, masks.cache, masks.cache.trie
     for number in range(lexeme.first_group, lexeme.end_group):
         group = cache.groups[number]
         state = EPSILON if group.byte == TOKEN_END else EMPTY
@@ -115,9 +107,10 @@ def _add_exits(masks: Masks, lexeme: Lexeme, tail: int, banned: int) -> None:
             state = step(arena, tail, group.byte)
         for position in range(group.start, group.end if state != EMPTY else 0):
             found = cache.exits[position]
+            end = trie.token_start[found.token + 1]
             fits = lexeme.low <= found.length <= lexeme.high
-            fits = fits and not _is_on_stack(arena, banned, found.end)
-            if fits and read_rest(arena, cache.trie, state, found.token, found.position + 1):
+            fits = fits and read_bytes(arena, trie, state, found.position + 1, end) != EMPTY
+            if fits and read_bytes(arena, trie, excluded, found.start, found.position) != EPSILON:
                 _add_item(masks, found.token)
 
 
@@ -140,82 +133,70 @@ def _has_many_exits(cache: Lexemes, lexeme: Lexeme, following: Node) -> bool:
 
 @kernel
 def _is_lexeme(arena: Arena, head: int, tail: int) -> bool:
-    """Short words count where a text follows, since many tokens start like `(name`."""
+    """Punctuation counts, since many tokens start like ` "name` or `(name`."""
     node = arena.nodes[head]
     if node.kind == kinds.WORDS:
-        return node.max_length <= _SHORT_WORD and arena.nodes[tail].traits & OPENS_WITH_TEXT != 0
+        is_worthwhile = node.extra == 0 or arena.nodes[tail].traits & OPENS_WITH_TEXT != 0
+        return node.max_length <= _SHORT_WORD and is_worthwhile
     return node.kind == kinds.TEXT or node.kind == kinds.PARTIAL
 
 
 @linked
-def _add_sequels(masks: Masks, number: int, tail: int, levels: int) -> None:
-    """Add the tokens that leave an entry and go on in `tail`. The cache knows most of those too."""
+def _split_exclusion(masks: Masks, head: int) -> tuple[int, int]:
+    """Any quoted text but a few is a plain one up to its quote. Returns that, and the few."""
+    arena, node = masks.arena, masks.arena.nodes[head]
+    inner = arena.nodes[node.left]
+    if node.kind != kinds.TEXT or node.low != kinds.QUOTED or inner.kind != kinds.NOT:
+        return head, EMPTY
+    if inner.left != EPSILON and arena.nodes[inner.left].kind != kinds.WORDS:
+        return head, EMPTY
+    longer = text(arena, pair(arena, ANY_CHAR, ANY_TEXT), kinds.QUOTED)
+    if not has_bytes(arena, masks.cache.trie, longer, HAS_SINGLE_BYTES):
+        return head, EMPTY
+    return text(arena, ANY_TEXT, kinds.QUOTED), text(arena, inner.left, kinds.QUOTED)
+
+
+@linked
+def _add_entry(masks: Masks, number: int, tail: int, excluded: int, levels: int) -> None:
+    """Add an entry's tokens, and those that go on in `tail`. The cache knows most of those too."""
     arena, cache, lexeme = masks.arena, masks.cache, masks.cache.entries[number]
-    is_worthwhile = levels > 0 and arena.nodes[tail].traits & OPENS_WITH_TEXT != 0
-    if not is_worthwhile or not _has_many_exits(cache, lexeme, arena.nodes[tail]):
-        _add_exits(masks, lexeme, tail, arena.stack.size)
+    _add_inside(masks, lexeme)
+    is_whole = excluded == EMPTY and lexeme.low == 0 and lexeme.high == UNBOUNDED
+    if not (is_whole and levels and _has_many_exits(cache, lexeme, arena.nodes[tail])):
+        _add_exits(masks, lexeme, tail, excluded)
         return
-    _add_exits(masks, lexeme, EPSILON, arena.stack.size)
+    _add_exits(masks, lexeme, EPSILON, EMPTY)
     rest = openings(arena, tail)
     while rest != MISSING and not arena.status and not cache.arena.status:
         opening, rest = split_off(arena, rest, kinds.UNION)
         head, tail = head_and_tail(arena, opening)
-        node, sequel = arena.nodes[head], MISSING
-        is_shared = _is_lexeme(arena, head, tail) and not arena.nodes[node.left].traits & OPAQUE
+        head, excluded = _split_exclusion(masks, head)
+        sequel = MISSING
+        is_shared = (
+            _is_lexeme(arena, head, tail)
+            and not arena.nodes[arena.nodes[head].left].traits & OPAQUE
+        )
         if is_shared and has_bytes(arena, cache.trie, tail, HAS_SINGLE_BYTES):
             sequel = find_sequel(cache, number, copy_to_cache(arena, cache.arena, head))
         if sequel != MISSING and cache.entries[sequel].is_usable:
-            _add_inside(masks, cache.entries[sequel])
-            _add_sequels(masks, sequel, tail, levels - 1)
+            _add_entry(masks, sequel, tail, excluded, levels - 1)
         else:
-            _add_exits(masks, lexeme, opening, arena.stack.size)
+            _add_exits(masks, lexeme, opening, EMPTY)
 
 
 @kernel
-def _excludes_words(masks: Masks, head: Node) -> bool:
-    """Whether a lexeme is any quoted text but a few. It is then a plain one up to its quote."""
-    arena = masks.arena
-    inner = arena.nodes[head.left]
-    if head.kind != kinds.TEXT or head.low != kinds.QUOTED or inner.kind != kinds.NOT:
-        return False
-    if inner.left != EPSILON and arena.nodes[inner.left].kind != kinds.WORDS:
-        return False
-    longer = text(arena, pair(arena, ANY_CHAR, ANY_TEXT), kinds.QUOTED)
-    return has_bytes(arena, masks.cache.trie, longer, HAS_SINGLE_BYTES)
-
-
-@kernel
-def _push_ends(masks: Masks, lexeme: int) -> None:
-    """Push the trie nodes at which a quoted lexeme ends."""
-    reached = masks.cache.reached
-    walk(masks.arena, masks.cache.trie, reached, lexeme)
-    for position in range(reached.size):
-        if reached[position].state == EPSILON:
-            push(masks.arena, reached[position].place)
-
-
-@linked
 def _add_lexeme(masks: Masks, head: int, tail: int) -> bool:
     """Add the tokens that start inside a lexeme, if the cache can tell them."""
     arena, cache = masks.arena, masks.cache
     if not has_bytes(arena, cache.trie, tail, HAS_SINGLE_BYTES):
         return False
-    banned = arena.stack.size
-    if _excludes_words(masks, arena.nodes[head]):
-        _push_ends(masks, text(arena, arena.nodes[arena.nodes[head].left].left, kinds.QUOTED))
-        head = text(arena, ANY_TEXT, kinds.QUOTED)
+    head, excluded = _split_exclusion(masks, head)
     number = MISSING
     if not arena.status:
         number = find_lexeme(cache, arena, head, 0 if tail == EPSILON else WITH_EXITS)
     is_usable = number != MISSING and cache.entries[number].is_usable != 0
     if is_usable:
-        lexeme = cache.entries[number]
-        _add_inside(masks, lexeme)
-        if arena.stack.size > banned or lexeme.low > 0 or lexeme.high != UNBOUNDED:
-            _add_exits(masks, lexeme, tail, banned)
-        else:
-            _add_sequels(masks, number, tail, _SEQUEL_LEVELS)
-    arena.stack.size = banned
+        _add_entry(masks, number, tail, excluded, _SEQUEL_LEVELS)
     return is_usable
 
 

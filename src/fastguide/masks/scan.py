@@ -118,7 +118,7 @@ def _list_exits_below(cache: Lexemes, head: int, place: int, row: int, wanted: i
             token = trie.token[below]
             while token != NO_TOKEN:
                 if keeps_all or row == NO_ROW or not has_bit(span(cache.rows, row), token):
-                    follow(cache, head, token, trie.token_start[token], place)
+                    follow(cache, head, token, trie.token_start[token])
                 token = trie.twin[token]
         start, end = (
             trie.first_child[start],

@@ -68,9 +68,8 @@ def take_named(arena: Arena, state: int, token: int) -> int:
 
 
 @kernel
-def read_rest(arena: Arena, trie: Trie, state: int, token: int, position: int) -> int:
-    """The state after a token's bytes from a position in `trie.spelling` on."""
-    end = trie.token_start[token + 1]
+def read_bytes(arena: Arena, trie: Trie, state: int, position: int, end: int) -> int:
+    """The state after a stretch of `trie.spelling`."""
     while position < end and state != EMPTY:
         byte = trie.spelling[position]
         state = step(arena, state, byte) if may_start(arena.nodes[state], byte) else EMPTY
@@ -83,5 +82,5 @@ def read_token(arena: Arena, trie: Trie, state: int, token: int) -> int:
     named = take_named(arena, state, token) if arena.named_tokens.size else EMPTY
     if trie.token_start[token] == trie.token_start[token + 1]:
         return named
-    state = read_rest(arena, trie, state, token, trie.token_start[token])
+    state = read_bytes(arena, trie, state, trie.token_start[token], trie.token_start[token + 1])
     return state if named == EMPTY else either(arena, state, named)

@@ -6,17 +6,17 @@ from typing import Any
 
 from fastguide.automaton.automaton import Automaton
 from fastguide.errors import GrammarError, LimitError
-from fastguide.grammar.json_schema import shapes, syntax
+from fastguide.grammar.json_schema import plain, shapes, syntax
 from fastguide.grammar.json_schema.algebra import Algebra
 from fastguide.grammar.json_schema.arrays import lower_array
 from fastguide.grammar.json_schema.context import Context
-from fastguide.grammar.json_schema.normaliser import SIGNIFICANT, Normaliser
+from fastguide.grammar.json_schema.normaliser import Normaliser
 from fastguide.grammar.json_schema.objects import Objects
 from fastguide.grammar.json_schema.options import Options
 from fastguide.grammar.json_schema.places import Place
 from fastguide.grammar.json_schema.references import Registry
 from fastguide.grammar.json_schema.scalars import number_spellings, string_values
-from fastguide.grammar.json_schema.shapes import Schema, Shape, Term, place_of
+from fastguide.grammar.json_schema.shapes import Schema, Shape, place_of
 from fastguide.ir import expression as ex
 from fastguide.ir import kinds
 from fastguide.ir.expression import Expression, Member
@@ -95,9 +95,10 @@ class _Lowering:
 
     def value(self, schema: Schema, depth: int) -> Expression:
         """`depth` is how many more arrays and objects may open."""
-        if len(schema) == 1 and (plain := self.plain_scalar(schema[0])):
-            return plain
-        identity, schema = self.normaliser.simplify(schema)
+        identity, schema = self.normaliser.simplify(schema) if schema else ((), ())
+        only = schema[0] if len(schema) == 1 and type(schema[0]) is Place else None
+        if only and (expression := plain.scalar(self.context, only.value)):
+            return expression
         if not schema and depth == _NO_DEPTH_LIMIT:
             return _any_json(self.options.whitespace, self.options.key_order)
         key = (identity, depth)
@@ -110,27 +111,15 @@ class _Lowering:
             return rule
         self._lowered[key] = None
         self._stacked += 1
-        expression = self.alternatives(schema, depth)
+        inner_depth = max(depth - 1, _NO_DEPTH_LIMIT)
+        expression = plain.container(self.context, only, inner_depth) if only and depth else None
+        expression = expression or self.alternatives(schema, depth)
         self._stacked -= 1
         if recursion := self._lowered[key]:
             ex.define(recursion, expression)
             return recursion
         self._lowered[key] = expression
         return expression
-
-    def plain_scalar(self, term: Term) -> Expression | None:
-        """Most subschemas are one scalar type, or a list of strings, and need no shape."""
-        if type(term) is not Place or type(value := term.value) is not dict:
-            return None
-        keywords, name = SIGNIFICANT.intersection(value), value.get("type")
-        if type(name) is not str or "nullable" in value:
-            return None
-        if len(keywords) == 1:
-            return _scalars(self.allows_point()).get(name)
-        strings = value.get("enum") if name == "string" and len(keywords) == 2 else None
-        if type(strings) is list and set(map(type, strings)) == {str}:
-            return self.style.constants(strings, is_ordered=True)
-        return None
 
     def alternatives(self, schema: Schema, depth: int) -> Expression:
         try:
@@ -175,18 +164,6 @@ class _Lowering:
 
 
 @functools.cache
-def _scalars(allows_point: bool) -> dict[str, Expression]:
-    integers, numbers = (Shape(types=types) for types in (shapes.INTEGER, shapes.NUMBER))
-    return {
-        "string": syntax.ANY_STRING,
-        "integer": ex.text(number_spellings(integers, allows_point)),
-        "number": ex.text(number_spellings(numbers, allows_point=True)),
-        "boolean": syntax.BOOLEAN,
-        "null": syntax.NULL,
-    }
-
-
-@functools.cache
 def _any_json(whitespace: str, key_order: str) -> Expression:
     style, value = syntax.STYLES[whitespace], ex.rule()
     items = ex.concat(value, ex.repeat(ex.concat(style.comma, value)), style.close_array)
@@ -195,7 +172,7 @@ def _any_json(whitespace: str, key_order: str) -> Expression:
         members = ex.concat(syntax.QUOTE, style.members(member))
     else:
         members = style.any_order([Member(member, flags=kinds.DISTINCT)])
-    scalars = [each for name, each in _scalars(True).items() if name != "integer"]
+    scalars = [each for name, each in plain.scalars(True).items() if name != "integer"]
     ex.define(value, ex.union(*scalars, style.array(items, True), style.object(members, True)))
     return preflatten(value)
 

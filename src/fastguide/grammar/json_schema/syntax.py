@@ -25,6 +25,7 @@ def string(value: Expression) -> Expression:
 ANY_STRING = preflatten(string(ex.ANY_TEXT))
 
 spell = json.JSONEncoder(ensure_ascii=False).encode
+_spell_string = json.encoder.encode_basestring  # The same for a string, in one C call.
 
 
 def is_text(value: str) -> bool:
@@ -35,7 +36,7 @@ def is_text(value: str) -> bool:
 @functools.lru_cache(maxsize=4096)
 def rest_of_key(key: str) -> Expression:
     """The one spelling of a named key, from after its opening quote."""
-    return ex.literal(spell(key)[1:]) if is_text(key) else ex.NOTHING
+    return ex.literal(_spell_string(key)[1:]) if is_text(key) else ex.NOTHING
 
 
 class Style(NamedTuple):
@@ -94,6 +95,9 @@ class Style(NamedTuple):
             elif is_text(spelling := spell(value)):
                 scalars.append(spelling)
         return ex.union(ex.literals(scalars), *containers)
+
+    def strings(self, values: list[str]) -> Expression:
+        return ex.literals(filter(is_text, map(_spell_string, values)))
 
     def _constant_object(self, value: dict[Any, Any], is_ordered: bool) -> Expression:
         values = {str(key): self.constants([member], is_ordered) for key, member in value.items()}
