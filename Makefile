@@ -1,12 +1,14 @@
+SHELL := bash
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
+TWO_RIVALS := --every 8 --engines llguidance glrmask-fast-masks
 VLLM_VENV ?= .venv-vllm
 ENGINE_TESTS := $(VLLM_VENV)/bin/pytest --confcutdir tests/engines
 
-.PHONY: demo test test-vllm lint bench bench-vllm
+.PHONY: demo test test-vllm test-floors lint bench bench-vllm
 
 demo: $(VENV)/.base
 	@$(BIN)/fastguide generate --json examples/person.schema.json "Describe Marie Curie as JSON."
@@ -19,6 +21,11 @@ test-vllm: $(VLLM_VENV)/.ready
 	$(ENGINE_TESTS) tests/engines
 	$(ENGINE_TESTS) tests/engines/test_offline.py --interface slot
 
+# vLLM pins the oldest numba, lark and transformers that fastguide supports.
+test-floors: $(VLLM_VENV)/.ready
+	$(VLLM_VENV)/bin/pytest tests/test_{budget,cases,matcher,processor,rules,transformers}.py \
+		-k 'not (real_vocabularies or left_padded or smallest or earley or vision)'
+
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -28,12 +35,21 @@ bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.startup
 	$(BIN)/python -m benchmarks.processor_call --chart docs/processor-call.png
 	$(BIN)/python -m benchmarks.generate
-	$(BIN)/python -m benchmarks.maskbench
+	$(BIN)/python -m benchmarks.maskbench --slow-every 60 --chart docs/maskbench.png
+	$(BIN)/python -m benchmarks.maskbench --vocabulary llama4 $(TWO_RIVALS)
+	$(BIN)/python -m benchmarks.maskbench --vocabulary mistral $(TWO_RIVALS)
 	$(BIN)/python -m benchmarks.suite
 	$(BIN)/python -m benchmarks.grammars
+	$(BIN)/python -m benchmarks.finishing --every 3
+	$(BIN)/python -m benchmarks.precompute
+	$(BIN)/python -m benchmarks.device --threads 1
+	$(BIN)/python -m benchmarks.hard_cases
+	$(BIN)/python -m benchmarks.soak
 
 bench-vllm: $(VLLM_VENV)/.ready
 	$(VLLM_VENV)/bin/python -m benchmarks.serving --equal-lengths --chart docs/serving.png
+	$(VLLM_VENV)/bin/python -m benchmarks.serving --equal-lengths --image 512x512 --concurrency 4 \
+		--model HuggingFaceTB/SmolVLM-256M-Instruct
 	$(VLLM_VENV)/bin/python -m benchmarks.engine_step
 
 $(VLLM_VENV)/.ready: pyproject.toml tests/engines/install.py

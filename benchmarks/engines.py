@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import fastguide
+from fastguide.masks.shared import cache_of
 
 
 class Sequence(NamedTuple):
@@ -19,6 +20,19 @@ class Sequence(NamedTuple):
 
 class Lark(NamedTuple):
     text: str
+
+
+class Regex(NamedTuple):
+    pattern: str
+
+
+class Choice(NamedTuple):
+    texts: list[str]
+
+    @property
+    def pattern(self) -> str:
+        """The texts hold nothing that a regex must escape."""
+        return "|".join(self.texts)
 
 
 class Tools(NamedTuple):
@@ -37,7 +51,7 @@ TRIGGER, CALL_END = "<tool_call>", "}\n</tool_call>"
 
 class Engine(Protocol):
     def compile(self, source: Any) -> Callable[[], Sequence]:
-        """Takes `Lark`, `Tools` or a schema. Returns what starts a sequence, or raises."""
+        """Takes one of the sources above, or a schema. Returns what starts a sequence."""
 
 
 def text_tokens(tokenizer: Any) -> dict[int, bytes]:
@@ -59,6 +73,7 @@ class Fastguide:
         self.options = options
         self.vocabulary = fastguide.Vocabulary.from_tokenizer(tokenizer)
         self.bitmask = bitmask
+        cache_of(self.vocabulary)  # Empty tables, which the first guide would otherwise set up.
         # Loads the kernels, on a vocabulary of its own so that no cache is filled.
         tiny = fastguide.Vocabulary([b"a", None], 1)
         fastguide.grammar_guide('start: "a"', tiny).matcher().allowed_tokens()
@@ -68,6 +83,10 @@ class Fastguide:
             guide = fastguide.grammar_guide(source.text, self.vocabulary)
         elif isinstance(source, Tools):
             guide = fastguide.Guide(fastguide.Grammar.tools(source.definitions), self.vocabulary)
+        elif isinstance(source, Choice):
+            guide = fastguide.choice_guide(source.texts, self.vocabulary)
+        elif isinstance(source, Regex):
+            guide = fastguide.regex_guide(source.pattern, self.vocabulary)
         else:
             guide = fastguide.json_guide(source, self.vocabulary, **self.options)
 
@@ -95,6 +114,8 @@ class LLGuidance:
                 f"start: (opening call {json.dumps(CALL_END)})* TEXT\nTEXT: /(.|\\n)*/\n"
                 f'opening[lazy]: TEXT "{TRIGGER}"\ncall: {" | ".join(calls)}'
             )
+        elif isinstance(source, Regex | Choice):
+            grammar = self.matcher_type.grammar_from_regex(source.pattern)
         else:
             grammar = self.matcher_type.grammar_from_json_schema(json.dumps(source))
         first = self.matcher_type(self.tokenizer, grammar, log_level=0)
@@ -133,6 +154,8 @@ class XGrammar:
             tree = {"type": "triggered_tags", "triggers": [TRIGGER], "tags": tags}
             spec = json.dumps({"type": "structural_tag", "format": tree})
             compiled = self.compiler.compile_structural_tag(spec)
+        elif isinstance(source, Regex | Choice):
+            compiled = self.compiler.compile_regex(source.pattern)
         else:
             compiled = self.compiler.compile_json_schema(json.dumps(source), strict_mode=False)
 
@@ -167,6 +190,8 @@ class GLRMask:
             grammar = self.grammar_type.from_lark(source.text)
         elif isinstance(source, Tools):
             grammar = self.tool_calls(source)
+        elif isinstance(source, Regex | Choice):
+            grammar = self.grammar_type.from_lark(f"start: /{source.pattern}/")
         else:
             grammar = self.grammar_type.from_json_schema(json.dumps(source))
         constraint = grammar.compile(self.vocabulary, mask_strategy=self.strategy)

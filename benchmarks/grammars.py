@@ -1,7 +1,8 @@
-"""Context-free grammars and tool calls, with Llama 3's tokens. Each starts with empty caches."""
+"""Grammars, tool calls, regexes, choices and CJK text. Each starts with empty caches."""
 
 import argparse
 import itertools
+import json
 import random
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import inputs, report, sentences
-from benchmarks.engines import Fastguide, Lark, Tools
+from benchmarks.engines import Choice, Fastguide, Lark, Regex, Tools
 from benchmarks.maskbench import Worker, is_accepted
 from fastguide import allocate_bitmask
 
@@ -37,6 +38,13 @@ def workloads(count: int) -> Iterator[tuple[str, Any, list[str]]]:
     for size in (10, 100, 500):
         definitions, replies = sentences.tools(rng, size, count)
         yield f"{size} tools", Tools(definitions), replies
+    lines = [sentences.log_line(rng) for _ in range(count)]
+    yield "a log line's regex", Regex(sentences.LOG_LINE), lines
+    choices = sorted({sentences.phrase(rng, 5) + f" {n}" for n in range(10_000)})
+    yield "10,000 choices", Choice(choices), rng.sample(choices, count)
+    notes = {"type": "array", "items": {"type": "string", "maxLength": 80}}
+    texts = ([sentences.cjk(rng) for _ in range(3)] for _ in range(count))
+    yield "CJK strings", notes, [json.dumps(each, ensure_ascii=False) for each in texts]
 
 
 def compare(engines: list[str], count: int, timeout: float) -> None:

@@ -7,6 +7,8 @@ import base64
 import functools
 import json
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
@@ -69,6 +71,28 @@ def qwen() -> Any:
 @functools.cache
 def qwen_tiktoken() -> Any:
     return _encoding(_QWEN_RANKS, _QWEN_SPECIALS)
+
+
+@functools.cache
+def llama4() -> Any:
+    ranks = ("llama-models", "llama_models/llama4/tokenizer.model")
+    return _fast_tokenizer(ranks, ["<|eot|>"], "<|eot|>")
+
+
+@functools.cache
+def mistral() -> Any:
+    """Mistral 7B's 32,000 pieces. It puts no space before a text, as in the middle of a reply."""
+    from transformers import AutoTokenizer
+
+    with tempfile.TemporaryDirectory() as folder:
+        model = packaged_file("mistral-common", "mistral_common/data/tokenizer.model.v1")
+        shutil.copy(model, Path(folder) / "tokenizer.model")
+        config = {"tokenizer_class": "LlamaTokenizer", "add_prefix_space": False}
+        (Path(folder) / "tokenizer_config.json").write_text(json.dumps(config))
+        return AutoTokenizer.from_pretrained(folder)
+
+
+TOKENIZERS = {"llama3": llama3, "llama4": llama4, "mistral": mistral}
 
 
 class Case(NamedTuple):

@@ -1,4 +1,4 @@
-"""MaskBench: compile real schemas, and step through their instances, with Llama 3's tokens.
+"""MaskBench: compile real schemas, and step through their instances.
 
 Each engine has a process of its own, which is replaced if it crashes or runs out of time. The
 engines take turns on small batches of schemas, so that a noisy minute falls on all of them.
@@ -6,6 +6,7 @@ engines take turns on small batches of schemas, so that a noisy minute falls on 
 
 import argparse
 import collections
+import functools
 import multiprocessing
 import os
 import resource
@@ -114,10 +115,12 @@ class Worker:
 
 
 def run(arguments: argparse.Namespace) -> dict[str, dict[str, Result]]:
-    tokenizer = inputs.llama3()
+    tokenizer = inputs.TOKENIZERS[arguments.vocabulary]()
     workers = {name: Worker(name, tokenizer) for name in arguments.engines}
     cases = list(enumerate(inputs.maskbench_cases(arguments.data, arguments.every)))
-    encode = inputs.llama3_tiktoken().encode_ordinary
+    encode = functools.partial(
+        tokenizer.encode, add_special_tokens=False, split_special_tokens=True
+    )
     results: dict[str, dict[str, Result]] = {name: {} for name in workers}
     for first in range(0, len(cases), TURN):
         for name, worker in workers.items():
@@ -181,10 +184,26 @@ def print_results(results: dict[str, dict[str, Result]]) -> None:
     report.print_table(["Microseconds", *FIGURES], rows)
 
 
+def save_chart(path: Path, results: dict[str, dict[str, Result]]) -> None:
+    """Over the schemas that all the engines in it pass. The slow ones ran on too few."""
+    engines = [name for name in results if name not in (*SLOW_ENGINES, "fastguide-any-order")]
+    shared = [
+        n for n in results["fastguide"] if all(results[e][n].outcome == "passed" for e in engines)
+    ]
+    values = {
+        name: dict(zip(FIGURES, figures(results[name], shared), strict=True)) for name in engines
+    }
+    titles = "first mask p50", "cold mean", "cold p99.9", "warm mean"
+    panels = {title: {name: values[name][title] for name in engines} for title in titles}
+    report.save_chart(path, panels, "microseconds")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=inputs.data_folder(), help="holds maskbench/")
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
+    parser.add_argument("--vocabulary", choices=inputs.TOKENIZERS, default="llama3")
+    parser.add_argument("--chart", type=Path)
     parser.add_argument("--every", type=int, default=1, help="take every n-th schema")
     parser.add_argument("--slow-every", type=int, default=20, help=f"of those, for {SLOW_ENGINES}")
     parser.add_argument("--timeout", type=float, default=5, help="seconds for one schema")
@@ -197,6 +216,8 @@ def main() -> None:
     report.print_setting("numba", "llguidance", "glrmask", "xgrammar", "outlines-core")
     results = run(arguments)
     print_results(results)
+    if arguments.chart:
+        save_chart(arguments.chart, results)
     if arguments.failures:
         print_failures(results)
 

@@ -105,6 +105,23 @@ _PARAMETERS: list[tuple[Any, Callable[[random.Random], Any]]] = [
 ]
 
 
+LOG_LINE = (
+    r"[0-9]{4}-[0-9]{2}-[0-9]{2} (INFO|WARN|ERROR) [a-z_]+@[a-z]+\.(com|org): [A-Za-z ]{1,200}"
+)
+_CJK_WORDS = "我们 今天 数据 模型 北京 问题 可以 時間 です 東京 ありがとう 한국 사람 入力 麒麟"
+
+
+def log_line(rng: random.Random) -> str:
+    date = f"{rng.randrange(1990, 2030)}-{rng.randrange(1, 13):02}-{rng.randrange(1, 29):02}"
+    level = rng.choice(["INFO", "WARN", "ERROR"])
+    sender = f"{rng.choice(WORDS)}_{rng.choice(WORDS)}@{rng.choice(WORDS)}.org"
+    return f"{date} {level} {sender}: {phrase(rng, 15)}"
+
+
+def cjk(rng: random.Random) -> str:
+    return "".join(rng.choices(_CJK_WORDS.split(), k=rng.randint(3, 15))) + "。"
+
+
 def record(rng: random.Random) -> tuple[Any, Any]:
     """The schema of an object, and an instance."""
     kinds = {name(rng): rng.choice(_PARAMETERS) for _ in range(rng.randint(4, 9))}

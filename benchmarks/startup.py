@@ -1,12 +1,14 @@
 """Seconds from `import fastguide` to the first mask, in a new process with a ready tokenizer."""
 
+import copy
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
+from time import perf_counter
 
-from benchmarks import report
+from benchmarks import inputs, report
 
 SCRIPT = """
 from time import perf_counter
@@ -14,7 +16,7 @@ from benchmarks import inputs
 import torch
 tokenizer = inputs.llama3()
 marks = [perf_counter()]
-import fastguide
+import fastguide.guide
 marks.append(perf_counter())
 vocabulary = fastguide.Vocabulary.from_tokenizer(tokenizer)
 marks.append(perf_counter())
@@ -31,6 +33,26 @@ def run(cache: str) -> list[float]:
     return [float(word) for word in output.split()]
 
 
+def compare_vocabularies() -> None:
+    """Ours includes the tables that a vocabulary's first guide sets up."""
+    import llguidance.hf
+
+    from fastguide import Vocabulary, regex_guide
+
+    regex_guide("a", Vocabulary([b"a", None], 1))  # Loads the kernels.
+    builders, times = (lambda each: regex_guide("a", each), llguidance.hf.from_tokenizer), []
+    for build in builders * 3:
+        tokenizer = copy.deepcopy(inputs.llama3())
+        began = perf_counter()
+        build(tokenizer)
+        times.append(perf_counter() - began)
+    ours, theirs = min(times[::2]), min(times[1::2])
+    cells = map(report.figure, (ours, theirs, ours / theirs))
+    report.print_table(
+        ["Seconds, best of 3", "fastguide", "llguidance", "ratio"], [["vocabulary", *cells]]
+    )
+
+
 def main() -> None:
     report.print_setting("numba", "transformers")
     with tempfile.TemporaryDirectory() as cache:
@@ -45,6 +67,7 @@ def main() -> None:
             ["later, median of 5", *map(report.figure, later)],
         ],
     )
+    compare_vocabularies()
 
 
 if __name__ == "__main__":

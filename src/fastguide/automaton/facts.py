@@ -13,7 +13,7 @@ from fastguide.automaton.encodings import BACKSLASH, CONTINUATIONS, QUOTE
 from fastguide.automaton.tables import lengths_from, run_at
 from fastguide.ir import kinds
 from fastguide.ir.kinds import EVERY_CONTEXT, UNBOUNDED, UNICODE_END
-from fastguide.native import kernel
+from fastguide.native import kernel, lowest_bit
 
 MAX_WEIGHT = (1 << 16) - 1
 ZERO = 0x30
@@ -27,6 +27,17 @@ _OWED_LENGTH = 64
 def may_start(node: Node, symbol: int) -> bool:
     bit = symbol if symbol < 255 else 255
     return (node.first[bit >> 6] >> (bit & 63)) & 1 != 0
+
+
+@kernel
+def next_start(node: Node, byte: int) -> int:
+    """The least byte from this one that may start a node, or 256."""
+    while byte < 256:
+        bits = node.first[byte >> 6] >> (byte & 63)
+        if bits:
+            return byte + lowest_bit(bits)
+        byte = (byte | 63) + 1
+    return 256
 
 
 @kernel

@@ -12,7 +12,9 @@ from fastguide.masks.walk import Reached
 from fastguide.native import (
     I32,
     I64,
+    U8,
     U16,
+    U32,
     Record,
     Table,
     Words,
@@ -48,6 +50,10 @@ class Exit(Record):
     position: I32  # Where the rest of the token starts, in `trie.spelling`.
     start: I32  # Where the lexeme starts.
     length: I32  # The code points that the lexeme has taken by then.
+    # The rest repeats the spelling, which is far away in memory.
+    first_byte: U8  # Of the lexeme.
+    rest_length: U8  # Capped.
+    second_bytes: U32  # The four after the first of the rest, the earliest lowest.
 
 
 @record
@@ -81,6 +87,7 @@ class Lexemes(Record):
 
     arena: Arena
     trie: Trie
+    odd_trie: Trie  # Of the tokens that are not ordinary; see `ordinary.py`.
     sweep: Sweep
     access: I64
     masks_written: I64  # This and the next three are for `cache_info`.
@@ -88,6 +95,7 @@ class Lexemes(Record):
     lexemes_asked: I64
     lexemes_made: I64
     epoch: I64  # Rises when the cache starts afresh, which voids every reference into it.
+    ordinary: Table[I32]  # A row.
     entries: Table[Lexeme]
     exits: Table[Exit]
     groups: Table[Group]

@@ -1,6 +1,7 @@
 """The Python side of a guide's masks: it owns their memory, and locks, grows and retries."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -211,6 +212,7 @@ def _read(masks: Masks, state: int, text: Text) -> int:
     return read_text.run(masks.arena.contents, state, text)
 
 
+@functools.lru_cache(maxsize=256)
 def stops_of(token_ids: tuple[int, ...]) -> entries.Stops:
     stops = entries.Stops()
     stops.store("ids", np.array(token_ids, np.int32))

@@ -1,7 +1,7 @@
 """The tokens that go on after a lexeme has ended, and what the next lexeme does with them."""
 
-from fastguide.automaton.arena import EMPTY, EPSILON, MISSING, recall, remember
-from fastguide.automaton.facts import may_start
+from fastguide.automaton.arena import EMPTY, EPSILON, MISSING, Arena, recall, remember
+from fastguide.automaton.facts import lesser, may_start
 from fastguide.automaton.search import HAS_SINGLE_BYTES
 from fastguide.automaton.transitions import step
 from fastguide.ir import kinds
@@ -16,7 +16,9 @@ from fastguide.masks.cache import (
     set_bit,
 )
 from fastguide.masks.spelling import has_bytes
+from fastguide.masks.walk import read_bytes
 from fastguide.native import append, clear_words, kernel, linked, reserve, span
+from fastguide.vocabulary.trie import Trie
 
 _SEQUEL_QUESTION = 1 << 30
 
@@ -45,6 +47,26 @@ def _byte_after(cache: Lexemes, item: Exit) -> int:
     return TOKEN_END if is_last else cache.trie.spelling[item.position]
 
 
+@kernel
+def _copy_spelling(trie: Trie, item: Exit) -> None:
+    count = trie.token_start[item.token + 1] - item.position
+    item.first_byte, item.rest_length = trie.spelling[item.start], lesser(count, 255)
+    item.second_bytes = 0
+    for offset in range(1, lesser(count, 5)):
+        item.second_bytes |= trie.spelling[item.position + offset] << 8 * (offset - 1)
+
+
+@kernel
+def read_exit(arena: Arena, trie: Trie, state: int, item: Exit) -> int:
+    """The state after the rest of a token, from the state after that rest's first byte."""
+    for offset in range(lesser(item.rest_length - 1, 4)):
+        byte = item.second_bytes >> 8 * offset & 0xFF
+        state = step(arena, state, byte) if may_start(arena.nodes[state], byte) else EMPTY
+    if state == EMPTY or item.rest_length <= 5:
+        return state
+    return read_bytes(arena, trie, state, item.position + 5, trie.token_start[item.token + 1])
+
+
 @linked
 def store_exits(cache: Lexemes, lexeme: Lexeme) -> None:
     """Move the exits in `found` to an entry, by a counting sort."""
@@ -68,6 +90,7 @@ def store_exits(cache: Lexemes, lexeme: Lexeme) -> None:
         copy = exits[ends[byte]]
         copy.token, copy.position, copy.start = item.token, item.position, item.start
         copy.length = item.length
+        _copy_spelling(cache.trie, copy)
         ends[byte] += 1
     lexeme.end_group = groups.size
 
@@ -81,6 +104,7 @@ def _drop_repeats(cache: Lexemes) -> None:
         if not has_bit(passed, item.position):
             set_bit(passed, item.position)
             found[kept].token, found[kept].position = item.token, item.position
+            found[kept].start = item.start
             kept += 1
     found.size = kept
     for position in range(kept):

@@ -36,7 +36,7 @@ from fastguide.masks.cache import (
     new_row,
     set_bit,
 )
-from fastguide.masks.leftovers import find_sequel
+from fastguide.masks.leftovers import find_sequel, read_exit
 from fastguide.masks.lexemes import copy_to_cache, find_lexeme
 from fastguide.masks.loosening import is_guess, loosen
 from fastguide.masks.spelling import can_finish, has_bytes
@@ -107,10 +107,11 @@ def _add_exits(masks: Masks, lexeme: Lexeme, tail: int, excluded: int) -> None:
             state = step(arena, tail, group.byte)
         for position in range(group.start, group.end if state != EMPTY else 0):
             found = cache.exits[position]
-            end = trie.token_start[found.token + 1]
             fits = lexeme.low <= found.length <= lexeme.high
-            fits = fits and read_bytes(arena, trie, state, found.position + 1, end) != EMPTY
-            if fits and read_bytes(arena, trie, excluded, found.start, found.position) != EPSILON:
+            fits = fits and read_exit(arena, trie, state, found) != EMPTY
+            if fits and may_start(arena.nodes[excluded], found.first_byte):
+                fits = read_bytes(arena, trie, excluded, found.start, found.position) != EPSILON
+            if fits:
                 _add_item(masks, found.token)
 
 

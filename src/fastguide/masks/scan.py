@@ -16,8 +16,10 @@ from fastguide.masks.cache import (
     has_bit,
     new_entry,
     new_row,
+    set_bit,
 )
 from fastguide.masks.leftovers import follow, store_exits
+from fastguide.masks.ordinary import admits_ordinary_tokens
 from fastguide.masks.spelling import has_bytes
 from fastguide.masks.sweep import (
     ENDED_EARLIER,
@@ -28,10 +30,20 @@ from fastguide.masks.sweep import (
     name_tokens,
     run_sweep,
 )
-from fastguide.native import Words, append, kernel, linked, reserve, span
-from fastguide.vocabulary.trie import NO_TOKEN, ROOT
+from fastguide.native import (
+    Words,
+    append,
+    copy_words,
+    gather_at_least,
+    kernel,
+    linked,
+    reserve,
+    span,
+)
+from fastguide.vocabulary.trie import NO_TOKEN, ROOT, Trie
 
 _NEVER = 0x7FFF  # The need of a token that does not stay inside.
+_CHUNK = 256
 _WIDE_SHARE = 8  # Beyond an eighth of the trie, asking each token beats reading the spans.
 
 
@@ -39,10 +51,7 @@ _WIDE_SHARE = 8  # Beyond an eighth of the trie, asking each token beats reading
 def _gather_tokens(cache: Lexemes, row: Words) -> None:
     marks, places = span(cache.sweep.marks, 0), span(cache.trie.place, 0)
     for word in range(cache.trie.row_words):
-        bits = 0
-        for bit in range(32):
-            bits |= (marks[places[32 * word + bit]] >= OPEN_MARK) << bit
-        row[word] = bits
+        row[word] = gather_at_least(marks, places, 32 * word, OPEN_MARK)
 
 
 @kernel
@@ -60,6 +69,22 @@ def _store_tokens(cache: Lexemes, lexeme: Lexeme) -> None:
                 tokens[append(tokens)] = token
                 token = trie.twin[token]
     close_tokens(cache, lexeme)
+
+
+@kernel
+def _store_with_ordinary_tokens(cache: Lexemes, lexeme: Lexeme) -> None:
+    trie, sweep = cache.odd_trie, cache.sweep
+    lexeme.row = new_row(cache)
+    if lexeme.row == NO_ROW:
+        return
+    row = span(cache.rows, lexeme.row)
+    copy_words(row, span(cache.ordinary, 0), trie.row_words)
+    for position in range(sweep.spans.size):
+        for place in range(sweep.spans[position].start, sweep.spans[position].end):
+            token = trie.token[place] if sweep.marks[place] >= OPEN_MARK else NO_TOKEN
+            while token != NO_TOKEN:
+                set_bit(row, token)
+                token = trie.twin[token]
 
 
 @kernel
@@ -109,16 +134,18 @@ def _store_needs(cache: Lexemes, lexeme: Lexeme) -> None:
 
 
 @linked
-def _list_exits_below(cache: Lexemes, head: int, place: int, row: int, wanted: int) -> None:
+def _list_exits_below(
+    cache: Lexemes, trie: Trie, head: int, place: int, row: int, wanted: int
+) -> None:
     """Tokens that stay inside need no exits, unless a length bound may cut them short."""
-    trie, start, end = cache.trie, place, place + 1
+    start, end = place, place + 1
     keeps_all = wanted & WITH_NEEDS != 0
     while start < end:
         for below in range(start, end):
             token = trie.token[below]
             while token != NO_TOKEN:
                 if keeps_all or row == NO_ROW or not has_bit(span(cache.rows, row), token):
-                    follow(cache, head, token, trie.token_start[token])
+                    follow(cache, head, token, cache.trie.token_start[token])
                 token = trie.twin[token]
         start, end = (
             trie.first_child[start],
@@ -127,14 +154,18 @@ def _list_exits_below(cache: Lexemes, head: int, place: int, row: int, wanted: i
 
 
 @kernel
-def _list_exits(cache: Lexemes, head: int, lexeme: Lexeme, wanted: int) -> None:
+def _list_exits(cache: Lexemes, trie: Trie, head: int, lexeme: Lexeme, wanted: int) -> None:
     sweep, marks = cache.sweep, span(cache.sweep.marks, 0)
     bits = MAY_END | ENDED_EARLIER if wanted & WITH_EXITS else ~ENDED_EARLIER
     sought = MAY_END if wanted & WITH_EXITS else EPSILON << FLAG_BITS | MAY_END
     for position in range(sweep.spans.size):
-        for place in range(sweep.spans[position].start, sweep.spans[position].end):
-            if marks[place] & bits == sought:
-                _list_exits_below(cache, head, place, lexeme.row, wanted)
+        for start in range(sweep.spans[position].start, sweep.spans[position].end, _CHUNK):
+            end, count = lesser(start + _CHUNK, sweep.spans[position].end), 0
+            for place in range(start, end):  # This loop becomes vector code.
+                count += marks[place] & bits == sought
+            for place in range(start, end if count else start):
+                if marks[place] & bits == sought:
+                    _list_exits_below(cache, trie, head, place, lexeme.row, wanted)
     store_exits(cache, lexeme)
 
 
@@ -147,11 +178,17 @@ def walk_lexeme(cache: Lexemes, head: int, wanted: int) -> int:
         return number
     sizes = cache.rows.size, cache.needs.size, cache.exits.size, cache.tokens.size
     lexeme = new_entry(cache)
-    run_sweep(arena, cache.trie, cache.sweep, head)
-    _store_tokens(cache, lexeme)
+    is_open = cache.trie.is_complete != 0 and not wanted & WITH_NEEDS
+    is_open = is_open and admits_ordinary_tokens(arena, arena.nodes[head], cache.trie.longest_token)
+    trie = cache.odd_trie if is_open else cache.trie
+    run_sweep(arena, trie, cache.sweep, head)
+    if is_open:
+        _store_with_ordinary_tokens(cache, lexeme)
+    else:
+        _store_tokens(cache, lexeme)
     if not cache.trie.is_complete:
         _check_spelling(cache, lexeme)
-    _list_exits(cache, head, lexeme, wanted)
+    _list_exits(cache, trie, head, lexeme, wanted)
     if wanted & WITH_NEEDS:
         _store_needs(cache, lexeme)
     remember(arena, head, LEXEME_QUESTION | wanted, cache.entries.size)

@@ -9,6 +9,7 @@ import numpy as np
 from fastguide.automaton.automaton import grow_arena, new_arena
 from fastguide.locks import new_lock
 from fastguide.masks.cache import FREE, MOVING, TOKEN_END, Lexemes
+from fastguide.masks.ordinary import split_vocabulary
 from fastguide.masks.sweep import new_sweep
 from fastguide.native import load_entries
 from fastguide.vocabulary import Vocabulary
@@ -33,6 +34,9 @@ class SharedCache:
         nodes = self._trie.label.size
         self.lexemes = Lexemes(reached=nodes, lengths=nodes, group_ends=TOKEN_END + 1)
         self.lexemes.link("trie", self._trie)
+        odd_trie, ordinary = split_vocabulary(vocabulary.tokens, self._trie)
+        self.lexemes.link("odd_trie", odd_trie)
+        self.lexemes.store("ordinary", np.frombuffer(ordinary, "<i4"))
         self.lexemes.access = IDLE
         self.clear()
 

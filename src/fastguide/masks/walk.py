@@ -1,7 +1,7 @@
 """Running the automaton over tokens: one at a time, or all at once down the trie."""
 
 from fastguide.automaton.arena import EMPTY, EPSILON, MISSING, Arena
-from fastguide.automaton.facts import may_start
+from fastguide.automaton.facts import may_start, next_start
 from fastguide.automaton.joins import either
 from fastguide.automaton.transitions import step
 from fastguide.ir import kinds
@@ -15,6 +15,22 @@ class Reached(Record):
 
     place: I32
     state: I32
+
+
+@kernel
+def _first_child_from(trie: Trie, start: int, end: int, byte: int) -> int:
+    while start < end:
+        middle = (start + end) >> 1
+        start, end = (middle + 1, end) if trie.label[middle] < byte else (start, middle)
+    return start
+
+
+@kernel
+def child_of(trie: Trie, place: int, byte: int) -> int:
+    """The trie node after a byte, or MISSING."""
+    end = trie.first_child[place + 1]
+    child = _first_child_from(trie, trie.first_child[place], end, byte)
+    return child if child < end and trie.label[child] == byte else MISSING
 
 
 @linked
@@ -44,20 +60,10 @@ def walk(arena: Arena, trie: Trie, reached: Table[Reached], state: int) -> None:
                 elif arena.status:
                     reached.size = 0
                     return
-            child += 1
+                child += 1
+            else:
+                child = _first_child_from(trie, child, end, next_start(node, trie.label[child]))
     reached.size = count
-
-
-@kernel
-def child_of(trie: Trie, place: int, byte: int) -> int:
-    """The trie node after a byte, or MISSING."""
-    start, end = trie.first_child[place], trie.first_child[place + 1]
-    while start < end:
-        middle = (start + end) >> 1
-        if trie.label[middle] == byte:
-            return middle
-        start, end = (middle + 1, end) if trie.label[middle] < byte else (start, middle)
-    return MISSING
 
 
 @kernel

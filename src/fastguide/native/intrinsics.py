@@ -93,8 +93,7 @@ def _select_lanes(
             builder.bitcast(builder.gep(row, [start]), vector.as_pointer())
             for row in (source, target)
         )
-        single = builder.insert_element(vector(None), builder.trunc(other, item), lane(0))
-        others = builder.shuffle_vector(single, single, ir.VectorType(lane, 32)(None))
+        others = _splat(builder, vector, builder.trunc(other, item))
         kept = builder.bitcast(builder.trunc(bits, lane), ir.VectorType(ir.IntType(1), 32))
         builder.store(builder.select(kept, builder.load(old, align=1), others), new, align=1)
         return context.get_dummy_value()
@@ -102,6 +101,39 @@ def _select_lanes(
     return types.void(source_type, target_type, types.int64, types.int64, types.int64), generate
 
 
+def _gather_at_least(typing_context: Any, values: Any, indices: Any, start: Any, least: Any) -> Any:
+    """A bit for each of 32 indices from `start`: whether the value there is at least `least`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values, indices, start, least = arguments
+        lane = ir.IntType(32)
+        gathered = ir.VectorType(lane, 32)(None)
+        for number in range(32):
+            index = builder.load(builder.gep(indices, [builder.add(start, INT64(number))]))
+            value = builder.load(builder.gep(values, [builder.zext(index, INT64)]))
+            gathered = builder.insert_element(gathered, value, lane(number))
+        bound = _splat(builder, gathered.type, builder.trunc(least, lane))
+        return builder.sext(
+            builder.bitcast(builder.icmp_signed(">=", gathered, bound), lane), INT64
+        )
+
+    return types.int64(_WORDS, _WORDS, types.int64, types.int64), generate
+
+
+def _splat(builder: Any, vector: Any, item: Any) -> Any:
+    single = builder.insert_element(vector(None), item, ir.IntType(32)(0))
+    return builder.shuffle_vector(single, single, ir.VectorType(ir.IntType(32), 32)(None))
+
+
+def _lowest_bit(typing_context: Any, value_type: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.IntType(1)(0))
+
+    return types.int64(types.int64), generate
+
+
+gather_at_least: Callable[[Words, Words, int, int], int] = intrinsic(_gather_at_least)
+lowest_bit: Callable[[int], int] = intrinsic(_lowest_bit)
 reserve: Callable[[Record, Table[Any], int], bool] = intrinsic(_reserve)
 append: Callable[[Table[Any]], int] = intrinsic(_append)
 span: Callable[[Table[int], int], Words] = intrinsic(_span)
