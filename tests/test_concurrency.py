@@ -141,7 +141,7 @@ def test_an_interrupt_at_any_line_leaves_nothing_half_built(cache_setting):
     vocabulary, text = support.vocabulary_of(support._awkward_tokens()[:400]), '[{"a": [1, "é"]}]'
     expected, rng, interrupts = masks_along(json_guide(True, vocabulary), text), random.Random(0), 0
     for _ in range(150):
-        guide, lines_left = json_guide(True, vocabulary), rng.randrange(1500)
+        guide, lines_left = json_guide(True, vocabulary), rng.randrange(400)
 
         def trace(frame, event, argument):
             nonlocal lines_left

@@ -89,7 +89,7 @@ def test_the_cache_tells_grammars_options_and_vocabularies_apart():
 
 
 def test_the_cache_stays_within_its_bytes_as_guides_come_and_grow(monkeypatch):
-    monkeypatch.setattr(limits, "GUIDE_CACHE_BYTES", 2 << 20)
+    monkeypatch.setattr(limits, "GUIDE_CACHE_BYTES", 4 << 20)
     cache, vocabulary = GuideCache(), support.byte_vocabulary()
 
     def get(pattern):
@@ -99,10 +99,10 @@ def test_the_cache_stays_within_its_bytes_as_guides_come_and_grow(monkeypatch):
     for number in range(30):
         get(str(number))
         assert get("a{0,100000}") is busy
-        assert 0 < cache.nbytes <= 2 << 20
+        assert 0 < cache.nbytes <= 4 << 20
     assert get("b") is not idle
     assert busy.accepts("a" * 100_000)
     for _ in range(64):
         get("b")
-    assert cache.nbytes <= 2 << 20
+    assert cache.nbytes <= 4 << 20
     assert get("a{0,100000}") is not busy

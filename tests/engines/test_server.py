@@ -103,7 +103,9 @@ class TestBackend(Mode):
         "choice", ["required", {"type": "function", "function": {"name": "f"}}]
     )
     def test_tool_calls(self, server, choice):
-        tools = [{"type": "function", "function": {"name": "f", "parameters": PERSON}}]
+        tools = [
+            {"type": "function", "function": {"name": "f", "parameters": PERSON, "strict": True}}
+        ]
         reply = self.complete(
             server, tools=tools, tool_choice=choice, parallel_tool_calls=False, max_tokens=120
         )

@@ -30,7 +30,7 @@ TOO_DEEP = -3
 OPAQUE = 1  # It may match nothing without being EMPTY, and its lengths are only bounds.
 LOOKS_AHEAD = 2  # Whether it matches the empty text depends on what follows.
 LOOKS_BEHIND = 4  # It depends on the context.
-OPENS_WITH_TEXT = 8  # Its first byte may belong to a TEXT or a PARTIAL.
+OPENS_WITH_LEXEME = 8  # Its first byte may belong to a TEXT, a PARTIAL or short WORDS.
 
 MISSING = -1
 

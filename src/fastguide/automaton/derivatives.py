@@ -13,7 +13,7 @@ from fastguide.automaton.arena import (
     LOOKS_BEHIND,
     MISSING,
     OPAQUE,
-    OPENS_WITH_TEXT,
+    OPENS_WITH_LEXEME,
     Arena,
     Node,
     descend,
@@ -60,7 +60,7 @@ def _may_take(node: Node, symbol: int) -> bool:
 def _is_opening(node: Node) -> bool:
     if node.kind == kinds.TEXT or node.kind == kinds.PARTIAL or node.kind == kinds.CAPTURE:
         return True
-    return not node.traits & OPENS_WITH_TEXT and not node.nullable
+    return (node.kind == kinds.WORDS or not node.traits & OPENS_WITH_LEXEME) and not node.nullable
 
 
 @linked
@@ -288,6 +288,6 @@ def derive(arena: Arena, index: int, symbol: int) -> int:
 def openings(arena: Arena, state: int) -> int:
     """A state's texts, but for the empty one, as a union of members with different heads.
 
-    Each starts with a TEXT, a PARTIAL or a CAPTURE, or else its first byte is in none of those.
+    Each starts with a lexeme or a CAPTURE, or else its first byte is in none of those.
     """
     return _derive(arena, state, _PEEK, 0)

@@ -4,7 +4,7 @@ from fastguide.automaton.arena import (
     LOOKS_AHEAD,
     LOOKS_BEHIND,
     OPAQUE,
-    OPENS_WITH_TEXT,
+    OPENS_WITH_LEXEME,
     Arena,
     Node,
     spend,
@@ -17,6 +17,7 @@ from fastguide.native import kernel, lowest_bit
 
 MAX_WEIGHT = (1 << 16) - 1
 ZERO = 0x30
+_SHORT_WORD = 2
 
 # Among bytes, `min_length` only steers searches. These make each member that is owed count.
 _SEPARATOR_LENGTH = 2
@@ -61,7 +62,7 @@ def _add_first(node: Node, start: int, end: int) -> None:
 
 @kernel
 def _inherit_first(node: Node, operand: Node) -> None:
-    node.traits |= operand.traits & OPENS_WITH_TEXT
+    node.traits |= operand.traits & OPENS_WITH_LEXEME
     node.first[0] |= operand.first[0]
     node.first[1] |= operand.first[1]
     node.first[2] |= operand.first[2]
@@ -110,11 +111,12 @@ def _describe_words(arena: Arena, node: Node, base: int) -> None:
         else:
             _add_first(node, arena.data[base + start], arena.data[base + start] + 1)
         word += 1
+    node.traits = OPENS_WITH_LEXEME if node.extra == 0 and node.max_length <= _SHORT_WORD else 0
 
 
 @kernel
 def _describe_combination(node: Node, left: Node, right: Node) -> None:
-    node.traits = (left.traits | right.traits) & ~OPENS_WITH_TEXT
+    node.traits = (left.traits | right.traits) & ~OPENS_WITH_LEXEME
     _inherit_first(node, left)
     if node.kind == kinds.CONCAT:
         node.nullable = left.nullable & right.nullable
@@ -167,7 +169,7 @@ def _describe_filter(arena: Arena, node: Node, left: Node, right: Node) -> None:
 
 @kernel
 def _describe_text(node: Node, inner: Node) -> None:
-    node.traits = OPENS_WITH_TEXT
+    node.traits = OPENS_WITH_LEXEME
     _set_lengths(node, inner.min_length + 1, UNBOUNDED)
     if node.kind == kinds.PARTIAL:
         if node.extra <= CONTINUATIONS:

@@ -81,13 +81,21 @@ def intern_data(arena: Arena, values: Words, length: int) -> int:
     return index
 
 
-@kernel
+@linked
 def words(arena: Arena, data: int, start: int, end: int, consumed: int) -> int:
     if start == end:
         return EMPTY
     last = arena.nodes[data].low + end - 1
-    if end - start == 1 and arena.data[last + 1] - arena.data[last] == consumed:
+    remaining = arena.data[last + 1] - arena.data[last] - consumed
+    if end - start == 1 and remaining == 0:
         return EPSILON
+    if end - start == 1 and remaining == 1 and consumed > 0:  # All that end alike share a node.
+        base = arena.stack.size
+        push(arena, 2)
+        push(arena, 3)
+        push(arena, arena.data[arena.nodes[data].low + arena.data[last + 1] - 1])
+        data = EMPTY if arena.status else intern_data(arena, span(arena.stack, base), 3)
+        arena.stack.size, start, end, consumed = base, 0, 1, 0
     return intern(arena, kinds.WORDS, data, EMPTY, start, end, consumed)
 
 

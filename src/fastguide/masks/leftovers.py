@@ -120,7 +120,7 @@ def _read_exits(cache: Lexemes, earlier: Lexeme, head: int, lexeme: Lexeme) -> N
             for position in range(group.start, group.end):
                 item, count = cache.exits[position], cache.found.size
                 state = follow(cache, head, item.token, item.position)
-                if state != EMPTY and reserve(arena, tokens, 1):
+                if state > EPSILON and reserve(arena, tokens, 1):
                     tokens[append(tokens)] = item.token
                     cache.found.size = count
                     lexeme.is_usable &= has_bytes(arena, cache.trie, state, HAS_SINGLE_BYTES)

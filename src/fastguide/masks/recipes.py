@@ -12,7 +12,7 @@ from fastguide.automaton.arena import (
     EPSILON,
     MISSING,
     OPAQUE,
-    OPENS_WITH_TEXT,
+    OPENS_WITH_LEXEME,
     Arena,
     Node,
     push,
@@ -63,7 +63,6 @@ _DENIED = 1 << 30  # While a recipe is being made, it marks a token that is only
 _MAX_ITEMS = 2048  # Beyond this, copying a row is quicker than setting bits.
 _FEW_EXITS = 24  # Reading so many is quicker than looking up what follows them.
 _SEQUEL_LEVELS = 3  # Overlapping lexemes multiply the entries at each level.
-_SHORT_WORD = 2
 
 
 @record
@@ -133,12 +132,10 @@ def _has_many_exits(cache: Lexemes, lexeme: Lexeme, following: Node) -> bool:
 
 
 @kernel
-def _is_lexeme(arena: Arena, head: int, tail: int) -> bool:
+def _is_lexeme(node: Node) -> bool:
     """Punctuation counts, since many tokens start like ` "name` or `(name`."""
-    node = arena.nodes[head]
     if node.kind == kinds.WORDS:
-        is_worthwhile = node.extra == 0 or arena.nodes[tail].traits & OPENS_WITH_TEXT != 0
-        return node.max_length <= _SHORT_WORD and is_worthwhile
+        return node.traits & OPENS_WITH_LEXEME != 0 and not node.nullable
     return node.kind == kinds.TEXT or node.kind == kinds.PARTIAL
 
 
@@ -174,7 +171,7 @@ def _add_entry(masks: Masks, number: int, tail: int, excluded: int, levels: int)
         head, excluded = _split_exclusion(masks, head)
         sequel = MISSING
         is_shared = (
-            _is_lexeme(arena, head, tail)
+            _is_lexeme(arena.nodes[head])
             and not arena.nodes[arena.nodes[head].left].traits & OPAQUE
         )
         if is_shared and has_bytes(arena, cache.trie, tail, HAS_SINGLE_BYTES):
@@ -249,7 +246,7 @@ def _add_opening(masks: Masks, state: int) -> None:
     head, tail = head_and_tail(arena, state)
     if arena.nodes[head].kind == kinds.CAPTURE:
         _push_loosened(masks, head, tail)
-    elif not _is_lexeme(arena, head, tail) or not _add_lexeme(masks, head, tail):
+    elif not _is_lexeme(arena.nodes[head]) or not _add_lexeme(masks, head, tail):
         _add_walk(masks, EMPTY if masks.cache.arena.status else state)
     if masks.is_loose or not masks.cache.trie.is_complete:
         _review(masks, start, state)
