@@ -6,8 +6,9 @@ they could overlap the holder of the lock. The rest are for that holder, and let
 
 from fastguide.automaton.arena import EMPTY, EPSILON, begin
 from fastguide.automaton.search import HAS_KNOWN_BYTES, HAS_SINGLE_BYTES
+from fastguide.masks.assembly import new_recipe
 from fastguide.masks.cache import FREE, MOVING, set_bit
-from fastguide.masks.recipes import Masks, new_recipe, write_mask
+from fastguide.masks.recipes import Masks, write_mask
 from fastguide.masks.spelling import can_finish, settle_rules
 from fastguide.masks.walk import read_token
 from fastguide.native import (

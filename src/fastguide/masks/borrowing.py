@@ -1,0 +1,140 @@
+"""Adding to a recipe the tokens that the lexeme cache knows about."""
+
+from fastguide.automaton.arena import (
+    ANY_CHAR,
+    ANY_TEXT,
+    EMPTY,
+    EPSILON,
+    MISSING,
+    OPAQUE,
+    OPENS_WITH_LEXEME,
+    Node,
+)
+from fastguide.automaton.derivatives import openings
+from fastguide.automaton.facts import may_start
+from fastguide.automaton.nodes import head_and_tail, pair, split_off, text
+from fastguide.automaton.search import HAS_SINGLE_BYTES
+from fastguide.automaton.transitions import step
+from fastguide.ir import kinds
+from fastguide.ir.kinds import UNBOUNDED
+from fastguide.masks.cache import (
+    NO_ROW,
+    TOKEN_END,
+    WITH_EXITS,
+    Lexeme,
+    Lexemes,
+)
+from fastguide.masks.leftovers import find_sequel, read_exit
+from fastguide.masks.lexemes import copy_to_cache, find_lexeme
+from fastguide.masks.recipes import Masks, add_item
+from fastguide.masks.spelling import has_bytes
+from fastguide.masks.walk import read_bytes
+from fastguide.native import (
+    kernel,
+    linked,
+)
+
+_FEW_EXITS = 24  # Reading so many is quicker than looking up what follows them.
+_SEQUEL_LEVELS = 3  # Overlapping lexemes multiply the entries at each level.
+
+
+@linked
+def _add_exits(masks: Masks, lexeme: Lexeme, tail: int, excluded: int) -> None:
+    """`excluded` holds the texts that the lexeme may not end with, or is EMPTY."""
+    arena, cache, trie = masks.arena, masks.cache, masks.cache.trie
+    for number in range(lexeme.first_group, lexeme.end_group):
+        group = cache.groups[number]
+        state = EPSILON if group.byte == TOKEN_END else EMPTY
+        if group.byte != TOKEN_END and may_start(arena.nodes[tail], group.byte):
+            state = step(arena, tail, group.byte)
+        for position in range(group.start, group.end if state != EMPTY else 0):
+            found = cache.exits[position]
+            fits = lexeme.low <= found.length <= lexeme.high
+            fits = fits and read_exit(arena, trie, state, found) != EMPTY
+            if fits and may_start(arena.nodes[excluded], found.first_byte):
+                fits = read_bytes(arena, trie, excluded, found.start, found.position) != EPSILON
+            if fits:
+                add_item(masks, found.token)
+
+
+@kernel
+def _add_inside(masks: Masks, lexeme: Lexeme) -> None:
+    if lexeme.row != NO_ROW:
+        add_item(masks, ~lexeme.row)
+    for position in range(lexeme.first_token, lexeme.end_token):
+        add_item(masks, masks.cache.tokens[position])
+
+
+@kernel
+def _has_many_exits(cache: Lexemes, lexeme: Lexeme, following: Node) -> bool:
+    count = 0
+    for number in range(lexeme.first_group, lexeme.end_group):
+        group = cache.groups[number]
+        count += group.end - group.start if may_start(following, group.byte) else 0
+    return count > _FEW_EXITS
+
+
+@kernel
+def is_lexeme(node: Node) -> bool:
+    """Punctuation counts, since many tokens start like ` "name` or `(name`."""
+    if node.kind == kinds.WORDS:
+        return node.traits & OPENS_WITH_LEXEME != 0 and not node.nullable
+    return node.kind == kinds.TEXT or node.kind == kinds.PARTIAL
+
+
+@linked
+def _split_exclusion(masks: Masks, head: int) -> tuple[int, int]:
+    """Any quoted text but a few is a plain one up to its quote. Returns that, and the few."""
+    arena, node = masks.arena, masks.arena.nodes[head]
+    inner = arena.nodes[node.left]
+    if node.kind != kinds.TEXT or node.low != kinds.QUOTED or inner.kind != kinds.NOT:
+        return head, EMPTY
+    if inner.left != EPSILON and arena.nodes[inner.left].kind != kinds.WORDS:
+        return head, EMPTY
+    longer = text(arena, pair(arena, ANY_CHAR, ANY_TEXT), kinds.QUOTED)
+    if not has_bytes(arena, masks.cache.trie, longer, HAS_SINGLE_BYTES):
+        return head, EMPTY
+    return text(arena, ANY_TEXT, kinds.QUOTED), text(arena, inner.left, kinds.QUOTED)
+
+
+@linked
+def _add_entry(masks: Masks, number: int, tail: int, excluded: int, levels: int) -> None:
+    """Add an entry's tokens, and those that go on in `tail`. The cache knows most of those too."""
+    arena, cache, lexeme = masks.arena, masks.cache, masks.cache.entries[number]
+    _add_inside(masks, lexeme)
+    is_whole = excluded == EMPTY and lexeme.low == 0 and lexeme.high == UNBOUNDED
+    if not (is_whole and levels and _has_many_exits(cache, lexeme, arena.nodes[tail])):
+        _add_exits(masks, lexeme, tail, excluded)
+        return
+    _add_exits(masks, lexeme, EPSILON, EMPTY)
+    rest = openings(arena, tail)
+    while rest != MISSING and not arena.status and not cache.arena.status:
+        opening, rest = split_off(arena, rest, kinds.UNION)
+        head, tail = head_and_tail(arena, opening)
+        head, excluded = _split_exclusion(masks, head)
+        sequel = MISSING
+        is_shared = (
+            is_lexeme(arena.nodes[head]) and not arena.nodes[arena.nodes[head].left].traits & OPAQUE
+        )
+        if is_shared and has_bytes(arena, cache.trie, tail, HAS_SINGLE_BYTES):
+            sequel = find_sequel(cache, number, copy_to_cache(arena, cache.arena, head))
+        if sequel != MISSING and cache.entries[sequel].is_usable:
+            _add_entry(masks, sequel, tail, excluded, levels - 1)
+        else:
+            _add_exits(masks, lexeme, opening, EMPTY)
+
+
+@kernel
+def add_lexeme(masks: Masks, head: int, tail: int) -> bool:
+    """Add the tokens that start inside a lexeme, if the cache can tell them."""
+    arena, cache = masks.arena, masks.cache
+    if not has_bytes(arena, cache.trie, tail, HAS_SINGLE_BYTES):
+        return False
+    head, excluded = _split_exclusion(masks, head)
+    number = MISSING
+    if not arena.status:
+        number = find_lexeme(cache, arena, head, 0 if tail == EPSILON else WITH_EXITS)
+    is_usable = number != MISSING and cache.entries[number].is_usable != 0
+    if is_usable:
+        _add_entry(masks, number, tail, excluded, _SEQUEL_LEVELS)
+    return is_usable
