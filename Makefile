@@ -14,7 +14,8 @@ demo: $(VENV)/.base
 	@$(BIN)/fastguide generate --json examples/person.schema.json "Describe Marie Curie as JSON."
 
 test: $(VENV)/.test
-	$(BIN)/pytest
+	$(BIN)/fastguide warmup
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # A process can hold only one of vLLM's two runners.
 test-vllm: $(VLLM_VENV)/.ready

@@ -87,12 +87,11 @@ def scaling() -> None:
         deep = step_times(lark_of(name), start + opening * 1100 + centre + closing * 1100 + end)
         level = len(inputs.llama3_tiktoken().encode_ordinary(opening * 1000)) / 1000
         starts = [(long, 100), (long, 10_000), (deep, int(10 * level)), (deep, int(1000 * level))]
-        means = (
-            np.mean(times[at : at + WINDOW // (1 if times is long else 2)]) for times, at in starts
-        )
-        rows.append([name, *(report.figure(mean / 1000) for mean in means)])
+        windows = [times[at : at + WINDOW // (1 if times is long else 2)] for times, at in starts]
+        pairs = ([report.figure(f(w) / 1000) for f in (np.median, np.mean)] for w in windows)
+        rows.append([name, *(f"{median} ({mean})" for median, mean in pairs)])
     columns = ["at token 100", "at token 10,000", "at depth 10", "at depth 1,000"]
-    report.print_table(["Microseconds a step", *columns], rows)
+    report.print_table(["Microseconds a step, median (mean)", *columns], rows)
 
     counts, totals = (25, 50, 100, 200), []
     for count in counts:

@@ -5,6 +5,7 @@ import itertools
 import json
 import random
 import re
+import string
 
 import numpy as np
 import outlines_core
@@ -203,3 +204,27 @@ def test_outlines_core_agrees():
                 break
             matcher.advance(token)
             index.advance(token, return_tokens=False)
+
+
+@pytest.mark.parametrize("before", ["", "{", "{ ", "{\n\t", '{"b": 1,', '{"b": 1, '])
+def test_a_token_that_spans_a_whole_forbidden_key(before):
+    quoted = [f'{lead}"{rest}' for lead in ("", " ", "{", ",") for rest in string.ascii_letters]
+    whole = [
+        f'{lead}"{key}"{end}' for lead in ("", " ", "{", ",") for key in "ac" for end in ("", ":")
+    ]
+    vocabulary = support.vocabulary_of([*support.SINGLE_BYTES, *quoted, *whole])
+    guide = json_guide({"type": "object", "properties": {"a": False}}, vocabulary)
+    matcher = guide.matcher()
+    assert all(map(matcher.advance, before.encode()))
+    spelled = [vocabulary.tokens[token] for token in matcher.allowed_tokens()]
+    assert any(b'"c"' in token for token in spelled)
+    assert not any(b'"a"' in token for token in spelled)
+
+
+def test_a_string_that_admits_all_ordinary_tokens_still_judges_the_others():
+    tokens = [*support.SINGLE_BYTES, "word", "a\u2028", "\\n", '\\"', 'x"', 'y"', "\x7fé", b"a\xc3"]
+    guide = json_guide({"type": "string", "pattern": "^.*x$"}, support.vocabulary_of(tokens))
+    matcher = guide.matcher()
+    assert matcher.advance(ord('"'))
+    longer = [tokens[token] for token in matcher.allowed_tokens() if token >= 256]
+    assert longer == ["word", '\\"', 'x"', "\x7fé", b"a\xc3"]
