@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-TWO_RIVALS := --every 8 --engines llguidance glrmask-fast-masks
+TWO_RIVALS := --every 16 --engines llguidance glrmask-fast-masks
 VLLM_VENV ?= .venv-vllm
 ENGINE_TESTS := $(VLLM_VENV)/bin/pytest --confcutdir tests/engines
 
@@ -36,13 +36,14 @@ bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.startup
 	$(BIN)/python -m benchmarks.processor_call --chart docs/processor-call.png
 	$(BIN)/python -m benchmarks.generate
-	$(BIN)/python -m benchmarks.maskbench --slow-every 60 --chart docs/maskbench.png
+	$(BIN)/python -m benchmarks.maskbench --every 3 --slow-every 30 --chart docs/maskbench.png
+	$(BIN)/python -m benchmarks.maskbench --engines fastguide-any-order llguidance
 	$(BIN)/python -m benchmarks.maskbench --vocabulary llama4 $(TWO_RIVALS)
 	$(BIN)/python -m benchmarks.maskbench --vocabulary mistral $(TWO_RIVALS)
 	$(BIN)/python -m benchmarks.suite
 	$(BIN)/python -m benchmarks.grammars
-	$(BIN)/python -m benchmarks.finishing --every 3
-	$(BIN)/python -m benchmarks.precompute
+	$(BIN)/python -m benchmarks.finishing --every 12
+	$(BIN)/python -m benchmarks.precompute --every 6 --rival-every 8
 	$(BIN)/python -m benchmarks.device --threads 1
 	$(BIN)/python -m benchmarks.hard_cases
 	$(BIN)/python -m benchmarks.soak

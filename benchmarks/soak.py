@@ -5,6 +5,7 @@ usual sizes. The vocabulary is Llama 3's.
 import argparse
 import json
 import random
+import statistics
 import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
@@ -49,19 +50,31 @@ def tangle(rng: random.Random, depth: int) -> Any:
     return value
 
 
+def control() -> float:
+    """The seconds for a task that never changes, which show how the machine's own speed drifts."""
+    began = perf_counter()
+    sorted(map(str, range(300)))
+    return perf_counter() - began
+
+
 def stages(title: str, total: int, work: Callable[[], tuple[int, int, float]]) -> None:
     """`work` returns the progress that it made, its steps and their seconds."""
-    memory, times, done = [], [], 0
+    memory, times, controls, done = [], [], [], 0
     for stage in range(1, STAGES + 1):
-        steps, seconds, peak = 0, 0.0, 0.0
+        steps, seconds, peak, samples = 0, 0.0, 0.0, []
         while done < total * stage // STAGES:
             progress, count, elapsed = work()
             done, steps, seconds = done + progress, steps + count, seconds + elapsed
             peak = max(peak, resident_mebibytes())
+            samples.append(control())
+        controls.append(report.figure(1e6 * statistics.mean(samples)))
         memory.append(report.figure(peak))
         times.append(report.figure(1e6 * seconds / max(steps, 1)))
     header = [title, *(f"{100 * stage // STAGES}%" for stage in range(1, STAGES + 1))]
-    report.print_table(header, [["peak resident MiB", *memory], ["µs a step", *times]])
+    report.print_table(
+        header,
+        [["peak resident MiB", *memory], ["µs a step", *times], ["µs for a fixed task", *controls]],
+    )
 
 
 def soak(schemas: int, tokens: int) -> None:
