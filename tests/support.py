@@ -4,8 +4,11 @@ import bisect
 import functools
 import importlib
 import json
+import os
 import random
 import re
+import subprocess
+import sys
 
 import pytest
 import sentencepiece
@@ -45,6 +48,14 @@ def load_kernel(name):
         pytest.importorskip("triton")
     device = "cuda" if name != "cpu" and torch.cuda.is_available() else "cpu"
     return importlib.import_module(f"fastguide.kernels.{name}"), device
+
+
+def sizes_of_gpu_binaries(program):
+    """Run a program that compiles Triton kernels, and prints the size of each."""
+    pytest.importorskip("triton")
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    command = [sys.executable, "-c", program]
+    return list(map(int, subprocess.check_output(command, env=environment).split()))
 
 
 def vocabulary_of(tokens):

@@ -1,7 +1,10 @@
 import io
 import json
+import os
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import jsonschema
@@ -114,3 +117,10 @@ def test_check_a_grammar_that_imports_from_its_folder(tmp_path):
     (tmp_path / "units.lark").write_text('UNIT: "kg"')
     (path := tmp_path / "main.lark").write_text("start: /[0-9]+/ UNIT\n%import .units.UNIT")
     assert [main(["check", "--grammar", str(path), text]) for text in ("3kg", "3g")] == [0, 1]
+
+
+def test_check_under_an_ascii_locale():
+    environment = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    command = [sys.executable, "-m", "fastguide", "check", "--regex", "é{2}", "éè"]
+    result = subprocess.run(command, env=environment, capture_output=True)
+    assert "column 2: found 'è'" in result.stdout.decode(), result.stderr

@@ -1,10 +1,7 @@
 """Precomputed FSMs, with the matcher as the oracle. `test_cases.py` runs its table on them too."""
 
 import importlib
-import os
 import random
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -175,13 +172,7 @@ def test_a_step_has_no_sync_and_replays_from_a_graph():
 
 
 def test_the_triton_kernel_compiles_for_real_gpus():
-    pytest.importorskip("triton")
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    result = subprocess.run(
-        [sys.executable, "-c", COMPILE], env=environment, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stderr
-    assert [int(size) > 1000 for size in result.stdout.split()] == [True] * 9
+    assert [size > 1000 for size in support.sizes_of_gpu_binaries(COMPILE)] == [True] * 9
 
 
 def test_generated_schemas_and_regexes():

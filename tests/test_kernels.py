@@ -1,9 +1,5 @@
 """The three kernels against one slow definition, and the functions in front of them."""
 
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -92,13 +88,7 @@ for target, dtype, in_place in itertools.product(targets, ["fp32", "fp16", "bf16
 
 
 def test_the_triton_kernel_compiles_for_real_gpus():
-    pytest.importorskip("triton")
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    result = subprocess.run(
-        [sys.executable, "-c", COMPILE], env=environment, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stderr
-    assert [int(size) > 1000 for size in result.stdout.split()] == [True] * 18
+    assert [size > 1000 for size in support.sizes_of_gpu_binaries(COMPILE)] == [True] * 18
 
 
 @pytest.mark.parametrize(

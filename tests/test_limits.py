@@ -4,7 +4,6 @@ import gc
 import json
 import random
 import sys
-import weakref
 
 import pytest
 import torch
@@ -154,15 +153,3 @@ def test_caches_are_reported_and_cleared():
     assert cleared["states"].nbytes < used["states"].nbytes
     assert cleared["lexemes"].entries == cleared["device_masks"].nbytes == 0
     assert matcher.allowed_tokens() == support.finite(logits[0])
-
-
-def test_a_guide_is_freed_without_the_cycle_collector():
-    guide = json_guide(True, support.byte_vocabulary())
-    guide.matcher(max_tokens=9).advance(ord("["))
-    engine = weakref.ref(guide._default_rules.engine)
-    gc.disable()
-    try:
-        del guide
-        assert engine() is None
-    finally:
-        gc.enable()

@@ -3,6 +3,8 @@
 import argparse
 import functools
 import importlib
+import io
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,6 +26,8 @@ _INTERRUPTED = 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
+    if argv is None and sys.getfilesystemencoding() == "ascii":
+        argv = _assume_utf8()
     arguments = parser.parse_args(argv)
     if arguments.command == "warmup":
         return _warm_up()
@@ -102,6 +106,17 @@ def _warm_up() -> int:
         return _BAD_INPUT
     print("ok: the kernels are in", " and ".join(sorted(map(str, disk.KernelFile.used))))
     return 0
+
+
+def _assume_utf8() -> list[str]:
+    """An ASCII locale is most often a missing one. Returns the arguments, with paths untouched."""
+    for stream in (sys.stdin, sys.stdout):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8")
+    return [
+        each if os.path.exists(each) else os.fsencode(each).decode(errors="surrogateescape")
+        for each in sys.argv[1:]
+    ]
 
 
 def _take_text_from_choices(arguments: argparse.Namespace) -> None:
