@@ -137,9 +137,10 @@ def test_a_sequence_that_needs_too_much_memory_fails_alone(monkeypatch):
 def test_caches_are_reported_and_cleared():
     vocabulary, rng = support.awkward_vocabulary(), random.Random(0)
     guide = json_guide(True, vocabulary)
+    tokens = support.tokenize(vocabulary, json.dumps(soak.tangle(rng, 200))[:900])
     gc.collect()  # Or the vocabularies of other tests could go meanwhile, with their counts.
     matcher, before = guide.matcher(), fastguide.cache_info()
-    for token in support.tokenize(vocabulary, json.dumps(soak.tangle(rng, 200))[:900]):
+    for token in tokens:
         assert matcher.advance(token)
         for _ in range(2):
             fastguide.mask_logits(logits := torch.zeros(1, len(vocabulary)), [matcher])
