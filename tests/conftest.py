@@ -5,7 +5,7 @@ import torch
 
 from benchmarks import inputs
 from fastguide import Vocabulary, limits
-from fastguide.automaton import automaton
+from fastguide.automaton import memory
 from fastguide.masks import engine, shared
 
 if not torch.cuda.is_available():
@@ -24,7 +24,7 @@ def cache_setting(request, monkeypatch):
     if request.param == "smallest caches":
         monkeypatch.setattr(limits, "LEXEME_CACHE_BYTES", 0)
         monkeypatch.setattr(limits, "DEVICE_MASK_BYTES", 0)
-        monkeypatch.setattr(automaton, "FIRST_CAPACITY", 8)
+        monkeypatch.setattr(memory, "FIRST_CAPACITY", 8)
         monkeypatch.setattr(limits, "GUIDE_BYTES", 0)
         monkeypatch.setattr(limits, "BUDGET_MASK_BYTES", 0)
         monkeypatch.setattr(shared, "_FIRST_ROWS", 1)

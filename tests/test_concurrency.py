@@ -14,7 +14,7 @@ import torch
 import fastguide
 from benchmarks import soak
 from fastguide import Grammar, LimitError, json_guide, limits, mask_logits, regex_guide
-from fastguide.automaton import automaton
+from fastguide.automaton import automaton, memory
 from fastguide.masks import cache, engine, shared
 from fastguide.native import records
 from tests import support
@@ -137,7 +137,7 @@ def test_a_child_works_though_threads_were_busy(method, count):
 
 @pytest.mark.parametrize("cache_setting", ["smallest caches"], indirect=True)
 def test_an_interrupt_at_any_line_leaves_nothing_half_built(cache_setting):
-    files = {module.__file__ for module in (automaton, engine, records, shared)}
+    files = {module.__file__ for module in (automaton, engine, memory, records, shared)}
     vocabulary, text = support.vocabulary_of(support._awkward_tokens()[:400]), '[{"a": [1, "é"]}]'
     expected, rng, interrupts = masks_along(json_guide(True, vocabulary), text), random.Random(0), 0
     for _ in range(150):

@@ -13,7 +13,8 @@ from fastguide.cli import main
 
 PROGRAM = """
 import numpy as np
-from fastguide.automaton.arena import Arena, index_nodes
+from fastguide.automaton.arena import Arena
+from fastguide.automaton.memory import index_nodes
 
 arena = Arena()
 arena.attach("nodes", np.zeros(1, Arena.table_dtypes["nodes"]))

@@ -10,7 +10,6 @@ from fastguide.native import (
     Bits256,
     Record,
     Table,
-    entry,
     kernel,
     record,
     reserve,
@@ -141,7 +140,7 @@ def mix(seed: int, value: int) -> int:
 
 
 @kernel
-def _find_memo(memos: Table[Memo], node: int, question: int) -> Memo:
+def find_memo(memos: Table[Memo], node: int, question: int) -> Memo:
     slot = mix(node, question)
     while True:
         memo = memos[slot & (memos.capacity - 1)]
@@ -152,7 +151,7 @@ def _find_memo(memos: Table[Memo], node: int, question: int) -> Memo:
 
 @kernel
 def recall(arena: Arena, node: int, question: int) -> int:
-    memo = _find_memo(arena.memos, node, question)
+    memo = find_memo(arena.memos, node, question)
     return MISSING if memo.node == EMPTY else memo.answer
 
 
@@ -160,25 +159,5 @@ def recall(arena: Arena, node: int, question: int) -> int:
 def remember(arena: Arena, node: int, question: int, answer: int) -> None:
     if arena.status == OK and reserve(arena, arena.memos, 2):
         arena.memos.size += 2
-        memo = _find_memo(arena.memos, node, question)
+        memo = find_memo(arena.memos, node, question)
         memo.node, memo.question, memo.answer = node, question, answer
-
-
-@entry
-def move_memos(old: Table[Memo], new: Table[Memo]) -> None:
-    for slot in range(old.capacity):
-        memo = old[slot]
-        if memo.node != EMPTY:
-            moved = _find_memo(new, memo.node, memo.question)
-            moved.node, moved.question, moved.answer = memo.node, memo.question, memo.answer
-
-
-@entry
-def index_nodes(arena: Arena) -> None:
-    """Fill a blank `node_slots`."""
-    slots = arena.node_slots
-    for index in range(arena.nodes.size):
-        slot = arena.nodes[index].hash
-        while slots[slot & (slots.capacity - 1)] != MISSING:
-            slot += 1
-        slots[slot & (slots.capacity - 1)] = index

@@ -1,24 +1,19 @@
-"""The Python side of an arena: it allocates, grows and retries for the kernels."""
+"""The Python side of an arena: it loads a program, and retries for the kernels."""
 
+import functools
+from array import array
 from typing import NamedTuple
 
 import numpy as np
 
 from fastguide import limits
-from fastguide.automaton.arena import (
-    EMPTY,
-    MISSING,
-    TOO_DEEP,
-    Arena,
-    begin,
-    index_nodes,
-    move_memos,
-)
+from fastguide.automaton.arena import ANY_TEXT, EMPTY, TOO_DEEP, Arena, begin
 from fastguide.automaton.facts import may_start
 from fastguide.automaton.loader import Source, add_first_nodes, load
+from fastguide.automaton.memory import copy_arena, grow_arena
 from fastguide.automaton.transitions import step
 from fastguide.errors import LimitError
-from fastguide.ir.program import Program
+from fastguide.ir.program import Prelude, Program
 from fastguide.native import (
     FULL,
     U8,
@@ -31,8 +26,6 @@ from fastguide.native import (
     words_at,
 )
 
-FIRST_CAPACITY = 4096
-_MEMOS_PER_NODE = 4
 _WORK_PER_EXPRESSION = 64  # Only a search counts against the limit, and not mere size.
 
 
@@ -73,30 +66,6 @@ def _list_successors(arena: Arena, state: int, address: int) -> int:
     return arena.status if arena.status else node.nullable & 1
 
 
-def new_arena(nodes: int, data: int = 1024) -> Arena:
-    """An arena with room for at least so many nodes. Hash tables need a power of two."""
-    nodes = 1 << (max(nodes, FIRST_CAPACITY) - 1).bit_length()
-    arena = Arena(nodes=nodes, data=data, stack=256)
-    arena.attach("node_slots", np.full(2 * nodes, MISSING, np.int32))
-    arena.attach("memos", np.zeros(_MEMOS_PER_NODE * nodes, Arena.table_dtypes["memos"]))
-    arena.work_limit, arena.depth_limit = limits.WORK_PER_CALL, limits.RECURSION_DEPTH
-    add_first_nodes.run(arena)
-    return arena
-
-
-def grow_arena(arena: Arena) -> None:
-    if arena.memos.wanted > arena.memos.capacity:
-        larger = Arena()
-        array = np.zeros(arena.memos.next_capacity(), Arena.table_dtypes["memos"])
-        larger.attach("memos", array)
-        move_memos.run(arena.memos, larger.memos)
-        arena.attach("memos", array)
-    arena.grow()
-    if arena.node_slots.capacity < 2 * arena.nodes.capacity:
-        arena.attach("node_slots", np.full(2 * arena.nodes.capacity, MISSING, np.int32))
-        index_nodes.run(arena)
-
-
 def limit_error(status: int) -> LimitError:
     if status == TOO_DEEP:
         return LimitError("the grammar is nested too deeply; flatten it, or split it into parts")
@@ -119,12 +88,14 @@ class Automaton:
     """A loaded program. It is not thread-safe: its owner locks it."""
 
     def __init__(self, program: Program, work: int = 0, keeps_frames: bool = False) -> None:
-        source = Source(changed=program.length)
+        source, changed = Source(), array("B", bytes(program.length))
         source.root, source.keeps_frames = program.root, keeps_frames
-        source.store("code", np.frombuffer(program.code, np.int64))
-        source.store("data", np.frombuffer(program.data, np.int32))
-        self.arena = new_arena(len(program.code) // 2, len(program.data) // 4 + 4)
-        self.arena.store("slots", np.empty(program.length, np.int32))
+        source.borrow("code", program.code)
+        source.borrow("data", program.data)
+        source.borrow("changed", changed)
+        origin = first_arena(program.prelude)
+        source.first = origin.slots.size
+        self.arena = copy_arena(origin, len(program.code), 2 * len(program.data), program.length)
         self.named = program.named
         if self.named:
             self.arena.store("named_tokens", list(set(self.named.values()) - {None}))
@@ -170,3 +141,13 @@ class Automaton:
         if status != FULL or 2 * (self.arena.nbytes + other_bytes) > limits.AUTOMATON_BYTES:
             raise limit_error(status)
         grow_arena(self.arena)
+
+
+@functools.cache
+def first_arena(prelude: Prelude | None) -> Arena:
+    """What new arenas are copied from. Nothing writes to it, so threads can share it."""
+    if prelude:
+        return Automaton(prelude.program).arena
+    arena = copy_arena(Arena(), nodes=ANY_TEXT + 1)
+    add_first_nodes.run(arena)
+    return arena

@@ -74,6 +74,16 @@ def _read_escape(byte: int) -> tuple[int, int]:
 
 
 @kernel
+def short_escape(symbol: int) -> int:
+    """The byte after the backslash in a code point's shortest escape."""
+    for byte in range(QUOTE, 0x75):
+        phase, value = _read_escape(byte)
+        if phase == COMPLETE and value == symbol:
+            return byte
+    return 0x75  # u
+
+
+@kernel
 def _astral(high_surrogate: int) -> int:
     return _ASTRAL_START + ((high_surrogate - SURROGATES_START) << 10)
 

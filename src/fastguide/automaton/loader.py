@@ -1,6 +1,7 @@
 """Turning a flat program into nodes."""
 
 from fastguide.automaton.arena import ANY_CHAR, EMPTY, Arena, begin, push
+from fastguide.automaton.fields import other_names, spelled_name
 from fastguide.automaton.joins import both
 from fastguide.automaton.liveness import is_live
 from fastguide.automaton.nodes import (
@@ -10,8 +11,10 @@ from fastguide.automaton.nodes import (
     intern,
     intern_data,
     lookahead,
+    one_less,
     pair,
     repeat,
+    split_off,
     text,
     with_length,
     words,
@@ -25,12 +28,14 @@ from fastguide.ir.program import HEADER_LENGTH
 from fastguide.native import I32, I64, U8, Record, Table, entry, kernel, long_entry, record, span
 
 _LOW_MASK = (1 << EXTRA_SHIFT) - 1
+_BEFORE_VALUES = 3  # The first operands of a FIELDS.
 
 
 @record
 class Source(Record):
     """A `Program`, as the loader sees it."""
 
+    first: I64  # The expressions before it are the prelude's, and are loaded already.
     root: I64
     keeps_frames: I64
     code: Table[I64]
@@ -106,23 +111,34 @@ def _operand(arena: Arena, source: Source, number: int, position: int) -> int:
 
 
 @kernel
-def _fields(arena: Arena, source: Source, number: int, first: int, count: int, flags: int) -> int:
+def _fields(arena: Arena, source: Source, number: int, header: int, flags: int) -> int:
     """Built from the last field to the first, so those that can come next share a separator."""
-    infix = _operand(arena, source, number, first)
-    separator = _operand(arena, source, number, first + 1)
-    ending = _operand(arena, source, number, first + 2)  # EMPTY while a field is required.
-    following = _operand(arena, source, number, first + 3)
+    code, first = source.code, header + HEADER_LENGTH
+    low, high, count = code[header + 1], code[header + 2], code[header + 4] - _BEFORE_VALUES
+    opening, links = split_off(arena, _operand(arena, source, number, first), kinds.LINK)
+    empty_rest, links = split_off(arena, links, kinds.LINK)
+    lead, links = split_off(arena, links, kinds.LINK)
+    infix, links = split_off(arena, links, kinds.LINK)
+    separator, ending = split_off(arena, links, kinds.LINK)  # EMPTY while a field is required.
+    item, names = _operand(arena, source, number, first + 1), span(source.data, flags + count)
+    unnamed = _operand(arena, source, number, first + 2)
+    if unnamed != EMPTY:
+        unnamed = pair(arena, other_names(arena, names, count), pair(arena, infix, unnamed))
+        item = _either(arena, item, unnamed)
+    more = repeat(arena, pair(arena, separator, item), one_less(low), one_less(high))
+    following = pair(arena, item, pair(arena, more, ending))
     while count > 0:
         count -= 1
-        name = _operand(arena, source, number, first + 4 + 2 * count)
-        value = _operand(arena, source, number, first + 5 + 2 * count)
-        rest = _either(arena, ending, pair(arena, separator, following))
-        field = pair(arena, name, pair(arena, infix, pair(arena, value, rest)))
+        value = _operand(arena, source, number, first + _BEFORE_VALUES + count)
+        rest = pair(arena, value, _either(arena, ending, pair(arena, separator, following)))
+        field = pair(arena, spelled_name(arena, names, count), pair(arena, infix, rest))
         if source.data[flags + count]:
             following, ending = field, EMPTY
         else:
             following = _either(arena, field, following)
-    return following
+    empty_rest = EMPTY if low or ending == EMPTY else empty_rest
+    whole = pair(arena, opening, _either(arena, empty_rest, pair(arena, lead, following)))
+    return frame(arena, whole) if source.keeps_frames else whole
 
 
 @kernel
@@ -130,7 +146,7 @@ def _compound(arena: Arena, source: Source, number: int, header: int, data_start
     code, first = source.code, header + HEADER_LENGTH
     kind, low, high, count = code[header], code[header + 1], code[header + 2], code[header + 4]
     if kind == kinds.FIELDS:
-        return _fields(arena, source, number, first, code[header + 3], data_start)
+        return EMPTY if arena.status else _fields(arena, source, number, header, data_start)
     node = _operand(arena, source, number, first + count - 1)
     if count == 1:
         return _wrap(arena, kind, node, low, high)
@@ -147,7 +163,7 @@ def _build(arena: Arena, source: Source, is_first_pass: bool) -> None:
     """Build every expression but the rules, from the rules as they stand."""
     code, slots, changed = source.code, arena.slots, source.changed
     header = data_start = 0
-    for number in range(slots.size):
+    for number in range(source.first, slots.size):
         kind, data_length, count = code[header], code[header + 3], code[header + 4]
         position, end = header + HEADER_LENGTH, header + HEADER_LENGTH + count
         if kind != kinds.RULE:
@@ -178,7 +194,7 @@ def _update_rules(arena: Arena, source: Source) -> bool:
     """Give each rule the facts of its body, and say whether any changed."""
     code, slots = source.code, arena.slots
     position, changed = 0, False
-    for number in range(slots.size):
+    for number in range(source.first, slots.size):
         if code[position] == kinds.RULE:
             body = number - code[position + HEADER_LENGTH]
             source.changed[number] = int(not _same_facts(arena, slots[number], slots[body]))
@@ -196,7 +212,8 @@ def load(arena: Arena, source: Source) -> int:
     Rules start out EMPTY and grow to a fixed point, so one with no finite text stays EMPTY.
     """
     begin(arena)
-    for number in range(arena.slots.size):
+    arena.slots.size = source.changed.size
+    for number in range(source.first, arena.slots.size):
         arena.slots[number] = EMPTY
     is_first_pass = True
     while not arena.status and (is_first_pass or _update_rules(arena, source)):

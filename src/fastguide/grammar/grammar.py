@@ -1,6 +1,5 @@
 """The `Grammar` class."""
 
-import contextlib
 import enum
 import operator
 import os
@@ -248,10 +247,19 @@ class Grammar:
 
     def _automaton(self, token_ids: Mapping[NamedToken, int | None] = {}) -> Automaton:
         """An automaton that nobody else has: the one that checked the grammar, or a new one."""
-        with contextlib.suppress(IndexError):
+        try:
             if not token_ids or self._spare[0].named == token_ids:
                 return self._spare.pop()
-        return Automaton(flatten(self._expression, token_ids))
+        except IndexError:
+            pass
+        return self._load(token_ids)
+
+    def _load(self, token_ids: Mapping[NamedToken, int | None] = {}) -> Automaton:
+        prelude = None
+        if self._source[0] == "json":
+            options = self._source[2]
+            prelude = json_schema.prelude(options["whitespace"], options["key_order"])
+        return Automaton(flatten(self._expression, token_ids, prelude))
 
 
 def json_grammar(document: Any, options: json_schema.Options) -> Grammar:
@@ -285,7 +293,7 @@ def _build(kind: str, *arguments: Any) -> Grammar:
         return grammar
     try:
         grammar._expression, grammar.unenforced = _lower(kind, *arguments)
-        automaton = grammar._automaton()
+        automaton = grammar._load()
     except RecursionError:
         raise LimitError("the grammar is nested too deeply; flatten it") from None
     if automaton.matches_nothing:

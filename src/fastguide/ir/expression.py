@@ -2,7 +2,7 @@
 
 import itertools
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from fastguide.errors import LimitError
@@ -69,16 +69,17 @@ def chars(members: CharSet) -> Expression:
 def words(strings: Iterable[str]) -> Expression:
     """Any one of the strings, as code points."""
     ordered = sorted(set(strings))
-    if not ordered:
-        return NOTHING
-    offsets = array("i", itertools.accumulate(map(len, ordered), initial=len(ordered) + 1))
-    data = offsets.tobytes() + "".join(ordered).encode("utf-32")[4:]
-    return Expression(kinds.WORDS, (), 0, len(ordered), data)
+    return Expression(kinds.WORDS, (), 0, len(ordered), _listed(ordered)) if ordered else NOTHING
 
 
 def literals(strings: Iterable[str]) -> Expression:
     """Any one of the strings, as UTF-8 bytes."""
     return words([s if s.isascii() else s.encode().decode("latin-1") for s in strings])
+
+
+def _listed(strings: Collection[str]) -> bytes:
+    offsets = array("i", itertools.accumulate(map(len, strings), initial=len(strings) + 1))
+    return offsets.tobytes() + "".join(strings).encode("utf-32")[4:]
 
 
 def literal(string: str) -> Expression:
@@ -168,21 +169,29 @@ def unordered(
     return Expression(kinds.UNORDERED, (chain, seen), *_counts(low, high))
 
 
-def fields(
-    parts: list[Expression],
-    required: list[bool],
-    infix: Expression,
-    separator: Expression,
-    close: Expression,
-    others: Expression,
-) -> Expression:
-    """One field or more, in order, with a separator between them, and then `close`.
+def links(*parts: Expression) -> Expression:
+    return Expression(kinds.LINK, parts)
 
-    `parts` holds a name and a value for each field, and `infix` goes between the two. `others`
-    may stand last, in place of a field and `close`.
+
+def items(punctuation: Expression, item: Expression, low: int, high: int | None) -> Expression:
+    """`low` to `high` items, where `high` is not 0. `kinds.FIELDS` describes the punctuation."""
+    return Expression(kinds.FIELDS, (punctuation, item, NOTHING), *_counts(low, high))
+
+
+def fields(
+    punctuation: Expression,
+    values: Mapping[str, Expression],
+    required: Container[str],
+    item: Expression,
+    unnamed: Expression,
+) -> Expression:
+    """A field for each name, in order, and then any number of items or of fields with other names.
+
+    `unnamed` is the value of those fields. No name may hold a surrogate.
     """
-    operands = (infix, separator, close, others, *parts)
-    return Expression(kinds.FIELDS, operands, data=array("i", required).tobytes())
+    data = array("i", map(required.__contains__, values)).tobytes() + _listed(values)
+    operands = (punctuation, item, unnamed, *values.values())
+    return Expression(kinds.FIELDS, operands, 0, UNBOUNDED, data)
 
 
 def rule() -> Expression:

@@ -30,12 +30,16 @@ DATA = 16  # Only in the arena: the integers behind `CHARS` and `WORDS`.
 UNORDERED = 17  # `low` to `high` members, separated and closed. Operands: a `MEMBER` and a `SEEN`.
 MEMBER = 18  # The first operand, `low` to `high` times, with flags in `extra`. The second is the
 #              next `MEMBER`, or `BLANK`.
-LINK = 19  # Two operands that belong together.
+LINK = 19  # Operands that belong together.
 SEEN = 20  # The values captured so far, and a `LINK` of the separator and the closing.
 CAPTURE = 21  # Only in states: the text of a `DISTINCT` member, and all that follows it.
 RESIDUE = 22  # ASCII digits whose value is `low` modulo `high`, with the operand before the last
 #               few. `extra` is the count of all the digits, and in its low bits, of those few.
-FIELDS = 23  # Only in programs; see `expression.fields`.
+FIELDS = 23  # Only in programs: named fields, then `low` to `high` items, between brackets.
+#              Operands: the punctuation, an item, the value under any other name, and each field's
+#              value. Data: whether each field is required, then the names, listed as in `WORDS`.
+#              The punctuation links an opening, the rest of an empty whole, what leads the first
+#              member, what follows a name, a separator and a closing. Names are `QUOTED`.
 TABLE = 24  # A deterministic automaton. Data: a row for each state, with its shortest and longest
 #             length, its count of runs, and each run's first code point and target row, or -1.
 TOKEN = 25  # The token `low` itself, whatever it spells. Its symbol is `FIRST_TOKEN + low`.

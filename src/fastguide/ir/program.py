@@ -6,24 +6,35 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from fastguide.ir import kinds
-from fastguide.ir.expression import BLANK, NOTHING, Expression, NamedToken
+from fastguide.ir.expression import BLANK, NOTHING, Expression, NamedToken, links
 
 HEADER_LENGTH = 5
 
+_serial = attrgetter("serial")
+
 
 class Program(NamedTuple):
-    """Expressions in a row, operands first, numbered from 0.
+    """Expressions in a row, operands first. They are numbered on from those of the prelude.
 
     For each, `code` holds its kind, `low`, `high`, the length of its data, the count of its
     operands, and how far back each operand is. `data` holds the data of each in turn. Nothing
-    depends on where a program starts, so programs can be joined end to end.
+    depends on where a program without a prelude starts, so those can be joined end to end.
     """
 
     length: int
     root: int
     code: "array[int]"
-    data: bytearray
+    data: "array[int]"
     named: dict[NamedToken, int | None]
+    prelude: "Prelude | None"
+
+
+class Prelude:
+    """Expressions that many programs use, and that are flattened and loaded only once."""
+
+    def __init__(self, *parts: Expression) -> None:
+        self.numbers: dict[Expression, int] = {}
+        self.program = _flatten(links(*parts), {}, None, self.numbers)
 
 
 class _Flattened(Expression):
@@ -35,23 +46,35 @@ class _Flattened(Expression):
 
 
 def preflatten(expression: Expression) -> Expression:
-    """The same expression, flattened once and for all. For parts that many grammars share."""
+    """The same expression, flattened once and for all. For large parts that grammars share."""
     return expression if expression in (NOTHING, BLANK) else _Flattened(flatten(expression))
 
 
-def flatten(root: Expression, token_ids: Mapping[NamedToken, int | None] = {}) -> Program:
+def flatten(
+    root: Expression,
+    token_ids: Mapping[NamedToken, int | None] = {},
+    prelude: Prelude | None = None,
+) -> Program:
     """A token without an entry in `token_ids` is taken to exist, unless it is a marker."""
-    reached = {root}
-    ordered = [root]
+    return _flatten(root, token_ids, prelude, prelude.numbers.copy() if prelude else {})
+
+
+def _flatten(
+    root: Expression,
+    token_ids: Mapping[NamedToken, int | None],
+    prelude: Prelude | None,
+    numbers: dict[Expression, int],
+) -> Program:
+    ordered = [] if root in numbers else [root]
+    numbers.setdefault(root, -1)
     for expression in ordered:
         for operand in expression.operands:
-            if operand not in reached:
-                reached.add(operand)
+            if operand not in numbers:
+                numbers[operand] = -1
                 ordered.append(operand)
-    ordered.sort(key=attrgetter("serial"))
+    ordered.sort(key=_serial)
 
-    code, data, length = array("q"), bytearray(), 0
-    numbers: dict[Expression, int] = {}
+    code, data, length = array("q"), array("i"), prelude.program.length if prelude else 0
     others, named = [], {}
     for expression in ordered:
         if type(expression) is Expression:
@@ -67,20 +90,16 @@ def flatten(root: Expression, token_ids: Mapping[NamedToken, int | None] = {}) -
             code.extend((kinds.NOTHING if found is None else kinds.TOKEN, found or 0, 0, 0, 0))
             named[expression], numbers[expression] = found, length
             length += 1
-    numbers.update(zip(others, range(length, length + len(others)), strict=True))
+    for number, expression in enumerate(others, length):
+        numbers[expression] = number
 
     fields: list[int] = []
     for number, expression in enumerate(others, length):
-        operands, own_data = expression.operands, expression.data
-        data += own_data
-        fields += (
-            expression.kind,
-            expression.low,
-            expression.high,
-            len(own_data) >> 2,
-            len(operands),
-        )
+        operands, size = expression.operands, len(expression.data) >> 2
+        fields += (expression.kind, expression.low, expression.high, size, len(operands))
         for operand in operands:
             fields.append(number - numbers[operand])
+        if size:
+            data.frombytes(expression.data)
     code.fromlist(fields)
-    return Program(length + len(others), numbers[root], code, data, named)
+    return Program(length + len(others), numbers[root], code, data, named, prelude)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastguide.automaton.automaton import grow_arena, new_arena
+from fastguide.automaton.automaton import first_arena
+from fastguide.automaton.memory import copy_arena, grow_arena
 from fastguide.locks import new_lock
 from fastguide.masks.cache import FREE, MOVING, TOKEN_END, Lexemes
 from fastguide.masks.ordinary import split_vocabulary
@@ -44,7 +45,7 @@ class SharedCache:
         """Untouched pages cost nothing, so the tables start large."""
         lexemes = self.lexemes
         lexemes.epoch += 1
-        self.arena = new_arena(16 * self._trie.row_words)
+        self.arena = copy_arena(first_arena(None), nodes=16 * self._trie.row_words)
         lexemes.link("arena", self.arena)
         lexemes.link("sweep", new_sweep(self._trie))
         lexemes.store("passed", np.zeros(self._trie.spelling.size // 32 + 1, np.int32))

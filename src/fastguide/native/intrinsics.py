@@ -40,8 +40,20 @@ def _append(typing_context: Any, table_type: Any) -> Any:
     return types.int64(table_type), generate
 
 
+def _place(typing_context: Any, table_type: Any, address_type: Any, capacity_type: Any) -> Any:
+    """Give a table the memory at an address, and return the address after it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        table, address, capacity = arguments
+        write_field(builder, table_type, table, "data", address)
+        write_field(builder, table_type, table, "capacity", capacity)
+        return builder.ptrtoint(item_address(builder, table_type, table, capacity), INT64)
+
+    return types.int64(table_type, types.int64, types.int64), generate
+
+
 def _span(typing_context: Any, table_type: Any, start_type: Any) -> Any:
-    """A pointer into a table of 32-bit words. Loops over a pointer can be vectorised."""
+    """A pointer into a table, as 32-bit words. Loops over a pointer can be vectorised."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = item_address(builder, table_type, *arguments)
@@ -136,7 +148,8 @@ gather_at_least: Callable[[Words, Words, int, int], int] = intrinsic(_gather_at_
 lowest_bit: Callable[[int], int] = intrinsic(_lowest_bit)
 reserve: Callable[[Record, Table[Any], int], bool] = intrinsic(_reserve)
 append: Callable[[Table[Any]], int] = intrinsic(_append)
-span: Callable[[Table[int], int], Words] = intrinsic(_span)
+place: Callable[[Table[Any], int, int], int] = intrinsic(_place)
+span: Callable[[Table[Any], int], Words] = intrinsic(_span)
 words_at: Callable[[int], Words] = _pointer_cast(types.int32)
 halfwords_at: Callable[[int], Halfwords] = _pointer_cast(types.int16)
 copy_words: Callable[[Words, Words, int], None] = intrinsic(_copy_words)

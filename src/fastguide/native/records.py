@@ -7,6 +7,8 @@ calls it again. So no table moves while a kernel runs.
 """
 
 import ctypes
+from array import ArrayType
+from operator import attrgetter
 from typing import (
     TYPE_CHECKING,
     Annotated,
@@ -27,6 +29,8 @@ R = TypeVar("R", bound="type[Record]")
 
 OK = 0
 FULL = -1
+
+_nbytes = attrgetter("nbytes")
 
 
 class Pointer(Protocol):
@@ -89,6 +93,12 @@ class Record(ctypes.Structure):
         table.capacity = len(array)
         self.arrays[name] = array
 
+    def borrow(self, name: str, values: "ArrayType[int]") -> None:
+        """Make `values` the content of a table. The caller keeps it alive, and at its length."""
+        table = getattr(self, name)
+        table.data, table.capacity = values.buffer_info()
+        table.size = len(values)
+
     def store(self, name: str, values: Any) -> None:
         """Fill a table with exactly these values."""
         array = np.ascontiguousarray(values, self.table_dtypes[name])
@@ -110,13 +120,13 @@ class Record(ctypes.Structure):
 
     def resize(self, name: str, capacity: int) -> None:
         array = np.empty(capacity, self.table_dtypes[name])
-        if size := getattr(self, name).size:
-            array[:size] = self.arrays[name][:size]
+        if (table := getattr(self, name)).size:
+            ctypes.memmove(address_of(array), table.data, table.size * array.itemsize)
         self.attach(name, array)
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in self.arrays.values())
+        return sum(map(_nbytes, self.arrays.values()))
 
 
 def record(cls: R) -> R:

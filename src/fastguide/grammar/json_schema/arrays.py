@@ -60,7 +60,7 @@ def _unique(context: Context, shape: Shape, depth: int) -> Expression | None:
     algebra = context.algebra
     positions = [shape.item(index) for index in range(_prefix_length(shape) + 1)][: shape.max_items]
     if shape.prefix_items and (listed := _listed_tuples(context, shape)) is not None:
-        return ex.union(*[context.constant(items, depth + (depth >= 0)) for items in listed])
+        return context.constants(listed, depth + (depth >= 0))
     # An item of the prefix cannot repeat if no other position admits its values.
     pairs = itertools.combinations(positions, 2)
     if not all(algebra.emptiness.is_empty(first + second) for first, second in pairs):

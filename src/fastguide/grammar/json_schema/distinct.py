@@ -52,7 +52,7 @@ def _listed(
     members, spellings = [], []
     for value in values.values():
         if isinstance(value, list | tuple | dict):
-            members.append(Member(context.constant(value, depth), 0, 1))
+            members.append(Member(context.constants([value], depth), 0, 1))
         elif syntax.is_text(spelling := syntax.spell(value)):
             spellings.append(spelling)
     if len(spellings) <= few:

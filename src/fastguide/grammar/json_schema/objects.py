@@ -68,11 +68,9 @@ class Objects:
         value, member, style = self._context.value, self._member, self._context.style
         named = {key: value(member(shape, key), depth) for key in shape.named_keys()}
         needed = {**shape.required, **shape.present}
-        may_be_empty = not (needed or extras or shape.min_properties)
         is_counted = shape.min_properties > len(needed) or shape.max_properties is not None
         if self._is_ordered and not (is_counted or extras or _has_loose_keys(shape, named)):
-            others = self._extra_members(classes, named, depth)
-            return style.object(style.in_order(named, needed, others), may_be_empty)
+            return style.in_order(named, needed, self._extra_member(classes, named, depth))
 
         entries = []
         for key, each in named.items():
@@ -85,7 +83,7 @@ class Objects:
             keys = self._classes.without(key_class.keys, named)
             entries += self._extra_entries(keys, key_class, musts, is_distinct, depth)
         members = style.any_order(entries, shape.min_properties, shape.max_properties)
-        return style.object(members, may_be_empty)
+        return style.object(members, may_be_empty=not (needed or extras or shape.min_properties))
 
     def _entry(self, key: str, value: Expression) -> Expression:
         return ex.concat(syntax.rest_of_key(key), self._context.style.colon, value)
@@ -107,14 +105,14 @@ class Objects:
         required = [Member(entry(values), 1, 1, kinds.DISTINCT) for values in musts]
         return [*required, Member(free, 0, count and count - len(musts), kinds.DISTINCT)]
 
-    def _extra_members(
+    def _extra_member(
         self, classes: list[KeyClass], named: dict[str, Expression], depth: int
     ) -> Expression:
         style, options = self._context.style, []
         for each in classes:
             if (value := self._context.value(each.values, depth)) is not ex.NOTHING:
                 options.append(style.member(self._classes.without(each.keys, named), value))
-        return style.members(ex.union(*options)) if options else ex.NOTHING
+        return ex.union(*options)
 
 
 def _is_declared(shape: Shape, key: str) -> bool:

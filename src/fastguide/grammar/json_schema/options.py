@@ -8,7 +8,7 @@ from fastguide.errors import LimitError
 from fastguide.grammar.json_schema.syntax import STYLES
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class Options:
     whitespace: str
     extra_keys: bool | None
@@ -31,7 +31,7 @@ class Options:
             raise LimitError(f"max_depth may be at most {limits.MAX_DEPTH}; None sets no limit")
 
     def as_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__slots__}
+        return vars(self).copy()
 
     @property
     def closes_objects(self) -> bool:

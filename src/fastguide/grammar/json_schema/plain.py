@@ -1,86 +1,149 @@
 """A short way for the subschemas that most schemas consist of. They need no shapes.
 
-Each function returns None for anything else, and for anything wrong, which the long way reports.
+Each method returns None for anything else, and for anything wrong, which the long way reports.
 """
 
 import functools
+import marshal
+from collections.abc import Callable
 from typing import Any
 
+from fastguide.errors import GrammarError
 from fastguide.grammar.json_schema import shapes, syntax
-from fastguide.grammar.json_schema.context import Context
+from fastguide.grammar.json_schema.context import allows_point
+from fastguide.grammar.json_schema.keywords import KeywordReader
 from fastguide.grammar.json_schema.normaliser import SIGNIFICANT
-from fastguide.grammar.json_schema.places import Place
-from fastguide.grammar.json_schema.scalars import number_spellings
-from fastguide.grammar.json_schema.shapes import Shape
+from fastguide.grammar.json_schema.options import Options
+from fastguide.grammar.json_schema.places import Place, Scope
+from fastguide.grammar.json_schema.references import Registry
+from fastguide.grammar.json_schema.scalars import scalar_options
+from fastguide.grammar.json_schema.shapes import Schema, Shape
 from fastguide.ir import expression as ex
+from fastguide.ir import kinds
 from fastguide.ir.expression import Expression
 
+_SCALAR_KEYWORDS = frozenset(
+    (
+        *("type", "format", "pattern", "minLength", "maxLength", "multipleOf"),
+        *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
+    )
+)
 _OBJECT_KEYWORDS = frozenset(("type", "properties", "required", "additionalProperties"))
-_ARRAY_KEYWORDS = frozenset(("type", "items"))
+_ARRAY_KEYWORDS = frozenset(("type", "items", "minItems", "maxItems"))
+_SCALAR_TYPES = {
+    "string": shapes.STRING,
+    "integer": shapes.INTEGER,
+    "number": shapes.NUMBER,
+    "boolean": shapes.BOOLEAN,
+    "null": shapes.NULL,
+}
+_MAX_KEPT_BYTES = 1024
+_EXACT_MARSHAL = 2  # Later versions write equal values differently, by whether they are shared.
 
 
 @functools.cache
 def scalars(allows_point: bool) -> dict[str, Expression]:
-    integers, numbers = (Shape(types=types) for types in (shapes.INTEGER, shapes.NUMBER))
     return {
-        "string": syntax.ANY_STRING,
-        "integer": ex.text(number_spellings(integers, allows_point)),
-        "number": ex.text(number_spellings(numbers, allows_point=True)),
-        "boolean": syntax.BOOLEAN,
-        "null": syntax.NULL,
+        name: scalar_options(Shape(types=types), allows_point)[0]
+        for name, types in _SCALAR_TYPES.items()
     }
 
 
-def scalar(context: Context, value: Any) -> Expression | None:
-    """One scalar type, or a list of strings."""
-    if type(value) is not dict or type(name := value.get("type")) is not str or "nullable" in value:
+@functools.lru_cache(maxsize=1024)
+def _constrained_scalar(
+    keywords: bytes, draft: int, allows_point: bool, is_python_type: bool
+) -> Expression | None:
+    options = Options("compact", None, "schema", None, True, is_python_type)
+    schema = Place(marshal.loads(keywords), None, "", Scope(draft, {}, is_foreign=False))
+    try:
+        shape = KeywordReader(Registry(True, {}), options).read(schema)
+        if shape.types & (shapes.ARRAY | shapes.OBJECT):
+            return None
+        return ex.union(*scalar_options(shape, allows_point))
+    except GrammarError:
         return None
-    count = len(SIGNIFICANT.intersection(value))
-    if count == 1:
-        return syntax.ANY_STRING if name == "string" else scalars(context.allows_point()).get(name)
-    strings = value.get("enum") if name == "string" and count == 2 else None
-    if type(strings) is list and set(map(type, strings)) == {str}:
-        return context.style.strings(strings)
-    return None
 
 
-def container(context: Context, place: Place, depth: int) -> Expression | None:
-    """An object with only its properties listed, or an array with only its items described.
+class Plain:
+    def __init__(
+        self, registry: Registry, options: Options, value: Callable[[Schema, int], Expression]
+    ) -> None:
+        self._registry, self._options, self._value = registry, options, value
+        self._style = syntax.STYLES[options.whitespace]
 
-    `depth` is that of its parts.
-    """
-    value = place.value
-    if type(value) is not dict or "nullable" in value:
-        return None
-    name, keywords = value.get("type"), SIGNIFICANT.intersection(value)
-    if "$id" in value and place.parent:
-        place = context.algebra.normaliser.registry.enter(place)
-    if name == "object" and keywords <= _OBJECT_KEYWORDS and context.options.key_order == "schema":
-        return _object(context, place, depth)
-    if name == "array" and keywords == _ARRAY_KEYWORDS and type(value["items"]) is dict:
-        item = scalar(context, value["items"]) or context.value((place["items"],), depth)
-        style = context.style
-        more = ex.repeat(ex.concat(style.comma, item))
-        return style.array(ex.concat(item, more, style.close_array), may_be_empty=True)
-    return None
+    def scalar(self, value: Any, scope: Scope) -> Expression | None:
+        """Scalar types with their constraints, or a list of strings."""
+        if type(value) is not dict or "nullable" in value:
+            return None
+        name, keywords = value.get("type"), SIGNIFICANT.intersection(value)
+        if name == "object" or name == "array":
+            return None
+        if name == "string" and len(keywords) == 1:
+            return syntax.ANY_STRING
+        if "enum" in keywords:
+            is_bare = len(keywords) == (2 if name == "string" else 1)
+            if is_bare and type(listed := value["enum"]) is list and {*map(type, listed)} == {str}:
+                return self._style.strings(listed)
+        if not name or not keywords <= _SCALAR_KEYWORDS:
+            return None
+        with_point = allows_point(self._registry, self._options)
+        if len(keywords) == 1 and type(name) is str:
+            return scalars(with_point).get(name)
+        packed = marshal.dumps({each: value[each] for each in keywords}, _EXACT_MARSHAL)
+        if scope.is_wide or len(packed) > _MAX_KEPT_BYTES:
+            return None
+        return _constrained_scalar(packed, scope.draft, with_point, self._options.is_python_type)
 
+    def container(self, place: Place, depth: int) -> Expression | None:
+        """An object with only its properties listed, or an array with one schema for its items.
 
-def _object(context: Context, place: Place, depth: int) -> Expression | None:
-    value, style = place.value, context.style
-    properties, required = value.get("properties"), value.get("required", [])
-    is_open = value.get("additionalProperties", not context.options.closes_objects)
-    if type(properties) is not dict or type(required) is not list or type(is_open) is not bool:
+        `depth` is that of its parts.
+        """
+        value = place.value
+        if type(value) is not dict or "nullable" in value:
+            return None
+        name, keywords = value.get("type"), SIGNIFICANT.intersection(value)
+        if "$id" in value and place.parent:
+            place = self._registry.enter(place)
+        if name == "object" and keywords <= _OBJECT_KEYWORDS:
+            return self._object(place, depth)
+        if name == "array" and keywords <= _ARRAY_KEYWORDS:
+            return self._array(place, depth)
         return None
-    if not {*map(type, properties), *map(type, required)} <= {str}:
-        return None
-    if not (needed := set(required)) <= properties.keys():
-        return None
-    parent, others = place["properties"], ex.NOTHING
-    named = {
-        key: scalar(context, each) or context.value((Place(each, parent, key, place.scope),), depth)
-        for key, each in properties.items()
-    }
-    if is_open:
-        keys = ex.complement(ex.words(filter(syntax.is_text, named)))
-        others = style.members(style.member(keys, context.value((), depth)))
-    return style.object(style.in_order(named, needed, others), not needed)
+
+    def _array(self, place: Place, depth: int) -> Expression | None:
+        value = place.value
+        items, low, high = value.get("items"), value.get("minItems", 0), value.get("maxItems")
+        if type(low) is not int or not 0 <= low < kinds.UNBOUNDED:
+            return None
+        if "maxItems" in value and (type(high) is not int or high < max(low, 1)):
+            return None
+        if "items" not in value:
+            return ex.items(self._style.brackets, self._value((), depth), low, high)
+        if type(items) is not dict:
+            return None
+        item = self.scalar(items, place.scope) or self._value((place["items"],), depth)
+        return ex.items(self._style.brackets, item, low, high)
+
+    def _object(self, place: Place, depth: int) -> Expression | None:
+        value, scope, options = place.value, place.scope, self._options
+        properties, required = value.get("properties", {}), value.get("required", [])
+        if type(properties) is not dict or type(required) is not list:
+            return None
+        if options.key_order != "schema" or {*map(type, properties), *map(type, required)} - {str}:
+            return None
+        if not (needed := set(required)) <= properties.keys():
+            return None
+        is_closed = "properties" in value and options.closes_objects
+        extras = value.get("additionalProperties", not is_closed)
+        if type(extras) is not bool and type(extras) is not dict:
+            return None
+        parent, scalar = Place(properties, place, "properties", scope), self.scalar
+        named = {
+            key: scalar(each, scope) or self._value((Place(each, parent, key, scope),), depth)
+            for key, each in properties.items()
+        }
+        unnamed = ex.NOTHING
+        if extras is not False:
+            unnamed = self._value(() if extras is True else (place["additionalProperties"],), depth)
+        return self._style.in_order(named, needed, unnamed=unnamed)

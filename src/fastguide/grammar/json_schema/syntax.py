@@ -1,6 +1,5 @@
 """JSON's punctuation and literals, in each style of whitespace."""
 
-import functools
 import json
 from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
@@ -8,7 +7,6 @@ from typing import Any, NamedTuple
 from fastguide.ir import charset, kinds
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression, Member
-from fastguide.ir.program import preflatten
 
 MAX_INDENT = 64
 
@@ -22,7 +20,7 @@ def string(value: Expression) -> Expression:
     return ex.concat(QUOTE, ex.text(value, kinds.QUOTED))
 
 
-ANY_STRING = preflatten(string(ex.ANY_TEXT))
+ANY_STRING = string(ex.ANY_TEXT)
 
 spell = json.JSONEncoder(ensure_ascii=False).encode
 _spell_string = json.encoder.encode_basestring  # The same for a string, in one C call.
@@ -33,7 +31,6 @@ def is_text(value: str) -> bool:
     return value.isascii() or not any("\ud800" <= character <= "\udfff" for character in value)
 
 
-@functools.lru_cache(maxsize=4096)
 def rest_of_key(key: str) -> Expression:
     """The one spelling of a named key, from after its opening quote."""
     return ex.literal(_spell_string(key)[1:]) if is_text(key) else ex.NOTHING
@@ -49,6 +46,8 @@ class Style(NamedTuple):
     comma: Expression
     comma_and_quote: Expression
     colon: Expression
+    brackets: Expression  # This and the next are the punctuation of `ex.items` and `ex.fields`.
+    braces: Expression
 
     def array(self, items: Expression, may_be_empty: bool) -> Expression:
         """`items` is one item or more, and the closing bracket."""
@@ -64,19 +63,20 @@ class Style(NamedTuple):
         """A member, from after its key's opening quote."""
         return ex.concat(ex.text(keys, kinds.QUOTED), self.colon, value)
 
-    def members(self, member: Expression) -> Expression:
-        """One member or more, from after the first key's opening quote, and the closing brace."""
-        more = ex.repeat(ex.concat(self.comma_and_quote, member))
-        return ex.concat(member, more, self.close_object)
-
     def in_order(
-        self, values: dict[str, Expression], required: Container[str], others: Expression
+        self,
+        values: dict[str, Expression],
+        required: Container[str],
+        other: Expression = ex.NOTHING,
+        unnamed: Expression = ex.NOTHING,
     ) -> Expression:
-        """One member or more, and the closing brace. `others` is from `members`, or NOTHING."""
-        parts = [part for key, value in values.items() for part in (rest_of_key(key), value)]
-        flags = [key in required for key in values]
-        rest = ex.fields(parts, flags, self.colon, self.comma_and_quote, self.close_object, others)
-        return ex.concat(QUOTE, rest)
+        """An object with these members, and then any that match `other`, or whose key is none of
+        these and whose value matches `unnamed`."""
+        if not is_text("".join(values)):
+            if any(key in required and not is_text(key) for key in values):
+                return ex.NOTHING
+            values = {key: value for key, value in values.items() if is_text(key)}
+        return ex.fields(self.braces, values, required, other, unnamed)
 
     def any_order(self, members: list[Member], low: int = 0, high: int | None = None) -> Expression:
         """One of these members or more, and the closing brace."""
@@ -97,12 +97,15 @@ class Style(NamedTuple):
         return ex.union(ex.literals(scalars), *containers)
 
     def strings(self, values: list[str]) -> Expression:
-        return ex.literals(filter(is_text, map(_spell_string, values)))
+        spellings = map(_spell_string, values)
+        if "".join(values).isascii():
+            return ex.words(spellings)
+        return ex.literals(filter(is_text, spellings))
 
     def _constant_object(self, value: dict[Any, Any], is_ordered: bool) -> Expression:
         values = {str(key): self.constants([member], is_ordered) for key, member in value.items()}
         if is_ordered:
-            return self.object(self.in_order(values, values, ex.NOTHING), not values)
+            return self.in_order(values, values)
         entries = (ex.concat(rest_of_key(key), self.colon, each) for key, each in values.items())
         return self.object(self.any_order([Member(each, 1, 1) for each in entries]), not values)
 
@@ -113,12 +116,17 @@ def _row(parts: list[Expression], separator: Expression, close: Expression) -> E
 
 
 def _style(inside: Expression, after_comma: Expression, after_colon: Expression) -> Style:
-    parts = []
-    for opening, closing in ("[]", "{}"):
+    def enclosure(opening: str, closing: str) -> tuple[Expression, Expression, Expression]:
         end = ex.literal(closing)
-        parts += [ex.concat(ex.literal(opening), inside), ex.concat(inside, end), end]
+        return ex.concat(ex.literal(opening), inside), ex.concat(inside, end), end
+
+    open_array, close_array, end_array = arrays = enclosure("[", "]")
+    open_object, close_object, end_object = objects = enclosure("{", "}")
     comma, colon = ex.concat(ex.literal(","), after_comma), ex.concat(ex.literal(":"), after_colon)
-    return Style(*map(preflatten, (*parts, comma, ex.concat(comma, QUOTE), colon)))
+    comma_and_quote = ex.concat(comma, QUOTE)
+    brackets = ex.links(open_array, end_array, ex.BLANK, ex.BLANK, comma, close_array)
+    braces = ex.links(open_object, end_object, QUOTE, colon, comma_and_quote, close_object)
+    return Style(*arrays, *objects, comma, comma_and_quote, colon, brackets, braces)
 
 
 def _gap() -> Expression:

@@ -1,0 +1,106 @@
+"""Allocating an arena, and making it larger."""
+
+import ctypes
+
+import numpy as np
+
+from fastguide import limits
+from fastguide.automaton.arena import EMPTY, MISSING, Arena, Memo, Node, find_memo
+from fastguide.native import (
+    Table,
+    address_of,
+    clear_words,
+    copy_words,
+    entry,
+    kernel,
+    place,
+    span,
+    words_at,
+)
+
+FIRST_CAPACITY = 4096
+_FIRST_STACK = 1024
+_SPARE_DATA = 1024
+_SLOTS_PER_NODE = 2
+_MEMOS_PER_NODE = 4
+_NODE_WORDS, _MEMO_WORDS = ctypes.sizeof(Node) // 4, ctypes.sizeof(Memo) // 4
+_WORDS_PER_NODE = _NODE_WORDS + _SLOTS_PER_NODE + _MEMOS_PER_NODE * _MEMO_WORDS
+
+
+@kernel
+def _clear_memos(memos: Table[Memo]) -> None:
+    clear_words(words_at(memos.data), _MEMO_WORDS * memos.capacity)
+
+
+@kernel
+def _index_nodes(arena: Arena) -> None:
+    slots, capacity = span(arena.node_slots, 0), arena.node_slots.capacity
+    for slot in range(capacity):
+        slots[slot] = MISSING
+    for index in range(arena.nodes.size):
+        slot = arena.nodes[index].hash
+        while slots[slot & (capacity - 1)] != MISSING:
+            slot += 1
+        slots[slot & (capacity - 1)] = index
+
+
+@kernel
+def _copy_nodes(origin: Arena, arena: Arena) -> None:
+    arena.searches = origin.searches
+    arena.nodes.size, arena.data.size = origin.nodes.size, origin.data.size
+    copy_words(span(arena.nodes, 0), span(origin.nodes, 0), _NODE_WORDS * origin.nodes.size)
+    copy_words(span(arena.data, 0), span(origin.data, 0), origin.data.size)
+    copy_words(span(arena.slots, 0), span(origin.slots, 0), origin.slots.size)
+
+
+@entry
+def _open(arena: Arena, origin: Arena, address: int, nodes: int, data: int, slots: int) -> None:
+    address = place(arena.nodes, address, nodes)
+    address = place(arena.memos, address, _MEMOS_PER_NODE * nodes)
+    address = place(arena.node_slots, address, _SLOTS_PER_NODE * nodes)
+    address = place(arena.stack, address, _FIRST_STACK)
+    place(arena.data, place(arena.slots, address, slots), data)
+    _clear_memos(arena.memos)
+    _copy_nodes(origin, arena)
+    _index_nodes(arena)
+
+
+def copy_arena(origin: Arena, nodes: int, data: int = 0, slots: int = 0) -> Arena:
+    """An arena with the nodes of another, and room for so much more.
+
+    Its tables start out in one block, since each allocation would delay a first mask.
+    """
+    nodes = 1 << (max(origin.nodes.size + nodes, FIRST_CAPACITY) - 1).bit_length()  # For hashing.
+    data += origin.data.size + _SPARE_DATA
+    arena, block = Arena(), np.empty(_WORDS_PER_NODE * nodes + _FIRST_STACK + slots + data, "i")
+    arena.arrays["first block"] = block
+    arena.work_limit, arena.depth_limit = limits.WORK_PER_CALL, limits.RECURSION_DEPTH
+    _open.run(arena, origin, address_of(block), nodes, data, slots)
+    return arena
+
+
+@entry
+def _move_memos(old: Table[Memo], new: Table[Memo]) -> None:
+    _clear_memos(new)
+    for slot in range(old.capacity):
+        memo = old[slot]
+        if memo.node != EMPTY:
+            moved = find_memo(new, memo.node, memo.question)
+            moved.node, moved.question, moved.answer = memo.node, memo.question, memo.answer
+
+
+@entry
+def index_nodes(arena: Arena) -> None:
+    """Fill a new `node_slots`."""
+    _index_nodes(arena)
+
+
+def grow_arena(arena: Arena) -> None:
+    if arena.memos.wanted > arena.memos.capacity:
+        larger = Arena(memos=arena.memos.next_capacity())
+        _move_memos.run(arena.memos, larger.memos)
+        arena.attach("memos", larger.arrays["memos"])
+    arena.grow()
+    if arena.node_slots.capacity < (wanted := _SLOTS_PER_NODE * arena.nodes.capacity):
+        arena.attach("node_slots", np.empty(wanted, np.int32))
+        index_nodes.run(arena)
