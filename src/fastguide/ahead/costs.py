@@ -24,7 +24,7 @@ from fastguide.masks.spelling import can_finish
 from fastguide.masks.sweep import FLAG_BITS, name_tokens, run_sweep
 from fastguide.masks.walk import read_token, walk
 from fastguide.native import entry, kernel, linked, long_entry, words_at
-from fastguide.vocabulary.trie import NO_TOKEN
+from fastguide.vocabulary.trie import NO_TOKEN, ROOT
 
 # Memos on a sharing key: a model whose ending serves it, or else the bound of one of its states.
 _SHARED_ENDING, _SAMPLE_BOUND = (1 << 29) + 6, (1 << 29) + 7
@@ -172,7 +172,7 @@ def narrow(masks: Masks, state: int, endings: Endings, left: int, row: int) -> i
     bound = _bound(endings, state)
     first = NO_TOKEN if bound == NEVER else _hand_on_ending(endings, state)
     looser, repeats = forget(arena, state, FORGOTTEN) if endings.has_captures else (state, EMPTY)
-    run_sweep(arena, cache.trie, cache.sweep, looser)
+    run_sweep(arena, cache.trie, cache.sweep, looser, 1 << ROOT)
     walk(arena, cache.trie, cache.reached, repeats)
     for position in range(1, cache.reached.size):
         _set_apart(masks, cache.reached[position].place)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastguide.automaton.arena import EMPTY, MISSING, begin, push, spend
 from fastguide.automaton.facts import may_start
-from fastguide.automaton.transitions import step
+from fastguide.automaton.transitions import step, try_step
 from fastguide.masks.engine import Engine
 from fastguide.masks.recipes import Masks
 from fastguide.masks.walk import child_of, take_named
@@ -51,7 +51,7 @@ def _has_token_below(masks: Masks, place: int, state: int) -> bool:
         place, state = arena.stack[arena.stack.size], arena.stack[arena.stack.size + 1]
         for child in range(trie.first_child[place], trie.first_child[place + 1]):
             byte = trie.label[child]
-            successor = step(arena, state, byte) if may_start(arena.nodes[state], byte) else EMPTY
+            successor = try_step(arena, state, byte)
             if successor != EMPTY and trie.token[child] != NO_TOKEN:
                 return True
             if successor != EMPTY:

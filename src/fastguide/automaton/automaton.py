@@ -8,10 +8,9 @@ import numpy as np
 
 from fastguide import limits
 from fastguide.automaton.arena import ANY_TEXT, EMPTY, TOO_DEEP, Arena, begin
-from fastguide.automaton.facts import may_start
 from fastguide.automaton.loader import Source, add_first_nodes, load
 from fastguide.automaton.memory import copy_arena, grow_arena
-from fastguide.automaton.transitions import step
+from fastguide.automaton.transitions import step, try_step
 from fastguide.errors import LimitError
 from fastguide.ir.program import Prelude, Program
 from fastguide.native import (
@@ -62,7 +61,7 @@ def _list_successors(arena: Arena, state: int, address: int) -> int:
     begin(arena)
     successors, node = words_at(address), arena.nodes[state]
     for byte in range(256):
-        successors[byte] = step(arena, state, byte) if may_start(node, byte) else EMPTY
+        successors[byte] = try_step(arena, state, byte)
     return arena.status if arena.status else node.nullable & 1
 
 

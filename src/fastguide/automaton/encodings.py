@@ -47,6 +47,16 @@ def _read_lead(encoding: int, byte: int) -> tuple[int, int]:
 
 
 @kernel
+def end_of_plain_bytes(byte: int) -> int:
+    """In a quoted text, the ASCII bytes from this one up to the result are read in the same way."""
+    if byte == QUOTE or byte == BACKSLASH:
+        return byte + 1
+    return (
+        0x20 if byte < 0x20 else QUOTE if byte < QUOTE else BACKSLASH if byte < BACKSLASH else 0x80
+    )
+
+
+@kernel
 def _read_continuation(remaining: int, value: int, byte: int) -> tuple[int, int]:
     extended = value | (byte & 0x3F) << (6 * (remaining - 1))
     is_overlong = remaining > 1 and extended < (0x800 if remaining == 2 else _ASTRAL_START)

@@ -22,9 +22,7 @@ FIRST_CAPACITY = 4096
 _FIRST_STACK = 1024
 _SPARE_DATA = 1024
 _SLOTS_PER_NODE = 2
-_MEMOS_PER_NODE = 4
 _NODE_WORDS, _MEMO_WORDS = ctypes.sizeof(Node) // 4, ctypes.sizeof(Memo) // 4
-_WORDS_PER_NODE = _NODE_WORDS + _SLOTS_PER_NODE + _MEMOS_PER_NODE * _MEMO_WORDS
 
 
 @kernel
@@ -54,9 +52,11 @@ def _copy_nodes(origin: Arena, arena: Arena) -> None:
 
 
 @entry
-def _open(arena: Arena, origin: Arena, address: int, nodes: int, data: int, slots: int) -> None:
+def _open(
+    arena: Arena, origin: Arena, address: int, nodes: int, memos: int, data: int, slots: int
+) -> None:
     address = place(arena.nodes, address, nodes)
-    address = place(arena.memos, address, _MEMOS_PER_NODE * nodes)
+    address = place(arena.memos, address, memos)
     address = place(arena.node_slots, address, _SLOTS_PER_NODE * nodes)
     address = place(arena.stack, address, _FIRST_STACK)
     place(arena.data, place(arena.slots, address, slots), data)
@@ -65,17 +65,21 @@ def _open(arena: Arena, origin: Arena, address: int, nodes: int, data: int, slot
     _index_nodes(arena)
 
 
-def copy_arena(origin: Arena, nodes: int, data: int = 0, slots: int = 0) -> Arena:
+def copy_arena(
+    origin: Arena, nodes: int, data: int = 0, slots: int = 0, memos_per_node: int = 1
+) -> Arena:
     """An arena with the nodes of another, and room for so much more.
 
     Its tables start out in one block, since each allocation would delay a first mask.
     """
     nodes = 1 << (max(origin.nodes.size + nodes, FIRST_CAPACITY) - 1).bit_length()  # For hashing.
     data += origin.data.size + _SPARE_DATA
-    arena, block = Arena(), np.empty(_WORDS_PER_NODE * nodes + _FIRST_STACK + slots + data, "i")
+    memos, others = memos_per_node * nodes, _FIRST_STACK + slots + data
+    words = (_NODE_WORDS + _SLOTS_PER_NODE) * nodes + _MEMO_WORDS * memos + others
+    arena, block = Arena(), np.empty(words, np.int32)
     arena.arrays["first block"] = block
     arena.work_limit, arena.depth_limit = limits.WORK_PER_CALL, limits.RECURSION_DEPTH
-    _open.run(arena, origin, address_of(block), nodes, data, slots)
+    _open.run(arena, origin, address_of(block), nodes, memos, data, slots)
     return arena
 
 

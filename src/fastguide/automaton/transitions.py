@@ -2,6 +2,7 @@
 
 from fastguide.automaton.arena import EMPTY, MISSING, Arena, push, recall, remember
 from fastguide.automaton.derivatives import derive
+from fastguide.automaton.facts import may_start
 from fastguide.automaton.joins import join_union
 from fastguide.automaton.liveness import is_live, length_after
 from fastguide.automaton.nodes import head_and_tail, split_off
@@ -45,3 +46,9 @@ def step(arena: Arena, state: int, byte: int) -> int:
     """The state after one byte. EMPTY is never remembered as a key, so it must not be `state`."""
     successor = recall(arena, state, _STEP_QUESTION | byte)
     return _new_step(arena, state, byte) if successor == MISSING else successor
+
+
+@kernel
+def try_step(arena: Arena, state: int, byte: int) -> int:
+    """The same for any state. A byte that plainly cannot follow is not remembered."""
+    return step(arena, state, byte) if may_start(arena.nodes[state], byte) else EMPTY

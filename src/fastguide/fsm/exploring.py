@@ -10,10 +10,9 @@ from fastguide.automaton.arena import (
     recall,
     remember,
 )
-from fastguide.automaton.facts import may_start
 from fastguide.automaton.nodes import head_and_tail
 from fastguide.automaton.search import HAS_SINGLE_BYTES
-from fastguide.automaton.transitions import step
+from fastguide.automaton.transitions import try_step
 from fastguide.fsm import layout
 from fastguide.fsm.counts import SEVERAL, Counts, at_far, counted_in
 from fastguide.fsm.nesting import is_frame
@@ -187,7 +186,7 @@ def _explore_state(graph: Graph, state: int) -> None:
     moves, counted = span(graph.moves, start), _far_node(graph, node)
     previous, target = EMPTY, layout.DEAD
     for byte in range(256):
-        successor = step(arena, node, byte) if may_start(arena.nodes[node], byte) else EMPTY
+        successor = try_step(arena, node, byte)
         if successor != previous:
             previous, target = successor, _enter(graph, successor, counted)
         moves[byte] = target

@@ -113,8 +113,9 @@ def _tidy(masks: Masks, recipe: int, state: int) -> None:
     for position in range(kept, recipes.size):
         item = recipes[position]
         if item < 0 and recipes[recipe + 1] == NO_ROW:
-            recipes[recipe + 1] = ~item
-            continue
+            recipes[recipe + 1] = masks.cache.entries[~item].row
+            if recipes[recipe + 1] != NO_ROW:
+                continue
         if item >= DENIED:
             if not _is_viable(masks, read_token(arena, masks.cache.trie, state, item - DENIED)):
                 push(arena, item)

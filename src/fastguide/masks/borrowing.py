@@ -14,19 +14,20 @@ from fastguide.automaton.derivatives import openings
 from fastguide.automaton.facts import may_start
 from fastguide.automaton.nodes import head_and_tail, pair, split_off, text
 from fastguide.automaton.search import HAS_SINGLE_BYTES
-from fastguide.automaton.transitions import step
+from fastguide.automaton.transitions import try_step
 from fastguide.ir import kinds
 from fastguide.ir.kinds import UNBOUNDED
 from fastguide.masks.cache import (
     NO_ROW,
     TOKEN_END,
     WITH_EXITS,
+    Exit,
     Lexeme,
     Lexemes,
 )
 from fastguide.masks.leftovers import find_sequel, read_exit
 from fastguide.masks.lexemes import copy_to_cache, find_lexeme
-from fastguide.masks.recipes import Masks, add_item
+from fastguide.masks.recipes import DENIED, Masks, add_item
 from fastguide.masks.spelling import has_bytes
 from fastguide.masks.walk import read_bytes
 from fastguide.native import (
@@ -35,43 +36,52 @@ from fastguide.native import (
 )
 
 _FEW_EXITS = 24  # Reading so many is quicker than looking up what follows them.
+_EXITS_FOR_A_WORD = 300
 _SEQUEL_LEVELS = 3  # Overlapping lexemes multiply the entries at each level.
+
+
+@kernel
+def _has_bounds(lexeme: Lexeme) -> bool:
+    return lexeme.low != 0 or lexeme.high != UNBOUNDED
+
+
+@kernel
+def _is_excluded(masks: Masks, found: Exit, excluded: int) -> bool:
+    if not may_start(masks.arena.nodes[excluded], found.first_byte):
+        return False
+    end = read_bytes(masks.arena, masks.cache.trie, excluded, found.start, found.position)
+    return end == EPSILON
 
 
 @linked
 def _add_exits(masks: Masks, lexeme: Lexeme, tail: int, excluded: int) -> None:
     """`excluded` holds the texts that the lexeme may not end with, or is EMPTY."""
-    arena, cache, trie = masks.arena, masks.cache, masks.cache.trie
+    arena, cache = masks.arena, masks.cache
     for number in range(lexeme.first_group, lexeme.end_group):
         group = cache.groups[number]
-        state = EPSILON if group.byte == TOKEN_END else EMPTY
-        if group.byte != TOKEN_END and may_start(arena.nodes[tail], group.byte):
-            state = step(arena, tail, group.byte)
+        if group.byte == TOKEN_END and not _has_bounds(lexeme):  # These count as inside already.
+            for position in range(group.start, group.end if excluded != EMPTY else 0):
+                if _is_excluded(masks, cache.exits[position], excluded):
+                    add_item(masks, cache.exits[position].token | DENIED)
+            continue
+        state = EPSILON if group.byte == TOKEN_END else try_step(arena, tail, group.byte)
         for position in range(group.start, group.end if state != EMPTY else 0):
             found = cache.exits[position]
-            fits = lexeme.low <= found.length <= lexeme.high
-            fits = fits and read_exit(arena, trie, state, found) != EMPTY
-            if fits and may_start(arena.nodes[excluded], found.first_byte):
-                fits = read_bytes(arena, trie, excluded, found.start, found.position) != EPSILON
-            if fits:
+            fits = lexeme.low <= found.length <= lexeme.high or not _has_bounds(lexeme)
+            fits = fits and read_exit(arena, cache.trie, state, found) != EMPTY
+            if fits and not _is_excluded(masks, found, excluded):
                 add_item(masks, found.token)
 
 
 @kernel
-def _add_inside(masks: Masks, lexeme: Lexeme) -> None:
-    if lexeme.row != NO_ROW:
-        add_item(masks, ~lexeme.row)
-    for position in range(lexeme.first_token, lexeme.end_token):
-        add_item(masks, masks.cache.tokens[position])
-
-
-@kernel
-def _has_many_exits(cache: Lexemes, lexeme: Lexeme, following: Node) -> bool:
+def _count_exits(cache: Lexemes, lexeme: Lexeme, following: Node) -> int:
+    """Those whose next byte may start a node."""
     count = 0
     for number in range(lexeme.first_group, lexeme.end_group):
         group = cache.groups[number]
-        count += group.end - group.start if may_start(following, group.byte) else 0
-    return count > _FEW_EXITS
+        is_open = group.byte != TOKEN_END and may_start(following, group.byte)
+        count += group.end - group.start if is_open else 0
+    return count
 
 
 @kernel
@@ -97,25 +107,31 @@ def _split_exclusion(masks: Masks, head: int) -> tuple[int, int]:
     return text(arena, ANY_TEXT, kinds.QUOTED), text(arena, inner.left, kinds.QUOTED)
 
 
+@kernel
+def _is_worth_sharing(masks: Masks, lexeme: Lexeme, head: Node) -> bool:
+    """Longer words are seldom met twice, but many tokens start as ` true` or ` null` does."""
+    if is_lexeme(head):
+        return not masks.arena.nodes[head.left].traits & OPAQUE
+    is_word = head.kind == kinds.WORDS and not head.nullable
+    return is_word and _count_exits(masks.cache, lexeme, head) > _EXITS_FOR_A_WORD
+
+
 @linked
 def _add_entry(masks: Masks, number: int, tail: int, excluded: int, levels: int) -> None:
     """Add an entry's tokens, and those that go on in `tail`. The cache knows most of those too."""
     arena, cache, lexeme = masks.arena, masks.cache, masks.cache.entries[number]
-    _add_inside(masks, lexeme)
-    is_whole = excluded == EMPTY and lexeme.low == 0 and lexeme.high == UNBOUNDED
-    if not (is_whole and levels and _has_many_exits(cache, lexeme, arena.nodes[tail])):
+    if lexeme.row != NO_ROW or lexeme.end_token > lexeme.first_token:
+        add_item(masks, ~number)
+    is_whole = excluded == EMPTY and not _has_bounds(lexeme)
+    if not (is_whole and levels and _count_exits(cache, lexeme, arena.nodes[tail]) > _FEW_EXITS):
         _add_exits(masks, lexeme, tail, excluded)
         return
-    _add_exits(masks, lexeme, EPSILON, EMPTY)
     rest = openings(arena, tail)
     while rest != MISSING and not arena.status and not cache.arena.status:
         opening, rest = split_off(arena, rest, kinds.UNION)
         head, tail = head_and_tail(arena, opening)
         head, excluded = _split_exclusion(masks, head)
-        sequel = MISSING
-        is_shared = (
-            is_lexeme(arena.nodes[head]) and not arena.nodes[arena.nodes[head].left].traits & OPAQUE
-        )
+        sequel, is_shared = MISSING, _is_worth_sharing(masks, lexeme, arena.nodes[head])
         if is_shared and has_bytes(arena, cache.trie, tail, HAS_SINGLE_BYTES):
             sequel = find_sequel(cache, number, copy_to_cache(arena, cache.arena, head))
         if sequel != MISSING and cache.entries[sequel].is_usable:

@@ -5,7 +5,7 @@ not depend on what follows it. The cache has an arena of its own, and a lexeme i
 copying it there: interning then compares its whole structure, not only its hash.
 """
 
-from fastguide.automaton.arena import MISSING, Arena
+from fastguide.automaton.arena import Arena
 from fastguide.ir.kinds import UNBOUNDED
 from fastguide.masks.sweep import Sweep
 from fastguide.masks.walk import Reached
@@ -18,6 +18,7 @@ from fastguide.native import (
     Record,
     Table,
     Words,
+    append,
     clear_words,
     kernel,
     linked,
@@ -25,6 +26,7 @@ from fastguide.native import (
     reserve,
     span,
 )
+from fastguide.vocabulary.slices import Slices
 from fastguide.vocabulary.trie import Trie
 
 NO_ROW = -1
@@ -38,7 +40,7 @@ MOVING = 2  # Python may be moving them.
 
 # What an entry holds besides its tokens. An entry is a memo on its lexeme, under these bits.
 WITH_EXITS = 1
-WITH_NEEDS = 2
+FOR_BOUNDS = 2  # It serves the same text with length bounds, so its exits have lengths.
 LEXEME_QUESTION = 1 << 27
 
 
@@ -67,7 +69,10 @@ class Group(Record):
 
 @record
 class Lexeme(Record):
-    """The tokens that stay inside it, as a row or a short list, and the exits of the others."""
+    """The tokens that stay inside it, as a row or a short list, and the exits of the others.
+
+    Without length bounds, the tokens that end where it does count as inside, and have exits too.
+    """
 
     is_usable: I32  # Not if some token inside leads to a state that takes a search to judge.
     row: I64
@@ -77,8 +82,7 @@ class Lexeme(Record):
     end_group: I64
     low: I32  # Only the exits of `low` to `high` code points count.
     high: I32
-    needs: I64  # Where each token's need starts, or MISSING: the shortest text that it can begin.
-    greatest_need: I32
+    greatest_rest: I32  # With FOR_BOUNDS: the most code points that a token can leave owing.
 
 
 @record
@@ -87,7 +91,7 @@ class Lexemes(Record):
 
     arena: Arena
     trie: Trie
-    odd_trie: Trie  # Of the tokens that are not ordinary; see `ordinary.py`.
+    slices: Slices
     sweep: Sweep
     access: I64
     masks_written: I64  # This and the next three are for `cache_info`.
@@ -95,15 +99,15 @@ class Lexemes(Record):
     lexemes_asked: I64
     lexemes_made: I64
     epoch: I64  # Rises when the cache starts afresh, which voids every reference into it.
-    ordinary: Table[I32]  # A row.
+    counted_encodings: I64  # A bit for each.
     entries: Table[Lexeme]
     exits: Table[Exit]
     groups: Table[Group]
     tokens: Table[I32]
     rows: Table[I32]
-    needs: Table[U16]
+    token_lengths: Table[U16]  # In code points, for each encoding in `counted_encodings`.
     reached: Table[Reached]
-    lengths: Table[I32]  # Scratch, with an item for each trie node.
+    lengths: Table[I32]  # Scratch, with an item for each node of the forest.
     found: Table[Exit]  # This and the rest are scratch for listing exits.
     group_ends: Table[I32]
     passed: Table[I32]  # A bit for each position in `trie.spelling`.
@@ -125,11 +129,17 @@ def has_bit(row: Words, token: int) -> bool:
 
 
 @kernel
+def add_row(target: Words, row: Words, words: int) -> None:
+    for word in range(words):
+        target[word] |= row[word]
+
+
+@kernel
 def new_entry(cache: Lexemes) -> Lexeme:
     """The next entry, for which there is room. It counts only once it is appended."""
     lexeme = cache.entries[cache.entries.size]
     lexeme.is_usable, lexeme.low, lexeme.high = 1, 0, UNBOUNDED
-    lexeme.needs, lexeme.greatest_need = MISSING, 0
+    lexeme.row, lexeme.greatest_rest = NO_ROW, 0
     lexeme.first_token = lexeme.end_token = cache.tokens.size
     cache.found.size = 0
     return lexeme
@@ -145,11 +155,25 @@ def new_row(cache: Lexemes) -> int:
     return row
 
 
+@kernel
+def add_token(cache: Lexemes, lexeme: Lexeme, token: int) -> None:
+    """Count a token as inside the entry that is being made."""
+    if lexeme.row != NO_ROW:
+        set_bit(span(cache.rows, lexeme.row), token)
+    elif reserve(cache.arena, cache.tokens, 1):
+        cache.tokens[append(cache.tokens)] = token
+
+
 @linked
-def close_tokens(cache: Lexemes, lexeme: Lexeme) -> None:
-    """End an entry's list of tokens. A long one becomes a row."""
+def close_tokens(cache: Lexemes, lexeme: Lexeme, adds_ends: bool) -> None:
+    """End an entry's list of tokens, once its exits are stored. A long one becomes a row."""
     tokens = cache.tokens
-    lexeme.row = new_row(cache) if tokens.size - lexeme.first_token > _MAX_LISTED else NO_ROW
+    if adds_ends and lexeme.end_group > lexeme.first_group:
+        last = cache.groups[lexeme.end_group - 1]
+        for position in range(last.start, last.end if last.byte == TOKEN_END else 0):
+            add_token(cache, lexeme, cache.exits[position].token)
+    if tokens.size - lexeme.first_token > _MAX_LISTED:
+        lexeme.row = new_row(cache)
     while lexeme.row != NO_ROW and tokens.size > lexeme.first_token:
         tokens.size -= 1
         set_bit(span(cache.rows, lexeme.row), tokens[tokens.size])

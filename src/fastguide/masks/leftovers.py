@@ -3,13 +3,14 @@
 from fastguide.automaton.arena import EMPTY, EPSILON, MISSING, Arena, recall, remember
 from fastguide.automaton.facts import lesser, may_start
 from fastguide.automaton.search import HAS_SINGLE_BYTES
-from fastguide.automaton.transitions import step
+from fastguide.automaton.transitions import try_step
 from fastguide.ir import kinds
 from fastguide.masks.cache import (
     TOKEN_END,
     Exit,
     Lexeme,
     Lexemes,
+    add_token,
     close_tokens,
     has_bit,
     new_entry,
@@ -23,21 +24,22 @@ from fastguide.vocabulary.trie import Trie
 _SEQUEL_QUESTION = 1 << 30
 
 
-@linked
-def follow(cache: Lexemes, state: int, token: int, position: int) -> int:
-    """Read the rest of a token, and list each exit in `found`. Returns the last state."""
-    arena, trie, found = cache.arena, cache.trie, cache.found
-    start, end, length = position, trie.token_start[token + 1], 0
+@kernel
+def note_exit(cache: Lexemes, token: int, start: int, position: int, length: int) -> None:
+    if reserve(cache.arena, cache.found, 1):
+        item = cache.found[append(cache.found)]
+        item.token, item.start, item.position, item.length = token, start, position, length
+
+
+@kernel
+def _follow(cache: Lexemes, state: int, token: int, position: int) -> int:
+    """Read the rest of a token, and note each exit. Returns the last state."""
+    start, end = position, cache.trie.token_start[token + 1]
     while position < end and state > EPSILON:
-        node, byte = arena.nodes[state], trie.spelling[position]
-        state = step(arena, state, byte) if may_start(node, byte) else EMPTY
-        is_closed = state == EPSILON and node.low == kinds.QUOTED
-        length += node.kind == kinds.TEXT and not is_closed
+        state = try_step(cache.arena, state, cache.trie.spelling[position])
         position += 1
-        is_exit = state == EPSILON or (position < end and arena.nodes[state].nullable != 0)
-        if is_exit and reserve(arena, found, 1):
-            item = found[append(found)]
-            item.token, item.position, item.start, item.length = token, position, start, length
+        if state == EPSILON or (position < end and cache.arena.nodes[state].nullable != 0):
+            note_exit(cache, token, start, position, 0)
     return state if position == end else EMPTY
 
 
@@ -60,8 +62,7 @@ def _copy_spelling(trie: Trie, item: Exit) -> None:
 def read_exit(arena: Arena, trie: Trie, state: int, item: Exit) -> int:
     """The state after the rest of a token, from the state after that rest's first byte."""
     for offset in range(lesser(item.rest_length - 1, 4)):
-        byte = item.second_bytes >> 8 * offset & 0xFF
-        state = step(arena, state, byte) if may_start(arena.nodes[state], byte) else EMPTY
+        state = try_step(arena, state, item.second_bytes >> 8 * offset & 0xFF)
     if state == EMPTY or item.rest_length <= 5:
         return state
     return read_bytes(arena, trie, state, item.position + 5, trie.token_start[item.token + 1])
@@ -113,15 +114,15 @@ def _drop_repeats(cache: Lexemes) -> None:
 
 @kernel
 def _read_exits(cache: Lexemes, earlier: Lexeme, head: int, lexeme: Lexeme) -> None:
-    arena, tokens = cache.arena, cache.tokens
+    arena = cache.arena
     for number in range(earlier.first_group, earlier.end_group):
         group = cache.groups[number]
         if group.byte != TOKEN_END and may_start(arena.nodes[head], group.byte):
             for position in range(group.start, group.end):
                 item, count = cache.exits[position], cache.found.size
-                state = follow(cache, head, item.token, item.position)
-                if state > EPSILON and reserve(arena, tokens, 1):
-                    tokens[append(tokens)] = item.token
+                state = _follow(cache, head, item.token, item.position)
+                if state > EPSILON:
+                    add_token(cache, lexeme, item.token)
                     cache.found.size = count
                     lexeme.is_usable &= has_bytes(arena, cache.trie, state, HAS_SINGLE_BYTES)
 
@@ -138,6 +139,6 @@ def find_sequel(cache: Lexemes, earlier: int, head: int) -> int:
     if arena.nodes[head].kind != kinds.TEXT or arena.nodes[head].low != kinds.QUOTED:
         _drop_repeats(cache)  # Where a quoted text starts can matter, and it has only one exit.
     store_exits(cache, lexeme)
-    close_tokens(cache, lexeme)
+    close_tokens(cache, lexeme, True)
     remember(arena, head, _SEQUEL_QUESTION | earlier, cache.entries.size)
     return MISSING if arena.status else append(cache.entries)

@@ -1,42 +1,15 @@
 """Looking a lexeme up in the cache, so that those that differ only in counts share one walk."""
 
-from fastguide.automaton.arena import (
-    EMPTY,
-    MISSING,
-    OPAQUE,
-    Arena,
-    Node,
-    push,
-    recall,
-    remember,
-)
-from fastguide.automaton.facts import lesser, repeats_one_set
-from fastguide.automaton.nodes import intern, intern_data, repeat, text, with_length
-from fastguide.automaton.search import HAS_SINGLE_BYTES
-from fastguide.automaton.tables import accepts_every_prefix
+from fastguide.automaton.arena import EMPTY, MISSING, OPAQUE, Arena, push, recall, remember
+from fastguide.automaton.facts import lesser
+from fastguide.automaton.nodes import intern, intern_data, repeat, with_length
 from fastguide.ir import kinds
 from fastguide.ir.kinds import UNBOUNDED
-from fastguide.masks.cache import (
-    LEXEME_QUESTION,
-    NO_ROW,
-    WITH_NEEDS,
-    Lexeme,
-    Lexemes,
-    new_entry,
-    new_row,
-)
+from fastguide.masks.bounds import bounded_entry
+from fastguide.masks.cache import LEXEME_QUESTION, Lexemes
 from fastguide.masks.scan import walk_lexeme
-from fastguide.masks.spelling import has_bytes
-from fastguide.native import (
-    append,
-    halfwords_at,
-    kernel,
-    linked,
-    reserve,
-    span,
-)
+from fastguide.native import linked, span
 
-_ROW_QUESTION = 1 << 28
 _CLAMP_DEPTH = 3
 
 
@@ -60,63 +33,6 @@ def copy_to_cache(arena: Arena, shared: Arena, index: int) -> int:
                 node.copy = intern(shared, node.kind, left, right, node.low, node.high, node.extra)
     arena.stack.size = base
     return arena.nodes[index].copy
-
-
-@kernel
-def _row_within(cache: Lexemes, head: int, lexeme: Lexeme, limit: int) -> int:
-    """The row of the tokens that need at most `limit` code points."""
-    if limit >= lexeme.greatest_need:
-        return lexeme.row
-    row = recall(cache.arena, head, _ROW_QUESTION | limit)
-    if row == MISSING:
-        row = new_row(cache)
-        if row != NO_ROW:
-            words, needs = span(cache.rows, row), halfwords_at(cache.needs.data + 2 * lexeme.needs)
-            for word in range(cache.trie.row_words):
-                bits = 0
-                for bit in range(32):
-                    bits |= (needs[32 * word + bit] <= limit) << bit
-                words[word] = bits
-            remember(cache.arena, head, _ROW_QUESTION | limit, row)
-    return row
-
-
-@kernel
-def _is_countable(cache: Lexemes, bounds: Node) -> bool:
-    """Whether a token fits a LENGTH exactly when its need in the body is within the upper bound."""
-    if bounds.kind != kinds.LENGTH:
-        return False
-    body = cache.arena.nodes[bounds.left]
-    if repeats_one_set(cache.arena, body) and body.low == 0 and body.high == UNBOUNDED:
-        return True
-    if bounds.low > 0 or body.traits & OPAQUE:
-        return False
-    # Needs come from the shortest texts, which some vocabularies cannot spell.
-    is_free = body.kind == kinds.TABLE and accepts_every_prefix(cache.arena, body)
-    return is_free or cache.trie.is_complete != 0
-
-
-@kernel
-def _counted(cache: Lexemes, head: int, wanted: int) -> int:
-    """The entry for a text with length bounds, cut from that for the text without, or MISSING."""
-    arena, node = cache.arena, cache.arena.nodes[head]
-    bounds = arena.nodes[node.left]
-    if node.kind != kinds.TEXT or not _is_countable(cache, bounds):
-        return MISSING
-    unbounded = text(arena, bounds.left, node.low)
-    number = walk_lexeme(cache, unbounded, wanted | WITH_NEEDS)
-    if number == MISSING or cache.entries[number].needs == MISSING:
-        return MISSING
-    base = cache.entries[number]
-    row = _row_within(cache, unbounded, base, bounds.high)
-    is_usable = base.is_usable and has_bytes(arena, cache.trie, head, HAS_SINGLE_BYTES)
-    if arena.status or not reserve(arena, cache.entries, 1):
-        return MISSING
-    lexeme = new_entry(cache)
-    lexeme.is_usable, lexeme.row = is_usable, row
-    lexeme.first_group, lexeme.end_group = base.first_group, base.end_group
-    lexeme.low, lexeme.high = bounds.low, bounds.high
-    return append(cache.entries)
 
 
 @linked
@@ -148,7 +64,7 @@ def find_lexeme(cache: Lexemes, arena: Arena, index: int, wanted: int) -> int:
     cache.lexemes_asked += 1
     if number == MISSING:
         cache.lexemes_made += 1
-        number = _counted(cache, head, wanted)
+        number = bounded_entry(cache, head, wanted)
         if number == MISSING:
             node = shared.nodes[head]
             inner = _clamp_counts(shared, node.left, cache.trie.longest_token, _CLAMP_DEPTH)

@@ -1,8 +1,8 @@
-"""The mask of a state, as a recipe: some rows of the lexeme cache, and a short list of tokens.
+"""The mask of a state, as a recipe: some entries of the lexeme cache, and a short list of tokens.
 
 A recipe is the count of its items, the row to start from (or NO_ROW), and the items. An item is a
-token, `~row` for a further row or, last of all, `DENIED | token` to take a token out. A recipe
-holds no stop token.
+token, `~number` for the tokens inside an entry or, last of all, `DENIED | token` to take a token
+out. A recipe holds no stop token.
 """
 
 from fastguide.automaton.arena import (
@@ -10,7 +10,9 @@ from fastguide.automaton.arena import (
 )
 from fastguide.masks.cache import (
     NO_ROW,
+    Lexeme,
     Lexemes,
+    add_row,
     clear_bit,
     set_bit,
 )
@@ -53,6 +55,15 @@ def add_item(masks: Masks, item: int) -> None:
 
 
 @kernel
+def _add_inside(cache: Lexemes, lexeme: Lexeme, target: Words) -> None:
+    if lexeme.row != NO_ROW:
+        add_row(target, span(cache.rows, lexeme.row), cache.trie.row_words)
+    tokens = span(cache.tokens, 0)
+    for position in range(lexeme.first_token, lexeme.end_token):
+        set_bit(target, tokens[position])
+
+
+@kernel
 def write_mask(masks: Masks, recipe: int, target: Words) -> None:
     rows, words = masks.cache.rows, masks.cache.trie.row_words
     fields = span(masks.recipes, recipe)
@@ -67,6 +78,4 @@ def write_mask(masks: Masks, recipe: int, target: Words) -> None:
         elif item >= 0:
             clear_bit(target, item - DENIED)
         else:
-            row = span(rows, ~item)
-            for word in range(words):
-                target[word] |= row[word]
+            _add_inside(masks.cache, masks.cache.entries[~item], target)

@@ -10,13 +10,13 @@ from fastguide.automaton.automaton import first_arena
 from fastguide.automaton.memory import copy_arena, grow_arena
 from fastguide.locks import new_lock
 from fastguide.masks.cache import FREE, MOVING, TOKEN_END, Lexemes
-from fastguide.masks.ordinary import split_vocabulary
 from fastguide.masks.sweep import new_sweep
 from fastguide.native import load_entries
 from fastguide.vocabulary import Vocabulary
 
-_FIRST_ROWS = 512
-_TABLES = ("entries", "exits", "groups", "found", "tokens", "rows", "needs")
+_FIRST_ROWS = 2048
+# Each table that grows, and how many words of rows there are for each of its first items.
+_TABLES = {"rows": 1, "exits": 10, "found": 64, "entries": 256, "groups": 64, "tokens": 64}
 
 IDLE = MOVING if sysconfig.get_config_var("Py_GIL_DISABLED") else FREE
 """Without a GIL, kernels can always overlap, so each takes the lock."""
@@ -32,12 +32,12 @@ class SharedCache:
         self.holder: Any = None  # Still set if an interrupt or a fork cut its work short.
         self.device_rows: dict[Any, Any] = {}
         self._trie = vocabulary._trie
-        nodes = self._trie.label.size
-        self.lexemes = Lexemes(reached=nodes, lengths=nodes, group_ends=TOKEN_END + 1)
+        self._nodes = nodes = vocabulary._slices.forest.contents.label.size  # No fewer than a trie.
+        self.lexemes = Lexemes(reached=nodes, group_ends=TOKEN_END + 1)
         self.lexemes.link("trie", self._trie)
-        odd_trie, ordinary = split_vocabulary(vocabulary.tokens, self._trie)
-        self.lexemes.link("odd_trie", odd_trie)
-        self.lexemes.store("ordinary", np.frombuffer(ordinary, "<i4"))
+        self.lexemes.link("slices", vocabulary._slices)
+        self.lexemes.store("lengths", np.zeros(nodes, np.int32))
+        self.lexemes.store("token_lengths", np.zeros(2 * 32 * self._trie.row_words, np.uint16))
         self.lexemes.access = IDLE
         self.clear()
 
@@ -45,16 +45,15 @@ class SharedCache:
         """Untouched pages cost nothing, so the tables start large."""
         lexemes = self.lexemes
         lexemes.epoch += 1
-        self.arena = copy_arena(first_arena(None), nodes=16 * self._trie.row_words)
+        self.arena = copy_arena(first_arena(None), 16 * self._trie.row_words, memos_per_node=4)
         lexemes.link("arena", self.arena)
-        lexemes.link("sweep", new_sweep(self._trie))
+        lexemes.link("sweep", new_sweep(self._nodes))
         lexemes.store("passed", np.zeros(self._trie.spelling.size // 32 + 1, np.int32))
         words = _FIRST_ROWS * self._trie.row_words
         for name in _TABLES:
             table = getattr(lexemes, name)
             table.size = table.wanted = 0
-            is_large = name in ("rows", "needs")
-            lexemes.resize(name, words if is_large else words // (4 if name == "exits" else 32))
+            lexemes.resize(name, words // _TABLES[name])
 
     def empty(self) -> None:
         """Free what is here and on the devices. Hold the lock."""

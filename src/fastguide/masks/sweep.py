@@ -8,9 +8,12 @@ A node's *mark* is its state's number above two flags. Outside the spans, every 
 
 import numpy as np
 
-from fastguide.automaton.arena import EMPTY, EPSILON, MISSING, Arena
-from fastguide.automaton.facts import greater, lesser, may_start
+from fastguide.automaton.arena import EMPTY, EPSILON, MISSING, Arena, Node
+from fastguide.automaton.encodings import end_of_plain_bytes
+from fastguide.automaton.facts import greater, lesser, may_start, next_start
+from fastguide.automaton.symbols import run_end
 from fastguide.automaton.transitions import step
+from fastguide.ir import kinds
 from fastguide.native import (
     I32,
     I64,
@@ -23,7 +26,7 @@ from fastguide.native import (
     record,
     span,
 )
-from fastguide.vocabulary.trie import NO_TOKEN, ROOT, Trie
+from fastguide.vocabulary.trie import NO_TOKEN, Trie
 
 MAY_END = 1
 ENDED_EARLIER = 2
@@ -33,6 +36,7 @@ OPEN_MARK = FIRST_OPEN << FLAG_BITS
 
 _TABLED = 1023  # Later states share one row of moves, which stays unknown.
 _CHUNK = 32
+_ROOT_BITS = 63
 
 
 @record
@@ -50,7 +54,7 @@ class Met(Record):
 
 @record
 class Sweep(Record):
-    """Its tables have room for any sweep of their trie."""
+    """Its tables have room for any sweep of a trie with the nodes that it was made for."""
 
     visited: I64
     marks: Table[I32]
@@ -59,8 +63,7 @@ class Sweep(Record):
     moves: Table[I32]
 
 
-def new_sweep(trie: Trie) -> Sweep:
-    nodes = trie.label.size
+def new_sweep(nodes: int) -> Sweep:
     sweep = Sweep(spans=nodes + 1, met=nodes + FIRST_OPEN + 1, moves=256 * (_TABLED + 1))
     sweep.store("marks", np.zeros(nodes, np.int32))
     sweep.arrays["moves"][: 256 * FIRST_OPEN] = 0
@@ -84,14 +87,26 @@ def _meet(arena: Arena, sweep: Sweep, state: int) -> int:
     return number
 
 
+@kernel
+def _end_of_like_bytes(arena: Arena, node: Node, byte: int) -> int:
+    """The bytes from this one up to the result have the same move."""
+    if node.kind != kinds.TEXT or byte >= 0x80:
+        return byte + 1
+    end = lesser(run_end(arena, node.left, byte), 0x80)
+    return lesser(end, end_of_plain_bytes(byte)) if node.low == kinds.QUOTED else end
+
+
 @linked
 def _learn(arena: Arena, sweep: Sweep, number: int, byte: int) -> int:
-    state = sweep.met[number].state
-    state = step(arena, state, byte) if may_start(arena.nodes[state], byte) else EMPTY
+    node, state = arena.nodes[sweep.met[number].state], sweep.met[number].state
+    if may_start(node, byte):
+        state, end = step(arena, state, byte), _end_of_like_bytes(arena, node, byte)
+    else:
+        state, end = EMPTY, next_start(node, byte)
     mark = state if state <= EPSILON else _meet(arena, sweep, state)
     mark = mark << FLAG_BITS | arena.nodes[state].nullable & MAY_END
-    if number < _TABLED:
-        sweep.moves[number << 8 | byte] = mark
+    for each in range(byte, end if number < _TABLED else 0):
+        sweep.moves[number << 8 | each] = mark
     return mark
 
 
@@ -122,8 +137,11 @@ def _mark_chunk(arena: Arena, trie: Trie, sweep: Sweep, start: int, end: int, do
 
 
 @linked
-def run_sweep(arena: Arena, trie: Trie, sweep: Sweep, state: int) -> None:
-    """Mark every node that a state can read. Afterwards the root's mark is 0."""
+def run_sweep(arena: Arena, trie: Trie, sweep: Sweep, state: int, roots: int) -> None:
+    """Mark every node that a state can read from some of the first, which keep a mark of 0.
+
+    `roots` has a bit for each of those.
+    """
     spans, done = sweep.spans, 0
     for position in range(spans.size):
         old = spans[position]
@@ -131,15 +149,19 @@ def run_sweep(arena: Arena, trie: Trie, sweep: Sweep, state: int) -> None:
     spans.size = sweep.met.size = sweep.visited = 0
     _meet(arena, sweep, EMPTY)
     _meet(arena, sweep, EPSILON)
-    sweep.marks[ROOT] = _meet(arena, sweep, state) << FLAG_BITS
-    _add_children(trie, sweep, ROOT, ROOT, 0)
+    for root in range(_ROOT_BITS):
+        if roots >> root & 1:
+            sweep.marks[root] = _meet(arena, sweep, state) << FLAG_BITS
+            _add_children(trie, sweep, root, root, 0)
     while done < spans.size and not arena.status:
         start, end = spans[done].start, spans[done].end
         done += 1
         sweep.visited += end - start
         for chunk in range(start, end, _CHUNK):
             _mark_chunk(arena, trie, sweep, chunk, lesser(chunk + _CHUNK, end), done)
-    sweep.marks[ROOT] = 0
+    for root in range(_ROOT_BITS):
+        if roots >> root & 1:
+            sweep.marks[root] = 0
 
 
 @linked

@@ -3,7 +3,7 @@
 from fastguide.automaton.arena import EMPTY, EPSILON, MISSING, Arena
 from fastguide.automaton.facts import may_start, next_start
 from fastguide.automaton.joins import either
-from fastguide.automaton.transitions import step
+from fastguide.automaton.transitions import step, try_step
 from fastguide.ir import kinds
 from fastguide.native import I32, Record, Table, kernel, linked, record
 from fastguide.vocabulary.trie import ROOT, Trie
@@ -69,16 +69,14 @@ def walk(arena: Arena, trie: Trie, reached: Table[Reached], state: int) -> None:
 @kernel
 def take_named(arena: Arena, state: int, token: int) -> int:
     """The state after a token, where the grammar asks for that very token."""
-    symbol = kinds.FIRST_TOKEN + token
-    return step(arena, state, symbol) if may_start(arena.nodes[state], symbol) else EMPTY
+    return try_step(arena, state, kinds.FIRST_TOKEN + token)
 
 
 @kernel
 def read_bytes(arena: Arena, trie: Trie, state: int, position: int, end: int) -> int:
     """The state after a stretch of `trie.spelling`."""
     while position < end and state != EMPTY:
-        byte = trie.spelling[position]
-        state = step(arena, state, byte) if may_start(arena.nodes[state], byte) else EMPTY
+        state = try_step(arena, state, trie.spelling[position])
         position += 1
     return state
 

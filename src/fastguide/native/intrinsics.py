@@ -144,6 +144,14 @@ def _lowest_bit(typing_context: Any, value_type: Any) -> Any:
     return types.int64(types.int64), generate
 
 
+def _count_bits(typing_context: Any, value_type: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return types.int64(types.int64), generate
+
+
+count_bits: Callable[[int], int] = intrinsic(_count_bits)
 gather_at_least: Callable[[Words, Words, int, int], int] = intrinsic(_gather_at_least)
 lowest_bit: Callable[[int], int] = intrinsic(_lowest_bit)
 reserve: Callable[[Record, Table[Any], int], bool] = intrinsic(_reserve)

@@ -1,6 +1,7 @@
 """The tokens as a byte trie."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,18 +44,7 @@ def build_trie(tokens: Sequence[bytes | None]) -> Trie:
     lengths = np.fromiter(map(len, spellings), np.int64, len(spellings))
     starts = np.concatenate(([0], np.cumsum(lengths)))
     spelling = np.frombuffer(b"".join(spellings), np.uint8)
-    edges, node_of_token = _grow_levels(spelling, starts, lengths)
-
-    trie = Trie()
-    trie.longest_token = int(lengths.max())
-    trie.row_words = (len(tokens) + 31) // 32
-    trie.store("first_child", np.searchsorted(edges >> 8, np.arange(len(edges) + 2)) + 1)
-    trie.store("parent", np.concatenate(([ROOT], edges >> 8)))
-    trie.store("place", np.pad(node_of_token, (0, -len(tokens) % 32)))
-    trie.store("label", np.concatenate(([0], edges & 0xFF)))
-    trie.store("token_start", starts)
-    trie.store("spelling", spelling)
-    _place_tokens(trie, node_of_token)
+    trie = _trie_of(spelling, starts, np.full(len(tokens), ROOT))
 
     byte_use = np.zeros(256, np.uint8)
     byte_use[spelling] = IN_TOKEN
@@ -64,14 +54,34 @@ def build_trie(tokens: Sequence[bytes | None]) -> Trie:
     return trie
 
 
+def build_forest(trie: Trie, roots: NDArray[np.int64]) -> Trie:
+    """The same tokens, each below one of the children of the root, which are numbered from 1."""
+    return _trie_of(trie.arrays["spelling"], trie.arrays["token_start"], roots)
+
+
+def _trie_of(spelling: NDArray[np.uint8], starts: NDArray[np.int64], roots: NDArray[Any]) -> Trie:
+    edges, node_of_token = _grow_levels(spelling, starts, roots)
+    trie = Trie()
+    trie.longest_token = int(np.diff(starts).max())
+    trie.row_words = (len(roots) + 31) // 32
+    trie.store("first_child", np.searchsorted(edges >> 8, np.arange(len(edges) + 2)) + 1)
+    trie.store("parent", np.concatenate(([ROOT], edges >> 8)))
+    trie.store("place", np.pad(node_of_token, (0, -len(roots) % 32)))
+    trie.store("label", np.concatenate(([0], edges & 0xFF)))
+    trie.store("token_start", starts)
+    trie.store("spelling", spelling)
+    _place_tokens(trie, node_of_token)
+    return trie
+
+
 def _grow_levels(
-    spelling: NDArray[np.uint8], starts: NDArray[np.int64], lengths: NDArray[np.int64]
+    spelling: NDArray[np.uint8], starts: NDArray[np.int64], roots: NDArray[np.int64]
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The edge into each node but the root, as `parent << 8 | byte`, and each token's node."""
-    node_of_token = np.zeros(len(lengths), np.int64)
-    unfinished = np.arange(len(lengths))
-    levels = [np.zeros(0, np.int64)]
-    node_count = 1
+    lengths, unfinished = np.diff(starts), np.arange(len(roots))
+    node_of_token = np.where(lengths > 0, roots, ROOT)
+    levels = [np.arange(roots.max())]
+    node_count = 1 + len(levels[0])
     for depth in range(lengths.max()):
         unfinished = unfinished[lengths[unfinished] > depth]
         edges = node_of_token[unfinished] << 8 | spelling[starts[unfinished] + depth]

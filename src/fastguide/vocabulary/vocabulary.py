@@ -10,6 +10,7 @@ from typing import Any
 from fastguide.locks import new_lock
 from fastguide.vocabulary import readers
 from fastguide.vocabulary.encoders import encoder_of
+from fastguide.vocabulary.slices import build_slices
 from fastguide.vocabulary.trie import build_trie
 
 _lock = new_lock()
@@ -49,6 +50,7 @@ class Vocabulary:
         self.tokens = tuple(spellings)
         self.encode = encode
         self._trie = build_trie(self.tokens)
+        self._slices = build_slices(self.tokens, self._trie)
         self._text_end = 1 + next(i for i in reversed(range(len(spellings))) if spellings[i])
         self._variants: dict[tuple[frozenset[int], int], Vocabulary] = {}
         self._fillers: list[int] | None = None  # For `ahead.budget`.
