@@ -177,19 +177,17 @@ class Guide:
                 f"the logits have {width} columns, and so no stop token of {stop_ids}; "
                 "is this the model's own tokenizer?"
             )
-        token_ids = self._usable_named(stop_ids, width)
+        token_ids = self._usable_named(stop_ids, width) if self._named else {}
         named, width = tuple(token_ids.values()), min(width, self.vocabulary._text_end)
         with self._lock:
-            if (key := (stop_ids, width, named)) not in self._rules:
+            if (rules := self._rules.get(key := (stop_ids, width, named))) is None:
                 vocabulary = self.vocabulary._without(stop_ids, width)
-                if (vocabulary, named) not in self._engines:
-                    _make_room(self._engines, _MAX_ENGINES)
-                    self._engines[vocabulary, named] = self._new_engine(vocabulary, token_ids)
-                _make_room(self._rules, _MAX_RULES)
-                self._rules[key] = Rules(
-                    self._engines[vocabulary, named], stop_ids, self.vocabulary
-                )
-            return self._rules[key]
+                if (engine := self._engines.get((vocabulary, named))) is None:
+                    engine = self._new_engine(vocabulary, token_ids)
+                    _keep(self._engines, (vocabulary, named), engine, _MAX_ENGINES)
+                rules = Rules(engine, stop_ids, self.vocabulary)
+                _keep(self._rules, key, rules, _MAX_RULES)
+            return rules
 
     def _new_engine(
         self, vocabulary: Vocabulary, token_ids: dict[NamedToken, int | None]
@@ -223,9 +221,10 @@ def _id_of(token: NamedToken, vocabulary: Vocabulary) -> int | None:
     )
 
 
-def _make_room(cache: dict[Any, Any], limit: int) -> None:
+def _keep(cache: dict[Any, Any], key: Hashable, value: Any, limit: int) -> None:
     if len(cache) == limit:
         del cache[next(iter(cache))]
+    cache[key] = value
 
 
 def json_guide(

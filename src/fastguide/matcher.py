@@ -33,8 +33,8 @@ class Rules:
         self.vocabulary = vocabulary  # The engine's own lacks the tokens that serve as stops.
         self.stop_ids = frozenset(stop_ids)
         self.stops = stops_of(stop_ids)
-        self.vocab_size = len(engine.vocabulary)
-        self.row_words = (self.vocab_size + 31) // 32
+        self.vocab_size = len(engine.vocabulary.tokens)
+        self.row_words = engine.row_words
         self.serial = next(_serials)
         self.precedence = (self.row_words, -self.serial)
         self.fsm: Any = None  # This and the next belong to `fsm.background`.

@@ -5,7 +5,7 @@ import ctypes
 import numpy as np
 
 from fastguide import limits
-from fastguide.automaton.arena import EMPTY, MISSING, Arena, Memo, Node, find_memo
+from fastguide.automaton.arena import EMPTY, MISSING, Arena, Memo, Node, Visit, find_memo
 from fastguide.native import (
     Table,
     address_of,
@@ -20,6 +20,8 @@ from fastguide.native import (
 
 FIRST_CAPACITY = 4096
 _FIRST_STACK = 1024
+_FIRST_VISITS = 256
+_SCRATCH_WORDS = _FIRST_STACK + _FIRST_VISITS * (ctypes.sizeof(Visit) // 4 + 2)
 _SPARE_DATA = 1024
 _SLOTS_PER_NODE = 2
 _NODE_WORDS, _MEMO_WORDS = ctypes.sizeof(Node) // 4, ctypes.sizeof(Memo) // 4
@@ -58,6 +60,8 @@ def _open(
     address = place(arena.nodes, address, nodes)
     address = place(arena.memos, address, memos)
     address = place(arena.node_slots, address, _SLOTS_PER_NODE * nodes)
+    address = place(arena.frontier, address, _FIRST_VISITS)
+    address = place(arena.visits, address, _FIRST_VISITS)
     address = place(arena.stack, address, _FIRST_STACK)
     place(arena.data, place(arena.slots, address, slots), data)
     _clear_memos(arena.memos)
@@ -74,7 +78,7 @@ def copy_arena(
     """
     nodes = 1 << (max(origin.nodes.size + nodes, FIRST_CAPACITY) - 1).bit_length()  # For hashing.
     data += origin.data.size + _SPARE_DATA
-    memos, others = memos_per_node * nodes, _FIRST_STACK + slots + data
+    memos, others = memos_per_node * nodes, _SCRATCH_WORDS + slots + data
     words = (_NODE_WORDS + _SLOTS_PER_NODE) * nodes + _MEMO_WORDS * memos + others
     arena, block = Arena(), np.empty(words, np.int32)
     arena.arrays["first block"] = block

@@ -79,11 +79,16 @@ class Grammar:
             documents: Other schemas that a `$ref` may name, by address. Nothing is ever fetched.
         """
         document, is_python_type = json_schema.read_schema(schema)
-        others = None if documents is None else json_schema.read_documents(documents)
-        options = json_schema.Options(
-            whitespace, extra_keys, key_order, max_depth, strict, is_python_type, others
-        )
-        return _with_warning(json_grammar(document, options))
+        options = {
+            "whitespace": whitespace,
+            "extra_keys": extra_keys,
+            "key_order": key_order,
+            "max_depth": max_depth,
+            "strict": strict,
+            "is_python_type": is_python_type,
+            "documents": None if documents is None else json_schema.read_documents(documents),
+        }
+        return _with_warning(_build("json", document, options))
 
     @classmethod
     def regex(cls, pattern: str | re.Pattern[str]) -> "Grammar":

@@ -65,7 +65,7 @@ class _IndexEngine(Engine):
 
     def __init__(self, index: Any, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
-        self.shared = cache_of(vocabulary)
+        self.shared, self.row_words = cache_of(vocabulary), vocabulary._trie.row_words
         self.masks = None  # type: ignore[assignment]
         self._index = index
         self.start = self._arrival(index.get_initial_state())

@@ -77,9 +77,10 @@ def literals(strings: Iterable[str]) -> Expression:
     return words([s if s.isascii() else s.encode().decode("latin-1") for s in strings])
 
 
-def _listed(strings: Collection[str]) -> bytes:
-    offsets = array("i", itertools.accumulate(map(len, strings), initial=len(strings) + 1))
-    return offsets.tobytes() + "".join(strings).encode("utf-32")[4:]
+def _listed(strings: Collection[str], before: Iterable[int] = ()) -> bytes:
+    """The data of WORDS, after some other integers."""
+    numbers = [*before, *itertools.accumulate(map(len, strings), initial=len(strings) + 1)]
+    return array("i", numbers).tobytes() + "".join(strings).encode("utf-32")[4:]
 
 
 def literal(string: str) -> Expression:
@@ -189,7 +190,7 @@ def fields(
 
     `unnamed` is the value of those fields. No name may hold a surrogate.
     """
-    data = array("i", map(required.__contains__, values)).tobytes() + _listed(values)
+    data = _listed(values, before=map(required.__contains__, values))
     operands = (punctuation, item, unnamed, *values.values())
     return Expression(kinds.FIELDS, operands, 0, UNBOUNDED, data)
 

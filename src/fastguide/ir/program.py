@@ -56,7 +56,7 @@ def flatten(
     prelude: Prelude | None = None,
 ) -> Program:
     """A token without an entry in `token_ids` is taken to exist, unless it is a marker."""
-    return _flatten(root, token_ids, prelude, prelude.numbers.copy() if prelude else {})
+    return _flatten(root, token_ids, prelude, {})
 
 
 def _flatten(
@@ -65,13 +65,15 @@ def _flatten(
     prelude: Prelude | None,
     numbers: dict[Expression, int],
 ) -> Program:
-    ordered = [] if root in numbers else [root]
-    numbers.setdefault(root, -1)
+    known = prelude.numbers if prelude else {}
+    numbers[root] = known.get(root, -1)
+    ordered = [] if root in known else [root]
     for expression in ordered:
         for operand in expression.operands:
             if operand not in numbers:
-                numbers[operand] = -1
-                ordered.append(operand)
+                numbers[operand] = number = known.get(operand, -1)
+                if number < 0:
+                    ordered.append(operand)
     ordered.sort(key=_serial)
 
     code, data, length = array("q"), array("i"), prelude.program.length if prelude else 0

@@ -19,7 +19,7 @@ from fastguide.masks.shared import IDLE, SharedCache, cache_of
 from fastguide.native import FULL, Record
 from fastguide.vocabulary import Vocabulary
 
-_FIRST_RECIPES = 1 << 15
+_FIRST_RECIPES = 1 << 14
 _WORK_WITH_THE_GIL = 50_000  # About two milliseconds. A longer step lets other threads run.
 
 Kernel = Callable[..., int]
@@ -47,11 +47,15 @@ class Engine:
         self.shared: SharedCache = cache_of(vocabulary, is_background)
         self.row_words = vocabulary._trie.row_words
         self.masks = Masks()
-        self.masks.link("cache", self.shared.lexemes)
+        self.masks.cache = self.shared.pointer
         self._load, self._may_restart = load, not is_background
         self._keepers: list[None] = []
         self._adopt(load())
-        self.start = self.call(entries.enter.run, self.automaton.start)
+        if vocabulary._trie.is_complete:  # Then it touches nothing shared, and needs no lock.
+            self.start: int = entries.enter.run(self.masks, self.automaton.start)
+            self.automaton.arena.work_limit = _quick_work()
+        else:
+            self.start = self.call(entries.enter.run, self.automaton.start)
         if not self.start:
             raise GrammarError(
                 "this vocabulary cannot spell any text of the grammar; "
@@ -137,7 +141,7 @@ class Engine:
         self.automaton, masks = automaton, self.masks
         masks.link("arena", automaton.arena)
         masks.recipes.size = masks.recipes.wanted = masks.epoch = 0
-        masks.resize("recipes", _FIRST_RECIPES)
+        masks.attach("recipes", np.empty(_FIRST_RECIPES, np.int32))
         self.nbytes = self._first_bytes = self._in_use = automaton.arena.nbytes + masks.nbytes
         self.shared.engines.add(self)
 
@@ -165,8 +169,7 @@ class Engine:
         self.shared.lexemes.access, self.masks.is_busy = MOVING, True
 
     def _let_go(self) -> None:
-        quick = min(_WORK_WITH_THE_GIL, limits.WORK_PER_CALL)
-        self.automaton.arena.work_limit = self.shared.arena.work_limit = quick
+        self.automaton.arena.work_limit = self.shared.arena.work_limit = _quick_work()
         self.shared.lexemes.access, self.masks.is_busy = IDLE, False
         self.shared.holder = None
 
@@ -206,6 +209,10 @@ class Engine:
             raise limit_error(status)
         self.shared.grow()
         return may_clear
+
+
+def _quick_work() -> int:
+    return min(_WORK_WITH_THE_GIL, limits.WORK_PER_CALL)
 
 
 def _read(masks: Masks, state: int, text: Text) -> int:

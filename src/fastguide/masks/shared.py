@@ -1,5 +1,6 @@
 """The Python side of what the guides on one vocabulary share."""
 
+import ctypes
 import sysconfig
 import weakref
 from typing import Any
@@ -38,6 +39,7 @@ class SharedCache:
         self.lexemes.link("slices", vocabulary._slices)
         self.lexemes.store("lengths", np.zeros(nodes, np.int32))
         self.lexemes.store("token_lengths", np.zeros(2 * 32 * self._trie.row_words, np.uint16))
+        self.pointer: Any = ctypes.pointer(self.lexemes)
         self.lexemes.access = IDLE
         self.clear()
 

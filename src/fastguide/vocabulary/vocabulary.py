@@ -99,7 +99,7 @@ class Vocabulary:
 
         A host ends the sequence at a stop id, so a text token that serves as one spells nothing.
         """
-        dropped = frozenset(token_id for token_id in stop_ids if self.tokens[token_id])
+        dropped = frozenset(filter(self.tokens.__getitem__, stop_ids))
         width = min(width, self._text_end)
         if not dropped and width == self._text_end:
             return self

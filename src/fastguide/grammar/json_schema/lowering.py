@@ -8,7 +8,7 @@ from fastguide.automaton.automaton import Automaton
 from fastguide.errors import GrammarError
 from fastguide.grammar.json_schema import shapes, syntax
 from fastguide.grammar.json_schema.alternatives import Alternatives
-from fastguide.grammar.json_schema.context import NO_DEPTH_LIMIT, inside
+from fastguide.grammar.json_schema.context import NO_DEPTH_LIMIT
 from fastguide.grammar.json_schema.instances import Validator
 from fastguide.grammar.json_schema.normaliser import Normaliser
 from fastguide.grammar.json_schema.options import Options
@@ -64,7 +64,7 @@ class _Lowering:
         self.registry = Registry(value, options.documents or {})
         self.options = options
         self.normaliser = Normaliser(self.registry, options)
-        self.plain = Plain(self.registry, options, self.value)
+        self.plain = Plain(self.normaliser, options, self.value)
         self.alternatives: Alternatives | None = None  # Most schemas need none.
         self._lowered: dict[Hashable, Expression | None] = {}  # None while it is being lowered.
         self._postponed: list[tuple[Expression, Schema, int]] = []
@@ -75,7 +75,7 @@ class _Lowering:
         expression = self.value(schema, NO_DEPTH_LIMIT if max_depth is None else max_depth)
         while self._postponed:
             rule, schema, depth = self._postponed.pop()
-            ex.define(rule, self._long_way(schema, depth))
+            ex.define(rule, self._either_way(schema, depth))
         return expression
 
     def required_parts(self, schema: Schema) -> Iterator[Schema]:
@@ -97,18 +97,13 @@ class _Lowering:
         if key in self._lowered:
             known = self._lowered[key] = self._lowered[key] or ex.rule()
             return known
-        only = schema[0] if len(schema) == 1 and type(schema[0]) is Place else None
-        if only and (expression := self.plain.scalar(only.value, only.scope)):
-            self._lowered[key] = expression
-            return expression
         if self._stacked == _MAX_STACKED_VALUES:
             rule = self._lowered[key] = ex.rule()
             self._postponed.append((rule, schema, depth))
             return rule
         self._lowered[key] = None
         self._stacked += 1
-        expression = self.plain.container(only, inside(depth)) if only and depth else None
-        expression = expression or self._long_way(schema, depth)
+        expression = self._either_way(schema, depth)
         self._stacked -= 1
         if recursion := self._lowered[key]:
             ex.define(recursion, expression)
@@ -116,7 +111,10 @@ class _Lowering:
         self._lowered[key] = expression
         return expression
 
-    def _long_way(self, schema: Schema, depth: int) -> Expression:
+    def _either_way(self, schema: Schema, depth: int) -> Expression:
+        only = schema[0] if len(schema) == 1 and type(schema[0]) is Place else None
+        if only and (expression := self.plain.lower(only, depth)):
+            return expression
         if self.alternatives is None:
             self.alternatives = Alternatives(self.normaliser, self.options, self.value)
         return self.alternatives.lower(schema, depth)

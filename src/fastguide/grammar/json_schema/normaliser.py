@@ -86,7 +86,7 @@ class Normaliser:
         if key not in self._known:
             if "$id" in value and place.parent:
                 place = self.registry.enter(place)
-            if not is_tracked and _IN_PLACE.isdisjoint(value):
+            if not is_tracked and IN_PLACE.isdisjoint(value):
                 self._known[key] = shapes = [self.keywords.read(place)]
                 return shapes
             self._known[key] = None
@@ -235,5 +235,5 @@ _APPLICATORS: dict[str, Callable[[Normaliser, Place, bool], list[Shape]]] = {
         ("dependencies", "dependentRequired", "dependentSchemas"), Normaliser._dependencies
     ),
 }
-_IN_PLACE = frozenset((*_APPLICATORS, *UNEVALUATED))
-SIGNIFICANT = _IN_PLACE | OWN_KEYWORDS
+IN_PLACE = frozenset((*_APPLICATORS, *UNEVALUATED))
+SIGNIFICANT = IN_PLACE | OWN_KEYWORDS

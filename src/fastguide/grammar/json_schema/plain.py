@@ -4,15 +4,16 @@ Each method returns None for anything else, and for anything wrong, which the lo
 """
 
 import functools
+import itertools
 import marshal
 from collections.abc import Callable
 from typing import Any
 
 from fastguide.errors import GrammarError
 from fastguide.grammar.json_schema import shapes, syntax
-from fastguide.grammar.json_schema.context import allows_point
+from fastguide.grammar.json_schema.context import allows_point, inside
 from fastguide.grammar.json_schema.keywords import KeywordReader
-from fastguide.grammar.json_schema.normaliser import SIGNIFICANT
+from fastguide.grammar.json_schema.normaliser import IN_PLACE, SIGNIFICANT, Normaliser
 from fastguide.grammar.json_schema.options import Options
 from fastguide.grammar.json_schema.places import Place, Scope
 from fastguide.grammar.json_schema.references import Registry
@@ -37,6 +38,10 @@ _SCALAR_TYPES = {
     "boolean": shapes.BOOLEAN,
     "null": shapes.NULL,
 }
+_EVERY_TYPE = ["string", "number", "boolean", "null", "array", "object"]
+_TYPE_NAMES = {*_EVERY_TYPE, "integer"}
+_BEYOND_TYPE = SIGNIFICANT - {"type"} | {"nullable"}
+_MAX_NESTING = 8  # Deeper parts go through `value`, which spares Python's stack.
 _MAX_KEPT_BYTES = 1024
 _EXACT_MARSHAL = 2  # Later versions write equal values differently, by whether they are shared.
 
@@ -50,7 +55,7 @@ def scalars(allows_point: bool) -> dict[str, Expression]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _constrained_scalar(
+def _scalar(
     keywords: bytes, draft: int, allows_point: bool, is_python_type: bool
 ) -> Expression | None:
     options = Options("compact", None, "schema", None, True, is_python_type)
@@ -65,85 +70,118 @@ def _constrained_scalar(
 
 
 class Plain:
+    """`value` lowers any schema. Parts that cannot be on a cycle need not go through it."""
+
     def __init__(
-        self, registry: Registry, options: Options, value: Callable[[Schema, int], Expression]
+        self, normaliser: Normaliser, options: Options, value: Callable[[Schema, int], Expression]
     ) -> None:
-        self._registry, self._options, self._value = registry, options, value
-        self._style = syntax.STYLES[options.whitespace]
+        self._normaliser, self._options, self._value = normaliser, options, value
+        self._registry, self._style = normaliser.registry, syntax.STYLES[options.whitespace]
+        self._nesting = 0
 
-    def scalar(self, value: Any, scope: Scope) -> Expression | None:
-        """Scalar types with their constraints, or a list of strings."""
-        if type(value) is not dict or "nullable" in value:
-            return None
-        name, keywords = value.get("type"), SIGNIFICANT.intersection(value)
-        if name == "object" or name == "array":
-            return None
-        if name == "string" and len(keywords) == 1:
-            return syntax.ANY_STRING
-        if "enum" in keywords:
-            is_bare = len(keywords) == (2 if name == "string" else 1)
-            if is_bare and type(listed := value["enum"]) is list and {*map(type, listed)} == {str}:
-                return self._style.strings(listed)
-        if not name or not keywords <= _SCALAR_KEYWORDS:
-            return None
-        with_point = allows_point(self._registry, self._options)
-        if len(keywords) == 1 and type(name) is str:
-            return scalars(with_point).get(name)
-        packed = marshal.dumps({each: value[each] for each in keywords}, _EXACT_MARSHAL)
-        if scope.is_wide or len(packed) > _MAX_KEPT_BYTES:
-            return None
-        return _constrained_scalar(packed, scope.draft, with_point, self._options.is_python_type)
-
-    def container(self, place: Place, depth: int) -> Expression | None:
-        """An object with only its properties listed, or an array with one schema for its items.
-
-        `depth` is that of its parts.
-        """
+    def lower(self, place: Place, depth: int) -> Expression | None:
+        """`depth` is how many more arrays and objects may open."""
         value = place.value
         if type(value) is not dict or "nullable" in value:
             return None
-        name, keywords = value.get("type"), SIGNIFICANT.intersection(value)
         if "$id" in value and place.parent:
             place = self._registry.enter(place)
-        if name == "object" and keywords <= _OBJECT_KEYWORDS:
-            return self._object(place, depth)
-        if name == "array" and keywords <= _ARRAY_KEYWORDS:
-            return self._array(place, depth)
-        return None
+        name, keywords = value.get("type"), SIGNIFICANT.intersection(value)
+        if depth and name == "object" and keywords <= _OBJECT_KEYWORDS:
+            return self._object(place, inside(depth)) if self._has_plain_members(value) else None
+        if depth and name == "array" and keywords <= _ARRAY_KEYWORDS:
+            return self._array(place, inside(depth)) if _has_plain_items(value) else None
+        if not keywords:
+            return self._value((), depth)
+        if "enum" in keywords:
+            is_bare = len(keywords) == (2 if name == "string" else 1)
+            return self._strings(value["enum"]) if is_bare else None
+        if "anyOf" in keywords:
+            return self._any_of(place, depth) if len(keywords) == 1 else None
+        if name and keywords <= _SCALAR_KEYWORDS and (scalar := self._scalar(place, keywords)):
+            return scalar
+        return self._several_types(place, keywords, depth) if depth else None
 
-    def _array(self, place: Place, depth: int) -> Expression | None:
+    def _part(self, value: Any, parent: Place, key: str, depth: int) -> Expression:
+        is_bare = type(value) is dict and _BEYOND_TYPE.isdisjoint(value)
+        if is_bare and type(name := value.get("type")) is str and name in _SCALAR_TYPES:
+            return scalars(name != "integer" or allows_point(self._registry, self._options))[name]
+        place = Place(value, parent, key, parent.scope)
+        if self._nesting == _MAX_NESTING or type(value) is not dict or "$ref" in value:
+            return self._value((place,), depth)
+        self._nesting += 1
+        expression = self.lower(place, depth)
+        self._nesting -= 1
+        return expression or self._value((place,), depth)
+
+    def _strings(self, listed: Any) -> Expression | None:
+        is_plain = type(listed) is list and {*map(type, listed)} == {str}
+        return self._style.strings(listed) if is_plain else None
+
+    def _scalar(self, place: Place, keywords: frozenset[str]) -> Expression | None:
+        packed = marshal.dumps({name: place.value[name] for name in keywords}, _EXACT_MARSHAL)
+        if place.scope.is_wide or len(packed) > _MAX_KEPT_BYTES:
+            return None
+        with_point = allows_point(self._registry, self._options)
+        return _scalar(packed, place.scope.draft, with_point, self._options.is_python_type)
+
+    def _any_of(self, place: Place, depth: int) -> Expression | None:
+        """A branch that applies other schemas in place could be on a cycle that is an error."""
+        if type(place.value["anyOf"]) is not list or not place.value["anyOf"]:
+            return None
+        branches = [self._normaliser.simplify((each,))[1] for each in place["anyOf"].elements()]
+        for term in itertools.chain(*branches):
+            if type(term) is not Place or type(term.value) is not dict:
+                return None
+            if not IN_PLACE.isdisjoint(term.value):
+                return None
+        return ex.union(*[self._value(branch, depth) for branch in branches])
+
+    def _several_types(
+        self, place: Place, keywords: frozenset[str], depth: int
+    ) -> Expression | None:
+        names = place.value.get("type", _EVERY_TYPE)
+        if type(names) is not list or {*map(type, names)} != {str} or set(names) - _TYPE_NAMES:
+            return None
+        if "object" in names:
+            keywords -= _OBJECT_KEYWORDS
+        if keywords - (_ARRAY_KEYWORDS if "array" in names else {"type"}):
+            return None
+        if not self._has_plain_members(place.value) or not _has_plain_items(place.value):
+            return None
+        bare = scalars(allows_point(self._registry, self._options))
+        options = [bare[name] for name in names if name in bare]
+        options += [self._array(place, inside(depth))] if "array" in names else []
+        options += [self._object(place, inside(depth))] if "object" in names else []
+        return ex.union(*options)
+
+    def _array(self, place: Place, depth: int) -> Expression:
         value = place.value
-        items, low, high = value.get("items"), value.get("minItems", 0), value.get("maxItems")
-        if type(low) is not int or not 0 <= low < kinds.UNBOUNDED:
-            return None
-        if "maxItems" in value and (type(high) is not int or high < max(low, 1)):
-            return None
-        if "items" not in value:
-            return ex.items(self._style.brackets, self._value((), depth), low, high)
-        if type(items) is not dict:
-            return None
-        item = self.scalar(items, place.scope) or self._value((place["items"],), depth)
-        return ex.items(self._style.brackets, item, low, high)
+        item = self._part(value.get("items", True), place, "items", depth)
+        return ex.items(self._style.brackets, item, value.get("minItems", 0), value.get("maxItems"))
 
-    def _object(self, place: Place, depth: int) -> Expression | None:
-        value, scope, options = place.value, place.scope, self._options
+    def _has_plain_members(self, value: dict[str, Any]) -> bool:
         properties, required = value.get("properties", {}), value.get("required", [])
         if type(properties) is not dict or type(required) is not list:
-            return None
-        if options.key_order != "schema" or {*map(type, properties), *map(type, required)} - {str}:
-            return None
-        if not (needed := set(required)) <= properties.keys():
-            return None
-        is_closed = "properties" in value and options.closes_objects
-        extras = value.get("additionalProperties", not is_closed)
-        if type(extras) is not bool and type(extras) is not dict:
-            return None
-        parent, scalar = Place(properties, place, "properties", scope), self.scalar
-        named = {
-            key: scalar(each, scope) or self._value((Place(each, parent, key, scope),), depth)
-            for key, each in properties.items()
-        }
-        unnamed = ex.NOTHING
-        if extras is not False:
-            unnamed = self._value(() if extras is True else (place["additionalProperties"],), depth)
-        return self._style.in_order(named, needed, unnamed=unnamed)
+            return False
+        if not {*map(type, properties), *map(type, required)} <= {str}:
+            return False
+        return self._options.key_order == "schema" and properties.keys() >= set(required)
+
+    def _object(self, place: Place, depth: int) -> Expression:
+        value, part = place.value, self._part
+        parent = Place(value.get("properties", {}), place, "properties", place.scope)
+        named = {key: part(each, parent, key, depth) for key, each in parent.value.items()}
+        is_closed = "properties" in value and self._options.closes_objects
+        if type(extras := value.get("additionalProperties", not is_closed)) is bool:
+            unnamed = self._value((), depth) if extras else ex.NOTHING
+        else:
+            unnamed = part(extras, place, "additionalProperties", depth)
+        return self._style.in_order(named, set(value.get("required", ())), unnamed=unnamed)
+
+
+def _has_plain_items(value: dict[str, Any]) -> bool:
+    low, high = value.get("minItems", 0), value.get("maxItems", kinds.UNBOUNDED)
+    if type(low) is not int or type(high) is not int or not 0 <= low < kinds.UNBOUNDED:
+        return False
+    return high >= max(low, 1) and type(value.get("items", True)) in (dict, bool)

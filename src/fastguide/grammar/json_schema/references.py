@@ -47,10 +47,12 @@ class _Index(NamedTuple):
 
 class Registry:
     def __init__(self, schema: Any, documents: Mapping[str, Any]) -> None:
-        self._scopes: dict[Hashable, Scope] = {}
+        scope = Scope(UNDECLARED, {}, is_foreign=False)
+        self.root = Place(schema, None, "", scope)
+        scope.draft = scope.opposite.draft = draft_of(self.root, UNDECLARED)
+        self._scopes: dict[Hashable, Scope] = {(scope.draft, frozenset(), False): scope}
         self._values = {"": schema, **documents}
-        unread = Place(schema, None, "", self._scope(UNDECLARED, {}))
-        self.root = unread.within(self._scope(draft_of(unread, UNDECLARED), {}))
+        self._outer_resources: dict[Hashable, _Resource] = {}
         self.uses_draft_4 = self.root.scope.draft == 4
 
     def resolve(self, reference: Place) -> Place:
@@ -89,7 +91,7 @@ class Registry:
         return schema[name].within(self._scope(scope.draft, scope.anchors, is_foreign=True))
 
     def _scope(self, draft: int, anchors: dict[str, Place], is_foreign: bool = False) -> Scope:
-        bindings = frozenset((name, id(place.value)) for name, place in anchors.items())
+        bindings = frozenset([(name, id(place.value)) for name, place in anchors.items()])
         key = (draft, bindings, is_foreign)
         if key not in self._scopes:
             self._scopes[key] = Scope(draft, anchors, is_foreign)
@@ -125,13 +127,16 @@ class Registry:
         return _follow(places[address], fragment)
 
     def _resource_of(self, place: Place) -> _Resource:
-        ancestry = place.ancestry()
-        resource = self._whole(ancestry[0])
-        for ancestor in ancestry:
-            value = ancestor.value
-            if type(value) is dict and ("$id" in value or "id" in value):
-                resource = _descend(resource, ancestor)
-        return resource
+        with_ids = []
+        while place.parent:
+            if _may_have_id(place.value):
+                with_ids.append(place)
+            place = place.parent
+        if (resource := self._outer_resources.get(place.key)) is None:
+            resource = self._whole(place)
+            resource = _descend(resource, place) if _may_have_id(place.value) else resource
+            self._outer_resources[place.key] = resource
+        return functools.reduce(_descend, reversed(with_ids), resource)
 
     def _whole(self, root: Place) -> _Resource:
         draft = self.root.scope.draft
@@ -152,6 +157,10 @@ class Registry:
         for place, resource in queue:
             queue += _add_names(index, place, resource)
         return index
+
+
+def _may_have_id(value: Any) -> bool:
+    return type(value) is dict and ("$id" in value or "id" in value)
 
 
 def _id_of(value: dict[str, Any], draft: int) -> str | None:

@@ -19,6 +19,7 @@ _WRAPPER_PATHS = {
 }
 _WRAPPER_KEYS = ("schema", "parameters", "input_schema", "inputSchema")
 _BESIDE_WRAPPER_KEY = {"name", "description", "strict", "title"}
+_DATA_TYPES = (dict, bool, Mapping)  # Asking about `Mapping` is slow, so `dict` comes first.
 _CONTAINER_CODES = b"{[()\xfb\xdb\xa8\xa9"  # In marshal's format. Few of them cannot nest deeply.
 
 
@@ -27,12 +28,12 @@ def read_schema(schema: Any) -> tuple[Any, bool]:
     if schema is None:
         raise TypeError("the schema is None; pass True to allow any JSON value")
     try:
-        if isinstance(schema, os.PathLike):
+        if isinstance(schema, _DATA_TYPES):
+            document = _copy(schema)
+        elif isinstance(schema, os.PathLike):
             document = _parse(Path(schema).read_bytes(), f"{os.fspath(schema)} is not valid JSON")
         elif isinstance(schema, str | bytes):
             document = _parse(schema, "the schema text is not valid JSON (a file needs a Path)")
-        elif isinstance(schema, bool | Mapping):
-            document = _copy(schema)
         else:
             from fastguide.grammar.json_schema.python_types import describe
 
@@ -108,7 +109,7 @@ def _refuse_wrapper(document: dict[str, Any]) -> None:
     """Read as a schema, a wrapper has no known keyword, and would allow any JSON."""
     kind = document.get("type")
     path = _WRAPPER_PATHS.get(kind) if isinstance(kind, str) else None
-    for key in _WRAPPER_KEYS:
+    for key in filter(document.__contains__, _WRAPPER_KEYS):
         others = document.keys() - {key, "type"} if path else document.keys() - {key}
         if isinstance(document.get(key), dict) and others <= _BESIDE_WRAPPER_KEY:
             path = f'["{key}"]'
