@@ -134,7 +134,7 @@ class Guide:
         from fastguide.fsm.building import build, progress_bar
         from fastguide.fsm.machines import TokenFSM
 
-        if rules.masks is None:
+        if not rules.engine.has_grammar:
             raise TypeError("a guide from an outlines Index cannot be precomputed")
         program = flatten(self._language._expression, rules.engine.automaton.named)
         max_bytes = limits.FSM_BYTES if max_bytes is None else max_bytes

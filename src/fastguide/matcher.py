@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 # A position is an arrival, `2 * state + may_stop`, as the engine returns it. After a stop token
 # it is the negative of the one that allows only stop tokens.
 _FINISHED = -(2 * EPSILON + 1)
-_MAX_ROWS = 1 << 62
+_MAX_ROWS = 1 << 29  # Python compares integers of this size quickest.
+_ARRAY = np.ndarray
 _serials = itertools.count()
 
 
@@ -48,7 +49,7 @@ class Rules:
         if self.engine.budgets is None:
             from fastguide.ahead.budget import Budgets
 
-            if self.masks is None:
+            if not self.engine.has_grammar:
                 raise TypeError("a guide from an outlines Index cannot keep a token budget")
             made = Budgets(self.engine)
             with self.engine.shared.lock:
@@ -106,22 +107,16 @@ class Matcher:
 
     def fill_bitmask(self, bitmask: Bitmask, row: int = 0) -> None:
         """Overwrite one row of an int32 bitmask on the CPU with the tokens allowed next."""
-        rules, state = self._rules, abs(self._path[-1]) >> 1
-        if (
-            self._narrowed is None
-            and type(bitmask) is np.ndarray
-            and bitmask.dtype is INT32
-            and bitmask.ndim == 2
-            and bitmask.flags.carray
-            and type(row) is int
-            and 0 <= row < _MAX_ROWS
-            and rules.fill_array(rules.masks, state, rules.stops, bitmask, row) == OK
-        ):
-            return
+        rules = self._rules
+        is_usual = type(bitmask) is _ARRAY and bitmask.dtype is INT32 and type(row) is int
+        if is_usual and self._narrowed is None and row < _MAX_ROWS and row >= 0:
+            fill = rules.fill_array
+            if not fill(rules.masks, self._path[-1], rules.stops, bitmask, row):
+                return
         address, words = locate_row(bitmask, row, rules.row_words)
         if self._narrowed is not None:
             write_row(address, words, self._narrowed, rules.stop_ids if self.is_accepting else ())
-        elif rules.fill_address(rules.masks, state, rules.stops, address, words) != OK:
+        elif rules.fill_address(rules.masks, self._path[-1], rules.stops, address, words) != OK:
             self._patiently(self._fill_in_full, address, words)
 
     def allowed_tokens(self) -> list[int]:
@@ -141,7 +136,7 @@ class Matcher:
         from fastguide.ahead import forced
 
         rules, spellings = self._rules, self._rules.vocabulary.tokens
-        if self.is_accepting or rules.masks is None:
+        if self.is_accepting or not rules.engine.has_grammar:
             return []
         context = b"".join([spellings[t] or b"" for t in self._tokens[-forced.CONTEXT_TOKENS :]])
         tokens: list[int] = self._patiently(
@@ -152,21 +147,16 @@ class Matcher:
     def advance(self, token_id: int) -> bool:
         """Take a token if it is allowed. Otherwise return False and change nothing."""
         rules, path = self._rules, self._path
-        position, token_id = path[-1], operator.index(token_id)
+        if type(token_id) is not int:
+            token_id = operator.index(token_id)
         if token_id in rules.stop_ids:
-            if not position & 1:
+            if not path[-1] & 1:
                 return False
             position, self._narrowed = _FINISHED, None
-        elif 0 <= token_id < rules.vocab_size:
-            position = rules.advance(rules.masks, abs(position) >> 1, token_id)
-            if position < 0 or (
-                self._worst is not None
-                and position
-                and (
-                    self._narrowed is not None
-                    or self._worst.get(position, _MAX_ROWS) + len(path) >= self._end - 1
-                )
-            ):
+        elif token_id >= 0 and token_id < rules.vocab_size:
+            advance = rules.advance
+            position = advance(rules.masks, path[-1], token_id)
+            if position < 0 or (self._worst is not None and position and self._is_tight(position)):
                 position = self._patiently(self._advance_in_full, token_id)
             if not position:
                 return False
@@ -222,6 +212,11 @@ class Matcher:
         )
         self._narrowed = self._patiently(self._narrow_at, len(self._path))
 
+    def _is_tight(self, position: int) -> bool:
+        """Whether the budget changes the mask here, or may do so at the next position."""
+        worst = self._worst.get(position) if self._worst and self._narrowed is None else None
+        return worst is None or worst + len(self._path) >= self._end - 1
+
     def _least(self) -> int:
         return int(self._patiently(lambda: self._rules.budgets.least(abs(self._path[-1]))))
 
@@ -240,12 +235,12 @@ class Matcher:
             self._origin._replay()
         path = [self._origin._path[-1] if self._origin else self._rules.engine.start]
         for token, old in zip(self._tokens, self._path[1:], strict=True):
-            path.append(old if old == _FINISHED else self._successor(path[-1] >> 1, token))
+            path.append(old if old == _FINISHED else self._successor(path[-1], token))
         self._path[:] = path
 
-    def _successor(self, state: int, token: int) -> int:
-        position = self._rules.advance(self._rules.masks, state, token)
-        return self._rules.engine.advance(state, token) if position < 0 else position
+    def _successor(self, position: int, token: int) -> int:
+        after = self._rules.advance(self._rules.masks, position, token)
+        return self._rules.engine.advance(abs(position) >> 1, token) if after < 0 else after
 
     def _fill_in_full(self, address: int, words: int) -> None:
         self._rules.engine.fill(self._state(), self._rules.stops, address, words)
@@ -254,7 +249,7 @@ class Matcher:
         """The next position, or 0. The budget's mask is moved there already."""
         if self._narrowed is not None and not self._narrowed.item(token >> 5) >> (token & 31) & 1:
             return 0
-        position = self._successor(self._state(), token)
+        position = self._successor(self._path[-1], token)
         if position and self._worst is not None:
             self._narrowed = self._narrow(position, len(self._path) + 1)
         return position

@@ -63,6 +63,8 @@ class _IndexGuide(Guide):
 class _IndexEngine(Engine):
     """Stands in for the kernels of `masks.entries`. Each state's tokens are listed only once."""
 
+    has_grammar = False
+
     def __init__(self, index: Any, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         self.shared, self.row_words = cache_of(vocabulary), vocabulary._trie.row_words
@@ -86,14 +88,15 @@ class _IndexEngine(Engine):
                 start + 1, min(start + self.vocabulary._trie.longest_token, len(data)) + 1
             ):
                 if (token := ids.get(data[start:end])) is not None:
-                    after = (self._advance(None, each >> 1, token) for each in arrivals[start])
+                    after = (self._advance(None, each, token) for each in arrivals[start])
                     arrivals[end].update(filter(None, after))
         return any(arrival & 1 for arrival in arrivals[-1])
 
     def _arrival(self, state: int) -> int:
         return 2 * (state + _FIRST_STATE) + bool(self._index.is_final_state(state))
 
-    def _advance(self, masks: None, state: int, token: int) -> int:
+    def _advance(self, masks: None, position: int, token: int) -> int:
+        state = abs(position) >> 1
         if state == EPSILON or not self.vocabulary.tokens[token]:
             return 0
         successor = self._index.get_next_state(state - _FIRST_STATE, token)
@@ -102,13 +105,13 @@ class _IndexEngine(Engine):
     def _fill(
         self,
         masks: None,
-        state: int,
+        position: int,
         stops: entries.Stops,
         address: int,
         words: int,
     ) -> int:
         target = np.ctypeslib.as_array((ctypes.c_uint32 * words).from_address(address))
-        row = self._row(state)
+        row = self._row(state := abs(position) >> 1)
         target[: len(row)], target[len(row) :] = row, 0
         if state == EPSILON or self._index.is_final_state(state - _FIRST_STATE):
             for token in stops.arrays["ids"].tolist():

@@ -14,7 +14,7 @@ from fastguide.automaton.derivatives import openings
 from fastguide.automaton.facts import may_start
 from fastguide.automaton.nodes import head_and_tail, pair, split_off, text
 from fastguide.automaton.search import HAS_SINGLE_BYTES
-from fastguide.automaton.transitions import try_step
+from fastguide.automaton.transitions import step
 from fastguide.ir import kinds
 from fastguide.ir.kinds import UNBOUNDED
 from fastguide.masks.cache import (
@@ -25,7 +25,7 @@ from fastguide.masks.cache import (
     Lexeme,
     Lexemes,
 )
-from fastguide.masks.leftovers import find_sequel, read_exit
+from fastguide.masks.leftovers import exits_before, find_sequel, next_exit_byte, read_exit
 from fastguide.masks.lexemes import copy_to_cache, find_lexeme
 from fastguide.masks.recipes import DENIED, Masks, add_item
 from fastguide.masks.spelling import has_bytes
@@ -53,35 +53,46 @@ def _is_excluded(masks: Masks, found: Exit, excluded: int) -> bool:
     return end == EPSILON
 
 
+@kernel
+def _fits(lexeme: Lexeme, found: Exit) -> bool:
+    return not _has_bounds(lexeme) or lexeme.low <= found.length <= lexeme.high
+
+
+@kernel
+def _add_ends(masks: Masks, lexeme: Lexeme, excluded: int) -> None:
+    """Unless there are bounds, these tokens count as inside already."""
+    group = masks.cache.groups[lexeme.ends]
+    for position in range(group.start, group.end if _has_bounds(lexeme) or excluded else 0):
+        found = masks.cache.exits[position]
+        if _has_bounds(lexeme) and _fits(lexeme, found):
+            add_item(masks, found.token)
+        if _is_excluded(masks, found, excluded):
+            add_item(masks, found.token | DENIED)
+
+
 @linked
 def _add_exits(masks: Masks, lexeme: Lexeme, tail: int, excluded: int) -> None:
     """`excluded` holds the texts that the lexeme may not end with, or is EMPTY."""
     arena, cache = masks.arena, masks.cache
-    for number in range(lexeme.first_group, lexeme.end_group):
-        group = cache.groups[number]
-        if group.byte == TOKEN_END and not _has_bounds(lexeme):  # These count as inside already.
-            for position in range(group.start, group.end if excluded != EMPTY else 0):
-                if _is_excluded(masks, cache.exits[position], excluded):
-                    add_item(masks, cache.exits[position].token | DENIED)
-            continue
-        state = EPSILON if group.byte == TOKEN_END else try_step(arena, tail, group.byte)
+    byte = next_exit_byte(lexeme, arena.nodes[tail], 0)
+    while byte != TOKEN_END:
+        group, state = exits_before(cache, lexeme, byte), step(arena, tail, byte)
         for position in range(group.start, group.end if state != EMPTY else 0):
             found = cache.exits[position]
-            fits = lexeme.low <= found.length <= lexeme.high or not _has_bounds(lexeme)
-            fits = fits and read_exit(arena, cache.trie, state, found) != EMPTY
+            fits = _fits(lexeme, found) and read_exit(arena, cache.trie, state, found) != EMPTY
             if fits and not _is_excluded(masks, found, excluded):
                 add_item(masks, found.token)
+        byte = next_exit_byte(lexeme, arena.nodes[tail], byte + 1)
 
 
 @kernel
-def _count_exits(cache: Lexemes, lexeme: Lexeme, following: Node) -> int:
-    """Those whose next byte may start a node."""
-    count = 0
-    for number in range(lexeme.first_group, lexeme.end_group):
-        group = cache.groups[number]
-        is_open = group.byte != TOKEN_END and may_start(following, group.byte)
-        count += group.end - group.start if is_open else 0
-    return count
+def _has_more_exits(cache: Lexemes, lexeme: Lexeme, following: Node, count: int) -> bool:
+    """Of those whose next byte may start a node."""
+    byte = next_exit_byte(lexeme, following, 0)
+    while byte != TOKEN_END and count >= 0:
+        group = exits_before(cache, lexeme, byte)
+        count, byte = count - (group.end - group.start), next_exit_byte(lexeme, following, byte + 1)
+    return count < 0
 
 
 @kernel
@@ -113,7 +124,7 @@ def _is_worth_sharing(masks: Masks, lexeme: Lexeme, head: Node) -> bool:
     if is_lexeme(head):
         return not masks.arena.nodes[head.left].traits & OPAQUE
     is_word = head.kind == kinds.WORDS and not head.nullable
-    return is_word and _count_exits(masks.cache, lexeme, head) > _EXITS_FOR_A_WORD
+    return is_word and _has_more_exits(masks.cache, lexeme, head, _EXITS_FOR_A_WORD)
 
 
 @linked
@@ -122,8 +133,9 @@ def _add_entry(masks: Masks, number: int, tail: int, excluded: int, levels: int)
     arena, cache, lexeme = masks.arena, masks.cache, masks.cache.entries[number]
     if lexeme.row != NO_ROW or lexeme.end_token > lexeme.first_token:
         add_item(masks, ~number)
+    _add_ends(masks, lexeme, excluded)
     is_whole = excluded == EMPTY and not _has_bounds(lexeme)
-    if not (is_whole and levels and _count_exits(cache, lexeme, arena.nodes[tail]) > _FEW_EXITS):
+    if not (is_whole and levels and _has_more_exits(cache, lexeme, arena.nodes[tail], _FEW_EXITS)):
         _add_exits(masks, lexeme, tail, excluded)
         return
     rest = openings(arena, tail)

@@ -139,6 +139,8 @@ def bounded_entry(cache: Lexemes, head: int, wanted: int) -> int:
         return MISSING
     lexeme = new_entry(cache)
     lexeme.is_usable, lexeme.row = is_usable, row
-    lexeme.first_group, lexeme.end_group = base.first_group, base.end_group
+    lexeme.first_group, lexeme.ends = base.first_group, base.ends
+    for word in range(4):
+        lexeme.next_bytes[word] = base.next_bytes[word]
     lexeme.low, lexeme.high = bounds.low, bounds.high
     return append(cache.entries)

@@ -15,6 +15,7 @@ from fastguide.native import (
     U8,
     U16,
     U32,
+    Bits256,
     Record,
     Table,
     Words,
@@ -60,9 +61,8 @@ class Exit(Record):
 
 @record
 class Group(Record):
-    """The exits with one byte after them."""
+    """Some exits in a row."""
 
-    byte: I32  # Or TOKEN_END.
     start: I32
     end: I32
 
@@ -78,8 +78,9 @@ class Lexeme(Record):
     row: I64
     first_token: I64
     end_token: I64
+    next_bytes: Bits256  # Those that follow an exit. Each has a group, in order, from the first.
     first_group: I64
-    end_group: I64
+    ends: I64  # The group of the tokens that end where the lexeme does.
     low: I32  # Only the exits of `low` to `high` code points count.
     high: I32
     greatest_rest: I32  # With FOR_BOUNDS: the most code points that a token can leave owing.
@@ -168,9 +169,8 @@ def add_token(cache: Lexemes, lexeme: Lexeme, token: int) -> None:
 def close_tokens(cache: Lexemes, lexeme: Lexeme, adds_ends: bool) -> None:
     """End an entry's list of tokens, once its exits are stored. A long one becomes a row."""
     tokens = cache.tokens
-    if adds_ends and lexeme.end_group > lexeme.first_group:
-        last = cache.groups[lexeme.end_group - 1]
-        for position in range(last.start, last.end if last.byte == TOKEN_END else 0):
+    if adds_ends and not cache.arena.status:
+        for position in range(cache.groups[lexeme.ends].start, cache.groups[lexeme.ends].end):
             add_token(cache, lexeme, cache.exits[position].token)
     if tokens.size - lexeme.first_token > _MAX_LISTED:
         lexeme.row = new_row(cache)

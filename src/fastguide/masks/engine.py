@@ -38,6 +38,7 @@ class Engine:
     """
 
     budgets: Any = None  # Set on first use, by a package that is not imported before.
+    has_grammar = True  # An engine that stands in for this one may know only tokens.
     nbytes = 0
 
     def __init__(

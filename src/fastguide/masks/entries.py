@@ -14,13 +14,14 @@ from fastguide.masks.walk import read_token
 from fastguide.native import (
     I32,
     OK,
-    Matrix,
+    ArrayObject,
     Record,
     Table,
     entry,
     kernel,
     linked,
     long_entry,
+    longs_at,
     record,
     words_at,
 )
@@ -28,6 +29,7 @@ from fastguide.native import (
 DECLINED = -4
 GENERATION_SHIFT = 32
 STATE_MASK = (1 << GENERATION_SHIFT) - 1
+_C_ARRAY = 0x501  # numpy's flags for contiguous, aligned and writable.
 
 
 @record
@@ -46,6 +48,12 @@ def _arrival(masks: Masks, node: int) -> int:
     if arena.status or node == EMPTY:
         return arena.status
     return 2 * (masks.generation << GENERATION_SHIFT | node) + (arena.nodes[node].nullable & 1)
+
+
+@kernel
+def _state_at(position: int) -> int:
+    """A position is an arrival, or its negative."""
+    return (position if position > 0 else -position) >> 1
 
 
 @kernel
@@ -77,8 +85,8 @@ def advance(masks: Masks, node: int, token: int) -> int:
 
 
 @entry
-def try_advance(masks: Masks, state: int, token: int) -> int:
-    needs_scratch = not masks.cache.trie.is_complete
+def try_advance(masks: Masks, position: int, token: int) -> int:
+    state, needs_scratch = _state_at(position), not masks.cache.trie.is_complete
     if not _may_try(masks, state) or (needs_scratch and masks.cache.access != FREE):
         return DECLINED
     return _advance(masks, state & STATE_MASK, token)
@@ -115,8 +123,9 @@ def fill(masks: Masks, node: int, stops: Stops, address: int, words: int) -> int
 
 
 @kernel
-def _try_fill(masks: Masks, state: int, stops: Stops, address: int, words: int) -> int:
+def _try_fill(masks: Masks, position: int, stops: Stops, address: int, words: int) -> int:
     """A known mask only reads the cache, so it need not wait for a kernel that adds to it."""
+    state = _state_at(position)
     if not _may_try(masks, state):
         return DECLINED
     node = state & STATE_MASK
@@ -127,14 +136,16 @@ def _try_fill(masks: Masks, state: int, stops: Stops, address: int, words: int) 
 
 
 @entry
-def try_fill_address(masks: Masks, state: int, stops: Stops, address: int, words: int) -> int:
-    return _try_fill(masks, state, stops, address, words)
+def try_fill_address(masks: Masks, position: int, stops: Stops, address: int, words: int) -> int:
+    return _try_fill(masks, position, stops, address, words)
 
 
 @entry
-def try_fill_array(masks: Masks, state: int, stops: Stops, bitmask: Matrix, row: int) -> int:
-    """It also declines an array that has no such row."""
-    count, words = bitmask.shape
+def try_fill_array(masks: Masks, position: int, stops: Stops, array: ArrayObject, row: int) -> int:
+    """It also declines an array of int32 that has no such row to write to."""
+    if array.dimensions != 2 or array.flags & _C_ARRAY != _C_ARRAY:
+        return DECLINED
+    count, words = longs_at(array.shape)[0], longs_at(array.shape)[1]
     if not 0 <= row < count or words < masks.cache.trie.row_words:
         return DECLINED
-    return _try_fill(masks, state, stops, bitmask.ctypes.data + 4 * row * words, words)
+    return _try_fill(masks, position, stops, array.address + 4 * row * words, words)

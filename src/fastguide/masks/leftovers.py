@@ -1,13 +1,14 @@
 """The tokens that go on after a lexeme has ended, and what the next lexeme does with them."""
 
-from fastguide.automaton.arena import EMPTY, EPSILON, MISSING, Arena, recall, remember
-from fastguide.automaton.facts import lesser, may_start
+from fastguide.automaton.arena import EMPTY, EPSILON, MISSING, Arena, Node, recall, remember
+from fastguide.automaton.facts import lesser
 from fastguide.automaton.search import HAS_SINGLE_BYTES
 from fastguide.automaton.transitions import try_step
 from fastguide.ir import kinds
 from fastguide.masks.cache import (
     TOKEN_END,
     Exit,
+    Group,
     Lexeme,
     Lexemes,
     add_token,
@@ -18,7 +19,16 @@ from fastguide.masks.cache import (
 )
 from fastguide.masks.spelling import has_bytes
 from fastguide.masks.walk import read_bytes
-from fastguide.native import append, clear_words, kernel, linked, reserve, span
+from fastguide.native import (
+    append,
+    clear_words,
+    count_bits,
+    kernel,
+    linked,
+    lowest_bit,
+    reserve,
+    span,
+)
 from fastguide.vocabulary.trie import Trie
 
 _SEQUEL_QUESTION = 1 << 30
@@ -72,19 +82,23 @@ def read_exit(arena: Arena, trie: Trie, state: int, item: Exit) -> int:
 def store_exits(cache: Lexemes, lexeme: Lexeme) -> None:
     """Move the exits in `found` to an entry, by a counting sort."""
     found, ends, exits, groups = cache.found, cache.group_ends, cache.exits, cache.groups
-    lexeme.first_group = lexeme.end_group = groups.size
+    lexeme.first_group = groups.size
     if not reserve(cache.arena, exits, found.size) or not reserve(
         cache.arena, groups, TOKEN_END + 1
     ):
         return
     clear_words(span(ends, 0), TOKEN_END + 1)
+    for word in range(4):
+        lexeme.next_bytes[word] = 0
     for position in range(found.size):
         ends[_byte_after(cache, found[position])] += 1
     for byte in range(TOKEN_END + 1):
-        if ends[byte]:
+        if ends[byte] or byte == TOKEN_END:
             group = groups[append(groups)]
-            group.byte, group.start, group.end = byte, exits.size, exits.size + ends[byte]
+            group.start, group.end = exits.size, exits.size + ends[byte]
             ends[byte], exits.size = group.start, group.end
+            if byte != TOKEN_END:
+                lexeme.next_bytes[byte >> 6] |= 1 << (byte & 63)
     for position in range(found.size):
         item = found[position]
         byte = _byte_after(cache, item)
@@ -93,7 +107,26 @@ def store_exits(cache: Lexemes, lexeme: Lexeme) -> None:
         copy.length = item.length
         _copy_spelling(cache.trie, copy)
         ends[byte] += 1
-    lexeme.end_group = groups.size
+    lexeme.ends = groups.size - 1
+
+
+@kernel
+def next_exit_byte(lexeme: Lexeme, following: Node, byte: int) -> int:
+    """The least byte from this one that follows an exit and may start a node, or TOKEN_END."""
+    while byte < TOKEN_END:
+        bits = (lexeme.next_bytes[byte >> 6] & following.first[byte >> 6]) >> (byte & 63)
+        if bits:
+            return byte + lowest_bit(bits)
+        byte = (byte | 63) + 1
+    return TOKEN_END
+
+
+@kernel
+def exits_before(cache: Lexemes, lexeme: Lexeme, byte: int) -> Group:
+    number = lexeme.first_group + count_bits(lexeme.next_bytes[byte >> 6] & ~(-1 << (byte & 63)))
+    for word in range(byte >> 6):
+        number += count_bits(lexeme.next_bytes[word])
+    return cache.groups[number]
 
 
 @kernel
@@ -114,17 +147,18 @@ def _drop_repeats(cache: Lexemes) -> None:
 
 @kernel
 def _read_exits(cache: Lexemes, earlier: Lexeme, head: int, lexeme: Lexeme) -> None:
-    arena = cache.arena
-    for number in range(earlier.first_group, earlier.end_group):
-        group = cache.groups[number]
-        if group.byte != TOKEN_END and may_start(arena.nodes[head], group.byte):
-            for position in range(group.start, group.end):
-                item, count = cache.exits[position], cache.found.size
-                state = _follow(cache, head, item.token, item.position)
-                if state > EPSILON:
-                    add_token(cache, lexeme, item.token)
-                    cache.found.size = count
-                    lexeme.is_usable &= has_bytes(arena, cache.trie, state, HAS_SINGLE_BYTES)
+    arena, node = cache.arena, cache.arena.nodes[head]
+    byte = next_exit_byte(earlier, node, 0)
+    while byte != TOKEN_END:
+        group = exits_before(cache, earlier, byte)
+        for position in range(group.start, group.end):
+            item, count = cache.exits[position], cache.found.size
+            state = _follow(cache, head, item.token, item.position)
+            if state > EPSILON:
+                add_token(cache, lexeme, item.token)
+                cache.found.size = count
+                lexeme.is_usable &= has_bytes(arena, cache.trie, state, HAS_SINGLE_BYTES)
+        byte = next_exit_byte(earlier, node, byte + 1)
 
 
 @linked

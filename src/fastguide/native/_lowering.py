@@ -20,7 +20,7 @@ from numba.extending import (
     unbox,
 )
 
-from fastguide.native.records import I64, Matrix, Table
+from fastguide.native.records import I64, ArrayObject, Table
 
 INT64 = ir.IntType(64)
 _TABLE_LAYOUT = dict.fromkeys(("data", "capacity", "size", "wanted"), I64)
@@ -59,8 +59,6 @@ def numba_type(annotation: Any) -> Any:
     """The type that a kernel sees for an annotated field, argument or result."""
     if annotation in (int, bool, None):
         return {int: types.int64, bool: types.boolean, None: types.void}[annotation]
-    if annotation is Matrix:
-        return types.int32[:, ::1]
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is tuple:
         return types.Tuple([numba_type(argument) for argument in arguments])
@@ -126,6 +124,9 @@ class _PointerModel(models.PrimitiveModel):
 
 @unbox(RecordType)
 def _unbox_record(record_type: RecordType, value: Any, unboxer: Any) -> Any:
+    if record_type.struct is ArrayObject:
+        start = unboxer.builder.bitcast(value, cgutils.voidptr_t)
+        return NativeValue(unboxer.builder.gep(start, [INT64(object.__basicsize__)]))
     view = unboxer.pyapi.alloca_buffer()
     failure = unboxer.pyapi.get_buffer(value, view)
     return NativeValue(

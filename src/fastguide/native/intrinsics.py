@@ -9,7 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastguide.native._lowering import INT64, item_address, read_field, write_field
-from fastguide.native.records import FULL, Halfwords, Record, Table, Words
+from fastguide.native.records import FULL, Halfwords, Pointer, Record, Table, Words
 
 _WORDS = types.CPointer(types.int32)
 
@@ -159,6 +159,7 @@ append: Callable[[Table[Any]], int] = intrinsic(_append)
 place: Callable[[Table[Any], int, int], int] = intrinsic(_place)
 span: Callable[[Table[Any], int], Words] = intrinsic(_span)
 words_at: Callable[[int], Words] = _pointer_cast(types.int32)
+longs_at: Callable[[int], Pointer] = _pointer_cast(types.int64)
 halfwords_at: Callable[[int], Halfwords] = _pointer_cast(types.int16)
 copy_words: Callable[[Words, Words, int], None] = intrinsic(_copy_words)
 clear_words: Callable[[Words, int], None] = intrinsic(_clear_words)

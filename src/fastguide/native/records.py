@@ -48,7 +48,6 @@ U32 = Annotated[int, ctypes.c_uint32]
 I64 = Annotated[int, ctypes.c_int64]
 Bits256 = Annotated[Pointer, ctypes.c_int64 * 4]
 Words = Annotated[Pointer, ctypes.POINTER(ctypes.c_int32)]
-Matrix = NDArray[np.int32]  # As an argument: two dimensions, contiguous.
 Halfwords = Annotated[Pointer, ctypes.POINTER(ctypes.c_int16)]
 
 
@@ -156,3 +155,19 @@ def _dtype(element: Any) -> np.dtype[Any]:
     # numpy copies opaque items with memcpy, but structured ones field by field.
     is_integer = get_origin(element) is Annotated
     return np.dtype(get_args(element)[1] if is_integer else f"V{ctypes.sizeof(element)}")
+
+
+@record
+class ArrayObject(Record):
+    """An `np.ndarray` as an argument, with the fields that numpy's C interface fixes.
+
+    numba's own conversion of an array takes a third of a warm step.
+    """
+
+    address: I64
+    dimensions: I32
+    shape: I64  # The address of a 64-bit length for each dimension.
+    strides: I64
+    base: I64
+    dtype: I64
+    flags: I32
