@@ -16,7 +16,7 @@ from fastguide.grammar.grammar import read_rules
 from fastguide.grammar.json_schema.syntax import STYLES
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_KERNEL_MODULES = ("guide", "kernels", "ahead.budget", "ahead.forced", "fsm.building", "fsm.cpu")
+_KERNEL_MODULES = ("guide", "lockstep", "ahead.budget", "ahead.forced", "fsm.building", "fsm.cpu")
 
 # Exit statuses.
 _TEXT_DOES_NOT_FIT = 1

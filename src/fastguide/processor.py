@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import torch
 
     from fastguide.fsm.generation import DeviceGeneration
+    from fastguide.lockstep import Lockstep
 
 _MAX_PADDING = 1024  # Models with one tokenizer round its size up by less than this.
 
@@ -72,9 +73,16 @@ class GuideProcessor:
         self._current: Generation | None = None
         self._paused: Generation | None = None  # The last call with logits of another width.
         self._on_device: DeviceGeneration | None = None
+        self._lockstep: Lockstep | None = None  # While there is one, `_current` lags behind.
 
     def __call__(self, input_ids: "torch.Tensor", scores: "torch.Tensor") -> "torch.Tensor":
         """Return a masked copy of the scores, in which no guided row is all -inf."""
+        if lockstep := self._lockstep:
+            if (masked := lockstep.step(input_ids, scores)) is not None:
+                return masked
+            assert self._current
+            self._current.catch_up(lockstep.input_ids)
+            self._lockstep = None
         shape = scores.shape
         if input_ids.ndim != 2 or len(shape) != 2 or input_ids.shape[0] != shape[0]:
             raise ValueError(
@@ -87,9 +95,27 @@ class GuideProcessor:
                 return on_device.step(input_ids, scores)
             self._return_to_host(on_device, self._current)
         generation = self._follow(input_ids, shape[1])
-        if self._precomputes and input_ids.device == scores.device:
-            self._on_device = self._move_to_device(generation, input_ids)
-        return self._mask(generation, scores)
+        masked = self._mask(generation, scores)
+        if self._precomputes and not any(rules.lacks_fsm for rules in generation.rules if rules):
+            if input_ids.device == scores.device:
+                self._on_device = self._move_to_device(generation, input_ids)
+        elif generation.is_in_step and not generation.is_irregular and self._budget is None:
+            self._lockstep = self._start_lockstep(generation, input_ids, scores)
+        return masked
+
+    def _start_lockstep(
+        self, generation: Generation, input_ids: "torch.Tensor", scores: "torch.Tensor"
+    ) -> "Lockstep | None":
+        from fastguide import lockstep
+
+        if not lockstep.is_usual(input_ids, scores) or any(generation.errors()):
+            return None
+        matchers = [
+            each for each in generation.matchers() if each and each._rules.engine.has_grammar
+        ]
+        if not 0 < len(matchers) == len(input_ids):
+            return None
+        return lockstep.Lockstep(matchers, input_ids, scores)
 
     def _mask(self, generation: Generation, scores: "torch.Tensor") -> "torch.Tensor":
         """A row that reaches a limit is stopped, with a warning. If all have, it raises."""
@@ -148,7 +174,7 @@ class GuideProcessor:
         input_ids, length = on_device.input_ids, int(on_device.prompt_lengths[0])
         self._on_device = None
         self._current = Generation(input_ids[:, :length], generation.width, generation.rules, None)
-        self._current.replay(input_ids)
+        self._current.catch_up(input_ids)
 
     def _follow(self, input_ids: "torch.Tensor", width: int) -> Generation:
         """The call that these rows belong to, moved to them."""

@@ -69,6 +69,7 @@ class Generation:
         self.width = width
         self.rules = rules
         self.is_irregular = False  # Whether a step has taken tokens back.
+        self.is_in_step = True  # Whether each row of the last step continued its own.
         self.prompt_length = prompt.shape[1]
         self._prompt_rows = _row_bytes(prompt) if prompt.is_cpu else []
         self._prompt_on_device = None if prompt.is_cpu else prompt.clone()
@@ -95,7 +96,8 @@ class Generation:
         if not (generated := self._after_prompt(input_ids)):
             return False
         parents = [tokens[:-_TOKEN_BYTES] for tokens in generated]
-        if parents != self._generated:
+        self.is_in_step = parents == self._generated
+        if not self.is_in_step:
             if (rows := self._find_parents(parents)) is None:
                 return False
             self._rows = rows
@@ -106,14 +108,14 @@ class Generation:
         self.is_irregular = self.is_irregular and bool(generated[0])  # The same prompt, anew.
         return True
 
-    def replay(self, input_ids: "torch.Tensor") -> None:
-        """Move from the prompt straight to these rows."""
-        self._generated = _row_bytes(input_ids[:, self.prompt_length :])
-        for row, tokens in zip(
-            self._rows, input_ids[:, self.prompt_length :].tolist(), strict=True
-        ):
+    def catch_up(self, input_ids: "torch.Tensor") -> None:
+        """Move straight to these rows, each of which continues its own."""
+        taken = self.prompt_length + len(self._generated[0]) // _TOKEN_BYTES
+        rows = [row.rewound(0) for row in self._rows]  # An interrupt must leave the old ones.
+        for row, tokens in zip(rows, input_ids[:, taken:].tolist(), strict=True):
             for token in tokens:
                 row.take(token)
+        self._rows, self._generated = rows, _row_bytes(input_ids[:, self.prompt_length :])
 
     def _after_prompt(self, input_ids: "torch.Tensor") -> list[bytes] | None:
         """Each row's generated tokens, or None under another prompt. Only they leave a device."""

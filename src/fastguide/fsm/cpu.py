@@ -4,7 +4,7 @@ import torch
 
 from fastguide.fsm import layout
 from fastguide.fsm.launch import Launch
-from fastguide.kernels.cpu import MINUS_INFINITY, in_parallel, mask_row_at
+from fastguide.kernels.cpu import MINUS_INFINITY, in_parallel, mask_row_at, streaming_for
 from fastguide.native import (
     I64,
     U8,
@@ -41,6 +41,7 @@ class _Call(Record):
     item_bytes: I64
     width: I64
     ban: I64
+    flags: I64
     spelling: Table[U8]
 
 
@@ -93,7 +94,7 @@ def _mask(call: _Call, base: int, row: Words, logits: int) -> None:
     mask = base + 4 * (fsm[layout.MASKS] + fsm[info + layout.MASK_START])
     covered = min(call.width, call.vocab_size)
     mask_row_at(
-        logits, logits, call.item_bytes, words_at(mask), covered, call.width, call.ban, False
+        logits, logits, call.item_bytes, words_at(mask), covered, call.width, call.ban, call.flags
     )
     start = fsm[layout.LISTS] + fsm[info + layout.LIST_START]
     for position in range(start, start + fsm[info + layout.LIST_LENGTH]):
@@ -147,6 +148,6 @@ def step(launch: Launch) -> None:
     if logits is not None:
         call.logits, call.item_bytes = logits.data_ptr(), logits.element_size()
         call.stride_bytes, call.width = logits.stride(0) * call.item_bytes, logits.shape[1]
-        call.ban = MINUS_INFINITY[logits.dtype]
+        call.ban, call.flags = MINUS_INFINITY[logits.dtype], streaming_for(logits)
     run = _step_rows.run
     in_parallel(lambda first, end: run(call, first, end), len(states), call.stride_bytes)

@@ -4,7 +4,6 @@ Fresh memory costs a page fault every 4 KiB, which takes several times longer th
 """
 
 import weakref
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,30 +14,29 @@ from fastguide.locks import new_lock
 _Buffer = NDArray[np.float32]
 
 _KEPT = 2  # `generate` still holds one step's scores during the next, so two buffers take turns.
+_LEAST_BYTES = 2 << 20  # The allocator serves less from memory that it kept.
 _ALIGNMENT = 64
 
 
-class _Loan(NamedTuple):
-    buffer: _Buffer
-    view: weakref.ref[_Buffer]
-
-
 _lock = new_lock()
-_loans: list[_Loan] = []
+_loans: list[tuple[_Buffer, weakref.ref[_Buffer]]] = []  # Each buffer, and its view that is lent.
+
+
+def is_lent(scores: torch.Tensor) -> bool:
+    """Whether a copy comes from here. `generate` always uses float32."""
+    return scores.nbytes >= _LEAST_BYTES and scores.dtype is torch.float32 and scores.is_cpu
 
 
 def empty_like(scores: torch.Tensor) -> torch.Tensor:
-    shape = scores.shape
-    if scores.dtype is not torch.float32 or not scores.is_cpu:  # `generate` always uses float32.
-        return scores.new_empty(shape)
+    if not is_lent(scores):
+        return scores.new_empty(scores.shape)
+    shape = tuple(scores.shape)
     with _lock:
-        oldest = _loans.pop(0) if len(_loans) == _KEPT else None
-        if oldest and oldest.view() is None and oldest.buffer.shape == shape:
-            buffer = oldest.buffer
-        else:
+        buffer, lent = _loans.pop(0) if len(_loans) == _KEPT else (None, None)
+        if buffer is None or lent is None or lent() is not None or buffer.shape != shape:
             buffer = _allocate(*shape)
         view = buffer[:]  # It lives exactly as long as the tensor's storage, views included.
-        _loans.append(_Loan(buffer, weakref.ref(view)))
+        _loans.append((buffer, weakref.ref(view)))
     return torch.from_numpy(view)
 
 

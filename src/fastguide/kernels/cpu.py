@@ -11,17 +11,23 @@ import torch
 
 from fastguide.native import (
     Words,
+    finish_streaming,
     halfwords_at,
     inline,
     linked,
     long_entry,
     select_lanes,
+    stream_lanes,
     words_at,
 )
 
 # The bits of -inf, read as a signed integer.
 MINUS_INFINITY = {torch.float32: -0x800000, torch.float16: -0x400, torch.bfloat16: -0x80}
 
+RESCUE, STREAM, _COPY = 1, 2, 4  # The flags of a row.
+
+_CACHE_LINE = 64
+_STREAMED_BYTES = 24 << 20
 _BYTES_FOR_A_THREAD = 4 << 20  # Less is done sooner than a thread wakes.
 
 
@@ -40,42 +46,38 @@ def _rescue_row(target: Words, mask: Words, covered: int, ban: int) -> None:
 
 @inline
 def _mask_row(
-    source: Words, target: Words, mask: Words, covered: int, width: int, ban: int, is_copy: bool
+    source: Words, target: Words, mask: Words, covered: int, width: int, ban: int, flags: int
 ) -> None:
     """Being inline, it serves pointers to halfwords too."""
+    is_copy, streams = flags & _COPY != 0, flags & STREAM != 0
     for word in range(covered >> 5):
-        if is_copy or mask[word] != -1:
+        if streams and (is_copy or mask[word] == 0):
+            stream_lanes(source, target, word << 5, mask[word], ban)
+        elif is_copy or mask[word] != -1:
             select_lanes(source, target, word << 5, mask[word], ban)
     for token in range(covered & ~31, width):
         is_allowed = token < covered and (mask[token >> 5] >> (token & 31)) & 1 == 1
         target[token] = source[token] if is_allowed else ban
+    if streams:
+        finish_streaming()
+    _rescue_row(target, mask, covered if flags & RESCUE else 0, ban)
 
 
 @linked
 def mask_row_at(
-    old: int,
-    new: int,
-    item_bytes: int,
-    mask: Words,
-    covered: int,
-    width: int,
-    ban: int,
-    rescue: bool,
+    old: int, new: int, item_bytes: int, mask: Words, covered: int, width: int, ban: int, flags: int
 ) -> None:
     """`old` and `new` are addresses. The mask has bits for the first `covered` ids."""
+    flags = (flags & ~STREAM if new % _CACHE_LINE else flags) | (_COPY if old != new else 0)
     if item_bytes == 4:
-        _mask_row(words_at(old), words_at(new), mask, covered, width, ban, old != new)
-        _rescue_row(words_at(new), mask, covered if rescue else 0, ban)
+        _mask_row(words_at(old), words_at(new), mask, covered, width, ban, flags)
     else:
-        _mask_row(halfwords_at(old), halfwords_at(new), mask, covered, width, ban, old != new)
-        _rescue_row(halfwords_at(new), mask, covered if rescue else 0, ban)
+        _mask_row(halfwords_at(old), halfwords_at(new), mask, covered, width, ban, flags)
 
 
 @long_entry
 def _mask_batch(
-    source: int,
     source_stride: int,
-    target: int,
     target_stride: int,
     item_bytes: int,
     width: int,
@@ -83,7 +85,9 @@ def _mask_batch(
     mask_words: int,
     rows: int,
     ban: int,
-    rescue: bool,
+    flags: int,
+    source: int,
+    target: int,
     first: int,
     end: int,
 ) -> None:
@@ -95,7 +99,12 @@ def _mask_batch(
             mask = words_at(masks + 4 * chosen * mask_words)
             old = source + row * source_stride * item_bytes
             new = target + row * target_stride * item_bytes
-            mask_row_at(old, new, item_bytes, mask, covered, width, ban, rescue)
+            mask_row_at(old, new, item_bytes, mask, covered, width, ban, flags)
+
+
+def streaming_for(logits: torch.Tensor) -> int:
+    """Scores that the caches could hold are left there, for the sampler to read."""
+    return STREAM if logits.nbytes >= _STREAMED_BYTES else 0
 
 
 def in_parallel(work: Callable[[int, int], None], rows: int, row_bytes: int) -> None:
@@ -120,6 +129,19 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_name_prefix="fastguide")
 
 
+def bind(
+    source: torch.Tensor, target_stride: int, masks: torch.Tensor, rows: "array[int]", rescue: bool
+) -> Callable[[int, int, int, int], None]:
+    """The kernel for logits that are laid out as `source` is. `masks` and `rows` must outlive it.
+
+    It takes the addresses of a source and a target, and the first row and the end.
+    """
+    layout = source.stride(0), target_stride, source.element_size(), source.shape[1]
+    choice = masks.data_ptr(), masks.shape[1], rows.buffer_info()[0]
+    flags = streaming_for(source) | (RESCUE if rescue else 0)
+    return functools.partial(_mask_batch.run, *layout, *choice, MINUS_INFINITY[source.dtype], flags)
+
+
 def mask(
     source: torch.Tensor,
     target: torch.Tensor,
@@ -127,22 +149,9 @@ def mask(
     rows: Sequence[int],
     rescue: bool = False,
 ) -> None:
-    chosen, item_bytes, width = array("i", rows), source.element_size(), source.shape[1]
     if source is not target and -1 in rows:
         unmasked = [row for row, mask_row in enumerate(rows) if mask_row < 0]
         target[unmasked] = source[unmasked]
-    work = functools.partial(
-        _mask_batch.run,
-        source.data_ptr(),
-        source.stride(0),
-        target.data_ptr(),
-        target.stride(0),
-        item_bytes,
-        width,
-        masks.data_ptr(),
-        masks.shape[1],
-        chosen.buffer_info()[0],
-        MINUS_INFINITY[source.dtype],
-        rescue,
-    )
-    in_parallel(work, len(chosen), width * item_bytes)
+    kernel = bind(source, target.stride(0), masks, chosen := array("i", rows), rescue)
+    work = functools.partial(kernel, source.data_ptr(), target.data_ptr())
+    in_parallel(work, len(chosen), source.shape[1] * source.element_size())

@@ -84,12 +84,17 @@ def advance(masks: Masks, node: int, token: int) -> int:
     return _advance(masks, node, token)
 
 
-@entry
-def try_advance(masks: Masks, position: int, token: int) -> int:
+@kernel
+def advance_without_lock(masks: Masks, position: int, token: int) -> int:
     state, needs_scratch = _state_at(position), not masks.cache.trie.is_complete
     if not _may_try(masks, state) or (needs_scratch and masks.cache.access != FREE):
         return DECLINED
     return _advance(masks, state & STATE_MASK, token)
+
+
+@entry
+def try_advance(masks: Masks, position: int, token: int) -> int:
+    return advance_without_lock(masks, position, token)
 
 
 @linked
@@ -123,7 +128,7 @@ def fill(masks: Masks, node: int, stops: Stops, address: int, words: int) -> int
 
 
 @kernel
-def _try_fill(masks: Masks, position: int, stops: Stops, address: int, words: int) -> int:
+def fill_without_lock(masks: Masks, position: int, stops: Stops, address: int, words: int) -> int:
     """A known mask only reads the cache, so it need not wait for a kernel that adds to it."""
     state = _state_at(position)
     if not _may_try(masks, state):
@@ -137,7 +142,7 @@ def _try_fill(masks: Masks, position: int, stops: Stops, address: int, words: in
 
 @entry
 def try_fill_address(masks: Masks, position: int, stops: Stops, address: int, words: int) -> int:
-    return _try_fill(masks, position, stops, address, words)
+    return fill_without_lock(masks, position, stops, address, words)
 
 
 @entry
@@ -148,4 +153,4 @@ def try_fill_array(masks: Masks, position: int, stops: Stops, array: ArrayObject
     count, words = longs_at(array.shape)[0], longs_at(array.shape)[1]
     if not 0 <= row < count or words < masks.cache.trie.row_words:
         return DECLINED
-    return _try_fill(masks, position, stops, array.address + 4 * row * words, words)
+    return fill_without_lock(masks, position, stops, array.address + 4 * row * words, words)

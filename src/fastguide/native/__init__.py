@@ -7,6 +7,7 @@ from fastguide.native.intrinsics import (
     clear_words,
     copy_words,
     count_bits,
+    finish_streaming,
     gather_at_least,
     halfwords_at,
     longs_at,
@@ -15,6 +16,7 @@ from fastguide.native.intrinsics import (
     reserve,
     select_lanes,
     span,
+    stream_lanes,
     words_at,
 )
 from fastguide.native.records import (
@@ -55,6 +57,7 @@ __all__ = [
     "copy_words",
     "count_bits",
     "entry",
+    "finish_streaming",
     "gather_at_least",
     "halfwords_at",
     "inline",
@@ -69,5 +72,6 @@ __all__ = [
     "reserve",
     "select_lanes",
     "span",
+    "stream_lanes",
     "words_at",
 ]

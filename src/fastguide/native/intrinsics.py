@@ -89,28 +89,49 @@ def _clear_words(typing_context: Any, target_type: Any, count_type: Any) -> Any:
     return types.void(_WORDS, types.int64), generate
 
 
-def _select_lanes(
-    typing_context: Any, source_type: Any, target_type: Any, start: Any, bits: Any, other: Any
-) -> Any:
+def _lane_selector(is_streaming: bool) -> Any:
     """Copy 32 items from `start`, but write `other` where the item's bit is 0.
 
     It is written as vector code, since LLVM vectorises no loop whose pointers may be equal.
+    Streaming stores bypass the caches, so they need not read what they replace. Their target must
+    be aligned to 64 bytes, and `finish_streaming` must follow them.
     """
 
+    def select(context: Any, source: Any, target: Any, start: Any, bits: Any, other: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            source, target, start, bits, other = arguments
+            item = context.get_value_type(signature.args[0].dtype)
+            vector, lane = ir.VectorType(item, 32), ir.IntType(32)
+            old, new = (
+                builder.bitcast(builder.gep(row, [start]), vector.as_pointer())
+                for row in (source, target)
+            )
+            others = _splat(builder, vector, builder.trunc(other, item))
+            kept = builder.bitcast(builder.trunc(bits, lane), ir.VectorType(ir.IntType(1), 32))
+
+            def store(items: Any) -> None:
+                written = builder.store(items, new, align=64 if is_streaming else 1)
+                if is_streaming:
+                    written.set_metadata("nontemporal", builder.module.add_metadata([lane(1)]))
+
+            with builder.if_else(builder.icmp_signed("==", bits, INT64(0))) as (none, some):
+                with none:
+                    store(others)
+                with some:
+                    store(builder.select(kept, builder.load(old, align=1), others))
+            return context.get_dummy_value()
+
+        return types.void(source, target, types.int64, types.int64, types.int64), generate
+
+    return intrinsic(select)
+
+
+def _finish_streaming(typing_context: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        source, target, start, bits, other = arguments
-        item = context.get_value_type(source_type.dtype)
-        vector, lane = ir.VectorType(item, 32), ir.IntType(32)
-        old, new = (
-            builder.bitcast(builder.gep(row, [start]), vector.as_pointer())
-            for row in (source, target)
-        )
-        others = _splat(builder, vector, builder.trunc(other, item))
-        kept = builder.bitcast(builder.trunc(bits, lane), ir.VectorType(ir.IntType(1), 32))
-        builder.store(builder.select(kept, builder.load(old, align=1), others), new, align=1)
+        builder.fence("seq_cst")
         return context.get_dummy_value()
 
-    return types.void(source_type, target_type, types.int64, types.int64, types.int64), generate
+    return types.void(), generate
 
 
 def _gather_at_least(typing_context: Any, values: Any, indices: Any, start: Any, least: Any) -> Any:
@@ -163,4 +184,6 @@ longs_at: Callable[[int], Pointer] = _pointer_cast(types.int64)
 halfwords_at: Callable[[int], Halfwords] = _pointer_cast(types.int16)
 copy_words: Callable[[Words, Words, int], None] = intrinsic(_copy_words)
 clear_words: Callable[[Words, int], None] = intrinsic(_clear_words)
-select_lanes: Callable[[Words, Words, int, int, int], None] = intrinsic(_select_lanes)
+select_lanes: Callable[[Words, Words, int, int, int], None] = _lane_selector(False)
+stream_lanes: Callable[[Words, Words, int, int, int], None] = _lane_selector(True)
+finish_streaming: Callable[[], None] = intrinsic(_finish_streaming)

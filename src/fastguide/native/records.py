@@ -8,6 +8,7 @@ calls it again. So no table moves while a kernel runs.
 
 import ctypes
 from array import ArrayType
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import (
     TYPE_CHECKING,
@@ -105,6 +106,10 @@ class Record(ctypes.Structure):
             array = array.copy()
         self.attach(name, array)
         getattr(self, name).size = len(array)
+
+    def store_records(self, name: str, rows: Sequence[tuple[int, ...]]) -> None:
+        """The same for records whose fields are all 64-bit integers or addresses."""
+        self.store(name, np.array(rows, np.int64).view(self.table_dtypes[name]).ravel())
 
     def link(self, name: str, other: "Record") -> None:
         setattr(self, name, ctypes.pointer(other))

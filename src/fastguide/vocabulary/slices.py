@@ -88,7 +88,7 @@ def build_slices(tokens: Sequence[bytes | None], trie: Trie) -> Slices:
 
     slices = Slices()
     slices.link("forest", build_forest(trie, roots))
-    slices.store("slices", np.array(fields, np.int64).view(Slices.table_dtypes["slices"]).ravel())
+    slices.store_records("slices", fields)
     slices.store("flips", [flip for alphabet in _ALPHABETS for flip in alphabet])
     slices.store("rows", np.concatenate(rows))
     return slices
