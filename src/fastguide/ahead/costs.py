@@ -173,7 +173,7 @@ def narrow(masks: Masks, state: int, endings: Endings, left: int, row: int) -> i
     first = NO_TOKEN if bound == NEVER else _hand_on_ending(endings, state)
     looser, repeats = forget(arena, state, FORGOTTEN) if endings.has_captures else (state, EMPTY)
     run_sweep(arena, cache.trie, cache.sweep, looser, 1 << ROOT)
-    walk(arena, cache.trie, cache.reached, repeats)
+    walk(arena, cache.trie, cache.reached, ROOT, repeats)
     for position in range(1, cache.reached.size):
         _set_apart(masks, cache.reached[position].place)
     for position in range(arena.named_tokens.size):

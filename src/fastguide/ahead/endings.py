@@ -138,7 +138,7 @@ def _push_steps(endings: Endings, state: int) -> int:
         return HAS_SINGLE_BYTES
     for position in range(arena.named_tokens.size):
         push(arena, arena.named_tokens[position])
-    walk(arena, cache.trie, cache.reached, state)
+    walk(arena, cache.trie, cache.reached, ROOT, state)
     spend(arena, cache.reached.size >> 3)
     for position in range(cache.reached.size):
         if cache.trie.token[cache.reached[position].place] != NO_TOKEN:

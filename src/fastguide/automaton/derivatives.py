@@ -41,7 +41,7 @@ from fastguide.automaton.nodes import (
     words,
 )
 from fastguide.automaton.residues import derive_residue
-from fastguide.automaton.symbols import contains, context_after, first_word_from, run_end
+from fastguide.automaton.symbols import contains, context_after, first_word_from, list_of, run_end
 from fastguide.automaton.tables import lengths_from, run_at
 from fastguide.automaton.unordered import unfold
 from fastguide.ir import kinds
@@ -95,7 +95,8 @@ def _derive_leaf(arena: Arena, node: Node, symbol: int) -> int:
         return intern(arena, kinds.TABLE, node.left, EMPTY, target, 0, 0)
     if symbol == _PEEK:  # All but the empty word, which sorts first.
         return words(arena, node.left, node.low + 1, node.high, node.extra)
-    start, end = first_word_from(arena, node, symbol), first_word_from(arena, node, symbol + 1)
+    start = first_word_from(list_of(arena, node), node.low, node.high, node.extra, symbol)
+    end = first_word_from(list_of(arena, node), start, node.high, node.extra, symbol + 1)
     return words(arena, node.left, start, end, node.extra + 1)
 
 

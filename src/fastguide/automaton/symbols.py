@@ -6,7 +6,7 @@ from fastguide.automaton.nodes import split_off
 from fastguide.automaton.tables import run_at
 from fastguide.ir import kinds
 from fastguide.ir.kinds import UNICODE_END
-from fastguide.native import kernel, linked
+from fastguide.native import Words, kernel, linked, span
 
 
 @kernel
@@ -27,24 +27,27 @@ def contains(arena: Arena, chars: Node, symbol: int) -> bool:
 
 
 @kernel
-def _next_symbol_of(arena: Arena, words: Node, word: int) -> int:
-    """The word's next symbol, or -1 where it has ended."""
-    base = arena.nodes[words.left].low
-    position = arena.data[base + word] + words.extra
-    return arena.data[base + position] if position < arena.data[base + word + 1] else -1
+def symbol_of(listed: Words, word: int, consumed: int) -> int:
+    """A word's next symbol, or -1 where it has ended. `listed` is the data of WORDS."""
+    position = listed[word] + consumed
+    return listed[position] if position < listed[word + 1] else -1
 
 
 @kernel
-def first_word_from(arena: Arena, words: Node, symbol: int) -> int:
-    """The first word whose next symbol is at least `symbol`."""
-    start, end = words.low, words.high
+def first_word_from(listed: Words, start: int, end: int, consumed: int, symbol: int) -> int:
+    """Of some words that agree so far, the first whose next symbol is at least `symbol`."""
     while start < end:
         middle = (start + end) >> 1
-        if _next_symbol_of(arena, words, middle) < symbol:
+        if symbol_of(listed, middle, consumed) < symbol:
             start = middle + 1
         else:
             end = middle
     return start
+
+
+@kernel
+def list_of(arena: Arena, words: Node) -> Words:
+    return span(arena.data, arena.nodes[words.left].low)
 
 
 @kernel
@@ -64,10 +67,10 @@ def _leaf_run_end(arena: Arena, node: Node, symbol: int) -> int:
         flips = arena.nodes[node.left]
         passed = _flips_up_to(arena, flips, symbol)
         return arena.data[flips.low + passed] if passed < flips.high else UNICODE_END
-    word = first_word_from(arena, node, symbol)
+    word = first_word_from(list_of(arena, node), node.low, node.high, node.extra, symbol)
     if word == node.high:
         return UNICODE_END
-    following = _next_symbol_of(arena, node, word)
+    following = symbol_of(list_of(arena, node), word, node.extra)
     return following + 1 if following == symbol else following
 
 

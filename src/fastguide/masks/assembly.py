@@ -19,26 +19,16 @@ from fastguide.masks.cache import (
 from fastguide.masks.loosening import is_guess, loosen
 from fastguide.masks.recipes import DENIED, HEADER, Masks, add_item, write_mask
 from fastguide.masks.spelling import can_finish, has_bytes
-from fastguide.masks.walk import read_token, take_named, walk
+from fastguide.masks.walk import read_token, take_named
+from fastguide.masks.words import add_walk, add_words
 from fastguide.native import (
     kernel,
     linked,
     span,
 )
-from fastguide.vocabulary.trie import NO_TOKEN
+from fastguide.vocabulary.trie import ROOT
 
 _MAX_ITEMS = 2048  # Beyond this, copying a row is quicker than setting bits.
-
-
-@linked
-def _add_walk(masks: Masks, state: int) -> None:
-    trie, reached = masks.cache.trie, masks.cache.reached
-    walk(masks.arena, trie, reached, state)
-    for position in range(reached.size):
-        token = trie.token[reached[position].place]
-        while token != NO_TOKEN:
-            add_item(masks, token)
-            token = trie.twin[token]
 
 
 @kernel
@@ -47,7 +37,7 @@ def _push_loosened(masks: Masks, capture: int, tail: int) -> None:
     looser, repeats = loosen(arena, capture, tail)
     kept, masks.is_loose = recipes.size, 1
     if repeats != EMPTY:
-        _add_walk(masks, repeats)
+        add_walk(masks, ROOT, repeats)
     for position in range(kept, recipes.size):
         # The text alone settles most, and unlike the whole state, it is mostly as it was before.
         rest = read_token(arena, trie, arena.nodes[capture].left, recipes[position])
@@ -89,8 +79,12 @@ def _add_opening(masks: Masks, state: int) -> None:
     head, tail = head_and_tail(arena, state)
     if arena.nodes[head].kind == kinds.CAPTURE:
         _push_loosened(masks, head, tail)
-    elif not is_lexeme(arena.nodes[head]) or not add_lexeme(masks, head, tail):
-        _add_walk(masks, EMPTY if masks.cache.arena.status else state)
+    elif is_lexeme(arena.nodes[head]) and add_lexeme(masks, head, tail):
+        pass
+    elif arena.nodes[head].kind == kinds.WORDS:
+        add_words(masks, arena.nodes[head], tail)
+    elif not masks.cache.arena.status:
+        add_walk(masks, ROOT, state)
     if masks.is_loose or not masks.cache.trie.is_complete:
         _review(masks, start, state)
 

@@ -3,8 +3,7 @@
 A token fits if its own length, and the shortest rest that it leaves owing, are within the bound.
 """
 
-from fastguide.automaton.arena import ANY_TEXT, EPSILON, MISSING, OPAQUE, Node, recall, remember
-from fastguide.automaton.encodings import COMPLETE, read_byte
+from fastguide.automaton.arena import EMPTY, MISSING, OPAQUE, Node, recall, remember
 from fastguide.automaton.facts import greater, lesser, repeats_one_set
 from fastguide.automaton.nodes import text
 from fastguide.automaton.search import HAS_SINGLE_BYTES
@@ -16,10 +15,9 @@ from fastguide.masks.scan import walk_lexeme
 from fastguide.masks.spelling import has_bytes
 from fastguide.masks.walk import read_token
 from fastguide.native import (
-    Halfwords,
+    Words,
     append,
     count_bits,
-    halfwords_at,
     kernel,
     linked,
     lowest_bit,
@@ -28,66 +26,37 @@ from fastguide.native import (
 )
 
 _ROW_QUESTION = 1 << 28
-_SHORT_QUESTION = 3 << 27
-_MAX_LENGTH = 0x7FFF
+_MAX_LENGTH = 1 << 20  # A question has room for it.
 _MAX_DOUBTS = 2048  # Reading more tokens one by one takes longer than a sweep.
 _WORD = 0xFFFFFFFF
 
 
 @kernel
-def _token_lengths(cache: Lexemes, encoding: int) -> Halfwords:
-    """The code points that each token begins, if it can be read from the start of one."""
-    trie = cache.trie
-    lengths = halfwords_at(cache.token_lengths.data + 2 * encoding * 32 * trie.row_words)
-    for token in range(0 if cache.counted_encodings >> encoding & 1 else trie.twin.size):
-        length = phase = value = 0
-        for position in range(trie.token_start[token], trie.token_start[token + 1]):
-            length += phase == COMPLETE
-            value = value if phase > COMPLETE else 0
-            phase, value = read_byte(
-                encoding, greater(phase, COMPLETE), value, trie.spelling[position]
-            )
-        lengths[token] = lesser(length, _MAX_LENGTH)
-    cache.counted_encodings |= 1 << encoding
-    return lengths
-
-
-@linked
-def _short_tokens(cache: Lexemes, encoding: int, limit: int) -> int:
-    """The row of the tokens that begin at most `limit` code points."""
-    arena, limit = cache.arena, greater(lesser(limit, cache.trie.longest_token), 0)
-    any_text = text(arena, ANY_TEXT, encoding)
-    row = NO_ROW if arena.status else recall(arena, any_text, _SHORT_QUESTION | limit)
-    if row == MISSING and not arena.status:
-        row, lengths = new_row(cache), _token_lengths(cache, encoding)
-        words = span(cache.rows, row)
-        for word in range(0 if row == NO_ROW else cache.trie.row_words):
-            bits = 0
-            for bit in range(32):
-                bits |= (lengths[32 * word + bit] <= limit) << bit
-            words[word] = bits
-        remember(arena, any_text, _SHORT_QUESTION | limit, row)
-    return row
+def _short_tokens(cache: Lexemes, limit: int) -> Words:
+    lengths, limit = cache.token_lengths, greater(lesser(limit, cache.trie.longest_token), 0)
+    return span(lengths.rows, lengths.at_most[limit])
 
 
 @kernel
 def _cut_row(cache: Lexemes, head: int, base: Lexeme, limit: int) -> int:
-    """The tokens of `base` that fit, or NO_ROW if too many depend on what they leave owing."""
-    arena, encoding, words = cache.arena, cache.arena.nodes[head].low, cache.trie.row_words
-    inside = span(cache.rows, base.row)
-    sure = span(cache.rows, _short_tokens(cache, encoding, limit - base.greatest_rest))
-    possible, doubts = span(cache.rows, _short_tokens(cache, encoding, limit)), 0
-    for word in range(0 if arena.status else words):
-        doubts += count_bits(inside[word] & possible[word] & ~sure[word] & _WORD)
-    row = NO_ROW if arena.status or doubts > _MAX_DOUBTS else new_row(cache)
+    """The tokens of `base` that fit, or NO_ROW if too many depend on more than their length."""
+    arena, words, inside = cache.arena, cache.trie.row_words, span(cache.rows, base.row)
+    sure, short = _short_tokens(cache, limit - base.greatest_rest), _short_tokens(cache, limit)
+    escaping, row, doubts = span(cache.token_lengths.escaping, 0), new_row(cache), 0
+    if row == NO_ROW:
+        return row
     fitting = span(cache.rows, row)
-    for word in range(0 if row == NO_ROW else words):
+    for word in range(words):
         fitting[word] = inside[word] & sure[word]
-    for word in range(0 if row == NO_ROW or not doubts else words):
-        bits = inside[word] & possible[word] & ~sure[word] & _WORD
+        doubts += count_bits(inside[word] & (short[word] | escaping[word]) & ~sure[word] & _WORD)
+    if doubts > _MAX_DOUBTS:
+        cache.rows.size = row
+        return NO_ROW
+    for word in range(words if doubts else 0):
+        bits = inside[word] & (short[word] | escaping[word]) & ~sure[word] & _WORD
         while bits:
             token, bits = 32 * word + lowest_bit(bits), bits & bits - 1
-            if read_token(arena, cache.trie, head, token) > EPSILON:
+            if read_token(arena, cache.trie, head, token) != EMPTY:
                 set_bit(fitting, token)
     return row
 

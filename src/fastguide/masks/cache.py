@@ -13,7 +13,6 @@ from fastguide.native import (
     I32,
     I64,
     U8,
-    U16,
     U32,
     Bits256,
     Record,
@@ -27,6 +26,7 @@ from fastguide.native import (
     reserve,
     span,
 )
+from fastguide.vocabulary.lengths import Lengths
 from fastguide.vocabulary.slices import Slices
 from fastguide.vocabulary.trie import Trie
 
@@ -93,6 +93,7 @@ class Lexemes(Record):
     arena: Arena
     trie: Trie
     slices: Slices
+    token_lengths: Lengths
     sweep: Sweep
     access: I64
     masks_written: I64  # This and the next three are for `cache_info`.
@@ -100,13 +101,11 @@ class Lexemes(Record):
     lexemes_asked: I64
     lexemes_made: I64
     epoch: I64  # Rises when the cache starts afresh, which voids every reference into it.
-    counted_encodings: I64  # A bit for each.
     entries: Table[Lexeme]
     exits: Table[Exit]
     groups: Table[Group]
     tokens: Table[I32]
     rows: Table[I32]
-    token_lengths: Table[U16]  # In code points, for each encoding in `counted_encodings`.
     reached: Table[Reached]
     lengths: Table[I32]  # Scratch, with an item for each node of the forest.
     found: Table[Exit]  # This and the rest are scratch for listing exits.

@@ -10,7 +10,7 @@ from fastguide.masks.assembly import new_recipe
 from fastguide.masks.cache import FREE, MOVING, set_bit
 from fastguide.masks.recipes import Masks, write_mask
 from fastguide.masks.spelling import can_finish, settle_rules
-from fastguide.masks.walk import read_token
+from fastguide.masks.words import take_token
 from fastguide.native import (
     I32,
     OK,
@@ -75,7 +75,7 @@ def enter(masks: Masks, start: int) -> int:
 @linked
 def _advance(masks: Masks, node: int, token: int) -> int:
     begin(masks.arena)
-    return _arrival(masks, read_token(masks.arena, masks.cache.trie, node, token))
+    return _arrival(masks, take_token(masks.arena, masks.cache.trie, node, token))
 
 
 @long_entry

@@ -38,7 +38,7 @@ class SharedCache:
         self.lexemes.link("trie", self._trie)
         self.lexemes.link("slices", vocabulary._slices)
         self.lexemes.store("lengths", np.zeros(nodes, np.int32))
-        self.lexemes.store("token_lengths", np.zeros(2 * 32 * self._trie.row_words, np.uint16))
+        self.lexemes.link("token_lengths", vocabulary._lengths)
         self.pointer: Any = ctypes.pointer(self.lexemes)
         self.lexemes.access = IDLE
         self.clear()

@@ -23,7 +23,7 @@ from fastguide.automaton.transitions import step
 from fastguide.ir import kinds
 from fastguide.masks.walk import Reached, take_named, walk
 from fastguide.native import Table, kernel, linked
-from fastguide.vocabulary.trie import IN_TOKEN, IS_TOKEN, NO_TOKEN, Trie
+from fastguide.vocabulary.trie import IN_TOKEN, IS_TOKEN, NO_TOKEN, ROOT, Trie
 
 
 @kernel
@@ -135,7 +135,7 @@ def _search_tokens(arena: Arena, trie: Trie, reached: Table[Reached], state: int
         drop_best(arena, heap)
         is_hopeless = disproved(arena.nodes[state], HAS_TOKENS)
         if not is_hopeless and has_bytes(arena, trie, state, HAS_KNOWN_BYTES):
-            walk(arena, trie, reached, state)
+            walk(arena, trie, reached, ROOT, state)
             arena.work_left -= reached.size >> 3
             for position in range(reached.size):
                 if trie.token[reached[position].place] != NO_TOKEN:

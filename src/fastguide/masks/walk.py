@@ -6,7 +6,7 @@ from fastguide.automaton.joins import either
 from fastguide.automaton.transitions import step, try_step
 from fastguide.ir import kinds
 from fastguide.native import I32, Record, Table, kernel, linked, record
-from fastguide.vocabulary.trie import ROOT, Trie
+from fastguide.vocabulary.trie import Trie
 
 
 @record
@@ -34,13 +34,13 @@ def child_of(trie: Trie, place: int, byte: int) -> int:
 
 
 @linked
-def walk(arena: Arena, trie: Trie, reached: Table[Reached], state: int) -> None:
-    """List every node that `state` can read.
+def walk(arena: Arena, trie: Trie, reached: Table[Reached], place: int, state: int) -> None:
+    """List a node, and every one below it that `state` can read from there.
 
     The list is also the queue of this breadth-first walk. It has room for the whole trie.
     """
     start = reached[0]
-    start.place, start.state = ROOT, state
+    start.place, start.state = place, state
     count, done = 1, 0
     while done < count:
         parent = reached[done]

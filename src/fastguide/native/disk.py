@@ -32,6 +32,7 @@ _SOURCES = (
     "ir/program.py",
     "ir/expression.py",
     "automaton/*.py",
+    "vocabulary/lengths.py",
     "vocabulary/slices.py",
     "vocabulary/trie.py",
     "masks/*.py",

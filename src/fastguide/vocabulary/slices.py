@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from fastguide.ir import charset
 from fastguide.native import I32, I64, Record, Table, record
+from fastguide.vocabulary.lengths import character_counts, pack_row
 from fastguide.vocabulary.trie import Trie, build_forest
 
 NO_LEAD = 0x80
@@ -83,8 +84,7 @@ def build_slices(tokens: Sequence[bytes | None], trie: Trie) -> Slices:
         longest = trie.longest_token if alphabet == _ORDINARY else _LONGEST_WORD
         flips, covered = ends[alphabet : alphabet + 2], sum(1 << root for root in inner)
         fields.append((lead, alphabet, *flips, longest, covered))
-        is_member = np.pad(covered >> roots & 1, (0, -len(tokens) % 32))
-        rows.append(np.packbits(is_member, bitorder="little").view("<i4"))
+        rows.append(pack_row(covered >> roots & 1 != 0))
 
     slices = Slices()
     slices.link("forest", build_forest(trie, roots))
@@ -119,6 +119,5 @@ def _classify(
             alphabets[number] = max(alphabets[number], _ORDINARY if is_ordinary else _NO_ALPHABET)
     alphabets[lengths == 0] = _NO_ALPHABET
     is_ordinary = (alphabets <= _ORDINARY) & (first_levels <= _ORDINARY)
-    characters = np.add.reduceat(spelling >> 6 != 2, starts, dtype=np.int64) - has_lead
-    alphabets[characters > _LONGEST_WORD] = _NO_ALPHABET
+    alphabets[character_counts(trie) - has_lead > _LONGEST_WORD] = _NO_ALPHABET
     return np.where(has_lead, spelling[starts], NO_LEAD), alphabets, is_ordinary
