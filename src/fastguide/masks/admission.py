@@ -16,7 +16,7 @@ from fastguide.vocabulary.slices import NO_LEAD, REST, Slice
 
 _ALPHABET_QUESTION = 1 << 29
 _REFUSED = -2
-_MAX_WORK = 10_000  # About what the sweep would cost.
+_MAX_WORK = 60_000  # About what a sweep of a whole large vocabulary costs.
 
 
 @kernel
