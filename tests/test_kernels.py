@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from fastguide import allocate_bitmask, apply_bitmask, choice_guide, json_guide, limits, mask_logits
+from fastguide.kernels import cpu
 from fastguide.masks.device import DeviceRows
 from tests import support
 
@@ -53,6 +54,19 @@ def test_kernels_agree(kernel, dtype, width):
     assert_same(storage, original)
     module.mask(logits, logits, masks, rows)
     assert_same(storage, expected)
+
+
+@pytest.mark.parametrize("width", [32 * WORDS, 32 * WORDS - 45], ids=["aligned", "unaligned"])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_streaming_stores_give_the_same_scores(dtype, width, monkeypatch):
+    monkeypatch.setattr(cpu, "_STREAMED_BYTES", 0)
+    masks, rows = random_masks(), [2, 1, -1, 0, 3]
+    logits, copy = (torch.randn(len(rows), width).to(dtype) for _ in range(2))
+    expected = logits.masked_fill(~allowed_by(masks, rows, width), -torch.inf)
+    cpu.mask(logits, copy, torch.from_numpy(masks), rows, True)
+    cpu.mask(logits, logits, torch.from_numpy(masks), rows)
+    assert copy.equal(expected)
+    assert logits.equal(expected)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from fastguide import GuideProcessor, choice_guide
+from fastguide.kernels import buffers
 from tests import support
 
 A, B, C, AB, STOP = range(5)
@@ -71,7 +72,8 @@ def test_a_row_that_earlier_processors_emptied_gets_its_legal_tokens_back(guide)
     assert guide(torch.tensor([[C]]), scores).tolist() == [[0, 0, -torch.inf, 0, -torch.inf]]
 
 
-def test_results_stay_intact_while_any_view_of_them_is_held(guide):
+def test_results_stay_intact_while_any_view_of_them_is_held(guide, monkeypatch):
+    monkeypatch.setattr(buffers, "_LEAST_BYTES", 0)
     kept = []
     for step in range(12):
         masked = guide(torch.tensor([[C]]), torch.full((1, 5), float(step)))

@@ -24,7 +24,7 @@ MARKER_CHARACTERS = 2_000
 # The work of compiling.
 
 SCHEMA_WORK = 250_000
-"""Steps spent on combinations in one schema. Each takes a few microseconds."""
+"""Steps spent on combinations in one schema."""
 
 SCHEMA_ALTERNATIVES = 4_096
 """The branches that one subschema may have once its choices are multiplied out."""
@@ -39,7 +39,7 @@ WORK_PER_LOAD = 12_000_000
 """Derivatives and search steps in checking that a new grammar's texts are not empty."""
 
 FSM_STATES = 200_000
-"""The states of one FSM. Each takes about two kilobytes while it is explored."""
+"""The states of one FSM."""
 
 # The work of a step.
 
