@@ -5,8 +5,9 @@ import random
 
 import pytest
 
-from fastguide import GrammarError, json_guide
+from fastguide import Grammar, GrammarError, json_guide
 from fastguide.grammar.json_schema.plain import Plain
+from fastguide.ir.program import flatten
 from tests import support
 
 NAMES = [
@@ -120,3 +121,10 @@ def test_equal_numbers_of_different_types_are_not_confused():
 def test_a_cycle_of_branches_is_still_an_error():
     with pytest.raises(GrammarError, match="refers to itself"):
         support.guide_for({"anyOf": [{"type": "null"}, {"$ref": "#"}]})
+
+
+def test_a_dict_that_is_used_many_times_is_lowered_once():
+    schema = {"type": "string"}
+    for _ in range(5):
+        schema = {"type": "object", "properties": {f"k{n}": schema for n in range(6)}}
+    assert flatten(Grammar.json(schema)._expression).length < 1000

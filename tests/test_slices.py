@@ -26,6 +26,7 @@ BODIES = [
     "a雪",
     "雪" * 16,
 ]
+NUMBERS = [str(number) for number in range(10, 300)]  # So many that an entry needs a row.
 STRAYS = ["a\xa0", "\u3000雪", "a\u2028", "a\ufffd", "a_", "a b", "a\x7f", 'ab"', 'ab",', "a\n"]
 
 
@@ -83,6 +84,16 @@ def test_bounded_strings(keywords, contents):
     guide, reference = json_guide(schema, sliced_vocabulary()), array_of(b'"%s"' % contents)
     for seed in range(6):
         assert_masks_agree(guide, BytePattern(reference), random.Random(seed), steps=8)
+
+
+@pytest.mark.parametrize("limit", range(5))
+def test_an_escape_is_one_character(limit):
+    escapes = [r"\n", r"a\n", r"\n\t", r"\u00e9", r"\ud83e\udd8a", r"\nab\u0", "ab\\"]
+    vocabulary = support.vocabulary_of([*support.SINGLE_BYTES, *escapes, *NUMBERS])
+    matcher = json_guide({"type": "string", "maxLength": limit}, vocabulary).matcher()
+    assert matcher.advance(ord('"'))
+    reference = BytePattern(b'"%s{0,%d}"' % (CHARACTER, limit))
+    assert matcher.allowed_tokens() == reference.mask(vocabulary, b'"')
 
 
 @pytest.mark.parametrize("pattern", ["[a-z]+", "[^/]*", r"\S+( \S+){0,9}"])

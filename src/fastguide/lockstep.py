@@ -43,10 +43,10 @@ class Lockstep:
         self._history = np.empty((self._count, self._length + _SPARE_TOKENS), np.int64)
         self._history[:, : self._length] = input_ids.numpy()
         words = max(rules.row_words for rules in self._rules)
-        bitmask, self._rows = (
-            np.empty((self._count, words), np.int32),
-            array("i", range(self._count)),
-        )
+        bitmask = np.empty(
+            (self._count, words), np.int32
+        )  # The batch fills it, and keeps it alive.
+        self._rows = array("i", range(self._count))
         self._kernel = cpu.bind(scores, self._shape[1], torch.from_numpy(bitmask), self._rows, True)
 
         lanes = [
@@ -58,8 +58,8 @@ class Lockstep:
         self._batch = batch = Batch()
         batch.room, batch.words = self._history.shape[1], words
         batch.store_records("lanes", lanes)
-        batch.store("history", self._history.ravel())
-        batch.store("bitmask", bitmask.ravel())
+        batch.attach("history", self._history.ravel())
+        batch.attach("bitmask", bitmask.ravel())
 
     @property
     def input_ids(self) -> torch.Tensor:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 # A position is an arrival, `2 * state + may_stop`, as the engine returns it. After a stop token
 # it is the negative of the one that allows only stop tokens.
 _FINISHED = -(2 * EPSILON + 1)
-_MAX_ROWS = 1 << 29  # Python compares integers of this size quickest.
+_QUICK_ROWS = 1 << 29  # Any row below it can go to a kernel, and Python compares it quickly.
 _ARRAY = np.ndarray
 _serials = itertools.count()
 
@@ -109,9 +109,9 @@ class Matcher:
         """Overwrite one row of an int32 bitmask on the CPU with the tokens allowed next."""
         rules = self._rules
         is_usual = type(bitmask) is _ARRAY and bitmask.dtype is INT32 and type(row) is int
-        if is_usual and self._narrowed is None and row < _MAX_ROWS and row >= 0:
+        if is_usual and self._narrowed is None and row < _QUICK_ROWS and row >= 0:
             fill = rules.fill_array
-            if not fill(rules.masks, self._path[-1], rules.stops, bitmask, row):
+            if fill(rules.masks, self._path[-1], rules.stops, bitmask, row) == OK:
                 return
         address, words = locate_row(bitmask, row, rules.row_words)
         if self._narrowed is not None:

@@ -21,9 +21,10 @@ from fastguide.native import (
 FIRST_CAPACITY = 4096
 _FIRST_STACK = 1024
 _FIRST_VISITS = 256
-_SCRATCH_WORDS = _FIRST_STACK + _FIRST_VISITS * (ctypes.sizeof(Visit) // 4 + 2)
 _SPARE_DATA = 1024
 _SLOTS_PER_NODE = 2
+_VISIT_WORDS = (ctypes.sizeof(Visit) + 8) // 4  # With its key in `frontier`.
+_SCRATCH_WORDS = _FIRST_STACK + _FIRST_VISITS * _VISIT_WORDS
 _NODE_WORDS, _MEMO_WORDS = ctypes.sizeof(Node) // 4, ctypes.sizeof(Memo) // 4
 
 
@@ -57,6 +58,7 @@ def _copy_nodes(origin: Arena, arena: Arena) -> None:
 def _open(
     arena: Arena, origin: Arena, address: int, nodes: int, memos: int, data: int, slots: int
 ) -> None:
+    """Share out the block that `copy_arena` measured."""
     address = place(arena.nodes, address, nodes)
     address = place(arena.memos, address, memos)
     address = place(arena.node_slots, address, _SLOTS_PER_NODE * nodes)

@@ -1,5 +1,6 @@
 """Moving between states. Every state but EMPTY leads on to a complete text."""
 
+from fastguide.automaton import questions
 from fastguide.automaton.arena import EMPTY, MISSING, Arena, push, recall, remember
 from fastguide.automaton.derivatives import derive
 from fastguide.automaton.facts import may_start
@@ -9,8 +10,6 @@ from fastguide.automaton.nodes import head_and_tail, split_off
 from fastguide.ir import kinds
 from fastguide.ir.kinds import UNBOUNDED
 from fastguide.native import kernel, linked
-
-_STEP_QUESTION = 1 << 26
 
 
 @kernel
@@ -37,14 +36,14 @@ def _new_step(arena: Arena, state: int, byte: int) -> int:
     if pruned:
         successor = join_union(arena, base)
     arena.stack.size = base
-    remember(arena, state, _STEP_QUESTION | byte, successor)
+    remember(arena, state, questions.STEP | byte, successor)
     return EMPTY if arena.status else successor
 
 
 @kernel
 def step(arena: Arena, state: int, byte: int) -> int:
     """The state after one byte. EMPTY is never remembered as a key, so it must not be `state`."""
-    successor = recall(arena, state, _STEP_QUESTION | byte)
+    successor = recall(arena, state, questions.STEP | byte)
     return _new_step(arena, state, byte) if successor == MISSING else successor
 
 

@@ -6,6 +6,7 @@ member came, and its `right` is a SEEN. A member is offered only if the counts c
 after it, so no such node is a dead end.
 """
 
+from fastguide.automaton import questions
 from fastguide.automaton.arena import (
     EMPTY,
     EPSILON,
@@ -21,8 +22,6 @@ from fastguide.automaton.joins import either, join_union
 from fastguide.automaton.nodes import concat, intern, one_less, pair
 from fastguide.ir import kinds
 from fastguide.native import kernel, linked
-
-_UNFOLD_QUESTION = 1 << 29
 
 
 @kernel
@@ -87,7 +86,7 @@ def next_members(arena: Arena, members: int, seen: int, low: int, high: int) -> 
 @linked
 def unfold(arena: Arena, index: int) -> int:
     """An UNORDERED node as an expression that starts with its punctuation."""
-    result = recall(arena, index, _UNFOLD_QUESTION)
+    result = recall(arena, index, questions.UNFOLD)
     if result == MISSING:
         node = arena.nodes[index]
         punctuation = arena.nodes[arena.nodes[node.right].right]
@@ -96,5 +95,5 @@ def unfold(arena: Arena, index: int) -> int:
         result = pair(arena, punctuation.left, result)
         if node.low == 0 and _totals(arena, members)[0] == 0:
             result = either(arena, punctuation.right, result)
-        remember(arena, index, _UNFOLD_QUESTION, result)
+        remember(arena, index, questions.UNFOLD, result)
     return result

@@ -1,5 +1,6 @@
 """Finding the slices of the vocabulary that a text admits whole, which then need no sweep."""
 
+from fastguide.automaton import questions
 from fastguide.automaton.arena import EMPTY, MISSING, Arena, push, recall, remember
 from fastguide.automaton.derivatives import derive
 from fastguide.automaton.facts import greater
@@ -14,7 +15,6 @@ from fastguide.masks.spelling import has_bytes
 from fastguide.native import kernel, linked, span
 from fastguide.vocabulary.slices import NO_LEAD, REST, Slice
 
-_ALPHABET_QUESTION = 1 << 29
 _REFUSED = -2
 _MAX_WORK = 60_000  # About what a sweep of a whole large vocabulary costs.
 
@@ -45,7 +45,7 @@ def _push_successors(cache: Lexemes, part: Slice, state: int, encoding: int, sta
 
 @kernel
 def _search(cache: Lexemes, part: Slice, lexeme: int) -> int:
-    """Look for a dead end, breadth first."""
+    """The greatest rest among the states that the alphabet reaches, or _REFUSED at a dead end."""
     arena, stack, base = cache.arena, cache.arena.stack, cache.arena.stack.size
     arena.searches += 1
     stamp, encoding, least_work = (
@@ -58,9 +58,10 @@ def _search(cache: Lexemes, part: Slice, lexeme: int) -> int:
     while position < stack.size and rest != _REFUSED:
         state = stack[position]
         rest = greater(rest, arena.nodes[state].min_length)
-        if depth < part.longest and not _push_successors(cache, part, state, encoding, stamp):
+        is_open = depth >= part.longest or _push_successors(cache, part, state, encoding, stamp)
+        if not is_open or arena.work_left < least_work:
             rest = _REFUSED
-        position, rest = position + 1, _REFUSED if arena.work_left < least_work else rest
+        position += 1
         if position == level_end:
             level_end, depth = stack.size, depth + 1
     stack.size = base
@@ -74,12 +75,12 @@ def _greatest_rest(cache: Lexemes, part: Slice, head: int) -> int:
     lexeme = head if part.lead == NO_LEAD else try_step(arena, head, part.lead)
     if lexeme == EMPTY or arena.nodes[lexeme].kind != kinds.TEXT:
         return _REFUSED
-    rest = recall(arena, lexeme, _ALPHABET_QUESTION | part.alphabet)
+    rest = recall(arena, lexeme, questions.ALPHABET | part.alphabet)
     if rest == MISSING:
         rest = _REFUSED
         if has_bytes(arena, cache.trie, lexeme, HAS_SINGLE_BYTES):
             rest = _search(cache, part, lexeme)
-        remember(arena, lexeme, _ALPHABET_QUESTION | part.alphabet, rest)
+        remember(arena, lexeme, questions.ALPHABET | part.alphabet, rest)
     return rest
 
 

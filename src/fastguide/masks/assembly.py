@@ -79,12 +79,11 @@ def _add_opening(masks: Masks, state: int) -> None:
     head, tail = head_and_tail(arena, state)
     if arena.nodes[head].kind == kinds.CAPTURE:
         _push_loosened(masks, head, tail)
-    elif is_lexeme(arena.nodes[head]) and add_lexeme(masks, head, tail):
-        pass
-    elif arena.nodes[head].kind == kinds.WORDS:
-        add_words(masks, arena.nodes[head], tail)
-    elif not masks.cache.arena.status:
-        add_walk(masks, ROOT, state)
+    elif not is_lexeme(arena.nodes[head]) or not add_lexeme(masks, head, tail):
+        if arena.nodes[head].kind == kinds.WORDS:
+            add_words(masks, arena.nodes[head], tail)
+        elif not masks.cache.arena.status:
+            add_walk(masks, ROOT, state)
     if masks.is_loose or not masks.cache.trie.is_complete:
         _review(masks, start, state)
 

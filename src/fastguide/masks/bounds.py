@@ -3,6 +3,7 @@
 A token fits if its own length, and the shortest rest that it leaves owing, are within the bound.
 """
 
+from fastguide.automaton import questions
 from fastguide.automaton.arena import EMPTY, MISSING, OPAQUE, Node, recall, remember
 from fastguide.automaton.facts import greater, lesser, repeats_one_set
 from fastguide.automaton.nodes import text
@@ -25,7 +26,6 @@ from fastguide.native import (
     span,
 )
 
-_ROW_QUESTION = 1 << 28
 _MAX_LENGTH = 1 << 20  # A question has room for it.
 _MAX_DOUBTS = 2048  # Reading more tokens one by one takes longer than a sweep.
 _WORD = 0xFFFFFFFF
@@ -67,11 +67,11 @@ def _row_within(cache: Lexemes, head: int, unbounded: int, base: Lexeme, limit: 
         return base.row
     if limit >= _MAX_LENGTH:
         return NO_ROW
-    row = recall(cache.arena, unbounded, _ROW_QUESTION | limit)
+    row = recall(cache.arena, unbounded, questions.ROW_WITHIN | limit)
     if row == MISSING:
         row = _cut_row(cache, head, base, limit)
         if row != NO_ROW:
-            remember(cache.arena, unbounded, _ROW_QUESTION | limit, row)
+            remember(cache.arena, unbounded, questions.ROW_WITHIN | limit, row)
     return row
 
 

@@ -42,7 +42,6 @@ MOVING = 2  # Python may be moving them.
 # What an entry holds besides its tokens. An entry is a memo on its lexeme, under these bits.
 WITH_EXITS = 1
 FOR_BOUNDS = 2  # It serves the same text with length bounds, so its exits have lengths.
-LEXEME_QUESTION = 1 << 27
 
 
 @record

@@ -1,5 +1,6 @@
 """The tokens that go on after a lexeme has ended, and what the next lexeme does with them."""
 
+from fastguide.automaton import questions
 from fastguide.automaton.arena import EMPTY, EPSILON, MISSING, Arena, Node, recall, remember
 from fastguide.automaton.facts import lesser
 from fastguide.automaton.search import HAS_SINGLE_BYTES
@@ -30,8 +31,6 @@ from fastguide.native import (
     span,
 )
 from fastguide.vocabulary.trie import Trie
-
-_SEQUEL_QUESTION = 1 << 30
 
 
 @kernel
@@ -165,7 +164,7 @@ def _read_exits(cache: Lexemes, earlier: Lexeme, head: int, lexeme: Lexeme) -> N
 def find_sequel(cache: Lexemes, earlier: int, head: int) -> int:
     """The entry for a lexeme of the cache's arena, over only the exits of an earlier entry."""
     arena = cache.arena
-    number = recall(arena, head, _SEQUEL_QUESTION | earlier)
+    number = recall(arena, head, questions.SEQUEL | earlier)
     if number != MISSING or head == EMPTY or arena.status or not reserve(arena, cache.entries, 1):
         return number
     lexeme = new_entry(cache)
@@ -174,5 +173,5 @@ def find_sequel(cache: Lexemes, earlier: int, head: int) -> int:
         _drop_repeats(cache)  # Where a quoted text starts can matter, and it has only one exit.
     store_exits(cache, lexeme)
     close_tokens(cache, lexeme, True)
-    remember(arena, head, _SEQUEL_QUESTION | earlier, cache.entries.size)
+    remember(arena, head, questions.SEQUEL | earlier, cache.entries.size)
     return MISSING if arena.status else append(cache.entries)

@@ -1,12 +1,13 @@
 """Looking a lexeme up in the cache, so that those that differ only in counts share one walk."""
 
+from fastguide.automaton import questions
 from fastguide.automaton.arena import EMPTY, MISSING, OPAQUE, Arena, push, recall, remember
 from fastguide.automaton.facts import lesser
 from fastguide.automaton.nodes import intern, intern_data, repeat, with_length
 from fastguide.ir import kinds
 from fastguide.ir.kinds import UNBOUNDED
 from fastguide.masks.bounds import bounded_entry
-from fastguide.masks.cache import LEXEME_QUESTION, Lexemes
+from fastguide.masks.cache import Lexemes
 from fastguide.masks.scan import walk_lexeme
 from fastguide.native import linked, span
 
@@ -60,7 +61,7 @@ def find_lexeme(cache: Lexemes, arena: Arena, index: int, wanted: int) -> int:
     head = copy_to_cache(arena, shared, index)
     if head == EMPTY:
         return MISSING
-    number = recall(shared, head, LEXEME_QUESTION | wanted)
+    number = recall(shared, head, questions.LEXEME | wanted)
     cache.lexemes_asked += 1
     if number == MISSING:
         cache.lexemes_made += 1
@@ -70,5 +71,5 @@ def find_lexeme(cache: Lexemes, arena: Arena, index: int, wanted: int) -> int:
             inner = _clamp_counts(shared, node.left, cache.trie.longest_token, _CLAMP_DEPTH)
             clamped = intern(shared, node.kind, inner, EMPTY, node.low, node.high, node.extra)
             number = walk_lexeme(cache, clamped, wanted)
-        remember(shared, head, LEXEME_QUESTION | wanted, number)
+        remember(shared, head, questions.LEXEME | wanted, number)
     return number

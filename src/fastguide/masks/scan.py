@@ -1,5 +1,6 @@
 """Making a lexeme's cache entry: from the slices that it admits, and a sweep of the others."""
 
+from fastguide.automaton import questions
 from fastguide.automaton.arena import EPSILON, MISSING, recall, remember
 from fastguide.automaton.facts import greater, lesser
 from fastguide.automaton.liveness import length_after
@@ -8,7 +9,6 @@ from fastguide.ir import kinds
 from fastguide.masks.admission import admit_slices
 from fastguide.masks.cache import (
     FOR_BOUNDS,
-    LEXEME_QUESTION,
     NO_ROW,
     WITH_EXITS,
     Lexeme,
@@ -30,6 +30,7 @@ from fastguide.masks.sweep import (
     run_sweep,
 )
 from fastguide.native import append, gather_at_least, kernel, linked, reserve, span
+from fastguide.vocabulary.slices import REST
 from fastguide.vocabulary.trie import NO_TOKEN, ROOT
 
 _CHUNK = 256
@@ -115,6 +116,7 @@ def _note_exits_below(cache: Lexemes, top: int, closing: int, wanted: int) -> No
 
 @kernel
 def _note_exits(cache: Lexemes, closing: int, wanted: int) -> None:
+    """Start from each node where the lexeme can first end or, without a tail, where it must."""
     sweep, marks = cache.sweep, span(cache.sweep.marks, 0)
     bits = MAY_END | ENDED_EARLIER if wanted & WITH_EXITS else ~ENDED_EARLIER
     sought = MAY_END if wanted & WITH_EXITS else EPSILON << FLAG_BITS | MAY_END
@@ -132,11 +134,12 @@ def _note_exits(cache: Lexemes, closing: int, wanted: int) -> None:
 def walk_lexeme(cache: Lexemes, head: int, wanted: int) -> int:
     """The entry for a lexeme of the cache's arena."""
     arena, forest, node = cache.arena, cache.slices.forest, cache.arena.nodes[head]
-    number = recall(arena, head, LEXEME_QUESTION | wanted)
+    number = recall(arena, head, questions.LEXEME | wanted)
     if number != MISSING or arena.status or not reserve(arena, cache.entries, 1):
         return number
     sizes = cache.rows.size, cache.exits.size, cache.tokens.size
-    lexeme, roots = new_entry(cache), (1 << forest.first_child[ROOT + 1]) - 2
+    lexeme = new_entry(cache)
+    roots = (1 << forest.first_child[ROOT + 1]) - (1 << REST)  # A bit for each child of the root.
     is_quoted = node.kind == kinds.TEXT and node.low == kinds.QUOTED
     if is_quoted or wanted != WITH_EXITS | FOR_BOUNDS:  # Or else tokens inside have exits too.
         roots &= ~admit_slices(cache, head, lexeme)
@@ -149,7 +152,7 @@ def walk_lexeme(cache: Lexemes, head: int, wanted: int) -> int:
     _note_exits(cache, int(is_quoted), wanted)
     store_exits(cache, lexeme)
     close_tokens(cache, lexeme, not wanted & FOR_BOUNDS)
-    remember(arena, head, LEXEME_QUESTION | wanted, cache.entries.size)
+    remember(arena, head, questions.LEXEME | wanted, cache.entries.size)
     if arena.status:
         cache.rows.size, cache.exits.size, cache.tokens.size = sizes
         return MISSING

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastguide import limits
 from fastguide.automaton.automaton import first_arena
 from fastguide.automaton.memory import copy_arena, grow_arena
 from fastguide.locks import new_lock
@@ -16,8 +17,9 @@ from fastguide.native import load_entries
 from fastguide.vocabulary import Vocabulary
 
 _FIRST_ROWS = 2048
-# Each table that grows, and how many words of rows there are for each of its first items.
-_TABLES = {"rows": 1, "exits": 10, "found": 64, "entries": 256, "groups": 64, "tokens": 64}
+_BUDGET_SHARE = 32  # With a word of rows for so many bytes, the tables take a quarter of the limit.
+# Each table that grows starts with the capacity of `rows`, divided by this.
+_DIVISORS = {"rows": 1, "exits": 10, "found": 64, "entries": 256, "groups": 64, "tokens": 64}
 
 IDLE = MOVING if sysconfig.get_config_var("Py_GIL_DISABLED") else FREE
 """Without a GIL, kernels can always overlap, so each takes the lock."""
@@ -51,11 +53,11 @@ class SharedCache:
         lexemes.link("arena", self.arena)
         lexemes.link("sweep", new_sweep(self._nodes))
         lexemes.store("passed", np.zeros(self._trie.spelling.size // 32 + 1, np.int32))
-        words = _FIRST_ROWS * self._trie.row_words
-        for name in _TABLES:
+        words = min(_FIRST_ROWS * self._trie.row_words, limits.LEXEME_CACHE_BYTES // _BUDGET_SHARE)
+        for name in _DIVISORS:
             table = getattr(lexemes, name)
             table.size = table.wanted = 0
-            lexemes.resize(name, words // _TABLES[name])
+            lexemes.resize(name, words // _DIVISORS[name])
 
     def empty(self) -> None:
         """Free what is here and on the devices. Hold the lock."""

@@ -1,5 +1,6 @@
 """Short cuts for states that start with WORDS, which need no node for each byte that is read."""
 
+from fastguide.automaton import questions
 from fastguide.automaton.arena import EMPTY, MISSING, Arena, Node, push, recall, remember, spend
 from fastguide.automaton.nodes import head_and_tail, pair, words
 from fastguide.automaton.symbols import first_word_from, list_of, symbol_of
@@ -9,7 +10,6 @@ from fastguide.masks.walk import child_of, read_bytes, read_token, walk
 from fastguide.native import kernel, linked
 from fastguide.vocabulary.trie import NO_TOKEN, ROOT, Trie
 
-_TOKEN_QUESTION = -(1 << 31)
 _FEW_BYTES = 2
 
 
@@ -87,8 +87,8 @@ def take_token(arena: Arena, trie: Trie, state: int, token: int) -> int:
     has_words = arena.nodes[head_and_tail(arena, state)[0]].kind == kinds.WORDS
     if not (is_long and has_words) or arena.named_tokens.size:
         return read_token(arena, trie, state, token)
-    successor = recall(arena, state, _TOKEN_QUESTION + token)
+    successor = recall(arena, state, questions.TOKEN + token)
     if successor == MISSING:
         successor = _read_within_words(arena, trie, state, token)
-        remember(arena, state, _TOKEN_QUESTION + token, successor)
+        remember(arena, state, questions.TOKEN + token, successor)
     return EMPTY if arena.status else successor

@@ -31,14 +31,14 @@ _ALPHABETS = (  # Each contains those before it.
     charset.union(_LETTERS, charset.difference(_NOT_ASCII, charset.of(_SPACES + _SEPARATORS))),
     charset.difference(charset.between(" ", "\U0010ffff"), charset.of(f'"\\{_SEPARATORS}')),
 )
-_WORDS, _ORDINARY, _NO_ALPHABET = 2, 3, 4
+_ANY_SCRIPT, _ORDINARY, _NO_ALPHABET = 2, 3, 4
 _OUTSIDE_ORDINARY = re.compile(f"[\ufffd{_SEPARATORS}]")  # The first stands for broken characters.
 _OUTSIDE_WORDS = re.compile(f"[\ufffd{_SEPARATORS}{_SPACES}]")
 
 # For each byte. One that is not ASCII counts as a letter, until its character is seen.
 _NARROWEST = np.array(
     [sum(bisect(each, byte) % 2 == 0 for each in _ALPHABETS) for byte in range(0x80)]
-    + [_WORDS] * 0x80,
+    + [_ANY_SCRIPT] * 0x80,
     np.uint8,
 )
 
@@ -109,7 +109,7 @@ def _classify(
     lengths, starts = np.diff(starts), starts[:-1]
     levels = _NARROWEST[spelling]
     first_levels = levels[starts]
-    has_lead = (first_levels > _WORDS) & (lengths > 0)
+    has_lead = (first_levels > _ANY_SCRIPT) & (lengths > 0)
     levels[starts[has_lead]] = levels[-1] = 0
     alphabets = np.maximum.reduceat(levels, starts).astype(np.int64)
     for number in np.flatnonzero((np.maximum.reduceat(spelling, starts) > 0x7F) & (lengths > 0)):

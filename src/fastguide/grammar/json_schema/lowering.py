@@ -21,17 +21,15 @@ from fastguide.ir import kinds
 from fastguide.ir.expression import Expression, Member
 from fastguide.ir.program import Prelude, flatten
 
-_MAX_STACKED_VALUES = 30  # Deeper values are lowered later, behind a rule, to spare Python's stack.
+_MAX_STACKED_VALUES = 20  # Deeper values are lowered later, behind a rule, to spare Python's stack.
 
 
 def lower(value: Any, options: Options) -> tuple[Expression, tuple[str, ...]]:
     """The expression for a schema, and the pointers of the keywords that were left unenforced."""
     lowering = _Lowering(value, options)
     expression = lowering.complete((lowering.registry.root,))
-    del (
-        lowering.plain,
-        lowering.alternatives,
-    )  # They refer back to it, which would delay freeing it.
+    # These refer back to it, which would delay freeing it.
+    del lowering.plain, lowering.alternatives
     return expression, tuple(lowering.normaliser.keywords.unenforced)
 
 

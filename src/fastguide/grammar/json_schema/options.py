@@ -10,6 +10,8 @@ from fastguide.grammar.json_schema.syntax import STYLES
 
 @dataclass
 class Options:
+    """Nothing changes them. A frozen dataclass would take longer to make, for every schema."""
+
     whitespace: str
     extra_keys: bool | None
     key_order: str

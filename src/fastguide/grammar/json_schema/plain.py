@@ -1,6 +1,6 @@
 """A short way for the subschemas that most schemas consist of. They need no shapes.
 
-Each method returns None for anything else, and for anything wrong, which the long way reports.
+`Plain.lower` returns None for anything else, and for anything wrong, which the long way reports.
 """
 
 import functools
@@ -41,7 +41,7 @@ _SCALAR_TYPES = {
 _EVERY_TYPE = ["string", "number", "boolean", "null", "array", "object"]
 _TYPE_NAMES = {*_EVERY_TYPE, "integer"}
 _BEYOND_TYPE = SIGNIFICANT - {"type"} | {"nullable"}
-_MAX_NESTING = 8  # Deeper parts go through `value`, which spares Python's stack.
+_MAX_NESTING = 6  # On one path. Further parts go through `value`, which spares Python's stack.
 _MAX_KEPT_BYTES = 1024
 _EXACT_MARSHAL = 2  # Later versions write equal values differently, by whether they are shared.
 
@@ -55,10 +55,10 @@ def scalars(allows_point: bool) -> dict[str, Expression]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _scalar(
+def _read_scalar(
     keywords: bytes, draft: int, allows_point: bool, is_python_type: bool
 ) -> Expression | None:
-    options = Options("compact", None, "schema", None, True, is_python_type)
+    options = Options("compact", None, "schema", None, strict=True, is_python_type=is_python_type)
     schema = Place(marshal.loads(keywords), None, "", Scope(draft, {}, is_foreign=False))
     try:
         shape = KeywordReader(Registry(True, {}), options).read(schema)
@@ -78,6 +78,7 @@ class Plain:
         self._normaliser, self._options, self._value = normaliser, options, value
         self._registry, self._style = normaliser.registry, syntax.STYLES[options.whitespace]
         self._nesting = 0
+        self._parts: dict[tuple[int, Scope, int], Expression] = {}
 
     def lower(self, place: Place, depth: int) -> Expression | None:
         """`depth` is how many more arrays and objects may open."""
@@ -106,13 +107,15 @@ class Plain:
         is_bare = type(value) is dict and _BEYOND_TYPE.isdisjoint(value)
         if is_bare and type(name := value.get("type")) is str and name in _SCALAR_TYPES:
             return scalars(name != "integer" or allows_point(self._registry, self._options))[name]
-        place = Place(value, parent, key, parent.scope)
-        if self._nesting == _MAX_NESTING or type(value) is not dict or "$ref" in value:
-            return self._value((place,), depth)
-        self._nesting += 1
-        expression = self.lower(place, depth)
-        self._nesting -= 1
-        return expression or self._value((place,), depth)
+        if known := self._parts.get(identity := (id(value), parent.scope, depth)):
+            return known  # A schema that was built in Python can hold one dict many times.
+        place, expression = Place(value, parent, key, parent.scope), None
+        if self._nesting < _MAX_NESTING and type(value) is dict and "$ref" not in value:
+            self._nesting += 1
+            expression = self.lower(place, depth)
+            self._nesting -= 1
+        self._parts[identity] = expression = expression or self._value((place,), depth)
+        return expression
 
     def _strings(self, listed: Any) -> Expression | None:
         is_plain = type(listed) is list and {*map(type, listed)} == {str}
@@ -123,7 +126,7 @@ class Plain:
         if place.scope.is_wide or len(packed) > _MAX_KEPT_BYTES:
             return None
         with_point = allows_point(self._registry, self._options)
-        return _scalar(packed, place.scope.draft, with_point, self._options.is_python_type)
+        return _read_scalar(packed, place.scope.draft, with_point, self._options.is_python_type)
 
     def _any_of(self, place: Place, depth: int) -> Expression | None:
         """A branch that applies other schemas in place could be on a cycle that is an error."""
