@@ -16,6 +16,7 @@ from fastguide.native import (
     inline,
     linked,
     long_entry,
+    prefetch_lanes,
     select_lanes,
     stream_lanes,
     words_at,
@@ -27,6 +28,7 @@ MINUS_INFINITY = {torch.float32: -0x800000, torch.float16: -0x400, torch.bfloat1
 RESCUE, STREAM, _COPY = 1, 2, 4  # The flags of a row.
 
 _CACHE_LINE = 64
+_LOOKAHEAD = 2048  # In scores. A CPU's own prefetcher loses track of a pass that skips some.
 _STREAMED_BYTES = 24 << 20
 _BYTES_FOR_A_THREAD = 4 << 20  # Less is done sooner than a thread wakes.
 
@@ -51,6 +53,8 @@ def _mask_row(
     """Being inline, it serves pointers to halfwords too."""
     is_copy, streams = flags & _COPY != 0, flags & STREAM != 0
     for word in range(covered >> 5):
+        if mask[word]:
+            prefetch_lanes(source, (word << 5) + _LOOKAHEAD)
         if streams and (is_copy or mask[word] == 0):
             stream_lanes(source, target, word << 5, mask[word], ban)
         elif is_copy or mask[word] != -1:

@@ -126,6 +126,21 @@ def _lane_selector(is_streaming: bool) -> Any:
     return intrinsic(select)
 
 
+def _prefetch_lanes(typing_context: Any, row: Any, start: Any) -> Any:
+    """Start to load 32 items from `start` into the caches. They may lie past the row's end."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first = builder.bitcast(builder.gep(arguments[0], [arguments[1]]), cgutils.voidptr_t)
+        hint = [cgutils.int32_t(each) for each in (0, 3, 1)]  # To read, at all levels, as data.
+        kind = ir.FunctionType(ir.VoidType(), [first.type, *(each.type for each in hint)])
+        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [first.type], kind)
+        for offset in range(0, 32 * row.dtype.bitwidth // 8, 64):
+            builder.call(prefetch, [builder.gep(first, [INT64(offset)]), *hint])
+        return context.get_dummy_value()
+
+    return types.void(row, types.int64), generate
+
+
 def _finish_streaming(typing_context: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         builder.fence("seq_cst")
@@ -186,4 +201,5 @@ copy_words: Callable[[Words, Words, int], None] = intrinsic(_copy_words)
 clear_words: Callable[[Words, int], None] = intrinsic(_clear_words)
 select_lanes: Callable[[Words, Words, int, int, int], None] = _lane_selector(False)
 stream_lanes: Callable[[Words, Words, int, int, int], None] = _lane_selector(True)
+prefetch_lanes: Callable[[Words, int], None] = intrinsic(_prefetch_lanes)
 finish_streaming: Callable[[], None] = intrinsic(_finish_streaming)
