@@ -23,6 +23,16 @@ def steps_taken(monkeypatch):
     return taken
 
 
+def warm_guide(text):
+    """A new mask may need a shared table to grow, and then the one-call step declines."""
+    guide = regex_guide(text, support.byte_vocabulary())
+    matcher = guide.matcher()
+    for token in text.encode():
+        assert matcher.allowed_tokens() == [token]
+        matcher.advance(token)
+    return guide
+
+
 def expected_after(guide, tokens):
     matcher = guide.matcher()
     is_alive = all(map(matcher.advance, tokens))
@@ -66,7 +76,7 @@ def test_masks_are_those_of_matchers(seed, steps_taken):
     ],
 )
 def test_other_tensors_take_the_general_way(change, steps_taken):
-    guide = regex_guide("abcd", support.byte_vocabulary())
+    guide = warm_guide("abcd")
     for length in range(4):
         ids, scores = torch.tensor([list(b"?abc"[: length + 1])]), torch.zeros(1, 257)
         masked = guide(*(change(ids, scores) if length == 2 else (ids, scores)))
@@ -75,14 +85,14 @@ def test_other_tensors_take_the_general_way(change, steps_taken):
 
 
 def test_another_prompt_of_the_next_length_is_a_new_call(steps_taken):
-    guide = regex_guide("ab", support.byte_vocabulary())
+    guide = warm_guide("ab")
     prompts = [[1, 2], [1, 2, ord("a")], [0, 2, ord("a"), ord("b")]]
     masks = [support.finite(guide(torch.tensor([ids]), torch.zeros(1, 257))[0]) for ids in prompts]
     assert (masks, steps_taken) == ([[ord("a")], [ord("b")], [ord("a")]], [True, False])
 
 
 def test_a_row_that_was_emptied_gets_its_legal_tokens_back(steps_taken):
-    guide, banned = regex_guide("ab", support.byte_vocabulary()), torch.full((1, 257), -torch.inf)
+    guide, banned = warm_guide("ab"), torch.full((1, 257), -torch.inf)
     guide(torch.tensor([[0]]), banned)
     assert support.finite(guide(torch.tensor([[0, ord("a")]]), banned)[0]) == [ord("b")]
     assert steps_taken == [True]
