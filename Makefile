@@ -4,7 +4,6 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-TWO_RIVALS := --every 16 --engines llguidance glrmask-fast-masks
 VLLM_VENV ?= .venv-vllm
 ENGINE_TESTS := $(VLLM_VENV)/bin/pytest --confcutdir tests/engines
 
@@ -32,27 +31,12 @@ lint: $(VENV)/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Each runs the commands in docs/benchmarks.md, and rewrites their tables and charts.
 bench: $(VENV)/.bench
-	$(BIN)/python -m benchmarks.startup
-	$(BIN)/python -m benchmarks.processor_call --chart docs/processor-call.png
-	$(BIN)/python -m benchmarks.generate
-	$(BIN)/python -m benchmarks.maskbench --every 3 --slow-every 30 --chart docs/maskbench.png
-	$(BIN)/python -m benchmarks.maskbench --engines fastguide-any-order llguidance
-	$(BIN)/python -m benchmarks.maskbench --vocabulary llama4 $(TWO_RIVALS)
-	$(BIN)/python -m benchmarks.maskbench --vocabulary mistral $(TWO_RIVALS)
-	$(BIN)/python -m benchmarks.suite
-	$(BIN)/python -m benchmarks.grammars
-	$(BIN)/python -m benchmarks.finishing --every 12
-	$(BIN)/python -m benchmarks.precompute --every 6 --rival-every 8
-	$(BIN)/python -m benchmarks.device --threads 1
-	$(BIN)/python -m benchmarks.hard_cases
-	$(BIN)/python -m benchmarks.soak
+	$(BIN)/python -m benchmarks.refresh
 
 bench-vllm: $(VLLM_VENV)/.ready
-	$(VLLM_VENV)/bin/python -m benchmarks.serving --equal-lengths --chart docs/serving.png
-	$(VLLM_VENV)/bin/python -m benchmarks.serving --equal-lengths --image 512x512 --concurrency 4 \
-		--model HuggingFaceTB/SmolVLM-256M-Instruct
-	$(VLLM_VENV)/bin/python -m benchmarks.engine_step
+	$(VLLM_VENV)/bin/python -m benchmarks.refresh vLLM
 
 $(VLLM_VENV)/.ready: pyproject.toml tests/engines/install.py
 	$(PYTHON) -m venv $(VLLM_VENV)

@@ -1,0 +1,92 @@
+"""Run the commands in docs/benchmarks.md, and put the tables that they print in its place.
+
+A command's tables are those between it and the next command or section. The README's headline table
+is then copied from the first command's ratios. The commands draw the charts themselves.
+"""
+
+import argparse
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+PAGE, README = ROOT / "docs" / "benchmarks.md", ROOT / "README.md"
+NEEDS_VLLM = "vLLM"
+
+_COMMAND = re.compile(r"^```sh\n(python -m benchmarks\.[^`]*)\n```\n", re.MULTILINE)
+_SECTION = re.compile(r"^## (.*)", re.MULTILINE)
+_TABLE = re.compile(r"(?:^\|.*\n)+", re.MULTILINE)
+
+_HEADLINE_START = "| fastguide's time, as a share of |"
+_HEADLINE_FIGURES = ("first mask p50", "first mask p99", "cold mean", "cold p99.9", "warm mean")
+_HEADLINE_RIVALS = {
+    "llguidance": "llguidance",
+    "glrmask-fast-masks": "GLRMask",
+    "xgrammar": "XGrammar",
+}
+
+
+def commands_of(page: str) -> list[tuple[str, str]]:
+    """Each command, after the title of its section."""
+    return [
+        (_SECTION.findall(page, 0, match.start())[-1], match[1])
+        for match in _COMMAND.finditer(page)
+    ]
+
+
+def with_output(page: str, command: str, output: str) -> str:
+    start = next(match.end() for match in _COMMAND.finditer(page) if match[1] == command)
+    ends = (syntax.search(page, start) for syntax in (_COMMAND, _SECTION))
+    end = min((match.start() for match in ends if match), default=len(page))
+    tables, wanted = _TABLE.findall(output), len(_TABLE.findall(page, start, end))
+    if len(tables) != wanted:
+        raise ValueError(f"{command} printed {len(tables)} tables, not {wanted}:\n{output}")
+    return page[:start] + _TABLE.sub(lambda _: tables.pop(0), page[start:end]) + page[end:]
+
+
+def headline(page: str) -> str:
+    table = next(each for each in _TABLE.findall(page) if "**ratio**" in each)
+    header, *rows = ([cell.strip(" *") for cell in line.split("|")] for line in table.splitlines())
+    lines = [f"{_HEADLINE_START} schemas | {' | '.join(_HEADLINE_FIGURES)} |"]
+    lines.append("|---|" + "--:|" * (1 + len(_HEADLINE_FIGURES)))
+    for theirs, ratios in zip(rows, rows[2:], strict=False):
+        engine, _, schemas = theirs[1].removesuffix(" schemas").partition(", ")
+        if engine in _HEADLINE_RIVALS:
+            cells = " | ".join(ratios[header.index(figure)] for figure in _HEADLINE_FIGURES)
+            lines.append(f"| {_HEADLINE_RIVALS[engine]}'s | {int(schemas):,} | {cells} |")
+    return "\n".join(lines) + "\n"
+
+
+def _refresh_readme() -> None:
+    new = headline(PAGE.read_text("utf-8"))
+    text = README.read_text("utf-8")
+    old = next(each for each in _TABLE.findall(text) if each.startswith(_HEADLINE_START))
+    README.write_text(text.replace(old, new), "utf-8")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"by default all but {NEEDS_VLLM}")
+    arguments, failures = parser.parse_args(), []
+    commands = commands_of(PAGE.read_text("utf-8"))
+    if unknown := set(arguments.sections) - {section for section, _ in commands}:
+        parser.error(f"no command stands under {sorted(unknown)}")
+    for section, command in commands:
+        if section in arguments.sections or (not arguments.sections and section != NEEDS_VLLM):
+            print(f"$ {command}", flush=True)
+            words = [sys.executable, *shlex.split(command.replace("\\\n", ""))[1:]]
+            try:
+                output = subprocess.check_output(words, cwd=ROOT, text=True, encoding="utf-8")
+                print(output, flush=True)
+                PAGE.write_text(with_output(PAGE.read_text("utf-8"), command, output), "utf-8")
+            except (subprocess.CalledProcessError, ValueError) as error:
+                failures.append(str(error))
+    _refresh_readme()
+    if failures:
+        sys.exit("These keep their old tables:\n" + "\n".join(failures))
+
+
+if __name__ == "__main__":
+    main()
