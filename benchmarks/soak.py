@@ -110,6 +110,7 @@ def soak(schemas: int, tokens: int) -> None:
 
 def scale() -> None:
     vocabulary = fastguide.Vocabulary.from_tokenizer(inputs.llama3_tiktoken())
+    logits = torch.zeros(320, len(vocabulary))
 
     def properties(count: int) -> None:
         guide = fastguide.json_guide(hard_cases.optional_properties(count), vocabulary)
@@ -123,11 +124,7 @@ def scale() -> None:
         follow(guide, json.dumps([{"n": n} for n in range(count // 8)]))
 
     def batch(count: int) -> None:
-        follow(
-            fastguide.json_guide(True, vocabulary),
-            '{"a": ["b", 1]}',
-            torch.zeros(count, len(vocabulary)),
-        )
+        follow(fastguide.json_guide(True, vocabulary), '{"a": ["b", 1]}', logits[:count])
 
     rows = []
     for work, usual in ((properties, 100), (choices, 1000), (output, 1000), (batch, 32)):
