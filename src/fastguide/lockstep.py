@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from fastguide.kernels import buffers, cpu
-from fastguide.masks.batch import Batch, try_step
+from fastguide.masks.batch import Batch, try_batch
 from fastguide.matcher import Matcher
 
 _SPARE_TOKENS = 512
@@ -43,9 +43,7 @@ class Lockstep:
         self._history = np.empty((self._count, self._length + _SPARE_TOKENS), np.int64)
         self._history[:, : self._length] = input_ids.numpy()
         words = max(rules.row_words for rules in self._rules)
-        bitmask = np.empty(
-            (self._count, words), np.int32
-        )  # The batch fills it, and keeps it alive.
+        bitmask = np.empty((self._count, words), np.int32)  # The batch keeps it alive.
         self._rows = array("i", range(self._count))
         self._kernel = cpu.bind(scores, self._shape[1], torch.from_numpy(bitmask), self._rows, True)
 
@@ -73,7 +71,7 @@ class Lockstep:
         if not (is_next and self._is_sound and is_usual(input_ids, scores)):
             return None
         self._is_sound = False
-        if try_step.run(self._batch, input_ids.data_ptr(), length):
+        if try_batch.run(self._batch, input_ids.data_ptr(), length):
             return None
         self._length, self._is_sound = length + 1, True
         masked = self._allocate(scores)

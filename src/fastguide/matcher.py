@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastguide.automaton.arena import EPSILON
 from fastguide.bitmask import INT32, Bitmask, allocate_bitmask, locate_row, write_row
 from fastguide.masks.engine import Engine, stops_of
+from fastguide.masks.entries import STOPPED
 from fastguide.native import OK
 from fastguide.vocabulary import Vocabulary
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 # A position is an arrival, `2 * state + may_stop`, as the engine returns it. After a stop token
 # it is the negative of the one that allows only stop tokens.
-_FINISHED = -(2 * EPSILON + 1)
+_FINISHED = -STOPPED
 _QUICK_ROWS = 1 << 29  # Any row below it can go to a kernel, and Python compares it quickly.
 _ARRAY = np.ndarray
 _serials = itertools.count()

@@ -4,6 +4,7 @@ Fresh memory costs a page fault every 4 KiB, which takes several times longer th
 """
 
 import weakref
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,8 +19,13 @@ _LEAST_BYTES = 2 << 20  # The allocator serves less from memory that it kept.
 _ALIGNMENT = 64
 
 
+class _Loan(NamedTuple):
+    buffer: _Buffer
+    view: weakref.ref[_Buffer]
+
+
 _lock = new_lock()
-_loans: list[tuple[_Buffer, weakref.ref[_Buffer]]] = []  # Each buffer, and its view that is lent.
+_loans: list[_Loan] = []
 
 
 def is_lent(scores: torch.Tensor) -> bool:
@@ -30,13 +36,15 @@ def is_lent(scores: torch.Tensor) -> bool:
 def empty_like(scores: torch.Tensor) -> torch.Tensor:
     if not is_lent(scores):
         return scores.new_empty(scores.shape)
-    shape = tuple(scores.shape)
+    shape = scores.shape
     with _lock:
-        buffer, lent = _loans.pop(0) if len(_loans) == _KEPT else (None, None)
-        if buffer is None or lent is None or lent() is not None or buffer.shape != shape:
+        oldest = _loans.pop(0) if len(_loans) == _KEPT else None
+        if oldest and oldest.view() is None and oldest.buffer.shape == shape:
+            buffer = oldest.buffer
+        else:
             buffer = _allocate(*shape)
         view = buffer[:]  # It lives exactly as long as the tensor's storage, views included.
-        _loans.append((buffer, weakref.ref(view)))
+        _loans.append(_Loan(buffer, weakref.ref(view)))
     return torch.from_numpy(view)
 
 

@@ -25,7 +25,7 @@ from fastguide.native import (
 # The bits of -inf, read as a signed integer.
 MINUS_INFINITY = {torch.float32: -0x800000, torch.float16: -0x400, torch.bfloat16: -0x80}
 
-RESCUE, STREAM, _COPY = 1, 2, 4  # The flags of a row.
+_RESCUE, _STREAM, _COPY = 1, 2, 4  # The flags of a row.
 
 _CACHE_LINE = 64
 _LOOKAHEAD = 2048  # In scores. A CPU's own prefetcher loses track of a pass that skips some.
@@ -51,7 +51,7 @@ def _mask_row(
     source: Words, target: Words, mask: Words, covered: int, width: int, ban: int, flags: int
 ) -> None:
     """Being inline, it serves pointers to halfwords too."""
-    is_copy, streams = flags & _COPY != 0, flags & STREAM != 0
+    is_copy, streams = flags & _COPY != 0, flags & _STREAM != 0
     for word in range(covered >> 5):
         if mask[word]:
             prefetch_lanes(source, (word << 5) + _LOOKAHEAD)
@@ -64,7 +64,7 @@ def _mask_row(
         target[token] = source[token] if is_allowed else ban
     if streams:
         finish_streaming()
-    _rescue_row(target, mask, covered if flags & RESCUE else 0, ban)
+    _rescue_row(target, mask, covered if flags & _RESCUE else 0, ban)
 
 
 @linked
@@ -72,7 +72,7 @@ def mask_row_at(
     old: int, new: int, item_bytes: int, mask: Words, covered: int, width: int, ban: int, flags: int
 ) -> None:
     """`old` and `new` are addresses. The mask has bits for the first `covered` ids."""
-    flags = (flags & ~STREAM if new % _CACHE_LINE else flags) | (_COPY if old != new else 0)
+    flags = (flags & ~_STREAM if new % _CACHE_LINE else flags) | (_COPY if old != new else 0)
     if item_bytes == 4:
         _mask_row(words_at(old), words_at(new), mask, covered, width, ban, flags)
     else:
@@ -108,7 +108,7 @@ def _mask_batch(
 
 def streaming_for(logits: torch.Tensor) -> int:
     """Scores that the caches could hold are left there, for the sampler to read."""
-    return STREAM if logits.nbytes >= _STREAMED_BYTES else 0
+    return _STREAM if logits.nbytes >= _STREAMED_BYTES else 0
 
 
 def in_parallel(work: Callable[[int, int], None], rows: int, row_bytes: int) -> None:
@@ -142,7 +142,7 @@ def bind(
     """
     layout = source.stride(0), target_stride, source.element_size(), source.shape[1]
     choice = masks.data_ptr(), masks.shape[1], rows.buffer_info()[0]
-    flags = streaming_for(source) | (RESCUE if rescue else 0)
+    flags = streaming_for(source) | (_RESCUE if rescue else 0)
     return functools.partial(_mask_batch.run, *layout, *choice, MINUS_INFINITY[source.dtype], flags)
 
 

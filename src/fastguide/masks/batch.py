@@ -1,11 +1,14 @@
 """One call that checks, advances and fills a whole batch. Like a `try_` kernel, it may decline."""
 
-from fastguide.automaton.arena import EPSILON
-from fastguide.masks.entries import DECLINED, Stops, advance_without_lock, fill_without_lock
+from fastguide.masks.entries import (
+    DECLINED,
+    STOPPED,
+    Stops,
+    advance_without_lock,
+    fill_without_lock,
+)
 from fastguide.masks.recipes import Masks
 from fastguide.native import I32, I64, OK, Record, Table, entry, kernel, longs_at, record
-
-_STOPPED = 2 * EPSILON + 1  # The arrival that allows only stop tokens.
 
 
 @record
@@ -34,11 +37,11 @@ def _position_after(lane: Lane, token: int) -> int:
     for number in range(lane.stops.ids.size):
         is_text = is_text and lane.stops.ids[number] != token
     position = advance_without_lock(lane.masks, lane.position, token) if is_text else 0
-    return position if position else _STOPPED
+    return position if position else STOPPED
 
 
 @entry
-def try_step(batch: Batch, input_ids: int, length: int) -> int:
+def try_batch(batch: Batch, input_ids: int, length: int) -> int:
     """`input_ids` is the address of int64 rows, which should have one token after the history."""
     if length == batch.room:
         return DECLINED

@@ -29,6 +29,7 @@ from fastguide.native import (
 DECLINED = -4
 GENERATION_SHIFT = 32
 STATE_MASK = (1 << GENERATION_SHIFT) - 1
+STOPPED = 2 * EPSILON + 1  # The arrival that allows only stop tokens.
 _C_ARRAY = 0x501  # numpy's flags for contiguous, aligned and writable.
 
 

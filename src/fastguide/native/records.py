@@ -43,7 +43,6 @@ class Pointer(Protocol):
 
 # These say how a field is stored. Inside a kernel, each reads as a 64-bit integer.
 U8 = Annotated[int, ctypes.c_uint8]
-U16 = Annotated[int, ctypes.c_uint16]
 I32 = Annotated[int, ctypes.c_int32]
 U32 = Annotated[int, ctypes.c_uint32]
 I64 = Annotated[int, ctypes.c_int64]

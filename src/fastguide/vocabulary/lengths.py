@@ -32,9 +32,8 @@ def character_counts(trie: Trie) -> NDArray[np.int32]:
     return _count_bytes(trie, trie.arrays["spelling"] >> 6 != 2)
 
 
-def build_lengths(trie: Trie) -> Lengths:
-    counts, lengths = character_counts(trie), Lengths()
-    distinct = np.union1d(counts, [0])
+def build_lengths(trie: Trie, counts: NDArray[np.int32]) -> Lengths:
+    distinct, lengths = np.union1d(counts, [0]), Lengths()
     numbers = np.searchsorted(distinct, np.arange(trie.longest_token + 1), side="right") - 1
     lengths.store("rows", np.concatenate([pack_row(counts <= each) for each in distinct.tolist()]))
     lengths.store("at_most", numbers * trie.row_words)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from fastguide.ir import charset
 from fastguide.native import I32, I64, Record, Table, record
-from fastguide.vocabulary.lengths import character_counts, pack_row
+from fastguide.vocabulary.lengths import pack_row
 from fastguide.vocabulary.trie import Trie, build_forest
 
 NO_LEAD = 0x80
@@ -67,8 +67,10 @@ class Slices(Record):
     rows: Table[I32]
 
 
-def build_slices(tokens: Sequence[bytes | None], trie: Trie) -> Slices:
-    leads, alphabets, is_ordinary = _classify(tokens, trie)
+def build_slices(
+    tokens: Sequence[bytes | None], trie: Trie, characters: NDArray[np.int32]
+) -> Slices:
+    leads, alphabets, is_ordinary = _classify(tokens, trie, characters)
     kinds, counts = np.unique((alphabets << 8 | leads)[alphabets < _ORDINARY], return_counts=True)
     largest = np.argsort(-counts, kind="stable")[: _MAX_SLICES - 1]
     kept = kinds[largest[counts[largest] * _LEAST_SHARE > len(tokens)]].tolist()
@@ -102,7 +104,7 @@ def _contains(outer: tuple[int, int], inner: tuple[int, int]) -> bool:
 
 
 def _classify(
-    tokens: Sequence[bytes | None], trie: Trie
+    tokens: Sequence[bytes | None], trie: Trie, characters: NDArray[np.int32]
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.bool_]]:
     """Each token's lead, the narrowest alphabet of what follows, and whether all is ordinary."""
     spelling, starts = np.pad(trie.arrays["spelling"], (0, 1)), trie.arrays["token_start"]
@@ -119,5 +121,5 @@ def _classify(
             alphabets[number] = max(alphabets[number], _ORDINARY if is_ordinary else _NO_ALPHABET)
     alphabets[lengths == 0] = _NO_ALPHABET
     is_ordinary = (alphabets <= _ORDINARY) & (first_levels <= _ORDINARY)
-    alphabets[character_counts(trie) - has_lead > _LONGEST_WORD] = _NO_ALPHABET
+    alphabets[characters - has_lead > _LONGEST_WORD] = _NO_ALPHABET
     return np.where(has_lead, spelling[starts], NO_LEAD), alphabets, is_ordinary

@@ -10,7 +10,7 @@ from typing import Any
 from fastguide.locks import new_lock
 from fastguide.vocabulary import readers
 from fastguide.vocabulary.encoders import encoder_of
-from fastguide.vocabulary.lengths import build_lengths
+from fastguide.vocabulary.lengths import build_lengths, character_counts
 from fastguide.vocabulary.slices import build_slices
 from fastguide.vocabulary.trie import build_trie
 
@@ -51,8 +51,9 @@ class Vocabulary:
         self.tokens = tuple(spellings)
         self.encode = encode
         self._trie = build_trie(self.tokens)
-        self._slices = build_slices(self.tokens, self._trie)
-        self._lengths = build_lengths(self._trie)
+        characters = character_counts(self._trie)
+        self._slices = build_slices(self.tokens, self._trie, characters)
+        self._lengths = build_lengths(self._trie, characters)
         self._text_end = 1 + next(i for i in reversed(range(len(spellings))) if spellings[i])
         self._variants: dict[tuple[frozenset[int], int], Vocabulary] = {}
         self._fillers: list[int] | None = None  # For `ahead.budget`.
