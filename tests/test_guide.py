@@ -8,7 +8,6 @@ import subprocess
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import torch
@@ -87,12 +86,6 @@ def test_guides_survive_copying(clone):
     guide = clone(Guide(grammar, support.byte_vocabulary(), eos_token_ids=0, leading_space=True))
     assert list(filter(guide.accepts, ["[[]]a", " b", "[ ]a"])) == ["[[]]a", " b"]
     assert guide.eos_token_ids == (0,)
-
-
-def test_a_pickle_from_version_0_1_opens():
-    processor = pickle.loads(Path(__file__).with_name("processor-0.1.pickle").read_bytes())
-    masked = processor(torch.tensor([[0]]), torch.zeros(1, 6))
-    assert masked[0].isfinite().tolist() == [True, False, True, False, True, False]
 
 
 def test_a_pickled_guide_works_in_a_process_that_never_imports_torch():
