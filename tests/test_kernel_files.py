@@ -1,5 +1,7 @@
 """Compiled kernels on disk. One small kernel stands for all, in a copy of the package."""
 
+import ast
+import inspect
 import os
 import shutil
 import subprocess
@@ -10,6 +12,7 @@ import pytest
 
 import fastguide
 from fastguide.cli import main
+from fastguide.native import disk
 
 PROGRAM = """
 import numpy as np
@@ -101,6 +104,32 @@ def test_damage_and_upgrades_cause_a_rebuild(install):
         file.write("# A new version.\n")
     assert install.run() == "compiled"
     assert len(install.written()) == 1
+
+
+def test_a_kernel_depends_on_every_module_that_its_own_imports():
+    """The imports are found here by parsing, and in the package by a pattern."""
+    assert main(["warmup"]) == 0
+    for name, module in list(sys.modules.items()):
+        if not name.startswith("fastguide."):
+            continue
+        for statement in ast.parse(inspect.getsource(module)).body:
+            if isinstance(statement, ast.Import):
+                assert not any(each.name.startswith("fastguide") for each in statement.names)
+            elif isinstance(statement, ast.ImportFrom):
+                assert not statement.level
+                package = statement.module
+                imported = {package, *(f"{package}.{each.name}" for each in statement.names)}
+                if package.startswith("fastguide"):
+                    assert imported & sys.modules.keys() <= disk.sources_of(name)
+
+
+def test_a_numba_without_the_private_names_is_refused():
+    program = (
+        "from numba.core.compiler import CompileResult; del CompileResult._rebuild\n"
+        "import fastguide.native"
+    )
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "cannot store kernels with numba" in result.stderr
 
 
 def test_after_warmup_nothing_is_compiled(capsys):

@@ -29,15 +29,12 @@ from numba.extending import lower_builtin, typeof_impl
 
 from fastguide.native._lowering import numba_type
 from fastguide.native.disk import KernelFile
+from fastguide.native.numba_internals import set_cache
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _linked_kernels: list["_Linked"] = []
 _entries: list["Entry[Any]"] = []
-
-# vLLM 0.32 on a CPU calls `vars` on every global of every module, and dies if it gets no dict.
-# llvmlite's handle would answer with a wrapper for a C function of that name.
-getattr(llvmlite.binding.ffi.lib, "_fntab", {}).setdefault("__dict__", {})
 
 
 def _signature(function: Callable[..., Any]) -> Any:
@@ -102,7 +99,7 @@ class _Linked(_Kernel):
         if self.compiled is None:
             signature = self.signature.args, self.signature.return_type
             compiled = CFunc(self.function, signature, {}, {"error_model": "numpy"})
-            compiled._cache = KernelFile(self.function)
+            set_cache(compiled, KernelFile(self.function))
             compiled.compile()
             self.cell.value = compiled.address
             self.compiled = compiled  # Last, so that an interrupt leaves it to be done again.
@@ -136,7 +133,7 @@ class Entry(Generic[F]):
                     dependency.load()
                 options = {"error_model": "numpy", "nogil": self._releases_gil}
                 self._dispatcher = numba.njit(**options)(self._function)
-                self._dispatcher._cache = KernelFile(self._function)
+                set_cache(self._dispatcher, KernelFile(self._function))
                 self.run: F = self._dispatcher.compile(_signature(self._function))
         return self.run
 

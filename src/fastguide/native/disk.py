@@ -8,8 +8,10 @@ for. It starts with a checksum, and appears all at once.
 import contextlib
 import functools
 import hashlib
+import inspect
 import os
 import pickle
+import re
 import sys
 import uuid
 from collections.abc import Callable
@@ -18,30 +20,14 @@ from typing import Any, ClassVar
 
 import llvmlite
 import numba
-from numba.core import config, serialize
+from numba.core import config
 from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
+
+from fastguide.native import numba_internals
 
 _PACKAGE = Path(__file__).parent.parent
 _CHECKSUM_LENGTH = 32
-
-# The files that a kernel can be made from: these, and those listed under its own package.
-_SOURCES = (
-    "native/*.py",
-    "ir/kinds.py",
-    "ir/program.py",
-    "ir/expression.py",
-    "automaton/*.py",
-    "vocabulary/lengths.py",
-    "vocabulary/slices.py",
-    "vocabulary/trie.py",
-    "masks/*.py",
-)
-_OWN_SOURCES = {
-    "ahead": ("ahead/*.py",),
-    "fsm": ("fsm/*.py", "kernels/cpu.py"),
-    "kernels": ("kernels/cpu.py",),
-}
+_IMPORT = re.compile(rb"^from (fastguide[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
 
 def folders() -> list[Path]:
@@ -53,12 +39,28 @@ def folders() -> list[Path]:
 
 
 @functools.cache
-def _source_digest(package: str) -> str:
-    digest = hashlib.sha256()
-    for pattern in (*_SOURCES, *_OWN_SOURCES.get(package, ())):
-        for path in sorted(_PACKAGE.glob(pattern)):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()[:16]
+def _read_module(module: str) -> tuple[bytes, set[str]]:
+    """The digest of a module's source, and the modules of this package that it imports."""
+    source = Path(inspect.getfile(sys.modules[module])).read_bytes()
+    imported = set()
+    for package, names in _IMPORT.findall(source):
+        imported.add(package.decode())
+        imported.update(f"{package.decode()}.{name}" for name in re.findall(r"\w+", names.decode()))
+    return hashlib.sha256(source).digest(), set(filter(sys.modules.__contains__, imported))
+
+
+def sources_of(module: str) -> set[str]:
+    """A kernel reads only globals, so it is made from its module and all that this imports."""
+    found = [module]
+    for each in found:
+        found += _read_module(each)[1].difference(found)
+    return set(found)
+
+
+@functools.cache
+def _source_digest(module: str) -> str:
+    digests = [_read_module(each)[0] for each in sorted(sources_of(module))]
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
 
 
 @functools.cache
@@ -72,7 +74,8 @@ class KernelFile(NullCache):  # type: ignore[misc]
     used: ClassVar[set[Path]] = set()  # The folders that this process has read or written.
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._name = f"{function.__module__.removeprefix('fastguide.')}.{function.__name__}"
+        self._module = function.__module__
+        self._name = f"{self._module.removeprefix('fastguide.')}.{function.__name__}"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
@@ -82,13 +85,13 @@ class KernelFile(NullCache):  # type: ignore[misc]
                 checksum, body = content[:_CHECKSUM_LENGTH], content[_CHECKSUM_LENGTH:]
                 if hashlib.sha256(body).digest() == checksum:
                     self.used.add(folder)
-                    return CompileResult._rebuild(context, *pickle.loads(body))
+                    return numba_internals.rebuild(context, pickle.loads(body))
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         if compiled.library.has_dynamic_globals:  # It holds addresses of this process.
             return
-        name, body = self._file_name(compiled.codegen), serialize.dumps(compiled._reduce())
+        name, body = self._file_name(compiled.codegen), numba_internals.dump(compiled)
         for folder in folders():
             draft = folder / f"{uuid.uuid4().hex}.tmp"
             try:
@@ -106,8 +109,7 @@ class KernelFile(NullCache):  # type: ignore[misc]
             return
 
     def _file_name(self, codegen: Any) -> str:
-        sources = _source_digest(self._name.partition(".")[0])
-        return f"{self._name}-{_platform_digest(codegen)}-{sources}.kernel"
+        return f"{self._name}-{_platform_digest(codegen)}-{_source_digest(self._module)}.kernel"
 
 
 def _remove_earlier_versions(folder: Path, name: str) -> None:
