@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
 VLLM_VENV ?= .venv-vllm
-ENGINE_TESTS := $(VLLM_VENV)/bin/pytest --confcutdir tests/engines
+ENGINE_TESTS := $(VLLM_VENV)/bin/pytest --confcutdir tests/integrations/engines
 
 .PHONY: demo test test-vllm test-floors lint bench bench-vllm
 
@@ -18,12 +18,12 @@ test: $(VENV)/.test
 
 # A process can hold only one of vLLM's two runners.
 test-vllm: $(VLLM_VENV)/.ready
-	$(ENGINE_TESTS) tests/engines
-	$(ENGINE_TESTS) tests/engines/test_offline.py --interface slot
+	$(ENGINE_TESTS) tests/integrations/engines
+	$(ENGINE_TESTS) tests/integrations/engines/test_offline.py --interface slot
 
 # vLLM pins the oldest numba, lark and transformers that fastguide supports.
 test-floors: $(VLLM_VENV)/.ready
-	$(VLLM_VENV)/bin/pytest tests/test_{budget,cases,matcher,processor,rules,transformers}.py \
+	$(VLLM_VENV)/bin/pytest tests/test_cases.py tests/*/test_{budget,matcher,processor,rules,transformers}.py \
 		-k 'not (real_vocabularies or left_padded or smallest or earley or vision)'
 
 lint: $(VENV)/.test
@@ -38,9 +38,9 @@ bench: $(VENV)/.bench
 bench-vllm: $(VLLM_VENV)/.ready
 	$(VLLM_VENV)/bin/python -m benchmarks.refresh vLLM
 
-$(VLLM_VENV)/.ready: pyproject.toml tests/engines/install.py
+$(VLLM_VENV)/.ready: pyproject.toml tests/integrations/engines/install.py
 	$(PYTHON) -m venv $(VLLM_VENV)
-	$(VLLM_VENV)/bin/python tests/engines/install.py
+	$(VLLM_VENV)/bin/python tests/integrations/engines/install.py
 	@touch $@
 
 $(VENV)/.base: pyproject.toml constraints.txt

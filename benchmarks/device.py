@@ -24,7 +24,7 @@ import torch
 
 from benchmarks import inputs, report, sentences
 from fastguide import FSMArena, Vocabulary, allocate_bitmask, json_guide, mask_logits
-from fastguide.fsm.machines import TokenFSM
+from fastguide.device.token_fsm import TokenFSM
 
 SCHEMAS, STEPS, VOCAB_SIZE = 32, 24, 128_256
 DTYPES = {"bfloat16": torch.bfloat16, "float32": torch.float32}
@@ -112,8 +112,8 @@ class Batch:
 
     def host_graph(self) -> Step:
         """The host fills a fixed bitmask, and its upload and the kernel are replayed."""
-        from fastguide import kernels
-        from fastguide.kernels import gpu
+        from fastguide.device import kernels
+        from fastguide.device.kernels import mask_triton
 
         matchers, bitmask = (
             [self.work.guides[n].matcher() for n in self.chosen],
@@ -123,9 +123,11 @@ class Batch:
             self.bitmask.to(self.device),
             torch.arange(len(matchers), device=self.device).int(),
         )
-        assert kernels.kernel_for(self.logits) is gpu
+        assert kernels.kernel_for(self.logits) is mask_triton
         replay = captured(
-            lambda: gpu.launch(self.logits, self.logits, uploaded.copy_(self.bitmask, True), rows)
+            lambda: mask_triton.launch(
+                self.logits, self.logits, uploaded.copy_(self.bitmask, True), rows
+            )
         )
 
         def step() -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import fastguide
-from fastguide.masks.shared import cache_of
+from fastguide.masks.vocabulary_cache import cache_of
 
 
 class Sequence(NamedTuple):

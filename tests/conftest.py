@@ -6,7 +6,7 @@ import torch
 from benchmarks import inputs
 from fastguide import Vocabulary, limits
 from fastguide.automaton import memory
-from fastguide.masks import engine, shared
+from fastguide.masks import engine, vocabulary_cache
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
@@ -27,7 +27,7 @@ def cache_setting(request, monkeypatch):
         monkeypatch.setattr(memory, "FIRST_CAPACITY", 8)
         monkeypatch.setattr(limits, "GUIDE_BYTES", 0)
         monkeypatch.setattr(limits, "BUDGET_MASK_BYTES", 0)
-        monkeypatch.setattr(shared, "_FIRST_ROWS", 1)
+        monkeypatch.setattr(vocabulary_cache, "_FIRST_ROWS", 1)
         monkeypatch.setattr(engine, "_FIRST_RECIPES", 8)
         monkeypatch.setattr(engine, "_WORK_WITH_THE_GIL", 20)
 

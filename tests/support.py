@@ -22,7 +22,7 @@ GPT2 = "openai-community/gpt2"
 T5 = "google-t5/t5-small"
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
-KERNELS = ["cpu", "portable", "gpu"]
+KERNELS = ["numba", "torch", "triton"]
 SINGLE_BYTES = [bytes([byte]) for byte in range(256)]
 
 hub_tokenizer = functools.cache(AutoTokenizer.from_pretrained)
@@ -44,10 +44,10 @@ def mistral_vocabulary():
 
 def load_kernel(name):
     """The module, and the device to run it on. Without a GPU, Triton runs in its interpreter."""
-    if name == "gpu":
+    if name == "triton":
         pytest.importorskip("triton")
-    device = "cuda" if name != "cpu" and torch.cuda.is_available() else "cpu"
-    return importlib.import_module(f"fastguide.kernels.{name}"), device
+    device = "cuda" if name != "numba" and torch.cuda.is_available() else "cpu"
+    return importlib.import_module(f"fastguide.device.kernels.mask_{name}"), device
 
 
 def sizes_of_gpu_binaries(program):

@@ -12,7 +12,8 @@ import pytest
 import torch
 
 from benchmarks import inputs, samplers
-from fastguide import Grammar, Guide, LimitError, allocate_bitmask, kernels, mask_logits
+from fastguide import Grammar, Guide, LimitError, allocate_bitmask, mask_logits
+from fastguide.device import kernels
 from tests import support
 
 CASES = [

@@ -117,7 +117,7 @@ def exercise(make, source, is_valid=None):
         for token, _ in zip(samplers.sample(guide, matcher, rng, False), range(12), strict=False):
             assert matcher.allowed_tokens() == support.allowed_one_by_one(guide, matcher)
             taken.append(token)
-        if matcher.is_finished and not guide.grammar._named:
+        if matcher.is_finished and not guide.grammar.language.named:
             assert (is_valid or guide.accepts)(support.spell(VOCABULARY, taken).decode())
 
 

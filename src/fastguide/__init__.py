@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 from fastguide import limits
 
 if TYPE_CHECKING:
-    from fastguide.bitmask import allocate_bitmask
-    from fastguide.caches import cache_info, clear_caches
+    from fastguide.decoding.bitmask import allocate_bitmask
+    from fastguide.decoding.caches import cache_info, clear_caches
+    from fastguide.decoding.guide import Guide, choice_guide, grammar_guide, json_guide, regex_guide
+    from fastguide.decoding.logits import apply_bitmask, mask_logits
+    from fastguide.decoding.matcher import Matcher
+    from fastguide.decoding.processor import GuideProcessor
+    from fastguide.device.token_fsm import FSMArena, TokenFSM
     from fastguide.errors import GrammarError, LimitError, UnsupportedError
-    from fastguide.fsm.machines import FSMArena, TokenFSM
     from fastguide.grammar import Grammar
-    from fastguide.guide import Guide, choice_guide, grammar_guide, json_guide, regex_guide
-    from fastguide.logits import apply_bitmask, mask_logits
-    from fastguide.matcher import Matcher
-    from fastguide.processor import GuideProcessor
     from fastguide.vocabulary import Vocabulary
 
 __version__ = "0.1.0"
@@ -44,15 +44,15 @@ __all__ = [
 
 _MODULES = (
     "errors",
-    "bitmask",
+    "decoding.bitmask",
     "vocabulary",
     "grammar",
-    "matcher",
-    "logits",
-    "processor",
-    "guide",
-    "caches",
-    "fsm.machines",
+    "decoding.matcher",
+    "decoding.logits",
+    "decoding.processor",
+    "decoding.guide",
+    "decoding.caches",
+    "device.token_fsm",
 )
 
 

@@ -150,13 +150,13 @@ def find_memo(memos: Table[Memo], node: int, question: int) -> Memo:
 
 
 @kernel
-def recall(arena: Arena, node: int, question: int) -> int:
+def memo_get(arena: Arena, node: int, question: int) -> int:
     memo = find_memo(arena.memos, node, question)
     return MISSING if memo.node == EMPTY else memo.answer
 
 
 @kernel
-def remember(arena: Arena, node: int, question: int, answer: int) -> None:
+def memo_put(arena: Arena, node: int, question: int, answer: int) -> None:
     if arena.status == OK and reserve(arena, arena.memos, 2):
         arena.memos.size += 2
         memo = find_memo(arena.memos, node, question)

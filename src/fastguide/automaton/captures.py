@@ -7,8 +7,7 @@ was read or, at the start, the UNORDERED node that follows the member. The value
 
 from fastguide.automaton import encodings
 from fastguide.automaton.arena import ANY_CHAR, EMPTY, EPSILON, Arena, Node, push
-from fastguide.automaton.facts import lesser
-from fastguide.automaton.joins import both
+from fastguide.automaton.attributes import min_int
 from fastguide.automaton.nodes import (
     complement,
     concat,
@@ -19,6 +18,7 @@ from fastguide.automaton.nodes import (
     text,
     words,
 )
+from fastguide.automaton.set_operations import both
 from fastguide.ir import kinds
 from fastguide.ir.kinds import UNBOUNDED
 from fastguide.native import kernel, linked, span
@@ -65,7 +65,7 @@ def open_capture(arena: Arena, index: int) -> int:
     before, whole, after = member_parts(arena, node)
     inner, encoding = arena.nodes[whole].left, arena.nodes[whole].low
     unseen = both(arena, inner, complement(arena, seen_values(arena, node, encoding)))
-    length_after = lesser(arena.nodes[after].min_length + node.min_length, UNBOUNDED)
+    length_after = min_int(arena.nodes[after].min_length + node.min_length, UNBOUNDED)
     is_forgotten = int(arena.nodes[node.right].left == FORGOTTEN)
     capture = intern(
         arena, kinds.CAPTURE, text(arena, unseen, encoding), index, 0, length_after, is_forgotten

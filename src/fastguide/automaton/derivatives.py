@@ -17,14 +17,13 @@ from fastguide.automaton.arena import (
     Arena,
     Node,
     descend,
+    memo_get,
+    memo_put,
     push,
-    recall,
-    remember,
     spend,
 )
+from fastguide.automaton.attributes import ZERO, may_start
 from fastguide.automaton.captures import close_capture
-from fastguide.automaton.facts import ZERO, may_start
-from fastguide.automaton.joins import both, either, join_union, push_branches
 from fastguide.automaton.nodes import (
     complement,
     frame,
@@ -41,6 +40,7 @@ from fastguide.automaton.nodes import (
     words,
 )
 from fastguide.automaton.residues import derive_residue
+from fastguide.automaton.set_operations import both, either, join_union, push_branches
 from fastguide.automaton.symbols import contains, context_after, first_word_from, list_of, run_end
 from fastguide.automaton.tables import lengths_from, run_at
 from fastguide.automaton.unordered import unfold
@@ -252,7 +252,7 @@ def _derive(arena: Arena, index: int, symbol: int, context: int) -> int:
     is_quick = (
         is_quick and arena.nodes[node.left].min_length > 0 and not _is_fork(arena.nodes[node.left])
     )
-    result = MISSING if is_quick else recall(arena, index, question)
+    result = MISSING if is_quick else memo_get(arena, index, question)
     if result != MISSING:
         return result
     if not descend(arena):
@@ -276,7 +276,7 @@ def _derive(arena: Arena, index: int, symbol: int, context: int) -> int:
         result = _derive_filter(arena, node, symbol, context)
     arena.depth_left += 1
     if not is_quick:
-        remember(arena, index, question, result)
+        memo_put(arena, index, question, result)
     return result
 
 

@@ -1,8 +1,8 @@
 """The parts that the loader builds a FIELDS from. Its names are listed as the data of WORDS is."""
 
 from fastguide.automaton.arena import EMPTY, Arena, push
+from fastguide.automaton.attributes import min_int
 from fastguide.automaton.encodings import BACKSLASH, QUOTE, short_escape
-from fastguide.automaton.facts import lesser
 from fastguide.automaton.nodes import complement, intern_data, text, words
 from fastguide.ir import kinds
 from fastguide.native import Words, kernel, linked, span
@@ -52,7 +52,7 @@ def spelled_name(arena: Arena, names: Words, number: int) -> int:
 @kernel
 def _sorts_after(names: Words, first: int, second: int) -> bool:
     ours, theirs = names[first + 1] - names[first], names[second + 1] - names[second]
-    for offset in range(lesser(ours, theirs)):
+    for offset in range(min_int(ours, theirs)):
         difference = names[names[first] + offset] - names[names[second] + offset]
         if difference:
             return difference > 0

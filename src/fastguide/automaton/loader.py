@@ -1,9 +1,8 @@
 """Turning a flat program into nodes."""
 
 from fastguide.automaton.arena import ANY_CHAR, EMPTY, Arena, begin, push
+from fastguide.automaton.emptiness import is_live
 from fastguide.automaton.fields import other_names, spelled_name
-from fastguide.automaton.joins import both
-from fastguide.automaton.liveness import is_live
 from fastguide.automaton.nodes import (
     complement,
     frame,
@@ -20,6 +19,7 @@ from fastguide.automaton.nodes import (
     words,
 )
 from fastguide.automaton.residues import residue
+from fastguide.automaton.set_operations import both
 from fastguide.automaton.unordered import add_member, next_members
 from fastguide.ir import kinds
 from fastguide.ir.expression import EXTRA_SHIFT

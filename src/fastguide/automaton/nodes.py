@@ -12,7 +12,7 @@ from fastguide.automaton.arena import (
     push,
     spend,
 )
-from fastguide.automaton.facts import describe, greater, repeats_one_set
+from fastguide.automaton.attributes import compute_attributes, max_int, repeats_one_set
 from fastguide.ir import kinds
 from fastguide.ir.kinds import EVERY_CONTEXT, UNBOUNDED
 from fastguide.native import Words, append, copy_words, kernel, linked, reserve, span
@@ -29,7 +29,7 @@ def _add_node(
     node = arena.nodes[index]
     node.kind, node.left, node.right = kind, left, right
     node.low, node.high, node.extra = low, high, extra
-    describe(arena, node)
+    compute_attributes(arena, node)
     return index
 
 
@@ -140,7 +140,7 @@ def head_and_tail(arena: Arena, index: int) -> tuple[int, int]:
 
 @kernel
 def one_less(count: int) -> int:
-    return count if count == UNBOUNDED else greater(count - 1, 0)
+    return count if count == UNBOUNDED else max_int(count - 1, 0)
 
 
 @kernel

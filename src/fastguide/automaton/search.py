@@ -9,7 +9,7 @@ own bit for yes, and the next one for no.
 """
 
 from fastguide.automaton.arena import EMPTY, MISSING, Arena, Node, spend
-from fastguide.automaton.facts import lesser
+from fastguide.automaton.attributes import min_int
 from fastguide.native import OK, append, kernel, linked, reserve
 
 HAS_TEXT = 1  # It matches some text.
@@ -43,7 +43,7 @@ def reach(arena: Arena, stamp: int, heap: int, index: int, parent: int) -> None:
     number = append(arena.visits)
     visit = arena.visits[number]
     visit.node, visit.parent, visit.next_symbol = index, parent, 0
-    key = (lesser(node.min_length, (1 << 22) - 1) << 16 | node.weight) << _VISIT_BITS | number
+    key = (min_int(node.min_length, (1 << 22) - 1) << 16 | node.weight) << _VISIT_BITS | number
     hole = append(frontier) - heap
     while hole > 0 and frontier[heap + (hole - 1) // 2] > key:
         frontier[heap + hole] = frontier[heap + (hole - 1) // 2]

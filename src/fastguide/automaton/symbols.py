@@ -1,7 +1,7 @@
 """Looking symbols up in sets and word lists, and finding runs of symbols that act alike."""
 
 from fastguide.automaton.arena import MISSING, Arena, Node, push, spend
-from fastguide.automaton.facts import ZERO, greater, lesser
+from fastguide.automaton.attributes import ZERO, max_int, min_int
 from fastguide.automaton.nodes import split_off
 from fastguide.automaton.tables import run_at
 from fastguide.ir import kinds
@@ -84,11 +84,11 @@ def run_end(arena: Arena, index: int, symbol: int) -> int:
         arena.stack.size -= 1
         node = arena.nodes[arena.stack[arena.stack.size]]
         if node.kind == kinds.CHARS or node.kind == kinds.WORDS:
-            end = lesser(end, _leaf_run_end(arena, node, symbol))
+            end = min_int(end, _leaf_run_end(arena, node, symbol))
         elif node.kind == kinds.TABLE:
-            end = lesser(end, run_at(arena, node, symbol)[1])
+            end = min_int(end, run_at(arena, node, symbol)[1])
         elif node.kind == kinds.RESIDUE:
-            end = lesser(end, greater(symbol + 1, ZERO)) if symbol < ZERO + 10 else end
+            end = min_int(end, max_int(symbol + 1, ZERO)) if symbol < ZERO + 10 else end
         elif node.kind > kinds.BLANK:
             push(arena, node.left)
             if node.kind == kinds.CONTEXT:

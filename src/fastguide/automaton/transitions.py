@@ -1,12 +1,12 @@
 """Moving between states. Every state but EMPTY leads on to a complete text."""
 
-from fastguide.automaton import questions
-from fastguide.automaton.arena import EMPTY, MISSING, Arena, push, recall, remember
+from fastguide.automaton import memo_keys
+from fastguide.automaton.arena import EMPTY, MISSING, Arena, memo_get, memo_put, push
+from fastguide.automaton.attributes import may_start
 from fastguide.automaton.derivatives import derive
-from fastguide.automaton.facts import may_start
-from fastguide.automaton.joins import join_union
-from fastguide.automaton.liveness import is_live, length_after
+from fastguide.automaton.emptiness import is_live, length_after
 from fastguide.automaton.nodes import head_and_tail, split_off
+from fastguide.automaton.set_operations import join_union
 from fastguide.ir import kinds
 from fastguide.ir.kinds import UNBOUNDED
 from fastguide.native import kernel, linked
@@ -36,14 +36,14 @@ def _new_step(arena: Arena, state: int, byte: int) -> int:
     if pruned:
         successor = join_union(arena, base)
     arena.stack.size = base
-    remember(arena, state, questions.STEP | byte, successor)
+    memo_put(arena, state, memo_keys.STEP | byte, successor)
     return EMPTY if arena.status else successor
 
 
 @kernel
 def step(arena: Arena, state: int, byte: int) -> int:
     """The state after one byte. EMPTY is never remembered as a key, so it must not be `state`."""
-    successor = recall(arena, state, questions.STEP | byte)
+    successor = memo_get(arena, state, memo_keys.STEP | byte)
     return _new_step(arena, state, byte) if successor == MISSING else successor
 
 

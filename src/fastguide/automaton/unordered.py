@@ -6,20 +6,20 @@ member came, and its `right` is a SEEN. A member is offered only if the counts c
 after it, so no such node is a dead end.
 """
 
-from fastguide.automaton import questions
+from fastguide.automaton import memo_keys
 from fastguide.automaton.arena import (
     EMPTY,
     EPSILON,
     MISSING,
     Arena,
+    memo_get,
+    memo_put,
     push,
-    recall,
-    remember,
     spend,
 )
 from fastguide.automaton.captures import open_capture
-from fastguide.automaton.joins import either, join_union
 from fastguide.automaton.nodes import concat, intern, one_less, pair
+from fastguide.automaton.set_operations import either, join_union
 from fastguide.ir import kinds
 from fastguide.native import kernel, linked
 
@@ -86,7 +86,7 @@ def next_members(arena: Arena, members: int, seen: int, low: int, high: int) -> 
 @linked
 def unfold(arena: Arena, index: int) -> int:
     """An UNORDERED node as an expression that starts with its punctuation."""
-    result = recall(arena, index, questions.UNFOLD)
+    result = memo_get(arena, index, memo_keys.UNFOLD)
     if result == MISSING:
         node = arena.nodes[index]
         punctuation = arena.nodes[arena.nodes[node.right].right]
@@ -95,5 +95,5 @@ def unfold(arena: Arena, index: int) -> int:
         result = pair(arena, punctuation.left, result)
         if node.low == 0 and _totals(arena, members)[0] == 0:
             result = either(arena, punctuation.right, result)
-        remember(arena, index, questions.UNFOLD, result)
+        memo_put(arena, index, memo_keys.UNFOLD, result)
     return result

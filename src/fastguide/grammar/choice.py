@@ -4,7 +4,7 @@ import enum
 from collections.abc import Iterable
 
 from fastguide.errors import GrammarError
-from fastguide.grammar.sizes import check_size
+from fastguide.grammar.input_limits import check_size
 from fastguide.ir.expression import Expression, literals
 
 _BYTES_PER_CHOICE = 8

@@ -8,18 +8,18 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
-from fastguide.automaton.automaton import Automaton
 from fastguide.errors import GrammarError, LimitError
-from fastguide.grammar import free_text, json_schema, structural_tags, tool_calls
+from fastguide.grammar import json_schema
+from fastguide.grammar.cfg.source import front_end, read_text, syntax_of
 from fastguide.grammar.choice import lower_choices, read_choices
-from fastguide.grammar.fsm import read_fsm
+from fastguide.grammar.input_limits import check_size
+from fastguide.grammar.interegular import read_fsm
+from fastguide.grammar.language import Language
 from fastguide.grammar.regex import python
-from fastguide.grammar.rules.source import front_end, read_text, syntax_of
-from fastguide.grammar.sizes import check_size
+from fastguide.grammar.tools import free_text, structural_tags, tool_calls
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression, NamedToken
 from fastguide.ir.machine import Machine
-from fastguide.ir.program import flatten
 
 _Lowerings: TypeAlias = dict[str, Callable[..., Expression]]
 
@@ -45,10 +45,8 @@ class Grammar:
     unenforced: tuple[str, ...]
     """The JSON pointers of the keywords that `strict=False` let pass."""
 
-    _source: tuple[Any, ...]
-    _expression: Expression
-    _named: tuple[NamedToken, ...]
-    _spare: list[Automaton]
+    source: tuple[Any, ...]
+    language: Language
 
     def __init__(self, *arguments: object) -> None:
         raise TypeError("make a Grammar with Grammar.json, .regex, .choice, .lark or .gbnf")
@@ -123,7 +121,7 @@ class Grammar:
             start: The rule to start from.
             import_paths: Folders that `%import` may read, besides Lark's own library.
         """
-        from fastguide.grammar.rules.lark_loading import collect_imports
+        from fastguide.grammar.cfg.lark_loading import collect_imports
 
         text = read_text(text)
         return _build("lark", text, start, collect_imports(text, start, import_paths))
@@ -245,26 +243,10 @@ class Grammar:
         return _join("union", other, self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _build, self._source
+        return _build, self.source
 
     def __deepcopy__(self, memo: object) -> "Grammar":
         return self
-
-    def _automaton(self, token_ids: Mapping[NamedToken, int | None] = {}) -> Automaton:
-        """An automaton that nobody else has: the one that checked the grammar, or a new one."""
-        try:
-            if not token_ids or self._spare[0].named == token_ids:
-                return self._spare.pop()
-        except IndexError:
-            pass
-        return self._load(token_ids)
-
-    def _load(self, token_ids: Mapping[NamedToken, int | None] = {}) -> Automaton:
-        prelude = None
-        if self._source[0] == "json":
-            options = self._source[2]
-            prelude = json_schema.prelude(options["whitespace"], options["key_order"])
-        return Automaton(flatten(self._expression, token_ids, prelude))
 
 
 def json_grammar(document: Any, options: json_schema.Options) -> Grammar:
@@ -287,23 +269,25 @@ def _with_warning(grammar: Grammar) -> Grammar:
 def _build(kind: str, *arguments: Any) -> Grammar:
     """Stored pickles name this function and hold its arguments, so both must stay as they are."""
     grammar = object.__new__(Grammar)
-    grammar._source = (kind, *arguments)
-    grammar._spare = []
+    grammar.source = (kind, *arguments)
     if kind in _JOINS:  # Parts that match something join into a whole that does.
         parts = [part for part in arguments if isinstance(part, Grammar)]
-        operands = [part._expression for part in parts]
-        grammar._expression = _JOINS[kind](*operands, *arguments[len(parts) :])
+        operands = [part.language.expression for part in parts]
+        named = tuple(token for part in parts for token in part.language.named)
+        grammar.language = Language(_JOINS[kind](*operands, *arguments[len(parts) :]), named)
         grammar.unenforced = tuple(pointer for part in parts for pointer in part.unenforced)
-        grammar._named = tuple(token for part in parts for token in part._named)
         return grammar
     try:
-        grammar._expression, grammar.unenforced = _lower(kind, *arguments)
-        automaton = grammar._load()
+        expression, grammar.unenforced = _lower(kind, *arguments)
+        prelude = None
+        if kind == "json":
+            prelude = json_schema.prelude(arguments[1]["whitespace"], arguments[1]["key_order"])
+        grammar.language = Language(expression, prelude=prelude)
+        has_text = grammar.language.check()
     except RecursionError:
         raise LimitError("the grammar is nested too deeply; flatten it") from None
-    if automaton.matches_nothing:
+    if not has_text:
         raise _nothing_matches(kind, *arguments)
-    grammar._named, grammar._spare = tuple(automaton.named), [automaton]
     return grammar
 
 
@@ -342,7 +326,7 @@ def _join(kind: str, *operands: object) -> Grammar:
         if not isinstance(grammar, Grammar):
             return NotImplemented  # type: ignore[no-any-return]
         # A long chain of one operator stays flat, so that nothing has to recurse through it.
-        parts += grammar._source[1:] if grammar._source[0] == kind else [grammar]
+        parts += grammar.source[1:] if grammar.source[0] == kind else [grammar]
     return _build(kind, *parts)
 
 

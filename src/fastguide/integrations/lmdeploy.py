@@ -17,10 +17,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fastguide import tensors
-from fastguide.guide import Guide, TokenIds
-from fastguide.locks import new_lock
-from fastguide.matcher import Matcher
+from fastguide.decoding.guide import Guide, TokenIds
+from fastguide.decoding.matcher import Matcher
+from fastguide.device import apply
+from fastguide.native.locks import new_lock
 
 __all__ = ["LMDeployGuideProcessor"]
 
@@ -67,7 +67,7 @@ class LMDeployGuideProcessor:
         if sequence is None:
             sequence = _Sequence(self._source.matcher(len(logits)), row, content)
             known[:] = sequence, *known[: _MAX_REQUESTS - 1]
-        return tensors.mask_unchecked(logits[None], [sequence.follow(row, content)], True)[0]
+        return apply.mask_unchecked(logits[None], [sequence.follow(row, content)], True)[0]
 
 
 class _Source:

@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 
 from fastguide import limits
 from fastguide.automaton.arena import EPSILON
+from fastguide.decoding.guide import Guide, TokenIds
 from fastguide.errors import GrammarError
 from fastguide.grammar import Grammar
-from fastguide.guide import Guide, TokenIds
-from fastguide.masks import entries
+from fastguide.masks import entry_points
 from fastguide.masks.engine import Engine
-from fastguide.masks.shared import cache_of
+from fastguide.masks.vocabulary_cache import cache_of
 from fastguide.native import OK
-from fastguide.vocabulary import Vocabulary
+from fastguide.vocabulary.tables import TokenTables
 
 __all__ = ["generator", "index_guide"]
 
@@ -56,8 +56,8 @@ class _IndexGuide(Guide):
     def __reduce__(self) -> tuple[Any, ...]:
         return _IndexGuide, (self._index, self.vocabulary, self.eos_token_ids)
 
-    def _new_engine(self, vocabulary: Vocabulary, token_ids: object) -> Engine:
-        return _IndexEngine(self._index, vocabulary)
+    def _new_engine(self, vocabulary: TokenTables, token_ids: object) -> Engine:
+        return _IndexEngine(self._index, vocabulary, self.vocabulary.tokens)
 
 
 class _IndexEngine(Engine):
@@ -65,27 +65,30 @@ class _IndexEngine(Engine):
 
     has_grammar = False
 
-    def __init__(self, index: Any, vocabulary: Vocabulary) -> None:
+    def __init__(self, index: Any, vocabulary: TokenTables, tokens: Any) -> None:
         self.vocabulary = vocabulary
-        self.shared, self.row_words = cache_of(vocabulary), vocabulary._trie.row_words
+        self._tokens = tokens = [
+            t if p else None for t, p in zip(tokens, vocabulary.trie.arrays["place"], strict=False)
+        ]
+        self.shared, self.row_words = cache_of(vocabulary), vocabulary.trie.row_words
         self.masks = None  # type: ignore[assignment]
         self._index = index
         self.start = self._arrival(index.get_initial_state())
-        is_text = np.fromiter(map(bool, vocabulary.tokens), bool)
-        capacity = max(8 * limits.LEXEME_CACHE_BYTES // len(vocabulary), 1)
+        is_text = np.fromiter(map(bool, tokens), bool)
+        capacity = max(8 * limits.LEXEME_CACHE_BYTES // len(tokens), 1)
         self._row = functools.lru_cache(capacity)(functools.partial(_row_of, index, is_text))
         self._row(self.start >> 1)
 
     def kernels(self) -> tuple[Callable[..., int], ...]:
-        return self._fill, lambda *arguments: entries.DECLINED, self._advance
+        return self._fill, lambda *arguments: entry_points.DECLINED, self._advance
 
     def accepts(self, text: str) -> bool:
         data = text.encode(errors="surrogatepass")
-        ids = {token: token_id for token_id, token in enumerate(self.vocabulary.tokens) if token}
+        ids = {token: token_id for token_id, token in enumerate(self._tokens) if token}
         arrivals = [{self.start}, *(set[int]() for _ in data)]
         for start in range(len(data)):
             for end in range(
-                start + 1, min(start + self.vocabulary._trie.longest_token, len(data)) + 1
+                start + 1, min(start + self.vocabulary.trie.longest_token, len(data)) + 1
             ):
                 if (token := ids.get(data[start:end])) is not None:
                     after = (self._advance(None, each, token) for each in arrivals[start])
@@ -97,7 +100,7 @@ class _IndexEngine(Engine):
 
     def _advance(self, masks: None, position: int, token: int) -> int:
         state = abs(position) >> 1
-        if state == EPSILON or not self.vocabulary.tokens[token]:
+        if state == EPSILON or not self._tokens[token]:
             return 0
         successor = self._index.get_next_state(state - _FIRST_STATE, token)
         return 0 if successor is None else self._arrival(successor)
@@ -106,7 +109,7 @@ class _IndexEngine(Engine):
         self,
         masks: None,
         position: int,
-        stops: entries.Stops,
+        stops: entry_points.Stops,
         address: int,
         words: int,
     ) -> int:

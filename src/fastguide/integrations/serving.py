@@ -6,12 +6,12 @@ from collections import OrderedDict
 from typing import Any, NamedTuple
 
 from fastguide import limits
+from fastguide.decoding.guide import Guide
 from fastguide.errors import GrammarError
 from fastguide.grammar import Grammar
 from fastguide.grammar.grammar import json_grammar, read_rules
 from fastguide.grammar.json_schema import Options, read_schema
-from fastguide.guide import Guide
-from fastguide.locks import new_lock
+from fastguide.native.locks import new_lock
 from fastguide.vocabulary import Vocabulary
 
 _BYTES_PER_CHARACTER = 64  # An estimate, for the source and the expressions that a guide keeps.

@@ -1,5 +1,5 @@
 """From automaton states to the tokens that they allow, cached at three levels.
 
-`cache` holds what all grammars on a vocabulary share, `recipes` each state's mask, and `device`
-the rows that the logits kernels read.
+`lexeme` holds what all grammars on a vocabulary share, `state` each state's sparse mask, and
+`mask_table` the finished rows that the logits kernels read.
 """

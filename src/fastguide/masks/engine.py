@@ -11,13 +11,13 @@ from fastguide import limits
 from fastguide.automaton.arena import EPSILON
 from fastguide.automaton.automaton import Automaton, Text, limit_error, read_text
 from fastguide.errors import GrammarError
-from fastguide.masks import entries
-from fastguide.masks.cache import MOVING, WRITING
-from fastguide.masks.entries import GENERATION_SHIFT, STATE_MASK
-from fastguide.masks.recipes import Masks
-from fastguide.masks.shared import IDLE, SharedCache, cache_of
+from fastguide.masks import entry_points
+from fastguide.masks.entry_points import GENERATION_SHIFT, STATE_MASK
+from fastguide.masks.lexeme.tables import MOVING, WRITING
+from fastguide.masks.state.sparse_mask import GuideTables
+from fastguide.masks.vocabulary_cache import IDLE, VocabularyCache, cache_of
 from fastguide.native import FULL, Record
-from fastguide.vocabulary import Vocabulary
+from fastguide.vocabulary.tables import TokenTables
 
 _FIRST_RECIPES = 1 << 14
 _WORK_WITH_THE_GIL = 50_000  # About two milliseconds. A longer step lets other threads run.
@@ -25,7 +25,7 @@ _WORK_WITH_THE_GIL = 50_000  # About two milliseconds. A longer step lets other 
 Kernel = Callable[..., int]
 
 
-class RestartError(Exception):
+class CacheClearedError(Exception):
     """The arena has started afresh, so the states of earlier generations must be found again."""
 
 
@@ -42,21 +42,21 @@ class Engine:
     nbytes = 0
 
     def __init__(
-        self, load: Callable[[], Automaton], vocabulary: Vocabulary, is_background: bool = False
+        self, load: Callable[[], Automaton], vocabulary: TokenTables, is_background: bool = False
     ) -> None:
         self.vocabulary = vocabulary
-        self.shared: SharedCache = cache_of(vocabulary, is_background)
-        self.row_words = vocabulary._trie.row_words
-        self.masks = Masks()
+        self.shared: VocabularyCache = cache_of(vocabulary, is_background)
+        self.row_words = vocabulary.trie.row_words
+        self.masks = GuideTables()
         self.masks.cache = self.shared.pointer
         self._load, self._may_restart = load, not is_background
         self._keepers: list[None] = []
         self._adopt(load())
-        if vocabulary._trie.is_complete:  # Then it touches nothing shared, and needs no lock.
-            self.start: int = entries.enter.run(self.masks, self.automaton.start)
+        if vocabulary.trie.is_complete:  # Then it touches nothing shared, and needs no lock.
+            self.start: int = entry_points.enter.run(self.masks, self.automaton.start)
             self.automaton.arena.work_limit = _quick_work()
         else:
-            self.start = self.call(entries.enter.run, self.automaton.start)
+            self.start = self.call(entry_points.enter.run, self.automaton.start)
         if not self.start:
             raise GrammarError(
                 "this vocabulary cannot spell any text of the grammar; "
@@ -65,13 +65,17 @@ class Engine:
 
     def kernels(self) -> tuple[Kernel, ...]:
         """Those to try without the lock."""
-        return entries.try_fill_address.run, entries.try_fill_array.run, entries.try_advance.run
+        return (
+            entry_points.try_fill_address.run,
+            entry_points.try_fill_array.run,
+            entry_points.try_advance.run,
+        )
 
     def advance(self, state: int, token: int) -> int:
-        return self.call_at(entries.advance.run, state, token)
+        return self.call_at(entry_points.advance.run, state, token)
 
-    def fill(self, state: int, stops: entries.Stops, address: int, words: int) -> None:
-        self.call_at(entries.fill.run, state, stops, address, words)
+    def fill(self, state: int, stops: entry_points.Stops, address: int, words: int) -> None:
+        self.call_at(entry_points.fill.run, state, stops, address, words)
 
     def accepts(self, text: str) -> bool:
         data = Text.of(text.encode(errors="surrogatepass"))
@@ -86,8 +90,8 @@ class Engine:
         """`call`, for a kernel that takes a state first."""
         with self.shared.lock:
             self._repair()
-            if state >> GENERATION_SHIFT != self.masks.generation and state != EPSILON:
-                raise RestartError
+            if state >> GENERATION_SHIFT != self.masks.dfa_version and state != EPSILON:
+                raise CacheClearedError
             return self.call(kernel, state & STATE_MASK, *arguments)
 
     def call(self, kernel: Kernel, *arguments: Any, growing: Iterable[Record] = ()) -> int:
@@ -101,7 +105,7 @@ class Engine:
                         self._grow(result, growing)
                     else:
                         may_clear = self._grow_shared(result, may_clear)
-            except (GrammarError, RestartError):
+            except (GrammarError, CacheClearedError):
                 self._let_go()
                 raise
             self._let_go()
@@ -109,12 +113,12 @@ class Engine:
 
     def retrying(self, action: Callable[[], Any], replay: Callable[[], None]) -> Any:
         """Do something that uses states, which `replay` can find again in a new arena."""
-        with contextlib.suppress(RestartError):
+        with contextlib.suppress(CacheClearedError):
             return action()
         with self._kept():
             for _ in range(2):
                 has_it_all = self.nbytes == self._first_bytes
-                with contextlib.suppress(RestartError):
+                with contextlib.suppress(CacheClearedError):
                     replay()
                     return action()
                 if has_it_all:
@@ -141,17 +145,17 @@ class Engine:
     def _adopt(self, automaton: Automaton) -> None:
         self.automaton, masks = automaton, self.masks
         masks.link("arena", automaton.arena)
-        masks.recipes.size = masks.recipes.wanted = masks.epoch = 0
-        masks.attach("recipes", np.empty(_FIRST_RECIPES, np.int32))
+        masks.sparse_masks.size = masks.sparse_masks.wanted = masks.lexeme_cache_version = 0
+        masks.attach("sparse_masks", np.empty(_FIRST_RECIPES, np.int32))
         self.nbytes = self._first_bytes = self._in_use = automaton.arena.nbytes + masks.nbytes
         self.shared.engines.add(self)
 
     def _restart(self) -> None:
-        self.masks.generation += 1
+        self.masks.dfa_version += 1
         self._adopt(self._load())
         if self.budgets:
             self.budgets.clear()
-        while (start := self._run(entries.enter.run, (self.automaton.start,))) < 0:
+        while (start := self._run(entry_points.enter.run, (self.automaton.start,))) < 0:
             self.automaton.recover(start)
         self.start = start
 
@@ -193,7 +197,7 @@ class Engine:
             and hasattr(self, "start")
         ):
             self._restart()
-            raise RestartError
+            raise CacheClearedError
         self.automaton.recover(status, self.masks.nbytes)
         for each in (self.masks, *growing):
             each.grow()
@@ -216,12 +220,12 @@ def _quick_work() -> int:
     return min(_WORK_WITH_THE_GIL, limits.WORK_PER_CALL)
 
 
-def _read(masks: Masks, state: int, text: Text) -> int:
+def _read(masks: GuideTables, state: int, text: Text) -> int:
     return read_text.run(masks.arena.contents, state, text)
 
 
 @functools.lru_cache(maxsize=256)
-def stops_of(token_ids: tuple[int, ...]) -> entries.Stops:
-    stops = entries.Stops()
+def stops_of(token_ids: tuple[int, ...]) -> entry_points.Stops:
+    stops = entry_points.Stops()
     stops.store("ids", np.array(token_ids, np.int32))
     return stops

@@ -1,6 +1,6 @@
 """What the numba code is written in: records with named fields, growable tables, and kernels."""
 
-from fastguide.native import _lowering  # noqa: F401  (registers the types with numba)
+from fastguide.native import lowering  # noqa: F401  (registers the types with numba)
 from fastguide.native.compiler import entry, inline, kernel, linked, load_entries, long_entry
 from fastguide.native.intrinsics import (
     append,

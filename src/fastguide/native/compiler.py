@@ -27,8 +27,8 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typing.templates import make_concrete_template
 from numba.extending import lower_builtin, typeof_impl
 
-from fastguide.native._lowering import numba_type
 from fastguide.native.disk import KernelFile
+from fastguide.native.lowering import numba_type
 from fastguide.native.numba_internals import set_cache
 
 F = TypeVar("F", bound=Callable[..., Any])

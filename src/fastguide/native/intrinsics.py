@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastguide.native._lowering import INT64, item_address, read_field, write_field
+from fastguide.native.lowering import INT64, item_address, read_field, write_field
 from fastguide.native.records import FULL, Halfwords, Pointer, Record, Table, Words
 
 _WORDS = types.CPointer(types.int32)

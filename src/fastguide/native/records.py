@@ -17,6 +17,7 @@ from typing import (
     ClassVar,
     Generic,
     Protocol,
+    Self,
     TypeVar,
     get_args,
     get_origin,
@@ -82,6 +83,7 @@ class Record(ctypes.Structure):
 
     def __init__(self, **capacities: int) -> None:
         self.arrays: dict[str, NDArray[Any]] = {}
+        self.links: dict[str, Record] = {}
         for name, capacity in capacities.items():
             self.attach(name, np.empty(capacity, self.table_dtypes[name]))
 
@@ -112,6 +114,13 @@ class Record(ctypes.Structure):
 
     def link(self, name: str, other: "Record") -> None:
         setattr(self, name, ctypes.pointer(other))
+        self.links[name] = other
+
+    def shallow_copy(self) -> Self:
+        """A record with the same fields, which shares this one's tables and links."""
+        twin = type(self).from_buffer_copy(self)
+        twin.arrays, twin.links = self.arrays.copy(), self.links.copy()
+        return twin
 
     def grow(self) -> None:
         """Enlarge each table that a kernel found too small."""

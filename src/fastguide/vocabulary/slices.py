@@ -8,6 +8,7 @@ character or part of a character.
 import re
 from bisect import bisect
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from fastguide.ir import charset
 from fastguide.native import I32, I64, Record, Table, record
 from fastguide.vocabulary.lengths import pack_row
-from fastguide.vocabulary.trie import Trie, build_forest
+from fastguide.vocabulary.trie import Trie, build_forest, trie_of_fewer
 
 NO_LEAD = 0x80
 REST = 1  # The root of the tokens in no slice. That of slice n is `REST + 1 + n`.
@@ -94,6 +95,15 @@ def build_slices(
     slices.store("flips", [flip for alphabet in _ALPHABETS for flip in alphabet])
     slices.store("rows", np.concatenate(rows))
     return slices
+
+
+def slices_of_fewer(slices: Slices, trie: Trie, is_kept: NDArray[np.bool_]) -> Slices:
+    """The same slices with only some of the tokens, which are those of `trie`."""
+    fewer = slices.shallow_copy()
+    fewer.link("forest", trie_of_fewer(cast(Trie, slices.links["forest"]), is_kept, trie))
+    rows = slices.arrays["rows"].reshape(-1, trie.row_words)
+    fewer.store("rows", (rows & pack_row(is_kept)).ravel())
+    return fewer
 
 
 def _contains(outer: tuple[int, int], inner: tuple[int, int]) -> bool:

@@ -1,7 +1,6 @@
 """The tokens as a byte trie."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,13 +44,32 @@ def build_trie(tokens: Sequence[bytes | None]) -> Trie:
     starts = np.concatenate(([0], np.cumsum(lengths)))
     spelling = np.frombuffer(b"".join(spellings), np.uint8)
     trie = _trie_of(spelling, starts, np.full(len(tokens), ROOT))
+    _note_byte_use(trie)
+    return trie
 
+
+def trie_of_fewer(trie: Trie, is_kept: NDArray[np.bool_], speller: Trie | None = None) -> Trie:
+    """The same nodes with only some of the tokens. `speller` has the spellings of those already."""
+    fewer = trie.shallow_copy()
+    if speller is None:
+        lengths = np.diff(trie.arrays["token_start"])
+        fewer.store("spelling", trie.arrays["spelling"][is_kept.repeat(lengths)])
+        fewer.store("token_start", np.concatenate(([0], np.cumsum(lengths * is_kept))))
+        _note_byte_use(fewer)
+    else:
+        for name in ("spelling", "token_start"):
+            fewer.store(name, speller.arrays[name])
+    _place_tokens(fewer, np.where(is_kept, trie.arrays["place"][: len(is_kept)], ROOT))
+    return fewer
+
+
+def _note_byte_use(trie: Trie) -> None:
+    spelling, starts = trie.arrays["spelling"], trie.arrays["token_start"]
     byte_use = np.zeros(256, np.uint8)
     byte_use[spelling] = IN_TOKEN
-    byte_use[spelling[starts[:-1][lengths == 1]]] |= IS_TOKEN
+    byte_use[spelling[starts[:-1][np.diff(starts) == 1]]] |= IS_TOKEN
     trie.store("byte_use", byte_use)
     trie.is_complete = bool((byte_use[_UTF8_BYTES] & IS_TOKEN).all())
-    return trie
 
 
 def build_forest(trie: Trie, roots: NDArray[np.int64]) -> Trie:
@@ -59,14 +77,15 @@ def build_forest(trie: Trie, roots: NDArray[np.int64]) -> Trie:
     return _trie_of(trie.arrays["spelling"], trie.arrays["token_start"], roots)
 
 
-def _trie_of(spelling: NDArray[np.uint8], starts: NDArray[np.int64], roots: NDArray[Any]) -> Trie:
+def _trie_of(
+    spelling: NDArray[np.uint8], starts: NDArray[np.int64], roots: NDArray[np.int64]
+) -> Trie:
     edges, node_of_token = _grow_levels(spelling, starts, roots)
     trie = Trie()
     trie.longest_token = int(np.diff(starts).max())
     trie.row_words = (len(roots) + 31) // 32
     trie.store("first_child", np.searchsorted(edges >> 8, np.arange(len(edges) + 2)) + 1)
     trie.store("parent", np.concatenate(([ROOT], edges >> 8)))
-    trie.store("place", np.pad(node_of_token, (0, -len(roots) % 32)))
     trie.store("label", np.concatenate(([0], edges & 0xFF)))
     trie.store("token_start", starts)
     trie.store("spelling", spelling)
@@ -94,11 +113,12 @@ def _grow_levels(
 
 def _place_tokens(trie: Trie, node_of_token: NDArray[np.int64]) -> None:
     placed = np.flatnonzero(node_of_token != ROOT)
-    token = np.full(trie.label.size, NO_TOKEN)
+    token = np.full(trie.label.size, NO_TOKEN, np.int32)
     token[node_of_token[placed]] = placed
-    twin = np.full(len(node_of_token), NO_TOKEN)
+    twin = np.full(len(node_of_token), NO_TOKEN, np.int32)
     for displaced in placed[token[node_of_token[placed]] != placed]:
         node = node_of_token[displaced]
         twin[displaced], token[node] = token[node], displaced
+    trie.store("place", np.pad(node_of_token, (0, -len(node_of_token) % 32)))
     trie.store("token", token)
     trie.store("twin", twin)

@@ -7,17 +7,15 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
-from fastguide.locks import new_lock
+from fastguide.native.locks import new_lock
 from fastguide.vocabulary import readers
 from fastguide.vocabulary.encoders import encoder_of
-from fastguide.vocabulary.lengths import build_lengths, character_counts
-from fastguide.vocabulary.slices import build_slices
-from fastguide.vocabulary.trie import build_trie
+from fastguide.vocabulary.tables import TokenTables
 
 _lock = new_lock()
 _by_tokenizer: dict[int, tuple[Hashable, "Vocabulary"]] = {}
 _by_identity: "weakref.WeakValueDictionary[bytes, Vocabulary]" = weakref.WeakValueDictionary()
-_MAX_VARIANTS = 8
+_identities: "weakref.WeakKeyDictionary[Vocabulary, bytes]" = weakref.WeakKeyDictionary()
 
 
 class Vocabulary:
@@ -50,15 +48,8 @@ class Vocabulary:
             raise ValueError("a vocabulary needs at least one token with text")
         self.tokens = tuple(spellings)
         self.encode = encode
-        self._trie = build_trie(self.tokens)
-        characters = character_counts(self._trie)
-        self._slices = build_slices(self.tokens, self._trie, characters)
-        self._lengths = build_lengths(self._trie, characters)
-        self._text_end = 1 + next(i for i in reversed(range(len(spellings))) if spellings[i])
-        self._variants: dict[tuple[frozenset[int], int], Vocabulary] = {}
-        self._fillers: list[int] | None = None  # For `ahead.budget`.
-        self._identity = uuid.uuid4().bytes
-        _by_identity[self._identity] = self
+        self.tables = TokenTables(self.tokens)
+        _by_identity[_identities.setdefault(self, uuid.uuid4().bytes)] = self
 
     @classmethod
     def from_tokenizer(cls, tokenizer: Any) -> "Vocabulary":
@@ -92,29 +83,10 @@ class Vocabulary:
 
     def __reduce__(self) -> tuple[Any, ...]:
         specials = dict(self.special_tokens)
-        return _restore, (self._identity, self.tokens, self.eos_token_ids, specials)
+        return _restore, (_identities[self], self.tokens, self.eos_token_ids, specials)
 
     def __deepcopy__(self, memo: object) -> "Vocabulary":
         return self
-
-    def _without(self, stop_ids: Iterable[int], width: int) -> "Vocabulary":
-        """The vocabulary that is left for text, given the stop ids and the logits' width.
-
-        A host ends the sequence at a stop id, so a text token that serves as one spells nothing.
-        """
-        dropped = frozenset(filter(self.tokens.__getitem__, stop_ids))
-        width = min(width, self._text_end)
-        if not dropped and width == self._text_end:
-            return self
-        with _lock:
-            if (dropped, width) not in self._variants:
-                if len(self._variants) == _MAX_VARIANTS:
-                    del self._variants[next(iter(self._variants))]
-                kept = (
-                    t if i < width and i not in dropped else None for i, t in enumerate(self.tokens)
-                )
-                self._variants[dropped, width] = Vocabulary(kept, self.eos_token_ids)
-            return self._variants[dropped, width]
 
 
 def checked_token_ids(token_ids: Any, vocab_size: int, name: str) -> tuple[int, ...]:
@@ -143,5 +115,5 @@ def _restore(
         vocabulary = _by_identity.get(identity)
         if vocabulary is None:
             vocabulary = _by_identity[identity] = Vocabulary(tokens, stops, special_tokens=specials)
-            vocabulary._identity = identity
+            _identities[vocabulary] = identity
         return vocabulary

@@ -6,6 +6,7 @@ import itertools
 from fastguide.ir import charset
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
+from fastguide.native.caches import memoize
 
 MAX_DIGITS = 24
 """Before the point, and again after it. A lower bound with more digits raises the limit."""
@@ -36,7 +37,7 @@ def any_digits(width: int, places: int) -> Expression:
     return ex.concat(ex.repeat(digit(), width, width), fraction) if width else fraction
 
 
-@functools.lru_cache(maxsize=1024)
+@memoize(maxsize=1024)
 def between(first: int, last: int, width: int, places: int) -> Expression:
     """Those of `any_digits` from `first` to `last`, in units of the last place."""
     if first > last:
@@ -59,7 +60,7 @@ def between(first: int, last: int, width: int, places: int) -> Expression:
     return rest
 
 
-@functools.lru_cache(maxsize=1024)
+@memoize(maxsize=1024)
 def congruent(first: int, last: int, width: int, places: int, modulus: int) -> Expression:
     """The multiples from `first` to `last`, in `width` digits and exactly `places` more.
 

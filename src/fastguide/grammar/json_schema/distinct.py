@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastguide.automaton.counting import count_texts
+from fastguide.automaton.queries import count_texts
 from fastguide.grammar.json_schema import shapes, syntax
 from fastguide.grammar.json_schema.context import Context
 from fastguide.grammar.json_schema.digits import ZEROS

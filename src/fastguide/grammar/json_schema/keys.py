@@ -1,6 +1,5 @@
 """Sorting the keys that a shape does not name into classes, within which the same rules apply."""
 
-import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from fastguide.grammar.json_schema.syntax import is_text
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 from fastguide.ir.program import flatten
+from fastguide.native.caches import memoize
 
 _MAX_SEARCH = 2_000_000
 
@@ -82,6 +82,6 @@ class KeyClasses:
         return automaton.matches_nothing
 
 
-@functools.lru_cache(maxsize=256)
+@memoize(maxsize=256)
 def _without(keys: Expression, names: tuple[str, ...]) -> Expression:
     return ex.intersection(keys, ex.complement(ex.words(names)))

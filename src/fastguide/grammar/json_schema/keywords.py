@@ -3,7 +3,6 @@
 These are the keywords that test the value itself, or lead into its items and members.
 """
 
-import functools
 import json
 import math
 from collections.abc import Callable, Sequence
@@ -30,6 +29,7 @@ from fastguide.grammar.json_schema.shapes import (
 from fastguide.grammar.regex import ecma
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
+from fastguide.native.caches import memoize
 
 # Keywords that only the schemas of Python types have.
 HIDDEN_CHECK = "pydantic"
@@ -37,7 +37,7 @@ HIDDEN_CHECK = "pydantic"
 NUMBER_TEXT = "pydanticNumber"
 """The string spells a number that satisfies this schema."""
 
-_complement = functools.lru_cache(maxsize=512)(ex.complement)  # One object, so it compares equal.
+_complement = memoize(maxsize=512)(ex.complement)  # One object, so it compares equal.
 
 _TYPES = {
     "null": shapes.NULL,

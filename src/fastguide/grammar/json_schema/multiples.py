@@ -5,7 +5,6 @@ survives the trip through a double, so every parser agrees on what it is a multi
 which numbers it equals.
 """
 
-import functools
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 from fastguide.ir.kinds import UNBOUNDED
 from fastguide.ir.program import preflatten
+from fastguide.native.caches import memoize
 
 _EXACT_IN_A_DOUBLE = 10**15
 _FINEST_STEP = Fraction(1, 10**MAX_DIGITS)
@@ -36,7 +36,7 @@ def is_enforceable(step: Fraction) -> bool:
     return _without_tens(step.numerator)[0] < UNBOUNDED
 
 
-@functools.lru_cache(maxsize=256)
+@memoize(maxsize=256)
 def shortest_forms(limits: Limits, step: Fraction | None, avoided: tuple[Fraction, ...]) -> Forms:
     """Zero has no sign here, so each value has one form."""
     whole, real = limits.ranges()

@@ -4,7 +4,6 @@ A number is finite as a double. It meets each bound exactly, as the schema wrote
 a parser has rounded it to a double. Digits are bounded, because models loop on them.
 """
 
-import functools
 import math
 import sys
 from fractions import Fraction
@@ -22,6 +21,7 @@ from fastguide.grammar.json_schema.shapes import Bound, as_written
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 from fastguide.ir.program import preflatten
+from fastguide.native.caches import memoize
 
 _OVERFLOW = Fraction(2**1024 - 2**970)  # From here on, a number rounds to infinity.
 _SPARE_DIGITS = 16  # How far an upper bound may raise it: enough for 128-bit integers.
@@ -85,7 +85,7 @@ def number(
     return _number(minimums, maximums, is_integer, allows_point, floats)
 
 
-@functools.lru_cache(maxsize=256)
+@memoize(maxsize=256)
 def _number(
     minimums: tuple[Bound, ...],
     maximums: tuple[Bound, ...],
@@ -204,7 +204,7 @@ def _exponent_of(value: Fraction) -> int:
     return estimate if value >= Fraction(10) ** estimate else estimate - 1
 
 
-@functools.lru_cache(maxsize=64)
+@memoize(maxsize=64)
 def _exponents(least: int, greatest: int) -> Expression:
     """`e` or `E`, a sign where needed, and up to three digits."""
 

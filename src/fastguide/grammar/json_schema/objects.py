@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TypeAlias
 
-from fastguide.automaton.counting import count_texts
+from fastguide.automaton.queries import count_texts
 from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.context import Context
 from fastguide.grammar.json_schema.keys import KeyClass, KeyClasses

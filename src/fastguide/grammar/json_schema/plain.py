@@ -22,6 +22,7 @@ from fastguide.grammar.json_schema.shapes import Schema, Shape
 from fastguide.ir import expression as ex
 from fastguide.ir import kinds
 from fastguide.ir.expression import Expression
+from fastguide.native.caches import memoize
 
 _SCALAR_KEYWORDS = frozenset(
     (
@@ -54,7 +55,7 @@ def scalars(allows_point: bool) -> dict[str, Expression]:
     }
 
 
-@functools.lru_cache(maxsize=1024)
+@memoize(maxsize=1024)
 def _read_scalar(
     keywords: bytes, draft: int, allows_point: bool, is_python_type: bool
 ) -> Expression | None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from fastguide import limits
 from fastguide.errors import GrammarError
-from fastguide.grammar import sizes
+from fastguide.grammar import input_limits
 
 # What the APIs of model providers wrap a schema in, by the wrapper's `type`.
 _WRAPPER_PATHS = {
@@ -39,7 +39,7 @@ def read_schema(schema: Any) -> tuple[Any, bool]:
 
             return _copy(describe(schema)), True
     except RecursionError:
-        raise sizes.too_deep("schema") from None
+        raise input_limits.too_deep("schema") from None
     if isinstance(document, dict):
         _refuse_wrapper(document)
     return document, False
@@ -63,7 +63,7 @@ def _parse(text: str | bytes, complaint: str) -> Any:
     try:
         if isinstance(text, bytes):
             text = text.decode(json.detect_encoding(text), "surrogatepass")
-        sizes.check_json_text(text, "schema")
+        input_limits.check_json_text(text, "schema")
         return json.loads(text.removeprefix("\ufeff"))
     except GrammarError:
         raise
@@ -83,9 +83,9 @@ def _copy(schema: Any) -> Any:
         packed = marshal.dumps(schema)  # Several times quicker than JSON text.
     except ValueError:
         packed = b""
-    sizes.check_size(len(packed), "schema")
+    input_limits.check_size(len(packed), "schema")
     if not 0 < len(packed) - len(packed.translate(None, _CONTAINER_CODES)) <= limits.NESTING:
-        sizes.check_json_data(schema, "schema")
+        input_limits.check_json_data(schema, "schema")
     if packed and (copy := marshal.loads(packed)) == schema:  # It turns numpy's scalars to bytes.
         return copy
     try:

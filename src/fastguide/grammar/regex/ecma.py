@@ -3,7 +3,6 @@
 Like browsers, it takes a needless escape of punctuation, and a stray brace, as a literal.
 """
 
-import functools
 import re
 
 from fastguide.errors import GrammarError, UnsupportedError
@@ -13,6 +12,7 @@ from fastguide.ir import expression as ex
 from fastguide.ir.charset import CharSet
 from fastguide.ir.expression import Expression
 from fastguide.ir.program import preflatten
+from fastguide.native.caches import memoize
 
 _DIGITS = charset.between("0", "9")
 _CLASSES = {
@@ -38,10 +38,10 @@ _PROPERTY = re.compile(r"[pP]\{[\w =-]+\}")
 _OPEN_LOW_COUNT = re.compile(r"\{,[0-9]+\}")
 _POSIX_CLASS = re.compile(r"\[:\^?[a-z]+:\]")
 
-_chars = functools.lru_cache(maxsize=4096)(ex.chars)
+_chars = memoize(maxsize=4096)(ex.chars)
 
 
-@functools.lru_cache(maxsize=512)
+@memoize(maxsize=512)
 def lower(pattern: str, is_pydantic: bool = False) -> Expression:
     r"""The texts that contain a match. For pydantic, `\d`, `\s` and `\w` are Unicode."""
     parser = _Parser(pattern, is_pydantic)

@@ -4,7 +4,6 @@ A state is the list of ways in which the match can still go on, in the order in 
 them. Once one of them can end, those after it will never be tried.
 """
 
-import functools
 import re
 from re import _compiler, _parser  # type: ignore[attr-defined]
 from typing import Any, NamedTuple, TypeAlias
@@ -15,6 +14,7 @@ from fastguide.grammar.regex import python, unicode
 from fastguide.ir import charset
 from fastguide.ir.charset import CharSet
 from fastguide.ir.machine import Machine, partition
+from fastguide.native.caches import memoize
 
 _Way: TypeAlias = "tuple[Any, _Way] | None"
 """The steps that remain, as a linked list."""
@@ -48,7 +48,7 @@ class _Look(NamedTuple):
     is_negated: bool
 
 
-@functools.lru_cache(maxsize=512)
+@memoize(maxsize=512)
 def whole_matches(pattern: str) -> Machine:
     try:
         parsed = _parser.parse(pattern)

@@ -1,6 +1,5 @@
 """Python's dialect. The standard library's own parser reads it, so the syntax is exactly `re`'s."""
 
-import functools
 import re
 from re import _compiler, _parser  # type: ignore[attr-defined]
 from typing import Any
@@ -11,6 +10,7 @@ from fastguide.ir import charset
 from fastguide.ir import expression as ex
 from fastguide.ir.charset import CharSet
 from fastguide.ir.expression import Expression
+from fastguide.native.caches import memoize
 
 _ONE_CHARACTER = ("LITERAL", "NOT_LITERAL", "IN", "ANY")
 _NOT_NEWLINE = charset.complement(charset.of("\n"))
@@ -140,7 +140,7 @@ def _frozen(argument: Any) -> Any:
     return tuple(argument) if isinstance(argument, list) else argument
 
 
-@functools.lru_cache(maxsize=4096)
+@memoize(maxsize=4096)
 def _character(name: str, argument: Any, flags: int) -> tuple[CharSet, Expression]:
     members = _exact_case_members(name, argument, flags)
     if flags & re.IGNORECASE and name != "ANY":

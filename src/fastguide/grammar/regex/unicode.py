@@ -9,6 +9,7 @@ import numpy as np
 from fastguide.ir import charset
 from fastguide.ir.charset import CharSet
 from fastguide.ir.kinds import UNICODE_END
+from fastguide.native.caches import memoize
 
 _CASED_END = 0x20000  # The planes from here on hold ideographs, tags and private use.
 
@@ -34,7 +35,7 @@ def python_class(letter: str, is_ascii: bool) -> CharSet:
     return _members(re.compile(rf"\{letter}+"), _all_code_points())
 
 
-@functools.lru_cache(maxsize=256)
+@memoize(maxsize=256)
 def standard_class(escape: str) -> CharSet | None:
     r"""A class of Unicode's regex standard, such as `\p{Greek}` or `\w`; None if unknown."""
     import regex

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from json import dumps
 from typing import Any, Literal
 
+from fastguide.grammar.cfg.source import read_text
 from fastguide.grammar.choice import read_choices
 from fastguide.grammar.json_schema import read_schema
-from fastguide.grammar.rules.source import read_text
-from fastguide.grammar.structural_tags import read_spec
+from fastguide.grammar.tools.structural_tags import read_spec
 from fastguide.integrations.serving import Constraint
 
 ANY_OBJECT = '{"type": "object"}'

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 from vllm.v1.structured_output.request import get_structured_output_key
 
-from fastguide import kernels
-from fastguide.bitmask import allocate_bitmask
+from fastguide.decoding.bitmask import allocate_bitmask
+from fastguide.decoding.matcher import Matcher
+from fastguide.device import kernels
 from fastguide.integrations.serving import Constraint
 from fastguide.integrations.vllm.arguments import ANY_OBJECT, wants_finish
 from fastguide.integrations.vllm.model import ServedModel, logger
-from fastguide.matcher import Matcher
 
 Validator = Callable[[Any], None]
 

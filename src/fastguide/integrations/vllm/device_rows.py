@@ -6,12 +6,12 @@ from typing import Any
 import torch
 
 from fastguide import limits
+from fastguide.decoding.fsm_worker import fsm_if_ready
+from fastguide.decoding.guide import Guide, regex_guide
+from fastguide.decoding.matcher import Rules
+from fastguide.device.token_fsm import FSMArena, TokenFSM
 from fastguide.errors import LimitError
-from fastguide.fsm.background import fsm_if_ready
-from fastguide.fsm.machines import FSMArena, TokenFSM
-from fastguide.guide import Guide, regex_guide
 from fastguide.integrations.vllm.model import ServedModel
-from fastguide.matcher import Rules
 
 ARENA_BYTES = "FASTGUIDE_VLLM_FSM_BYTES"
 _SHARE = 4  # No FSM may take more of the arena than a quarter.

@@ -4,10 +4,10 @@ import logging
 import weakref
 from typing import Any
 
-from fastguide.guide import Guide
+from fastguide.decoding.guide import Guide
+from fastguide.decoding.matcher import Matcher
 from fastguide.integrations.serving import Constraint, shared_guides
-from fastguide.locks import new_lock
-from fastguide.matcher import Matcher
+from fastguide.native.locks import new_lock
 from fastguide.vocabulary import Vocabulary
 
 logger = logging.getLogger("vllm.fastguide")  # Only the loggers under "vllm" have a handler.

@@ -51,7 +51,7 @@ def register() -> None:
     from fastguide.native import load_entries
 
     if finishes := is_on(FINISH):
-        importlib.import_module("fastguide.ahead.budget")
+        importlib.import_module("fastguide.budget.masks")
     load_entries()
 
     @functools.wraps(create)

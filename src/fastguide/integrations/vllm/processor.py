@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from vllm.tokenizers import cached_tokenizer_from_config
 
-from fastguide import tensors
-from fastguide.ahead import budget  # noqa: F401  (for `load_entries`)
+from fastguide.budget import masks  # noqa: F401  (for `load_entries`)
+from fastguide.device import apply
 from fastguide.integrations.vllm.arguments import read_constraint
-from fastguide.integrations.vllm.batch_rows import BatchRows
+from fastguide.integrations.vllm.batch_update import BatchRows
 from fastguide.integrations.vllm.model import ServedModel
 from fastguide.native import load_entries
 
@@ -38,7 +38,7 @@ class VLLMGuideProcessor(*_base_classes()):  # type: ignore[misc]
         tokenizer = cached_tokenizer_from_config(vllm_config.model_config)
         model = ServedModel.of(vllm_config, tokenizer)
         if len(runner_arguments) == 1:
-            from fastguide.integrations.vllm.slot_rows import SlotRows
+            from fastguide.integrations.vllm.slots import SlotRows
 
             self._slots = SlotRows(model, runner_arguments[0], vllm_config.num_speculative_tokens)
             device = runner_arguments[0].device
@@ -48,7 +48,7 @@ class VLLMGuideProcessor(*_base_classes()):  # type: ignore[misc]
         # A fault or a compilation here happens at start-up, and not in the middle of a batch.
         logits = torch.zeros((1, model.width), device=device)
         for has_bans in (False, True):
-            tensors.mask_unchecked(logits, [model.stopping_matcher(None)], has_bans)
+            apply.mask_unchecked(logits, [model.stopping_matcher(None)], has_bans)
 
     @classmethod
     def validate_params(cls, sampling_params: Any) -> None:

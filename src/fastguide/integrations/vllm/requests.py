@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 
-from fastguide import tensors
+from fastguide.decoding.guide import Guide
+from fastguide.decoding.matcher import Matcher
+from fastguide.device import apply
 from fastguide.errors import LimitError
-from fastguide.guide import Guide
 from fastguide.integrations.vllm.arguments import read_constraint, wants_finish
 from fastguide.integrations.vllm.model import ServedModel, logger
-from fastguide.matcher import Matcher
 
 
 class GuidedRequest:
@@ -90,7 +90,7 @@ def mask_rows(
     has_bans = any(request.has_bans for request in requests if request)
     while True:
         try:
-            return tensors.mask_unchecked(logits, matchers, has_bans)
+            return apply.mask_unchecked(logits, matchers, has_bans)
         except LimitError as error:
             if error.row is None or not (request := requests[error.row]) or request.has_failed:
                 raise

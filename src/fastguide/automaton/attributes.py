@@ -1,0 +1,247 @@
+"""What a new node's structure implies: its first symbols, lengths, traits and nullability."""
+
+from fastguide.automaton.arena import (
+    LOOKS_AHEAD,
+    LOOKS_BEHIND,
+    OPAQUE,
+    OPENS_WITH_LEXEME,
+    Arena,
+    Node,
+    spend,
+)
+from fastguide.automaton.encodings import BACKSLASH, CONTINUATIONS, QUOTE
+from fastguide.automaton.tables import lengths_from, run_at
+from fastguide.ir import kinds
+from fastguide.ir.kinds import EVERY_CONTEXT, UNBOUNDED, UNICODE_END
+from fastguide.native import kernel, lowest_bit
+
+MAX_WEIGHT = (1 << 16) - 1
+ZERO = 0x30
+_SHORT_WORD = 2
+
+# Among bytes, `min_length` only steers searches. These make each member that is owed count.
+_SEPARATOR_LENGTH = 2
+_OWED_LENGTH = 64
+
+
+@kernel
+def may_start(node: Node, symbol: int) -> bool:
+    bit = symbol if symbol < 255 else 255
+    return (node.first[bit >> 6] >> (bit & 63)) & 1 != 0
+
+
+@kernel
+def next_start(node: Node, byte: int) -> int:
+    """The least byte from this one that may start a node, or 256."""
+    while byte < 256:
+        bits = node.first[byte >> 6] >> (byte & 63)
+        if bits:
+            return byte + lowest_bit(bits)
+        byte = (byte | 63) + 1
+    return 256
+
+
+@kernel
+def min_int(a: int, b: int) -> int:
+    return a if a < b else b
+
+
+@kernel
+def max_int(a: int, b: int) -> int:
+    return a if a > b else b
+
+
+@kernel
+def _add_first(node: Node, start: int, end: int) -> None:
+    start, end = min_int(start, 255), min_int(end, 256)
+    while start < end:
+        stop = min_int(end, (start | 63) + 1)
+        node.first[start >> 6] |= ((2 << (stop - start - 1)) - 1) << (start & 63)
+        start = stop
+
+
+@kernel
+def _inherit_first(node: Node, operand: Node) -> None:
+    node.traits |= operand.traits & OPENS_WITH_LEXEME
+    node.first[0] |= operand.first[0]
+    node.first[1] |= operand.first[1]
+    node.first[2] |= operand.first[2]
+    node.first[3] |= operand.first[3]
+
+
+@kernel
+def _set_lengths(node: Node, shortest: int, longest: int) -> None:
+    node.min_length = min_int(shortest, UNBOUNDED - 1)
+    node.max_length = min_int(longest, UNBOUNDED)
+
+
+@kernel
+def _compute_chars(arena: Arena, node: Node, flips: Node) -> None:
+    node.min_length = node.max_length = 1
+    position = flips.low
+    while position < flips.low + flips.high and not may_start(node, 255):
+        _add_first(node, arena.data[position], arena.data[position + 1])
+        position += 2
+
+
+@kernel
+def _compute_table(arena: Arena, node: Node) -> None:
+    node.min_length, node.max_length = lengths_from(arena, node.left, node.low)
+    node.nullable = EVERY_CONTEXT if node.min_length == 0 else 0
+    start = 0
+    while start < UNICODE_END and not may_start(node, 255):
+        target, end = run_at(arena, node, start)
+        if target >= 0:
+            _add_first(node, start, end)
+        start = end
+
+
+@kernel
+def _compute_words(arena: Arena, node: Node, base: int) -> None:
+    """The words `low` to `high`, which agree in the `extra` symbols already consumed."""
+    spend(arena, (node.high - node.low) >> 4)
+    node.min_length = UNBOUNDED
+    word = base + node.low
+    while word < base + node.high:
+        start = arena.data[word] + node.extra
+        length = arena.data[word + 1] - start
+        _set_lengths(node, min_int(node.min_length, length), max_int(node.max_length, length))
+        if length == 0:
+            node.nullable = EVERY_CONTEXT
+        else:
+            _add_first(node, arena.data[base + start], arena.data[base + start] + 1)
+        word += 1
+    node.traits = OPENS_WITH_LEXEME if node.extra == 0 and node.max_length <= _SHORT_WORD else 0
+
+
+@kernel
+def _compute_combination(node: Node, left: Node, right: Node) -> None:
+    node.traits = (left.traits | right.traits) & ~OPENS_WITH_LEXEME
+    _inherit_first(node, left)
+    if node.kind == kinds.CONCAT:
+        node.nullable = left.nullable & right.nullable
+        _set_lengths(node, left.min_length + right.min_length, left.max_length + right.max_length)
+        if left.min_length == 0:
+            _inherit_first(node, right)
+    elif node.kind == kinds.UNION:
+        node.nullable = left.nullable | right.nullable
+        node.min_length = min_int(left.min_length, right.min_length)
+        node.max_length = max_int(left.max_length, right.max_length)
+        _inherit_first(node, right)
+    elif node.kind == kinds.REPEAT:
+        node.nullable = EVERY_CONTEXT if node.low == 0 else left.nullable
+        _set_lengths(node, left.min_length * node.low, left.max_length * node.high)
+    else:  # A RULE, whose `left` is an earlier body with the same facts as the final one.
+        node.nullable = left.nullable
+        _set_lengths(node, left.min_length, UNBOUNDED)
+
+
+@kernel
+def repeats_one_set(arena: Arena, node: Node) -> bool:
+    return node.kind == kinds.REPEAT and arena.nodes[node.left].kind == kinds.CHARS
+
+
+@kernel
+def _compute_filter(arena: Arena, node: Node, left: Node, right: Node) -> None:
+    node.traits = OPAQUE | ((left.traits | right.traits) & LOOKS_BEHIND)
+    node.nullable = left.nullable
+    _set_lengths(node, left.min_length, left.max_length)
+    _inherit_first(node, left)
+    if node.kind == kinds.AND:
+        node.nullable &= right.nullable
+        node.min_length = max_int(left.min_length, right.min_length)
+        node.max_length = min_int(left.max_length, right.max_length)
+        node.first[0] &= right.first[0]
+        node.first[1] &= right.first[1]
+    elif node.kind == kinds.NOT:
+        node.nullable ^= EVERY_CONTEXT
+        _set_lengths(node, 1 if node.nullable == 0 else 0, UNBOUNDED)
+        _add_first(node, 0, 256)
+    elif node.kind == kinds.CONTEXT:
+        node.traits = OPAQUE
+        node.nullable = EVERY_CONTEXT * ((left.nullable >> node.low) & 1)
+    else:  # A LENGTH
+        node.nullable = left.nullable if node.low == 0 else 0
+        _set_lengths(node, max_int(left.min_length, node.low), min_int(left.max_length, node.high))
+        if repeats_one_set(arena, left):
+            node.traits = 0
+
+
+@kernel
+def _compute_text(node: Node, inner: Node) -> None:
+    node.traits = OPENS_WITH_LEXEME
+    _set_lengths(node, inner.min_length + 1, UNBOUNDED)
+    if node.kind == kinds.PARTIAL:
+        if node.extra <= CONTINUATIONS:
+            _add_first(node, 0x80, 0xC0)
+        else:
+            _add_first(node, QUOTE, 0x80)
+        return
+    node.first[0], node.first[1] = inner.first[0], inner.first[1]
+    if inner.first[2] | inner.first[3]:
+        _add_first(node, 0xC2, 0xF5)
+    if node.low == kinds.QUOTED:
+        _add_first(node, BACKSLASH, BACKSLASH + 1)
+        _add_first(node, QUOTE, QUOTE + 1)
+    elif inner.nullable:
+        node.nullable = EVERY_CONTEXT
+        node.min_length = 0
+
+
+@kernel
+def _compute_unordered(arena: Arena, node: Node, left: Node, right: Node) -> None:
+    if node.kind == kinds.MEMBER:
+        length = node.low * (left.min_length + _SEPARATOR_LENGTH) + right.min_length
+    elif node.kind == kinds.CAPTURE:
+        length = left.min_length + node.high
+        _inherit_first(node, left)
+        _add_first(node, 0, 256 if left.nullable else 0)
+    else:
+        punctuation, taken = arena.nodes[right.right], arena.nodes[node.extra]
+        _inherit_first(node, arena.nodes[punctuation.left])
+        _inherit_first(node, arena.nodes[punctuation.right])
+        length = left.min_length + node.low * _OWED_LENGTH + 1
+        if taken.low > 0:
+            length -= arena.nodes[taken.left].min_length + _SEPARATOR_LENGTH
+    _set_lengths(node, max_int(length, 1), UNBOUNDED)
+
+
+@kernel
+def compute_attributes(arena: Arena, node: Node) -> None:
+    """Fill in the facts of a node whose structure is set."""
+    left, right = arena.nodes[node.left], arena.nodes[node.right]
+    node.traits = node.verdicts = node.nullable = node.min_length = node.max_length = 0
+    node.stamp = node.copy = node.mask = node.weight = 0
+    node.first[0] = node.first[1] = node.first[2] = node.first[3] = 0
+    node.weight = min_int(1 + left.weight + right.weight, MAX_WEIGHT)
+    kind = node.kind
+    if kind == kinds.WORDS:
+        _compute_words(arena, node, left.low)
+    elif kinds.CONCAT <= kind <= kinds.REPEAT or kind == kinds.RULE:
+        _compute_combination(node, left, right)
+    elif kind == kinds.TEXT or kind == kinds.PARTIAL:
+        _compute_text(node, left)
+    elif kinds.AND <= kind <= kinds.LENGTH or kind == kinds.CONTEXT:
+        _compute_filter(arena, node, left, right)
+    elif kind == kinds.CHARS:
+        _compute_chars(arena, node, left)
+    elif kind == kinds.AHEAD:
+        node.traits = OPAQUE | LOOKS_AHEAD | (left.traits & LOOKS_BEHIND)
+        node.nullable = left.nullable
+    elif kind == kinds.BEHIND:
+        node.traits = OPAQUE | LOOKS_BEHIND
+        node.nullable = node.low
+    elif kind == kinds.UNORDERED or kind == kinds.MEMBER or kind == kinds.CAPTURE:
+        _compute_unordered(arena, node, left, right)
+    elif kind == kinds.TABLE:
+        _compute_table(arena, node)
+    elif kind == kinds.TOKEN:
+        node.min_length = node.max_length = 1
+        _add_first(node, kinds.FIRST_TOKEN, kinds.FIRST_TOKEN + 1)
+    elif kind == kinds.RESIDUE:
+        node.min_length = node.max_length = (node.extra >> kinds.PLACES_BITS) + left.max_length
+        _add_first(node, ZERO, ZERO + 10)
+    elif kind == kinds.BLANK:
+        node.nullable = EVERY_CONTEXT
+    else:
+        node.min_length = UNBOUNDED

@@ -1,0 +1,32 @@
+"""The keys of an arena's memo table. All are allocated here, so that no two ranges overlap.
+
+A memo is stored under a node and a 32-bit key. Where a comment names a subject, that is added to
+the key. The keys from 0 up to STEP hold a derivative's symbol and context.
+"""
+
+TOKEN = -(1 << 31)  # A token id.
+BUDGET_MASK = -(1 << 30)  # The tokens that are left.
+STEP = 1 << 26  # A byte.
+LEXEME = 1 << 27  # What its entry holds.
+ROW_WITHIN = 1 << 28  # A length.
+ALPHABET = 3 << 27  # Its number.
+NEXT_LEXEME = 1 << 30  # The number of the earlier entry.
+
+(
+    UNFOLD,
+    # For token budgets, on a state.
+    MAX_COST,
+    BOUND,
+    COMPLETION_OWNER,
+    COMPLETION_STEP,
+    FIRST_TOKEN,
+    AFTER_FIRST,
+    # For token budgets, on a sharing key.
+    SHARED_COMPLETION,
+    SAMPLE_BOUND,
+    LAST_SEARCH,
+    # For building an FSM.
+    PLACED,
+    RETURN_PLACE,
+    RECOUNTED,
+) = range(1 << 29, (1 << 29) + 13)

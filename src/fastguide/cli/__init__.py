@@ -1,0 +1,5 @@
+"""The `fastguide` command."""
+
+from fastguide.cli.command import main
+
+__all__ = ["main"]

@@ -1,0 +1,1 @@
+"""The objects that users hold: `Guide`, `Matcher`, `Batch` and the logits processor."""

@@ -1,0 +1,59 @@
+"""Output tensors on the CPU whose memory is used again once nothing refers to it.
+
+Fresh memory costs a page fault every 4 KiB, which takes several times longer than masking it.
+"""
+
+import weakref
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fastguide.native.locks import new_lock
+
+_Buffer = NDArray[np.float32]
+
+_KEPT = 2  # `generate` still holds one step's scores during the next, so two buffers take turns.
+_LEAST_BYTES = 2 << 20  # The allocator serves less from memory that it kept.
+_ALIGNMENT = 64
+
+
+class _Loan(NamedTuple):
+    buffer: _Buffer
+    view: weakref.ref[_Buffer]
+
+
+_lock = new_lock()
+_loans: list[_Loan] = []
+
+
+def is_lent(scores: torch.Tensor) -> bool:
+    """Whether a copy comes from here. `generate` always uses float32."""
+    return scores.nbytes >= _LEAST_BYTES and scores.dtype is torch.float32 and scores.is_cpu
+
+
+def empty_like(scores: torch.Tensor) -> torch.Tensor:
+    if not is_lent(scores):
+        return scores.new_empty(scores.shape)
+    shape = scores.shape
+    with _lock:
+        oldest = _loans.pop(0) if len(_loans) == _KEPT else None
+        if oldest and oldest.view() is None and oldest.buffer.shape == shape:
+            buffer = oldest.buffer
+        else:
+            buffer = _allocate(*shape)
+        view = buffer[:]  # It lives exactly as long as the tensor's storage, views included.
+        _loans.append(_Loan(buffer, weakref.ref(view)))
+    return torch.from_numpy(view)
+
+
+def release() -> None:
+    with _lock:
+        _loans.clear()
+
+
+def _allocate(rows: int, width: int) -> _Buffer:
+    memory = np.empty(rows * width + _ALIGNMENT, np.float32)
+    start = -memory.ctypes.data % _ALIGNMENT // memory.itemsize
+    return memory[start : start + rows * width].reshape(rows, width)

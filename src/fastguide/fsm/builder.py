@@ -1,0 +1,241 @@
+"""From a grammar to an FSM's tables, on the host."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastguide import limits
+from fastguide.automaton.arena import EPSILON
+from fastguide.automaton.automaton import Automaton
+from fastguide.errors import LimitError
+from fastguide.fsm import layout, stack_depth, state_masks, states
+from fastguide.fsm.counters import Counts, choose_far
+from fastguide.ir.program import Program
+from fastguide.masks.engine import Engine, stops_of
+from fastguide.native import I64, Record, Table, record
+from fastguide.native.caches import memoize
+from fastguide.vocabulary.tables import TokenTables
+
+Words = NDArray[np.int32]
+Progress = Callable[[str, int, int], object]
+"""Takes a stage's name, the states done, and the states known so far."""
+
+_SLICE = 512
+_QUIET_SECONDS = 0.5
+
+
+class Tables(NamedTuple):
+    words: Words
+    start: tuple[int, int, list[int], list[int]]  # The state, counter, places and saved counters.
+    depth: int  # The most frames on the stack.
+    longest_chain: int  # Of actions after one byte.
+    longest_list: int
+
+
+@record
+class _Measures(Record):
+    values: Table[I64]
+
+
+def build(
+    program: Program,
+    vocabulary: TokenTables,
+    stop_ids: tuple[int, ...],
+    max_bytes: int,
+    progress: Progress,
+) -> Tables:
+    load = functools.partial(Automaton, program, keeps_frames=True)
+    engine = Engine(load, vocabulary, is_background=True)
+    depth = _depth_of(engine.automaton)
+    budget = _Budget(min(max_bytes, 4 * (2**31 - 1)))
+    far = choose_far.run(engine.automaton.arena, vocabulary.trie.longest_token)
+    try:
+        graph = _explore(engine, stop_ids, far, budget, progress)
+        if graph.needs_counters:
+            engine = Engine(load, vocabulary, is_background=True)
+            graph = _explore(engine, stop_ids, 0, budget, progress)
+        description = _describe(engine, graph, stop_ids, budget, progress)
+        budget.check((words := _pack(graph, description)).nbytes)
+    except LimitError as error:
+        cause = str(error).partition(";")[0]
+        raise LimitError(
+            f'the FSM is too large: {cause}; a smaller max_depth, whitespace="compact" or '
+            'key_order="schema" can help, and so can dropping a length bound beside a pattern, '
+            "or uniqueItems over a large enum"
+        ) from None
+    actions, returns = _contents(graph, "actions", 3), _contents(graph, "returns")
+    longest_list = int(_contents(description, "info", 4)[:, layout.LIST_LENGTH].max())
+    start = _start(graph.start, actions)
+    return Tables(words, start, depth, _longest_chain(actions, returns), longest_list)
+
+
+@contextlib.contextmanager
+def progress_bar(is_shown: bool) -> Iterator[Progress]:
+    """On standard error, once the work has taken a moment."""
+    if not is_shown:
+        yield lambda stage, done, total: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(delay=_QUIET_SECONDS, unit=" states", leave=False) as bar:
+
+        def show(stage: str, done: int, total: int) -> None:
+            bar.desc, bar.total = f"precomputing {stage}", total
+            bar.update(done - bar.n)
+
+        yield show
+
+
+class _Budget(NamedTuple):
+    max_bytes: int
+
+    def check(self, needed: int, states: int = 0) -> None:
+        if needed > self.max_bytes:
+            raise LimitError(f"it needs more than max_bytes={self.max_bytes}")
+        if states > limits.FSM_STATES:
+            raise LimitError(f"it has more than {limits.FSM_STATES:,} states")
+
+
+def _depth_of(automaton: Automaton) -> int:
+    measures = _Measures()
+    measures.store("values", np.zeros(automaton.arena.nodes.size, np.int64))
+    measure = stack_depth.measure_nesting.run(automaton.arena, measures.values, automaton.start)
+    if measure >= stack_depth.CAPTURES:
+        raise LimitError(
+            "an FSM cannot remember values, as uniqueItems over an open set needs, and extra keys "
+            'under key_order="any" or minProperties; use an enum or extra_keys=False, or a matcher'
+        )
+    if measure >= stack_depth.RECURSIVE:
+        raise LimitError(
+            "the grammar can nest without limit, and an FSM's stack is bounded; for JSON, pass "
+            "max_depth, or extra_keys=False if only extra keys can nest"
+        )
+    return (measure >> stack_depth.FRAME_BITS) + 1
+
+
+def _explore(
+    engine: Engine, stop_ids: tuple[int, ...], far: int, budget: _Budget, progress: Progress
+) -> states.Graph:
+    graph, counts = states.Graph(), Counts()
+    counts.far = far
+    graph.link("masks", engine.masks)
+    graph.link("counts", counts)
+    named = engine.automaton.arena.arrays.get("named_tokens", ())
+    graph.store("named", [*stop_ids, *named])
+    graph.stop_count, graph.columns = len(stop_ids), 256 + graph.named.size
+    graph.store("nodes", [EPSILON] * layout.FIRST_STATE)
+    graph.store("returns", [layout.COMPLETE])
+    graph.store("actions", np.zeros(3, np.int32).view(graph.table_dtypes["actions"]))
+    graph.store("leaders", np.zeros(256))
+    graph.resize("moves", 2 * _SLICE * graph.columns)
+    engine.call(states.enter_start.run, graph, engine.automaton.start, growing=(graph, counts))
+    while graph.explored < graph.nodes.size and not graph.needs_counters:
+        engine.call(states.explore.run, graph, graph.explored + _SLICE, growing=(graph, counts))
+        classes = len(np.unique(graph.arrays["leaders"]))
+        budget.check(4 * graph.nodes.size * (classes + layout.INFO_LENGTH), graph.nodes.size)
+        progress("states", graph.explored, graph.nodes.size)
+    return graph
+
+
+def _describe(
+    engine: Engine,
+    graph: states.Graph,
+    stop_ids: tuple[int, ...],
+    budget: _Budget,
+    progress: Progress,
+) -> state_masks.Description:
+    count = graph.nodes.size
+    description = state_masks.Description(info=count, rows=256 * engine.row_words)
+    description.link("graph", graph)
+    description.link("stops", stops_of(stop_ids))
+    description.store("in_frame", np.zeros(count + graph.actions.size))
+    description.store("is_closing", np.zeros(256))
+    for name in ("mask_slots", "list_slots"):
+        description.attach(name, np.zeros(2 << count.bit_length(), description.table_dtypes[name]))
+    engine.call(state_masks.find_frames.run, description)
+    closing = description.arrays["is_closing"].tobytes()
+    for name, values in _suffixes(engine.vocabulary, closing).items():
+        description.store(name, values)
+    verdicts = graph.returns.size * description.suffix_starts.size
+    budget.check(4 * verdicts)
+    description.attach("verdicts", np.empty(verdicts, np.int32))
+    engine.call(state_masks.judge_suffixes.run, description)
+    while description.info.size < count:
+        end = min(description.info.size + _SLICE, count)
+        engine.call(state_masks.describe_states.run, description, end, growing=(description,))
+        budget.check(4 * (verdicts + description.rows.size + description.lists.size))
+        progress("masks", end, count)
+    return description
+
+
+@memoize(maxsize=16)
+def _suffixes(vocabulary: TokenTables, is_closing: bytes) -> dict[str, NDArray[Any]]:
+    spelling, starts = (vocabulary.trie.arrays[name] for name in ("spelling", "token_start"))
+    positions = np.flatnonzero(np.frombuffer(is_closing, np.uint8)[spelling]) + 1
+    tokens = np.searchsorted(starts, positions - 1, "right") - 1
+    is_inside = positions < starts[tokens + 1]
+    candidates = np.unique(tokens[is_inside])
+    first_bytes = spelling[starts[candidates]]
+    return {
+        "suffix_starts": positions[is_inside],
+        "suffix_tokens": tokens[is_inside],
+        "candidates": candidates[np.argsort(first_bytes, kind="stable")],
+        "candidate_ends": np.bincount(first_bytes, minlength=256).cumsum(),
+    }
+
+
+def _contents(owner: Record, name: str, width: int = 0) -> Words:
+    words = owner.arrays.get(name, np.zeros(0, np.int32))[: getattr(owner, name).size].view(
+        np.int32
+    )
+    return words.reshape(-1, width) if width else words
+
+
+def _pack(graph: states.Graph, description: state_masks.Description) -> Words:
+    leaders, byte_columns = np.unique(graph.arrays["leaders"], return_inverse=True)
+    kept = [0, *leaders, *range(256, graph.columns)]
+    moves = _contents(graph, "moves", graph.columns).take(kept, axis=1)
+    moves[layout.COMPLETE :, 0] = layout.DEAD
+    parts = {
+        layout.MOVES: moves,
+        layout.NAMED: _contents(graph, "named"),
+        layout.INFO: _contents(description, "info"),
+        layout.ACTIONS: _contents(graph, "actions"),
+        layout.RETURNS: _contents(graph, "returns"),
+        layout.VERDICTS: _contents(description, "verdicts"),
+        layout.SUFFIX_TOKENS: _contents(description, "suffix_tokens"),
+        layout.LISTS: _contents(description, "lists"),
+        layout.MASKS: _contents(description, "rows"),
+    }
+    header = np.zeros(layout.HEADER_LENGTH, np.int32)
+    header[layout.COLUMNS], header[layout.STATE_COUNT] = len(kept), graph.nodes.size
+    header[layout.NAMED_COUNT] = graph.named.size
+    header[layout.SUFFIX_COUNT] = description.suffix_starts.size
+    header[layout.BYTE_COLUMNS :] = byte_columns + 1
+    header[list(parts)] = np.cumsum([len(header), *(part.size for part in parts.values())])[:-1]
+    return np.concatenate([header, *(part.ravel() for part in parts.values())])
+
+
+def _start(target: int, actions: Words) -> tuple[int, int, list[int], list[int]]:
+    counter, places, saved = 0, [0], [0]
+    while target < 0:
+        kind, target, operand = actions[~target].tolist()
+        if kind == layout.RETURN:  # The grammar is the empty text.
+            return layout.COMPLETE, 0, [], []
+        if kind == layout.CALL:
+            places, saved = [*places, operand], [*saved, counter]
+        counter = operand if kind == layout.SET else 0
+    return target, counter, places, saved
+
+
+def _longest_chain(actions: Words, returns: Words) -> int:
+    is_count = actions[:, 0] == layout.COUNT
+    pending, length = np.concatenate([returns, ~np.arange(1, len(actions))]), 1
+    while len(numbers := np.unique(~pending[pending < 0])):
+        pending = np.concatenate([actions[numbers, 1], actions[numbers[is_count[numbers]], 2]])
+        length += 1
+    return length

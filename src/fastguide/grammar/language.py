@@ -1,0 +1,37 @@
+"""What a grammar has been lowered to. The packages above take their automata from here."""
+
+from collections.abc import Mapping
+
+from fastguide.automaton.automaton import Automaton
+from fastguide.ir.expression import Expression, NamedToken
+from fastguide.ir.program import Prelude, flatten
+
+
+class Language:
+    """An expression, and the special tokens that it names."""
+
+    def __init__(
+        self,
+        expression: Expression,
+        named: tuple[NamedToken, ...] = (),
+        prelude: Prelude | None = None,
+    ) -> None:
+        self.expression = expression
+        self.named = named
+        self._prelude = prelude
+        self._spare: list[Automaton] = []
+
+    def check(self) -> bool:
+        """Load it, learn the tokens that it names, and say whether it has any text."""
+        automaton = self.automaton()
+        self.named, self._spare = tuple(automaton.named), [automaton]
+        return not automaton.matches_nothing
+
+    def automaton(self, token_ids: Mapping[NamedToken, int | None] = {}) -> Automaton:
+        """An automaton that nobody else has: the one that `check` loaded, or a new one."""
+        try:
+            if not token_ids or self._spare[0].named == token_ids:
+                return self._spare.pop()
+        except IndexError:
+            pass
+        return Automaton(flatten(self.expression, token_ids, self._prelude))

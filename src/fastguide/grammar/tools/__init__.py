@@ -1,0 +1,1 @@
+"""Free text with markers, tool calls and structural tags."""

@@ -1,0 +1,235 @@
+"""Structural tags: XGrammar's tree of formats, which vLLM sends for tool calls."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from fastguide.errors import GrammarError, LimitError, UnsupportedError
+from fastguide.grammar import json_schema
+from fastguide.grammar.cfg.source import front_end, read_text
+from fastguide.grammar.input_limits import check_json_text
+from fastguide.grammar.json_schema.syntax import MAX_INDENT, is_text
+from fastguide.grammar.regex import python
+from fastguide.grammar.tools import free_text
+from fastguide.ir import expression as ex
+from fastguide.ir.expression import Expression, NamedToken
+
+_REQUIRED: Any = object()
+_COUNTS = {"optional": (0, 1), "star": (0, None), "plus": (1, None)}
+_JSON_TYPES = {str: "a string", list: "an array", dict: "an object", bool: "a boolean"}
+_RUN_OF_WHITESPACE = MAX_INDENT + 2  # The longest that "flexible" admits.
+
+
+def read_spec(spec: Any) -> Any:
+    """A private copy, as JSON data."""
+    try:
+        if isinstance(spec, str | bytes | os.PathLike):
+            check_json_text(text := read_text(spec), "structural tag")
+            return json.loads(text)
+        if isinstance(spec, Mapping):
+            return read_spec(json.dumps(dict(spec)))
+        if hasattr(spec, "model_dump"):
+            return spec.model_dump(mode="json", by_alias=True)
+    except RecursionError:
+        raise LimitError("the structural tag is nested too deeply") from None
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise GrammarError(f"the structural tag is not JSON: {error.msg} at {place}") from None
+    raise TypeError(f"a structural tag is a dict, JSON text or a Path, got {type(spec).__name__}")
+
+
+def lower(spec: Any, options: dict[str, Any]) -> tuple[Expression, tuple[str, ...]]:
+    lowering, root = _Lowering(options), _Part(spec, "#")
+    if root.get("structures", list, None) is not None:
+        expression = lowering.triggered(root, root.each("structures"), ())
+    elif root.get("type", str, "structural_tag") == "structural_tag":
+        expression = lowering.format(root.child("format"), ())
+    else:
+        expression = lowering.format(root, ())
+    return expression, tuple(lowering.unenforced)
+
+
+class _Part(NamedTuple):
+    """A value in the spec. Its accessors check types, and name the place of a fault."""
+
+    value: Any
+    pointer: str
+
+    def invalid(self, cause: str) -> GrammarError:
+        return GrammarError(f"invalid structural tag at {self.pointer}: {cause}")
+
+    def refusal(self, what: str) -> UnsupportedError:
+        return UnsupportedError(f"the structural tag has {what} at {self.pointer}")
+
+    def of_type(self, kind: type) -> Any:
+        if type(self.value) is not kind or (kind is str and not is_text(str(self.value))):
+            raise self.invalid(f"expected {_JSON_TYPES.get(kind, 'an integer')}")
+        return self.value
+
+    def child(self, key: str) -> "_Part":
+        if self.of_type(dict).get(key) is None:
+            raise self.invalid(f"{key!r} is missing")
+        return _Part(self.value[key], f"{self.pointer}/{key}")
+
+    def get(self, key: str, kind: type, default: Any = _REQUIRED) -> Any:
+        is_absent = default is not _REQUIRED and self.of_type(dict).get(key) is None
+        return default if is_absent else self.child(key).of_type(kind)
+
+    def items(self) -> list["_Part"]:
+        return [_Part(item, f"{self.pointer}/{n}") for n, item in enumerate(self.of_type(list))]
+
+    def each(self, key: str) -> list["_Part"]:
+        return self.child(key).items() if self.get(key, list, None) else []
+
+    def marker(self) -> str:
+        if type(self.value) is int:
+            raise self.refusal("a token id where only its text can be kept out of free text")
+        if not self.of_type(str):
+            raise self.invalid("it may not be empty")
+        return str(self.value)
+
+    def token(self) -> NamedToken:
+        return NamedToken(self.value if type(self.value) is int else self.of_type(str))
+
+    def barred(self, ends: tuple["_Part", ...]) -> tuple[str, ...]:
+        if self.get("max_tokens", int, None) is not None:
+            raise self.refusal("max_tokens, which is not supported; use max_chars,")
+        listed = self.each("excludes") + self.each("exclude_tokens")
+        return tuple(each.marker() for each in (*ends, *listed))
+
+
+class _Lowering:
+    """`ends` holds what may end the enclosing tag, and so may not occur in its free text."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self.options = options
+        self.unenforced: list[str] = []
+
+    def format(self, part: _Part, ends: tuple[_Part, ...]) -> Expression:
+        match kind := part.get("type", str):
+            case "const_string":
+                return free_text.with_special_tokens(part.get("value", str))
+            case "token":
+                return part.child("token").token()
+            case "any_text" | "any_tokens":
+                return free_text.without(part.barred(ends), part.get("max_chars", int, None))
+            case "json_schema":
+                return self.schema(part, "json_schema")
+            case "regex" | "grammar":
+                return self.language(part, kind)
+            case "sequence" | "or":
+                if not (elements := [self.format(each, ends) for each in part.each("elements")]):
+                    raise part.invalid("it has no elements")
+                return (ex.union if kind == "or" else ex.concat)(*elements)
+            case "optional" | "star" | "plus" | "repeat":
+                low, high = _COUNTS.get(kind) or (part.get("min", int), part.get("max", int))
+                if low < 0 or (high not in (None, -1) and high < low):
+                    raise part.invalid("min and max are not a range of counts")
+                content = self.format(part.child("content"), ends)
+                return ex.repeat(content, low, None if high == -1 else high)
+            case "tag":
+                return self.tag(part)
+            case "triggered_tags" | "token_triggered_tags":
+                return self.triggered(part, part.each("tags"), ends)
+            case "tags_with_separator":
+                return self.separated(part)
+            case "dispatch" | "token_dispatch":
+                return self.dispatch(part, by_token=kind == "token_dispatch")
+        raise part.refusal(f"the format {kind!r}, which is not supported,")
+
+    def schema(self, part: _Part, key: str) -> Expression:
+        if (style := part.get("style", str, "json")) != "json" or part.each("excludes"):
+            raise part.refusal(f"excludes or the style {style!r}, which are not supported,")
+        options = dict(self.options)
+        if part.get("any_order", bool, False):
+            options["key_order"] = "any"
+        longest = part.get("max_whitespace_cnt", int, _RUN_OF_WHITESPACE)
+        if longest < _RUN_OF_WHITESPACE and options["whitespace"] != "compact":
+            options["whitespace"] = "spaced" if longest > 0 else "compact"
+        given = part.child(key)
+        if not isinstance(given.value, dict | bool | str):
+            raise given.invalid("expected a schema")
+        try:
+            schema, read = json_schema.read_schema(given.value)[0], json_schema.Options(**options)
+            expression, pointers = json_schema.lower(schema, read)
+            if expression is ex.NOTHING:
+                raise json_schema.explain_unsatisfiable(schema, read)
+        except GrammarError as error:
+            raise type(error)(f"in the schema at {given.pointer}: {error}") from None
+        self.unenforced += [given.pointer + pointer.removeprefix("#") for pointer in pointers]
+        return expression
+
+    def language(self, part: _Part, kind: str) -> Expression:
+        text = (
+            read_text(part.get("grammar", str)) if kind == "grammar" else part.get("pattern", str)
+        )
+        if (syntax := part.get("syntax", str, "ebnf")) not in ("ebnf", "lark"):
+            raise part.invalid('syntax must be "ebnf" or "lark"')
+        try:
+            if kind == "regex":
+                return ex.text(python.lower(text, 0))
+            lowered: Expression = (
+                front_end("lark").lower(text, "start", {})
+                if syntax == "lark"
+                else front_end("gbnf").lower(text, "root")
+            )
+        except GrammarError as error:
+            raise type(error)(f"in the {kind} at {part.pointer}: {error}") from None
+        return lowered
+
+    def tag(self, part: _Part) -> Expression:
+        end = part.child("end")
+        options = end.items() if isinstance(end.value, list) else [end]
+        closing = ex.union(*map(_delimiter, options))
+        if "schema" in part.value:
+            content = self.schema(part, "schema")
+        else:
+            ends = tuple(_name_of(each) for each in options if each.value)
+            content = self.format(part.child("content"), ends)
+        return ex.concat(_delimiter(part.child("begin")), content, closing)
+
+    def triggered(self, part: _Part, tags: list[_Part], ends: tuple[_Part, ...]) -> Expression:
+        triggers = [each.marker() for each in part.each("triggers") + part.each("trigger_tokens")]
+        groups: dict[str, list[Expression]] = {trigger: [] for trigger in triggers}
+        for tag in tags:
+            begin = tag.child("begin")
+            name = _name_of(begin).marker()
+            if len(matching := [trigger for trigger in groups if name.startswith(trigger)]) != 1:
+                raise begin.invalid("exactly one trigger must be the start of it")
+            groups[matching[0]].append(self.tag(tag))
+        branches = {trigger: ex.union(*group) for trigger, group in groups.items()}
+        is_single = part.get("stop_after_first", bool, False)
+        free = free_text.dispatch(branches, part.barred(ends), loops=not is_single)
+        if not part.get("at_least_one", bool, False):
+            return free
+        return ex.concat(ex.union(*branches.values()), ex.BLANK if is_single else free)
+
+    def separated(self, part: _Part) -> Expression:
+        tags = one = ex.union(*map(self.tag, part.each("tags")))
+        separator = free_text.with_special_tokens(part.get("separator", str))
+        if not part.get("stop_after_first", bool, False):
+            tags = ex.concat(one, ex.repeat(ex.concat(separator, one)))
+        return tags if part.get("at_least_one", bool, False) else ex.optional(tags)
+
+    def dispatch(self, part: _Part, by_token: bool) -> Expression:
+        """As in XGrammar, its free text may hold the end of the enclosing tag."""
+        branches: dict[str, Expression] = {}
+        for rule in part.each("rules"):
+            if len(pair := rule.items()) != 2:
+                raise rule.invalid("expected a pattern and a format")
+            trigger = pair[0].marker()
+            start = pair[0].token() if by_token else free_text.with_special_tokens(trigger)
+            branch = ex.concat(start, self.format(pair[1], ()))
+            branches[trigger] = ex.union(branches.get(trigger, ex.NOTHING), branch)
+        return free_text.dispatch(branches, part.barred(()), part.get("loop", bool, True))
+
+
+def _name_of(delimiter: _Part) -> _Part:
+    return delimiter.child("token") if type(delimiter.value) is dict else delimiter
+
+
+def _delimiter(part: _Part) -> Expression:
+    if type(part.value) is dict:
+        return part.child("token").token()
+    return free_text.with_special_tokens(part.of_type(str))

@@ -1,0 +1,1 @@
+"""What each token does inside a lexeme, cached for all the grammars on a vocabulary."""

@@ -1,0 +1,104 @@
+"""Finding the slices of the vocabulary that a text admits whole, which then need no sweep."""
+
+from fastguide.automaton import memo_keys
+from fastguide.automaton.arena import EMPTY, MISSING, Arena, memo_get, memo_put, push
+from fastguide.automaton.attributes import max_int
+from fastguide.automaton.derivatives import derive
+from fastguide.automaton.emptiness import is_live
+from fastguide.automaton.nodes import text
+from fastguide.automaton.search import HAS_SINGLE_BYTES
+from fastguide.automaton.symbols import run_end
+from fastguide.automaton.transitions import try_step
+from fastguide.ir import kinds
+from fastguide.masks.lexeme.tables import NO_ROW, LexemeCache, LexemeEntry, add_row, new_row
+from fastguide.masks.trie.reachability import has_bytes
+from fastguide.native import kernel, linked, span
+from fastguide.vocabulary.slices import NO_LEAD, REST, Slice
+
+_REFUSED = -2
+_MAX_WORK = 60_000  # About what a sweep of a whole large vocabulary costs.
+
+
+@kernel
+def _push_if_new(arena: Arena, state: int, stamp: int) -> None:
+    if arena.nodes[state].stamp != stamp:
+        arena.nodes[state].stamp = stamp
+        push(arena, state)
+
+
+@kernel
+def _push_successors(
+    cache: LexemeCache, part: Slice, state: int, encoding: int, stamp: int
+) -> bool:
+    """Whether each character of the alphabet leads on."""
+    arena, flips, symbol = cache.arena, cache.slices.flips, 0
+    for position in range(part.first_flip, part.end_flip, 2):
+        symbol = max_int(symbol, flips[position])
+        while symbol < flips[position + 1]:
+            successor = derive(arena, state, symbol)
+            if not is_live(arena, successor) or arena.status:
+                return False
+            if not has_bytes(arena, cache.trie, text(arena, successor, encoding), HAS_SINGLE_BYTES):
+                return False
+            _push_if_new(arena, successor, stamp)
+            symbol = run_end(arena, state, symbol)
+    return True
+
+
+@kernel
+def _search(cache: LexemeCache, part: Slice, lexeme: int) -> int:
+    """The greatest rest among the states that the alphabet reaches, or _REFUSED at a dead end."""
+    arena, stack, base = cache.arena, cache.arena.stack, cache.arena.stack.size
+    arena.searches += 1
+    stamp, encoding, least_work = (
+        arena.searches,
+        arena.nodes[lexeme].low,
+        arena.work_left - _MAX_WORK,
+    )
+    _push_if_new(arena, arena.nodes[lexeme].left, stamp)
+    position, level_end, depth, rest = base, stack.size, 0, 0
+    while position < stack.size and rest != _REFUSED:
+        state = stack[position]
+        rest = max_int(rest, arena.nodes[state].min_length)
+        is_open = depth >= part.longest or _push_successors(cache, part, state, encoding, stamp)
+        if not is_open or arena.work_left < least_work:
+            rest = _REFUSED
+        position += 1
+        if position == level_end:
+            level_end, depth = stack.size, depth + 1
+    stack.size = base
+    return rest
+
+
+@kernel
+def _greatest_rest(cache: LexemeCache, part: Slice, head: int) -> int:
+    """The most code points that a token of a slice can leave owing, if all stay inside a text."""
+    arena = cache.arena
+    lexeme = head if part.lead == NO_LEAD else try_step(arena, head, part.lead)
+    if lexeme == EMPTY or arena.nodes[lexeme].kind != kinds.TEXT:
+        return _REFUSED
+    rest = memo_get(arena, lexeme, memo_keys.ALPHABET | part.alphabet)
+    if rest == MISSING:
+        rest = _REFUSED
+        if has_bytes(arena, cache.trie, lexeme, HAS_SINGLE_BYTES):
+            rest = _search(cache, part, lexeme)
+        memo_put(arena, lexeme, memo_keys.ALPHABET | part.alphabet, rest)
+    return rest
+
+
+@linked
+def admit_slices(cache: LexemeCache, head: int, lexeme: LexemeEntry) -> int:
+    """Add to a new entry the slices that it admits whole. Returns a bit for each of their roots."""
+    slices, admitted = cache.slices, 0
+    for number in range(slices.slices.size):
+        part, rest = slices.slices[number], _REFUSED
+        if not admitted >> (REST + 1 + number) & 1:
+            rest = _greatest_rest(cache, part, head)
+        if rest != _REFUSED and lexeme.row == NO_ROW:
+            lexeme.row = new_row(cache)
+        if rest != _REFUSED and lexeme.row != NO_ROW:
+            words = cache.trie.row_words
+            add_row(span(cache.rows, lexeme.row), span(slices.rows, number * words), words)
+            lexeme.greatest_rest = max_int(lexeme.greatest_rest, rest)
+            admitted |= part.covered
+    return admitted

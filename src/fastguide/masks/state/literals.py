@@ -1,0 +1,94 @@
+"""Short cuts for states that start with WORDS, which need no node for each byte that is read."""
+
+from fastguide.automaton import memo_keys
+from fastguide.automaton.arena import EMPTY, MISSING, Arena, Node, memo_get, memo_put, push, spend
+from fastguide.automaton.nodes import head_and_tail, pair, words
+from fastguide.automaton.symbols import first_word_from, list_of, symbol_of
+from fastguide.ir import kinds
+from fastguide.masks.state.sparse_mask import GuideTables, add_item
+from fastguide.masks.trie.walk import child_of, read_bytes, read_token, walk
+from fastguide.native import kernel, linked
+from fastguide.vocabulary.trie import NO_TOKEN, ROOT, Trie
+
+_FEW_BYTES = 2
+
+
+@kernel
+def _add_tokens_at(masks: GuideTables, place: int) -> None:
+    token = masks.cache.trie.token[place]
+    while token != NO_TOKEN:
+        add_item(masks, token)
+        token = masks.cache.trie.twin[token]
+
+
+@linked
+def add_walk(masks: GuideTables, place: int, state: int) -> None:
+    """Add the tokens below a trie node whose further bytes a state can read."""
+    reached = masks.cache.reached
+    walk(masks.arena, masks.cache.trie, reached, place, state)
+    for position in range(1, reached.size):
+        _add_tokens_at(masks, reached[position].place)
+
+
+@kernel
+def _push_range(arena: Arena, place: int, start: int, end: int, consumed: int) -> None:
+    push(arena, place)
+    push(arena, start)
+    push(arena, end)
+    push(arena, consumed)
+
+
+@linked
+def add_words(masks: GuideTables, head: Node, tail: int) -> None:
+    """Add the tokens that can start `head . tail`, going down the trie and the sorted words."""
+    arena, stack, listed = masks.arena, masks.arena.stack, list_of(masks.arena, head)
+    base = stack.size
+    _push_range(arena, ROOT, head.low, head.high, head.extra)
+    while stack.size > base and spend(arena, 1):
+        stack.size -= 4
+        place, start, end = stack[stack.size], stack[stack.size + 1], stack[stack.size + 2]
+        consumed = stack[stack.size + 3]
+        if symbol_of(listed, start, consumed) < 0:  # The shortest has ended.
+            add_walk(masks, place, tail)
+            start += 1
+        while start < end:
+            byte = symbol_of(listed, start, consumed)
+            stop = first_word_from(listed, start + 1, end, consumed, byte + 1)
+            child = child_of(masks.cache.trie, place, byte)
+            if child != MISSING:
+                _add_tokens_at(masks, child)
+                _push_range(arena, child, start, stop, consumed + 1)
+            start = stop
+    stack.size = base
+
+
+@kernel
+def _read_within_words(arena: Arena, trie: Trie, state: int, token: int) -> int:
+    """The last byte is read in the usual way, so that the state is the usual one."""
+    head, tail = head_and_tail(arena, state)
+    node, position, last = (
+        arena.nodes[head],
+        trie.token_start[token],
+        trie.token_start[token + 1] - 1,
+    )
+    listed, start, end, consumed = list_of(arena, node), node.low, node.high, node.extra
+    while position < last and start < end and symbol_of(listed, start, consumed) >= 0:
+        start = first_word_from(listed, start, end, consumed, trie.spelling[position])
+        end = first_word_from(listed, start, end, consumed, trie.spelling[position] + 1)
+        position, consumed = position + 1, consumed + 1
+    state = pair(arena, words(arena, node.left, start, end, consumed), tail)
+    return read_bytes(arena, trie, state, position, last + 1)
+
+
+@kernel
+def take_token(arena: Arena, trie: Trie, state: int, token: int) -> int:
+    """As `read_token`, for the one token that a sequence takes."""
+    is_long = trie.token_start[token + 1] - trie.token_start[token] > _FEW_BYTES
+    has_words = arena.nodes[head_and_tail(arena, state)[0]].kind == kinds.WORDS
+    if not (is_long and has_words) or arena.named_tokens.size:
+        return read_token(arena, trie, state, token)
+    successor = memo_get(arena, state, memo_keys.TOKEN + token)
+    if successor == MISSING:
+        successor = _read_within_words(arena, trie, state, token)
+        memo_put(arena, state, memo_keys.TOKEN + token, successor)
+    return EMPTY if arena.status else successor

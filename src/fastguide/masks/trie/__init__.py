@@ -1,0 +1,1 @@
+"""Running the automaton over the token trie."""

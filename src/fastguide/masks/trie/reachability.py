@@ -1,0 +1,157 @@
+"""The dead-end check for vocabularies that lack some single bytes, and so cannot spell every text.
+
+Whether a node has a text within a set of bytes follows from its parts. That settles most states:
+a text of single-byte tokens can be spelled, and one with a byte of no token cannot. The rest need
+a search over tokens.
+"""
+
+from fastguide.automaton.arena import EMPTY, MISSING, Arena, Node, descend, push
+from fastguide.automaton.attributes import may_start
+from fastguide.automaton.search import (
+    HAS_KNOWN_BYTES,
+    HAS_SINGLE_BYTES,
+    HAS_TOKENS,
+    best_visit,
+    close_search,
+    disproved,
+    drop_best,
+    open_search,
+    proved,
+    reach,
+)
+from fastguide.automaton.transitions import step
+from fastguide.ir import kinds
+from fastguide.masks.trie.walk import Reached, take_named, walk
+from fastguide.native import Table, kernel, linked
+from fastguide.vocabulary.trie import IN_TOKEN, IS_TOKEN, NO_TOKEN, ROOT, Trie
+
+
+@kernel
+def _search_bytes(arena: Arena, trie: Trie, index: int, question: int) -> bool:
+    use = IS_TOKEN if question == HAS_SINGLE_BYTES else IN_TOKEN
+    stamp, heap, first = open_search(arena, index)
+    number = best_visit(arena, heap)
+    while number != MISSING:
+        visit = arena.visits[number]
+        node, byte = arena.nodes[visit.node], visit.next_symbol
+        while byte < 256 and not (may_start(node, byte) and trie.byte_use[byte] & use):
+            byte += 1
+        if byte == 256:
+            drop_best(arena, heap)
+        else:
+            visit.next_symbol = byte + 1
+            successor = step(arena, visit.node, byte)
+            if proved(arena.nodes[successor], question):
+                break
+            if not disproved(arena.nodes[successor], question):
+                reach(arena, stamp, heap, successor, number)
+        number = best_visit(arena, heap)
+    return close_search(arena, question, heap, first, number)
+
+
+@kernel
+def _is_undecided(node: Node, question: int) -> bool:
+    return not proved(node, question | HAS_SINGLE_BYTES) and not disproved(node, question)
+
+
+@kernel
+def _is_compound(node: Node) -> bool:
+    return (
+        kinds.CONCAT <= node.kind <= kinds.REPEAT or kinds.UNORDERED <= node.kind <= kinds.CAPTURE
+    )
+
+
+@kernel
+def _needs_both(node: Node, question: int) -> bool:
+    """Whether a yes for `right` is not enough.
+
+    Of an UNORDERED node, single bytes are asked of every part, and known bytes only of its closing.
+    Each answer then errs, if at all, towards a search over tokens.
+    """
+    if node.kind == kinds.CONCAT or node.kind == kinds.CAPTURE:
+        return True
+    return kinds.UNORDERED <= node.kind <= kinds.LINK and question == HAS_SINGLE_BYTES
+
+
+@linked
+def _has_bytes(arena: Arena, trie: Trie, index: int, question: int) -> bool:
+    if not descend(arena):
+        return False
+    base = arena.stack.size
+    node = arena.nodes[index]
+    while _is_compound(node) and _is_undecided(node, question):
+        push(arena, index)
+        index = node.left if node.kind == kinds.REPEAT else node.right
+        node = arena.nodes[index]
+    result = proved(node, question | HAS_SINGLE_BYTES) or node.kind == kinds.TOKEN
+    if not result and not disproved(node, question) and node.kind != kinds.RULE:
+        result = _search_bytes(arena, trie, index, question)
+    while arena.stack.size > base:
+        arena.stack.size -= 1
+        node = arena.nodes[arena.stack[arena.stack.size]]
+        if _needs_both(node, question) if result else node.kind == kinds.UNION:
+            result = _has_bytes(arena, trie, node.left, question)
+        if not arena.status:
+            node.verdicts |= question if result else question << 1
+    arena.depth_left += 1
+    return result
+
+
+@kernel
+def has_bytes(arena: Arena, trie: Trie, index: int, question: int) -> bool:
+    """Answers HAS_SINGLE_BYTES or HAS_KNOWN_BYTES. `settle_rules` must have done so for rules."""
+    if trie.is_complete or proved(arena.nodes[index], HAS_SINGLE_BYTES):
+        return True
+    return _has_bytes(arena, trie, index, question)
+
+
+@linked
+def settle_rules(arena: Arena, trie: Trie, question: int) -> None:
+    """A least fixed point: a rule counts as no until its body is found to be a yes."""
+    changed = True
+    while changed and not arena.status:
+        changed = False
+        for index in range(arena.nodes.size):
+            if _is_compound(arena.nodes[index]):
+                arena.nodes[index].verdicts &= ~(question << 1)
+        for number in range(arena.slots.size):
+            rule = arena.nodes[arena.slots[number]]
+            is_open = rule.kind == kinds.RULE and _is_undecided(rule, question)
+            if is_open and has_bytes(arena, trie, arena.slots[rule.low], question):
+                rule.verdicts |= 0 if arena.status else question
+                changed = True
+
+
+@kernel
+def _search_tokens(arena: Arena, trie: Trie, reached: Table[Reached], state: int) -> bool:
+    stamp, heap, first = open_search(arena, state)
+    number = best_visit(arena, heap)
+    while number != MISSING:
+        state = arena.visits[number].node
+        if proved(arena.nodes[state], HAS_TOKENS) or has_bytes(
+            arena, trie, state, HAS_SINGLE_BYTES
+        ):
+            break
+        drop_best(arena, heap)
+        is_hopeless = disproved(arena.nodes[state], HAS_TOKENS)
+        if not is_hopeless and has_bytes(arena, trie, state, HAS_KNOWN_BYTES):
+            walk(arena, trie, reached, ROOT, state)
+            arena.work_left -= reached.size >> 3
+            for position in range(reached.size):
+                if trie.token[reached[position].place] != NO_TOKEN:
+                    reach(arena, stamp, heap, reached[position].state, number)
+            for position in range(arena.named_tokens.size):
+                successor = take_named(arena, state, arena.named_tokens[position])
+                reach(arena, stamp, heap, successor, number)
+        number = best_visit(arena, heap)
+    return close_search(arena, HAS_TOKENS, heap, first, number)
+
+
+@linked
+def can_finish(arena: Arena, trie: Trie, reached: Table[Reached], state: int) -> bool:
+    """Whether some sequence of tokens leads from a state to the end. It overwrites `reached`."""
+    if state == EMPTY:
+        return False
+    if proved(arena.nodes[state], HAS_TOKENS | HAS_SINGLE_BYTES):
+        return True
+    return _search_tokens(arena, trie, reached, state)

@@ -1,0 +1,205 @@
+"""The three kernels against one slow definition, and the functions in front of them."""
+
+import numpy as np
+import pytest
+import torch
+
+from fastguide import allocate_bitmask, apply_bitmask, choice_guide, json_guide, limits, mask_logits
+from fastguide.device.kernels import mask_numba
+from fastguide.device.mask_pool import DeviceRows
+from tests import support
+
+DTYPES = [torch.float32, torch.float16, torch.bfloat16]
+WORDS = 300  # More than two of Triton's blocks.
+
+
+def random_masks():
+    rng = np.random.default_rng(0)
+    masks = rng.integers(-(2**31), 2**31, (4, WORDS)).astype(np.int32)
+    masks[1] = rng.choice([0, -1, 1 << 30, -(2**31)], WORDS)
+    masks[2] = 0
+    masks[2, [0, 270]] = 5
+    masks[3] = -1
+    return masks
+
+
+def allowed_by(masks, rows, width):
+    def bit(row, token):
+        return row < 0 or (token < 32 * WORDS and bool(masks[row, token // 32] >> token % 32 & 1))
+
+    return torch.tensor([[bit(row, token) for token in range(width)] for row in rows])
+
+
+@pytest.mark.parametrize("width", [32 * WORDS, 32 * WORDS - 45, 32 * WORDS + 70, 7])
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("kernel", support.KERNELS)
+def test_kernels_agree(kernel, dtype, width):
+    module, device = support.load_kernel(kernel)
+    masks, rows = random_masks(), [2, -1, 0, 1, 3, 2]
+    storage = torch.randn(2 * len(rows), width + 9, generator=torch.Generator().manual_seed(0))
+    storage[:, 5] = torch.nan
+    storage = storage.to(device, dtype)
+    expected = storage.clone()
+    allowed = allowed_by(masks, rows, width).to(device)
+    expected[::2, 3 : width + 3].masked_fill_(~allowed, -torch.inf)
+    original, masks = storage.clone(), torch.from_numpy(masks).to(device)
+    logits = storage[::2, 3 : width + 3]
+
+    def assert_same(found, wanted):
+        torch.testing.assert_close(found, wanted, rtol=0, atol=0, equal_nan=True)
+
+    copy = torch.empty(logits.shape, dtype=dtype, device=device)
+    module.mask(logits, copy, masks, rows, True)
+    assert_same(copy, expected[::2, 3 : width + 3])
+    assert_same(storage, original)
+    module.mask(logits, logits, masks, rows)
+    assert_same(storage, expected)
+
+
+@pytest.mark.parametrize("width", [32 * WORDS, 32 * WORDS - 45], ids=["aligned", "unaligned"])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_streaming_stores_give_the_same_scores(dtype, width, monkeypatch):
+    monkeypatch.setattr(mask_numba, "_STREAMED_BYTES", 0)
+    masks, rows = random_masks(), [2, 1, -1, 0, 3]
+    logits, copy = (torch.randn(len(rows), width).to(dtype) for _ in range(2))
+    expected = logits.masked_fill(~allowed_by(masks, rows, width), -torch.inf)
+    mask_numba.mask(logits, copy, torch.from_numpy(masks), rows, True)
+    mask_numba.mask(logits, logits, torch.from_numpy(masks), rows)
+    assert copy.equal(expected)
+    assert logits.equal(expected)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("kernel", support.KERNELS)
+def test_only_a_hopeless_row_is_rescued(kernel, dtype):
+    module, device = support.load_kernel(kernel)
+    first, last = [0, 2], [270 * 32, 270 * 32 + 2]
+    source = torch.ones(4, 32 * WORDS, dtype=dtype, device=device)
+    source[0, first + last] = source[1, first] = source[2, last] = source[3] = -torch.inf
+    source[0, first] = torch.finfo(dtype).min
+    target = torch.empty_like(source)
+    module.mask(source, target, torch.from_numpy(random_masks()).to(device), [2, 2, 2, -1], True)
+    finite = [row.isfinite().nonzero().flatten().tolist() for row in target]
+    assert finite == [first + last, last, first, []]
+    assert target[0, first + last].tolist() == [0] * 4
+
+
+COMPILE = """
+import itertools, triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from fastguide.device.kernels.mask_triton import BLOCK, mask_blocks
+
+targets = [GPUTarget("cuda", 80, 32), GPUTarget("cuda", 90, 32), GPUTarget("hip", "gfx942", 64)]
+for target, dtype, in_place in itertools.product(targets, ["fp32", "fp16", "bf16"], [True, False]):
+    constants = {"in_place": in_place, "rescue": not in_place, "lowest": -65504.0, "block": BLOCK}
+    pointers = {"source": "*" + dtype, "target": "*" + dtype, "masks": "*i32", "rows": "*i32"}
+    types = pointers | dict.fromkeys(constants, "constexpr")
+    signature = {name: types.get(name, "i32") for name in mask_blocks.arg_names}
+    kernel = triton.compile(ASTSource(mask_blocks, signature, constants), target=target)
+    print(len(kernel.asm["cubin" if target.backend == "cuda" else "hsaco"]))
+"""
+
+
+def test_the_triton_kernel_compiles_for_real_gpus():
+    assert [size > 1000 for size in support.sizes_of_gpu_binaries(COMPILE)] == [True] * 18
+
+
+@pytest.mark.parametrize(
+    "make_logits",
+    [
+        lambda: torch.zeros(2, 70),
+        lambda: torch.zeros(2, 70, dtype=torch.float64),
+        lambda: torch.zeros(70, 2).T,
+        lambda: torch.zeros(2, 70, requires_grad=True) + 0,
+        lambda: np.zeros((2, 70), np.float32),
+    ],
+    ids=["plain", "float64", "transposed", "in a graph", "numpy"],
+)
+@pytest.mark.parametrize("convert", [np.asarray, torch.from_numpy])
+def test_apply_bitmask(make_logits, convert):
+    bitmask, logits = allocate_bitmask(4, 64), make_logits()
+    bitmask[0] = [9, -(2**31)]
+    apply_bitmask(logits, convert(bitmask)[::2])
+    finite = [row.isfinite().nonzero().flatten().tolist() for row in torch.as_tensor(logits)]
+    assert finite == [[0, 3, 63], list(range(64))]
+
+
+def test_one_row_needs_no_batch_dimension():
+    logits = torch.zeros(40)
+    apply_bitmask(logits, np.array([2], np.int32))
+    assert logits.isfinite().nonzero().tolist() == [[1]]
+
+
+@pytest.mark.parametrize(
+    ("logits", "bitmask", "error"),
+    [
+        (torch.zeros(2, 64), allocate_bitmask(1, 64), ValueError),
+        (torch.zeros(1, 64), allocate_bitmask(2, 64), ValueError),
+        (torch.zeros(1, 64), np.zeros((1, 1, 2), np.int32), ValueError),
+        (torch.zeros(1, 64), np.zeros((1, 0), np.int32), ValueError),
+        (torch.zeros(1, 64), allocate_bitmask(1, 128)[:, ::2], ValueError),
+        (torch.zeros(1, 64), torch.zeros(1, 4, dtype=torch.int32)[:, ::2], ValueError),
+        (torch.zeros(1, 64), np.zeros((1, 2), np.int64), TypeError),
+        (torch.zeros(1, 64), [[0, 0]], TypeError),
+        (torch.zeros(1, 64, dtype=torch.int32), allocate_bitmask(1, 64), TypeError),
+        (torch.zeros(1, 1, 64), allocate_bitmask(1, 64), ValueError),
+        (torch.zeros(1, 64).expand(2, 64), allocate_bitmask(2, 64), ValueError),
+    ],
+)
+def test_apply_bitmask_checks_its_arguments(logits, bitmask, error):
+    with pytest.raises(error):
+        apply_bitmask(logits, bitmask)
+
+
+def test_mask_logits_mixes_vocabularies_and_unguided_rows():
+    small = choice_guide(["b"], support.vocabulary_of("ab")).matcher()
+    large = choice_guide(["z"], support.byte_vocabulary()).matcher()
+    logits = torch.zeros(3, 300)
+    mask_logits(logits, [small, None, large])
+    finite = [row.isfinite().nonzero().flatten().tolist() for row in logits]
+    assert finite == [[1], list(range(300)), [ord("z")]]
+    with pytest.raises(ValueError, match="2 matchers for 3 rows"):
+        mask_logits(logits, [small, None])
+    with pytest.raises(TypeError, match="Matcher or None"):
+        mask_logits(logits, [small, None, "z"])
+
+
+def test_a_warm_step_fills_no_mask_and_equal_masks_share_a_row(monkeypatch):
+    vocabulary = support.awkward_vocabulary()
+    matchers = [
+        json_guide({"type": "string", "minLength": n}, vocabulary).matcher() for n in (50, 60)
+    ]
+    added, add = [], DeviceRows.add
+    monkeypatch.setattr(
+        DeviceRows, "add", lambda *arguments: added.append(add(*arguments)) or added[-1]
+    )
+    for _ in range(3):
+        mask_logits(torch.zeros(2, len(vocabulary)), matchers)
+    assert added == [0, 0]
+
+
+def test_device_rows_start_afresh_within_their_budget(monkeypatch):
+    monkeypatch.setattr(limits, "DEVICE_MASK_BYTES", 8 * 9 * 4)
+    text = bytes(range(48, 120))
+    matcher = choice_guide([text.decode()], support.vocabulary_of(support.SINGLE_BYTES)).matcher()
+    for position, byte in enumerate(text):
+        logits = torch.zeros(1, 257)
+        with torch.inference_mode(position % 3 == 0):
+            mask_logits(logits, [matcher])
+        assert logits[0].isfinite().nonzero().tolist() == [[byte]]
+        matcher.advance(byte)
+    assert [len(rows.tensor) for rows in matcher._rules.engine.shared.device_rows.values()] == [8]
+
+
+@pytest.mark.gpu
+def test_a_warm_step_on_a_gpu_does_not_sync():
+    matcher = choice_guide(["a", "b"], support.byte_vocabulary()).matcher()
+    logits = torch.zeros(1, 257, device="cuda", dtype=torch.bfloat16)
+    mask_logits(logits.clone(), [matcher])
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        mask_logits(logits, [matcher])
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert logits[0].isfinite().nonzero().flatten().tolist() == [97, 98]

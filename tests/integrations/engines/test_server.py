@@ -1,0 +1,122 @@
+"""`vllm serve`, with the `openai` client, in both modes."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import pytest
+
+from benchmarks import vllm_server
+from fastguide.integrations.vllm import guided_args
+from tests.integrations.engines.cases import CASES, MODEL, PERSON, fits
+
+CHAT = [{"role": "user", "content": "Ada is 36. Describe her as JSON."}]
+BACKEND_FLAGS = [
+    *("--enable-auto-tool-choice", "--tool-call-parser", "hermes"),
+    *("--structured-outputs-config", '{"backend": "xgrammar", "disable_any_whitespace": true}'),
+]
+
+
+class Mode:
+    """The tests that both modes must pass."""
+
+    def complete(self, server, **options):
+        client = openai.OpenAI(base_url=server.url, api_key="none", max_retries=0)
+        options = {"max_tokens": 60, "temperature": 0, "messages": CHAT} | options
+        return client.chat.completions.create(model=MODEL, **options).choices[0]
+
+    def text(self, server, kind, source, **options):
+        return self.complete(server, extra_body=self.body(kind, source), **options).message.content
+
+    def test_concurrent_requests_are_valid_and_leave_an_unguided_one_alone(self, server):
+        alone = self.complete(server, max_tokens=16)
+        with ThreadPoolExecutor(2 * len(CASES) + 1) as pool:
+            texts = [
+                (is_valid, pool.submit(self.text, server, kind, source, temperature=heat))
+                for heat in (0, 1)
+                for kind, source, is_valid in CASES
+            ]
+            among = pool.submit(self.complete, server, max_tokens=16)
+        assert all(is_valid(text.result()) for is_valid, text in texts)
+        assert among.result().message.content == alone.message.content
+
+    def test_an_object_is_closed_within_forty_tokens(self, server):
+        body = self.body("json_object", True)
+        body.setdefault("vllm_xargs", {})["guided_finish"] = True
+        story = [{"role": "user", "content": "Tell a long story about a dragon, in JSON."}]
+        reply = self.complete(server, extra_body=body, max_tokens=40, messages=story)
+        assert reply.finish_reason == "stop"
+        assert isinstance(json.loads(reply.message.content), dict)
+
+    def test_the_server_answers_after_a_bad_schema(self, server):
+        with pytest.raises(openai.BadRequestError):
+            self.text(server, "json", {"type": "nonsense"})
+        assert self.text(server, "choice", ["alive"]) == "alive"
+
+    def test_a_schema_that_xgrammar_refuses(self, server):
+        schema = {"type": "array", "items": {"enum": [1, 2, 3]}, "uniqueItems": True, "minItems": 3}
+        assert sorted(json.loads(self.text(server, "json", schema))) == [1, 2, 3]
+
+    def test_only_stop_tokens_follow_an_ignored_one(self, server):
+        body = self.body("choice", ["yes"]) | {"ignore_eos": True}
+        assert self.complete(server, extra_body=body, max_tokens=8).message.content == "yes"
+
+
+class TestProcessor(Mode):
+    @pytest.fixture(scope="class")
+    def server(self):
+        with vllm_server.serve(MODEL, ["--logits-processors", vllm_server.PROCESSOR]) as server:
+            yield server
+
+    def body(self, kind, source):
+        return {"vllm_xargs": guided_args(**{kind: source}, whitespace="compact")}
+
+    def test_two_grammars_at_once_are_refused(self, server):
+        body = self.body("regex", "a") | {"structured_outputs": {"regex": "b"}}
+        with pytest.raises(openai.BadRequestError, match="cannot be combined"):
+            self.complete(server, extra_body=body)
+
+    def test_the_plugin_is_inert(self, server):
+        assert "fastguide serves structured outputs" not in server.log.read_text()
+
+
+class TestBackend(Mode):
+    @pytest.fixture(scope="class")
+    def server(self):
+        with vllm_server.serve(
+            MODEL, BACKEND_FLAGS, {"FASTGUIDE_VLLM_BACKEND": "1", "FASTGUIDE_VLLM_FINISH": "1"}
+        ) as server:
+            yield server
+
+    def body(self, kind, source):
+        return {"structured_outputs": {kind: source}}
+
+    def test_response_format_with_the_engines_whitespace(self, server):
+        schema = {"type": "json_schema", "json_schema": {"name": "person", "schema": PERSON}}
+        text = self.complete(server, response_format=schema).message.content
+        assert fits(PERSON)(text)
+        assert text == json.dumps(json.loads(text), separators=(",", ":"))
+        anything = self.complete(server, response_format={"type": "json_object"}, max_tokens=5)
+        assert isinstance(json.loads(anything.message.content), dict)
+
+    @pytest.mark.parametrize(
+        "choice", ["required", {"type": "function", "function": {"name": "f"}}]
+    )
+    def test_tool_calls(self, server, choice):
+        tools = [
+            {"type": "function", "function": {"name": "f", "parameters": PERSON, "strict": True}}
+        ]
+        reply = self.complete(
+            server, tools=tools, tool_choice=choice, parallel_tool_calls=False, max_tokens=120
+        )
+        assert reply.message.tool_calls, reply
+        (call,) = reply.message.tool_calls
+        assert call.function.name == "f"
+        assert fits(PERSON)(call.function.arguments)
+
+    def test_only_what_we_refuse_goes_to_the_stock_backend(self, server):
+        assert "stock backend" not in server.log.read_text()
+        content = {"type": "json_schema", "style": "qwen_xml", "json_schema": PERSON}
+        tag = json.dumps({"type": "structural_tag", "format": content})
+        assert self.text(server, "structural_tag", tag, max_tokens=8).lstrip().startswith("<param")
+        assert "to the stock backend" in server.log.read_text()
