@@ -1,4 +1,4 @@
-"""The memory of one automaton, and its table of remembered results."""
+"""The memory of one automaton: its nodes, its memo table, and its scratch space."""
 
 from fastguide.native import (
     FULL,
@@ -10,6 +10,7 @@ from fastguide.native import (
     Bits256,
     Record,
     Table,
+    append,
     kernel,
     record,
     reserve,
@@ -28,7 +29,7 @@ TOO_DEEP = -3
 # Traits, which a node takes from its operands.
 OPAQUE = 1  # It may match nothing without being EMPTY, and its lengths are only bounds.
 LOOKS_AHEAD = 2  # Whether it matches the empty text depends on what follows.
-LOOKS_BEHIND = 4  # It depends on the context.
+LOOKS_BEHIND = 4  # It depends on the code point before it: the *context* of `ir/kinds.py`.
 OPENS_WITH_LEXEME = 8  # Its first byte may belong to a TEXT, a PARTIAL or short WORDS.
 
 MISSING = -1
@@ -56,20 +57,24 @@ class Node(Record):
     max_length: I32
     weight: I32  # Its size as a tree, capped.
     stamp: I32  # The last search to reach it.
-    copy: I32  # Its twin in the lexeme cache, or EMPTY.
-    mask: I32  # Where its mask is stored, or 0.
+    copy: I32  # The same expression in the lexeme cache's arena, or EMPTY.
+    mask: I32  # The offset of its sparse mask, or 0 if it has none yet.
     first: Bits256  # Every symbol that can start it, and maybe more; bit 255 stands for the rest.
 
 
 @record
 class Memo(Record):
+    """A stored result of some computation on a node, such as a derivative."""
+
     node: I32  # EMPTY marks a free slot.
-    question: I32
+    question: I32  # The memo key; see `memo_keys.py`.
     answer: I32
 
 
 @record
 class Visit(Record):
+    """A node that a search has reached. `parent` is the visit that it was reached from."""
+
     node: I32
     parent: I32
     next_symbol: I32
@@ -77,7 +82,11 @@ class Visit(Record):
 
 @record
 class Arena(Record):
-    """Once `status` is not OK, results are meaningless, and no node or answer is stored."""
+    """All the tables of one automaton.
+
+    Once `status` is not OK, results are meaningless, and no node or memo is stored. So a kernel
+    need not check after every call: it unwinds, and Python runs it again or raises.
+    """
 
     status: I64
     work_limit: I64
@@ -87,7 +96,7 @@ class Arena(Record):
     searches: I64
     nodes: Table[Node]
     node_slots: Table[I32]  # A hash table of nodes, twice their capacity; MISSING where free.
-    memos: Table[Memo]  # A hash table, at most half full. `size` counts each answer twice.
+    memos: Table[Memo]  # A hash table, at most half full. `size` counts each memo twice.
     data: Table[I32]
     slots: Table[I32]  # The node of each expression in the loaded program.
     named_tokens: Table[I32]  # The id in each TOKEN.
@@ -116,7 +125,7 @@ def spend(arena: Arena, work: int) -> bool:
 
 @kernel
 def descend(arena: Arena) -> bool:
-    """Enter a recursive call, if allowed. The caller then gives `depth_left` back."""
+    """Enter a recursive call, if the limits allow. The caller gives back 1 to `depth_left`."""
     if arena.depth_left == 0 and arena.status != FULL:
         arena.status = TOO_DEEP
     if not spend(arena, 1):
@@ -127,10 +136,33 @@ def descend(arena: Arena) -> bool:
 
 @kernel
 def push(arena: Arena, value: int) -> None:
-    stack = arena.stack
-    if reserve(arena, stack, 1):
-        stack[stack.size] = value
-        stack.size += 1
+    """Push a value on the scratch stack. If that is full, set the status instead."""
+    if reserve(arena, arena.stack, 1):
+        arena.stack[append(arena.stack)] = value
+
+
+@kernel
+def pop(arena: Arena) -> int:
+    """Remove and return the top of the scratch stack, which must not be empty."""
+    arena.stack.size -= 1
+    return arena.stack[arena.stack.size]
+
+
+@kernel
+def bisect_right(
+    table: Table[I32], offset: int, stride: int, start: int, end: int, value: int
+) -> int:
+    """Return the first index from `start` to `end` whose item exceeds `value`, or `end`.
+
+    The items are sorted, and item `i` is `table[offset + stride * i]`.
+    """
+    while start < end:
+        middle = (start + end) >> 1
+        if table[offset + stride * middle] <= value:
+            start = middle + 1
+        else:
+            end = middle
+    return start
 
 
 @kernel
@@ -140,24 +172,27 @@ def mix(seed: int, value: int) -> int:
 
 
 @kernel
-def find_memo(memos: Table[Memo], node: int, question: int) -> Memo:
-    slot = mix(node, question)
+def find_memo(memos: Table[Memo], node: int, key: int) -> Memo:
+    """Return the slot that holds this node and key, or the free slot where they belong."""
+    slot = mix(node, key)
     while True:
         memo = memos[slot & (memos.capacity - 1)]
-        if memo.node == EMPTY or (memo.node == node and memo.question == question):
+        if memo.node == EMPTY or (memo.node == node and memo.question == key):
             return memo
         slot += 1
 
 
 @kernel
-def memo_get(arena: Arena, node: int, question: int) -> int:
-    memo = find_memo(arena.memos, node, question)
+def memo_get(arena: Arena, node: int, key: int) -> int:
+    """Return the result stored for a node and a key from `memo_keys.py`, or MISSING."""
+    memo = find_memo(arena.memos, node, key)
     return MISSING if memo.node == EMPTY else memo.answer
 
 
 @kernel
-def memo_put(arena: Arena, node: int, question: int, answer: int) -> None:
+def memo_put(arena: Arena, node: int, key: int, answer: int) -> None:
+    """Store a result, unless the operation has stopped and the result is meaningless."""
     if arena.status == OK and reserve(arena, arena.memos, 2):
         arena.memos.size += 2
-        memo = find_memo(arena.memos, node, question)
-        memo.node, memo.question, memo.answer = node, question, answer
+        memo = find_memo(arena.memos, node, key)
+        memo.node, memo.question, memo.answer = node, key, answer

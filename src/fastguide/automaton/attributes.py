@@ -17,22 +17,23 @@ from fastguide.native import kernel, lowest_bit
 
 MAX_WEIGHT = (1 << 16) - 1
 ZERO = 0x30
-_SHORT_WORD = 2
+_SHORT_WORD = 2  # WORDS up to this length count as punctuation, and are cached as a lexeme.
 
-# Among bytes, `min_length` only steers searches. These make each member that is owed count.
+# Among bytes, `min_length` only steers searches. These add to it for each member still due.
 _SEPARATOR_LENGTH = 2
 _OWED_LENGTH = 64
 
 
 @kernel
 def may_start(node: Node, symbol: int) -> bool:
+    """Return False only if no text of the node starts with this symbol."""
     bit = symbol if symbol < 255 else 255
     return (node.first[bit >> 6] >> (bit & 63)) & 1 != 0
 
 
 @kernel
 def next_start(node: Node, byte: int) -> int:
-    """The least byte from this one that may start a node, or 256."""
+    """Return the least byte, from `byte` on, that may start the node, or 256 if there is none."""
     while byte < 256:
         bits = node.first[byte >> 6] >> (byte & 63)
         if bits:
@@ -42,41 +43,38 @@ def next_start(node: Node, byte: int) -> int:
 
 
 @kernel
-def min_int(a: int, b: int) -> int:
-    return a if a < b else b
-
-
-@kernel
 def max_int(a: int, b: int) -> int:
     return a if a > b else b
 
 
 @kernel
 def _add_first(node: Node, start: int, end: int) -> None:
-    start, end = min_int(start, 255), min_int(end, 256)
+    """Add the symbols from `start` up to `end` to the node's first set."""
+    start, end = min(start, 255), min(end, 256)
     while start < end:
-        stop = min_int(end, (start | 63) + 1)
+        stop = min(end, (start | 63) + 1)
         node.first[start >> 6] |= ((2 << (stop - start - 1)) - 1) << (start & 63)
         start = stop
 
 
 @kernel
 def _inherit_first(node: Node, operand: Node) -> None:
+    """Record that the node can start in any way that the operand can."""
     node.traits |= operand.traits & OPENS_WITH_LEXEME
-    node.first[0] |= operand.first[0]
-    node.first[1] |= operand.first[1]
-    node.first[2] |= operand.first[2]
-    node.first[3] |= operand.first[3]
+    for word in range(4):
+        node.first[word] |= operand.first[word]
 
 
 @kernel
 def _set_lengths(node: Node, shortest: int, longest: int) -> None:
-    node.min_length = min_int(shortest, UNBOUNDED - 1)
-    node.max_length = min_int(longest, UNBOUNDED)
+    """Set the length bounds, saturating. Only a node with no text has an UNBOUNDED minimum."""
+    node.min_length = min(shortest, UNBOUNDED - 1)
+    node.max_length = min(longest, UNBOUNDED)
 
 
 @kernel
 def _compute_chars(arena: Arena, node: Node, flips: Node) -> None:
+    """Handle CHARS. `flips` holds the start and the end of each range of code points."""
     node.min_length = node.max_length = 1
     position = flips.low
     while position < flips.low + flips.high and not may_start(node, 255):
@@ -98,24 +96,23 @@ def _compute_table(arena: Arena, node: Node) -> None:
 
 @kernel
 def _compute_words(arena: Arena, node: Node, base: int) -> None:
-    """The words `low` to `high`, which agree in the `extra` symbols already consumed."""
+    """Handle WORDS: the words `low` to `high`, whose first `extra` symbols are already read."""
     spend(arena, (node.high - node.low) >> 4)
     node.min_length = UNBOUNDED
-    word = base + node.low
-    while word < base + node.high:
+    for word in range(base + node.low, base + node.high):
         start = arena.data[word] + node.extra
         length = arena.data[word + 1] - start
-        _set_lengths(node, min_int(node.min_length, length), max_int(node.max_length, length))
+        _set_lengths(node, min(node.min_length, length), max(node.max_length, length))
         if length == 0:
             node.nullable = EVERY_CONTEXT
         else:
             _add_first(node, arena.data[base + start], arena.data[base + start] + 1)
-        word += 1
     node.traits = OPENS_WITH_LEXEME if node.extra == 0 and node.max_length <= _SHORT_WORD else 0
 
 
 @kernel
 def _compute_combination(node: Node, left: Node, right: Node) -> None:
+    """Handle CONCAT, UNION, REPEAT and RULE."""
     node.traits = (left.traits | right.traits) & ~OPENS_WITH_LEXEME
     _inherit_first(node, left)
     if node.kind == kinds.CONCAT:
@@ -125,32 +122,34 @@ def _compute_combination(node: Node, left: Node, right: Node) -> None:
             _inherit_first(node, right)
     elif node.kind == kinds.UNION:
         node.nullable = left.nullable | right.nullable
-        node.min_length = min_int(left.min_length, right.min_length)
-        node.max_length = max_int(left.max_length, right.max_length)
+        node.min_length = min(left.min_length, right.min_length)
+        node.max_length = max(left.max_length, right.max_length)
         _inherit_first(node, right)
     elif node.kind == kinds.REPEAT:
         node.nullable = EVERY_CONTEXT if node.low == 0 else left.nullable
         _set_lengths(node, left.min_length * node.low, left.max_length * node.high)
-    else:  # A RULE, whose `left` is an earlier body with the same facts as the final one.
+    else:  # A RULE, whose `left` is an earlier body with the same attributes as the final one.
         node.nullable = left.nullable
         _set_lengths(node, left.min_length, UNBOUNDED)
 
 
 @kernel
 def repeats_one_set(arena: Arena, node: Node) -> bool:
+    """Whether the node repeats a single character class, as `[a-z]{2,8}` does."""
     return node.kind == kinds.REPEAT and arena.nodes[node.left].kind == kinds.CHARS
 
 
 @kernel
 def _compute_filter(arena: Arena, node: Node, left: Node, right: Node) -> None:
+    """Handle AND, NOT, CONTEXT and LENGTH, whose attributes are mostly only bounds."""
     node.traits = OPAQUE | ((left.traits | right.traits) & LOOKS_BEHIND)
     node.nullable = left.nullable
     _set_lengths(node, left.min_length, left.max_length)
     _inherit_first(node, left)
     if node.kind == kinds.AND:
         node.nullable &= right.nullable
-        node.min_length = max_int(left.min_length, right.min_length)
-        node.max_length = min_int(left.max_length, right.max_length)
+        node.min_length = max(left.min_length, right.min_length)
+        node.max_length = min(left.max_length, right.max_length)
         node.first[0] &= right.first[0]
         node.first[1] &= right.first[1]
     elif node.kind == kinds.NOT:
@@ -162,24 +161,25 @@ def _compute_filter(arena: Arena, node: Node, left: Node, right: Node) -> None:
         node.nullable = EVERY_CONTEXT * ((left.nullable >> node.low) & 1)
     else:  # A LENGTH
         node.nullable = left.nullable if node.low == 0 else 0
-        _set_lengths(node, max_int(left.min_length, node.low), min_int(left.max_length, node.high))
+        _set_lengths(node, max(left.min_length, node.low), min(left.max_length, node.high))
         if repeats_one_set(arena, left):
             node.traits = 0
 
 
 @kernel
 def _compute_text(node: Node, inner: Node) -> None:
+    """Handle TEXT and PARTIAL, which turn the code points of `inner` into bytes."""
     node.traits = OPENS_WITH_LEXEME
     _set_lengths(node, inner.min_length + 1, UNBOUNDED)
     if node.kind == kinds.PARTIAL:
         if node.extra <= CONTINUATIONS:
-            _add_first(node, 0x80, 0xC0)
+            _add_first(node, 0x80, 0xC0)  # UTF-8's continuation bytes.
         else:
-            _add_first(node, QUOTE, 0x80)
+            _add_first(node, QUOTE, 0x80)  # The rest of an escape is ASCII.
         return
-    node.first[0], node.first[1] = inner.first[0], inner.first[1]
+    node.first[0], node.first[1] = inner.first[0], inner.first[1]  # ASCII spells itself.
     if inner.first[2] | inner.first[3]:
-        _add_first(node, 0xC2, 0xF5)
+        _add_first(node, 0xC2, 0xF5)  # UTF-8's lead bytes.
     if node.low == kinds.QUOTED:
         _add_first(node, BACKSLASH, BACKSLASH + 1)
         _add_first(node, QUOTE, QUOTE + 1)
@@ -190,12 +190,14 @@ def _compute_text(node: Node, inner: Node) -> None:
 
 @kernel
 def _compute_unordered(arena: Arena, node: Node, left: Node, right: Node) -> None:
+    """Handle UNORDERED, MEMBER and CAPTURE. Their `min_length` is only an estimate."""
     if node.kind == kinds.MEMBER:
         length = node.low * (left.min_length + _SEPARATOR_LENGTH) + right.min_length
     elif node.kind == kinds.CAPTURE:
         length = left.min_length + node.high
         _inherit_first(node, left)
-        _add_first(node, 0, 256 if left.nullable else 0)
+        if left.nullable:  # The text may end here, and anything may follow it.
+            _add_first(node, 0, 256)
     else:
         punctuation, taken = arena.nodes[right.right], arena.nodes[node.extra]
         _inherit_first(node, arena.nodes[punctuation.left])
@@ -203,17 +205,17 @@ def _compute_unordered(arena: Arena, node: Node, left: Node, right: Node) -> Non
         length = left.min_length + node.low * _OWED_LENGTH + 1
         if taken.low > 0:
             length -= arena.nodes[taken.left].min_length + _SEPARATOR_LENGTH
-    _set_lengths(node, max_int(length, 1), UNBOUNDED)
+    _set_lengths(node, max(length, 1), UNBOUNDED)
 
 
 @kernel
 def compute_attributes(arena: Arena, node: Node) -> None:
-    """Fill in the facts of a node whose structure is set."""
+    """Fill in the attributes of a new node from its kind and its operands."""
     left, right = arena.nodes[node.left], arena.nodes[node.right]
     node.traits = node.verdicts = node.nullable = node.min_length = node.max_length = 0
     node.stamp = node.copy = node.mask = node.weight = 0
     node.first[0] = node.first[1] = node.first[2] = node.first[3] = 0
-    node.weight = min_int(1 + left.weight + right.weight, MAX_WEIGHT)
+    node.weight = min(1 + left.weight + right.weight, MAX_WEIGHT)
     kind = node.kind
     if kind == kinds.WORDS:
         _compute_words(arena, node, left.low)

@@ -1,4 +1,4 @@
-"""The Python side of an arena: it loads a program, and retries for the kernels."""
+"""The Python side of an arena. It loads a program, and grows the tables when a kernel runs out."""
 
 import functools
 from array import array
@@ -30,6 +30,8 @@ _WORK_PER_EXPRESSION = 64  # Only a search counts against the limit, and not mer
 
 @record
 class Text(Record):
+    """Bytes, in a form that a kernel can take."""
+
     data: Table[U8]
 
     @classmethod
@@ -66,6 +68,7 @@ def _list_successors(arena: Arena, state: int, address: int) -> int:
 
 
 def limit_error(status: int) -> LimitError:
+    """Return the error for a kernel that stopped with this status."""
     if status == TOO_DEEP:
         return LimitError("the grammar is nested too deeply; flatten it, or split it into parts")
     cost = "memory" if status == FULL else "work"
@@ -98,9 +101,8 @@ class Automaton:
         self.named = program.named
         if self.named:
             self.arena.store("named_tokens", list(set(self.named.values()) - {None}))
-        self.arena.work_limit = allowed = (
-            work or limits.WORK_PER_LOAD
-        ) + _WORK_PER_EXPRESSION * program.length
+        allowed = (work or limits.WORK_PER_LOAD) + _WORK_PER_EXPRESSION * program.length
+        self.arena.work_limit = allowed
         while (start := load.run(self.arena, source)) < 0:
             self.recover(start)
             self.arena.work_limit = self.arena.work_left
@@ -113,6 +115,7 @@ class Automaton:
         return self.start == EMPTY
 
     def read(self, state: int, text: bytes) -> Progress:
+        """Read from `state` until the text ends or a byte is not allowed."""
         source = Text.of(text)
         while (result := read_text.run(self.arena, state, source)) < 0:
             self.recover(result)
@@ -120,7 +123,7 @@ class Automaton:
 
     @staticmethod
     def progress(result: int) -> Progress:
-        """From what `read_text` returns."""
+        """Unpack the result of `read_text`."""
         return Progress(result >> 32, (result & 0xFFFFFFFF) >> 1, bool(result & 1))
 
     def successors(self, state: int) -> tuple[list[int], bool]:
@@ -144,7 +147,7 @@ class Automaton:
 
 @functools.cache
 def first_arena(prelude: Prelude | None) -> Arena:
-    """What new arenas are copied from. Nothing writes to it, so threads can share it."""
+    """Return the arena that new ones are copied from. It is read-only, so threads share it."""
     if prelude:
         return Automaton(prelude.program).arena
     arena = copy_arena(Arena(), nodes=ANY_TEXT + 1)

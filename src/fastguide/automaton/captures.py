@@ -7,7 +7,6 @@ was read or, at the start, the UNORDERED node that follows the member. The value
 
 from fastguide.automaton import encodings
 from fastguide.automaton.arena import ANY_CHAR, EMPTY, EPSILON, Arena, Node, push
-from fastguide.automaton.attributes import min_int
 from fastguide.automaton.nodes import (
     complement,
     concat,
@@ -20,19 +19,18 @@ from fastguide.automaton.nodes import (
 )
 from fastguide.automaton.set_operations import both
 from fastguide.ir import kinds
-from fastguide.ir.kinds import UNBOUNDED
 from fastguide.native import kernel, linked, span
 
 FORGOTTEN = EPSILON
-"""Only while a mask is made. A text that would have to differ from such values admits any bytes."""
+"""Erased values, while a mask is built. A text that must differ from them admits any bytes."""
 
 BARRED = ANY_CHAR
-"""Only while endings are compared. No text can differ from such values."""
+"""Erased values, while completions are compared. No text can differ from them."""
 
 
 @kernel
 def member_parts(arena: Arena, unordered: Node) -> tuple[int, int, int]:
-    """What comes before the first TEXT of the member last taken, that TEXT, and what follows it."""
+    """Split the member last taken into what precedes its first TEXT, that TEXT, and the rest."""
     entry = arena.nodes[unordered.extra].left
     first, rest = head_and_tail(arena, entry)
     if arena.nodes[first].kind == kinds.TEXT:
@@ -43,13 +41,14 @@ def member_parts(arena: Arena, unordered: Node) -> tuple[int, int, int]:
 
 @kernel
 def seen_values(arena: Arena, unordered: Node, encoding: int) -> int:
+    """Return the union of the values captured so far in one encoding."""
     values = arena.nodes[arena.nodes[unordered.right].left]
     return values.right if encoding == kinds.QUOTED else values.left
 
 
 @linked
 def resume(arena: Arena, after: int, index: int, values: int) -> int:
-    """The rest of a member, and then the UNORDERED node at `index` with other values seen."""
+    """Return `after`, followed by the UNORDERED node at `index` with `values` as those seen."""
     node = arena.nodes[index]
     seen = intern(arena, kinds.SEEN, values, arena.nodes[node.right].right, 0, 0, 0)
     rest = intern(arena, kinds.UNORDERED, node.left, seen, node.low, node.high, node.extra)
@@ -58,14 +57,17 @@ def resume(arena: Arena, after: int, index: int, values: int) -> int:
 
 @kernel
 def open_capture(arena: Arena, index: int) -> int:
-    """The distinct member that the UNORDERED node at `index` follows, and that node."""
+    """Return the state at the start of a distinct member, whose text excludes the values seen.
+
+    `index` is the UNORDERED node that follows the member.
+    """
     node = arena.nodes[index]
     if index == EMPTY or arena.nodes[node.right].left == BARRED:
         return EMPTY
     before, whole, after = member_parts(arena, node)
     inner, encoding = arena.nodes[whole].left, arena.nodes[whole].low
     unseen = both(arena, inner, complement(arena, seen_values(arena, node, encoding)))
-    length_after = min_int(arena.nodes[after].min_length + node.min_length, UNBOUNDED)
+    length_after = min(arena.nodes[after].min_length + node.min_length, kinds.UNBOUNDED)
     is_forgotten = int(arena.nodes[node.right].left == FORGOTTEN)
     capture = intern(
         arena, kinds.CAPTURE, text(arena, unseen, encoding), index, 0, length_after, is_forgotten
@@ -85,10 +87,10 @@ def push_trail(arena: Arena, index: int) -> int:
 
 @kernel
 def _decode_trail(arena: Arena, base: int, encoding: int) -> int:
-    """Pop a trail, and return its value as a WORDS of one word."""
+    """Pop the bytes that `push_trail` pushed, and return their value as a WORDS of one word."""
     stack, start = arena.stack, arena.stack.size
-    push(arena, 2)
-    push(arena, 0)
+    push(arena, 2)  # The offset of the word.
+    push(arena, 0)  # The offset of its end, which is filled in below.
     phase = value = 0
     for position in range(start - 1, base - 1, -1):
         phase, value = encodings.read_byte(encoding, phase, value, stack[position])
@@ -103,7 +105,7 @@ def _decode_trail(arena: Arena, base: int, encoding: int) -> int:
 
 @linked
 def close_capture(arena: Arena, index: int) -> int:
-    """What follows if the text of a CAPTURE ends here."""
+    """Return the state after a CAPTURE's text ends here, with its value among those seen."""
     if index == EMPTY:
         return EMPTY
     base = arena.stack.size

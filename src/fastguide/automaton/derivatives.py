@@ -47,8 +47,8 @@ from fastguide.automaton.unordered import unfold
 from fastguide.ir import kinds
 from fastguide.native import inline, kernel, linked
 
-_CONTEXT_SHIFT = 21
-_PEEK = (1 << _CONTEXT_SHIFT) - 1  # In place of a symbol: take nothing, and stop at each opening.
+_CONTEXT_SHIFT = 21  # A memo key has the context above the 21 bits of a code point.
+_PEEK = (1 << _CONTEXT_SHIFT) - 1  # The symbol that `openings` derives by. It consumes nothing.
 
 
 @kernel
@@ -58,6 +58,7 @@ def _may_take(node: Node, symbol: int) -> bool:
 
 @kernel
 def _is_opening(node: Node) -> bool:
+    """Whether `openings` keeps this node whole as a head, and does not look inside it."""
     if node.kind == kinds.TEXT or node.kind == kinds.PARTIAL or node.kind == kinds.CAPTURE:
         return True
     return (node.kind == kinds.WORDS or not node.traits & OPENS_WITH_LEXEME) and not node.nullable
@@ -84,6 +85,7 @@ def _blank_condition(arena: Arena, index: int, context: int) -> int:
 
 @kernel
 def _derive_leaf(arena: Arena, node: Node, symbol: int) -> int:
+    """Derive a CHARS, TOKEN, TABLE or WORDS node."""
     if node.kind == kinds.CHARS:
         return EPSILON if symbol < 255 or contains(arena, node, symbol) else EMPTY
     if node.kind == kinds.TOKEN:
@@ -120,22 +122,26 @@ def _derive_concat(arena: Arena, rest: int, symbol: int, context: int) -> int:
 
 @kernel
 def _is_fork(node: Node) -> bool:
-    """Unlike the grammar's own parts, forks have no bound in size, so none is derived as a head."""
+    """Whether the node is a union of parse stacks, made while reading, and not by the grammar.
+
+    A fork has no bound in size, so it is never derived whole as the head of a sequence.
+    """
     return node.kind == kinds.UNION and node.extra != 0
 
 
 @kernel
-def _has_several_ways(arena: Arena, sequence: Node) -> bool:
+def _has_several_stacks(arena: Arena, sequence: Node) -> bool:
+    """Whether a CONCAT can start in more than one of its parts, as a union can."""
     head = arena.nodes[sequence.left]
     return not sequence.traits & OPAQUE and (head.nullable != 0 or _is_fork(head))
 
 
 @linked
-def _ways_in(arena: Arena, index: int, symbol: int) -> int:
-    """Each `head . tail` in a union whose head may take the symbol, once for each head.
+def _live_stacks(arena: Arena, index: int, symbol: int) -> int:
+    """Return the union of each `head . tail` in a node whose head may take the symbol.
 
-    Stacks share their tails, and each is visited once, as in Earley's algorithm. That keeps
-    ambiguous grammars polynomial.
+    Parse stacks share their tails, and each tail is visited once, as in Earley's algorithm. That
+    keeps ambiguous grammars polynomial.
     """
     arena.searches += 1
     stack, stamp, base = arena.stack, arena.searches, arena.stack.size
@@ -165,7 +171,7 @@ def _ways_in(arena: Arena, index: int, symbol: int) -> int:
 @inline
 def _derive_union(arena: Arena, index: int, symbol: int, context: int) -> int:
     is_plain = not arena.nodes[index].traits & OPAQUE  # No lookaround decides what can be skipped.
-    rest = _ways_in(arena, index, symbol) if is_plain else index
+    rest = _live_stacks(arena, index, symbol) if is_plain else index
     base = arena.stack.size
     while rest != MISSING and spend(arena, 1):
         member, rest = split_off(arena, rest, kinds.UNION)
@@ -178,7 +184,8 @@ def _derive_union(arena: Arena, index: int, symbol: int, context: int) -> int:
 def _derive_repeat(arena: Arena, node: Node, symbol: int, context: int) -> int:
     base = arena.stack.size
     taken = _derive(arena, node.left, symbol, context)
-    taken = frame(arena, taken) if node.extra == kinds.FRAME and symbol != _PEEK else taken
+    if node.extra == kinds.FRAME and symbol != _PEEK:
+        taken = frame(arena, taken)
     high = one_less(node.high)
     push_branches(arena, EPSILON, taken, repeat(arena, node.left, one_less(node.low), high))
     if node.low > 1 and arena.nodes[node.left].min_length == 0:
@@ -190,6 +197,7 @@ def _derive_repeat(arena: Arena, node: Node, symbol: int, context: int) -> int:
 
 @inline
 def _derive_filter(arena: Arena, node: Node, symbol: int, context: int) -> int:
+    """Derive a NOT, AND, CONTEXT or LENGTH node."""
     taken = _derive(arena, node.left, symbol, node.low if node.kind == kinds.CONTEXT else context)
     if node.kind == kinds.NOT:
         return complement(arena, taken)
@@ -204,7 +212,10 @@ def _derive_filter(arena: Arena, node: Node, symbol: int, context: int) -> int:
 
 @inline
 def _derive_text(arena: Arena, node: Node, byte: int, context: int) -> int:
-    """A PARTIAL keeps its phase in `extra` and its value in `high`; in a TEXT both are zero."""
+    """Feed a byte to the decoder, and derive the inner expression once a code point is whole.
+
+    A PARTIAL keeps the decoder's phase in `extra` and its value in `high`. In a TEXT both are zero.
+    """
     inner, encoding = node.left, node.low
     phase, value = encodings.read_byte(encoding, node.extra, node.high, byte)
     if phase == encodings.COMPLETE:
@@ -223,6 +234,7 @@ def _derive_text(arena: Arena, node: Node, byte: int, context: int) -> int:
 
 @inline
 def _derive_capture(arena: Arena, index: int, byte: int, context: int) -> int:
+    """Derive the text of a CAPTURE, and record the byte as part of its value."""
     node = arena.nodes[index]
     result = taken = _derive(arena, node.left, byte, context)
     if taken != EMPTY and node.extra:
@@ -238,26 +250,31 @@ def _derive_capture(arena: Arena, index: int, byte: int, context: int) -> int:
 
 @linked
 def _derive(arena: Arena, index: int, symbol: int, context: int) -> int:
+    """Return the derivative of a node. `context` describes the code point before `symbol`."""
     node = arena.nodes[index]
-    if index == ANY_TEXT or not _may_take(node, symbol):
-        return ANY_TEXT if index == ANY_TEXT else EMPTY
+    if index == ANY_TEXT:
+        return ANY_TEXT
+    if not _may_take(node, symbol):
+        return EMPTY
     if symbol == _PEEK and _is_opening(node):
         return index
     kind = node.kind
     if kind == kinds.CHARS or kind == kinds.WORDS or kind >= kinds.TABLE:
         return _derive_leaf(arena, node, symbol)
-    question = symbol | (context << _CONTEXT_SHIFT if node.traits & LOOKS_BEHIND else 0)
-    # Most states are such a sequence. Its head has a memo, and `step` has one for the whole.
-    is_quick = kind == kinds.CONCAT and symbol != _PEEK
-    is_quick = (
-        is_quick and arena.nodes[node.left].min_length > 0 and not _is_fork(arena.nodes[node.left])
+    key = symbol | (context << _CONTEXT_SHIFT if node.traits & LOOKS_BEHIND else 0)
+    # Most states are plain sequences. Their head has a memo, and `step` has one for the whole.
+    skips_memo = (
+        kind == kinds.CONCAT
+        and symbol != _PEEK
+        and arena.nodes[node.left].min_length > 0
+        and not _is_fork(arena.nodes[node.left])
     )
-    result = MISSING if is_quick else memo_get(arena, index, question)
+    result = MISSING if skips_memo else memo_get(arena, index, key)
     if result != MISSING:
         return result
     if not descend(arena):
         return EMPTY
-    if kind == kinds.UNION or (kind == kinds.CONCAT and _has_several_ways(arena, node)):
+    if kind == kinds.UNION or (kind == kinds.CONCAT and _has_several_stacks(arena, node)):
         result = _derive_union(arena, index, symbol, context)
     elif kind == kinds.CONCAT:
         result = _derive_concat(arena, index, symbol, context)
@@ -275,20 +292,22 @@ def _derive(arena: Arena, index: int, symbol: int, context: int) -> int:
     else:
         result = _derive_filter(arena, node, symbol, context)
     arena.depth_left += 1
-    if not is_quick:
-        memo_put(arena, index, question, result)
+    if not skips_memo:
+        memo_put(arena, index, key, result)
     return result
 
 
 @kernel
 def derive(arena: Arena, index: int, symbol: int) -> int:
+    """Return what remains of a node after one symbol: a byte, a code point or a named token."""
     return _derive(arena, index, symbol, 0)
 
 
 @kernel
 def openings(arena: Arena, state: int) -> int:
-    """A state's texts, but for the empty one, as a union of members with different heads.
+    """Rewrite a state as a union of `head . tail` with distinct heads, without its empty text.
 
-    Each starts with a lexeme or a CAPTURE, or else its first byte is in none of those.
+    Each head is a lexeme, a CAPTURE, or a node whose first byte is in neither. The mask of the
+    state is the union of the masks of these *openings*.
     """
     return _derive(arena, state, _PEEK, 0)

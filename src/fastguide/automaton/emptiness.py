@@ -1,7 +1,6 @@
 """The dead-end check: whether an expression over code points matches anything at all."""
 
 from fastguide.automaton.arena import EMPTY, MISSING, OPAQUE, Arena, Node, spend
-from fastguide.automaton.attributes import min_int
 from fastguide.automaton.derivatives import derive
 from fastguide.automaton.encodings import candidates
 from fastguide.automaton.search import (
@@ -21,7 +20,8 @@ from fastguide.native import kernel, linked
 
 
 @kernel
-def _plainly_live(arena: Arena, index: int) -> bool:
+def _is_known_live(arena: Arena, index: int) -> bool:
+    """Whether the node's structure, or an earlier search, shows that it matches some text."""
     node = arena.nodes[index]
     has_lone_bound = node.kind == kinds.LENGTH and (node.low == 0 or node.high == UNBOUNDED)
     if has_lone_bound and not arena.nodes[node.left].traits & OPAQUE:
@@ -31,6 +31,7 @@ def _plainly_live(arena: Arena, index: int) -> bool:
 
 @kernel
 def _search(arena: Arena, index: int) -> bool:
+    """Search the derivatives for one that is known to be live, one run of code points at a time."""
     stamp, heap, first = open_search(arena, index)
     number = best_visit(arena, heap)
     while number != MISSING:
@@ -43,7 +44,7 @@ def _search(arena: Arena, index: int) -> bool:
         else:
             visit.next_symbol = run_end(arena, visit.node, symbol)
             successor = derive(arena, visit.node, symbol)
-            if _plainly_live(arena, successor):
+            if _is_known_live(arena, successor):
                 break
             if not disproved(arena.nodes[successor], HAS_TEXT):
                 reach(arena, stamp, heap, successor, number)
@@ -53,13 +54,14 @@ def _search(arena: Arena, index: int) -> bool:
 
 @kernel
 def _decide(arena: Arena, index: int) -> bool:
-    if _plainly_live(arena, index):
+    if _is_known_live(arena, index):
         return True
     return not disproved(arena.nodes[index], HAS_TEXT) and _search(arena, index)
 
 
 @linked
 def is_live(arena: Arena, index: int) -> bool:
+    """Whether an expression over code points matches at least one text."""
     node = arena.nodes[index]
     # A dead body is found once, and not again at every count.
     if node.kind == kinds.LENGTH and not _decide(arena, node.left):
@@ -78,8 +80,8 @@ def length_after(arena: Arena, partial: Node, enough: int) -> int:
     while symbol < end and shortest > enough and spend(arena, 1):
         rest = derive(arena, partial.left, symbol)
         if is_live(arena, rest):
-            shortest = min_int(shortest, arena.nodes[rest].min_length)
+            shortest = min(shortest, arena.nodes[rest].min_length)
         symbol = run_end(arena, partial.left, symbol)
-        if symbol >= end:
+        if symbol >= end:  # Go on to the second range, once.
             symbol, end, other_end = other_start, other_end, 0
     return shortest

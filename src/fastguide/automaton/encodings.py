@@ -1,7 +1,8 @@
 """How code points are spelled in bytes: UTF-8, alone or with the escapes of a quoted string.
 
-Part of a spelling is a phase and a value. The value holds the bits read so far, in their final
-position, so the code points that can still follow form at most two ranges.
+The decoder's state is a *phase*, which says what bytes it expects, and a *value*. The value holds
+the bits read so far, in their final position, so the code points that can still follow form at most
+two ranges. Each `_read_` function returns the next phase and value.
 """
 
 from fastguide.ir.kinds import QUOTED, SURROGATES_END, SURROGATES_START, UNICODE_END
@@ -9,6 +10,7 @@ from fastguide.native import kernel
 
 QUOTE = 0x22
 BACKSLASH = 0x5C
+LETTER_U = 0x75
 
 INVALID = -2
 CLOSED = -1  # The closing quote was read.
@@ -24,6 +26,7 @@ _LOW_SURROGATES_START = 0xDC00
 
 @kernel
 def _hex_digit(byte: int) -> int:
+    """Return the value of a hexadecimal digit in either case, or -1 for any other byte."""
     if 0x30 <= byte <= 0x39:
         return byte - 0x30
     return (byte | 0x20) - 0x57 if 0x61 <= byte | 0x20 <= 0x66 else -1
@@ -31,6 +34,7 @@ def _hex_digit(byte: int) -> int:
 
 @kernel
 def _read_lead(encoding: int, byte: int) -> tuple[int, int]:
+    """Read the first byte of a code point's spelling."""
     if encoding == QUOTED:
         if byte == QUOTE:
             return CLOSED, 0
@@ -48,7 +52,10 @@ def _read_lead(encoding: int, byte: int) -> tuple[int, int]:
 
 @kernel
 def end_of_plain_bytes(byte: int) -> int:
-    """In a quoted text, the ASCII bytes from this one up to the result are read in the same way."""
+    """Return the end of the run of ASCII bytes that a quoted text decodes as it does `byte`.
+
+    The runs are the control characters, the quote, the backslash, and the stretches between them.
+    """
     if byte == QUOTE or byte == BACKSLASH:
         return byte + 1
     return (
@@ -68,7 +75,8 @@ def _read_continuation(remaining: int, value: int, byte: int) -> tuple[int, int]
 
 @kernel
 def _read_escape(byte: int) -> tuple[int, int]:
-    if byte == 0x75:  # u
+    """Read the byte after a backslash."""
+    if byte == LETTER_U:
         return HEX + 4, 0
     if byte == QUOTE or byte == BACKSLASH or byte == 0x2F:  # /
         return COMPLETE, byte
@@ -86,20 +94,22 @@ def _read_escape(byte: int) -> tuple[int, int]:
 @kernel
 def short_escape(symbol: int) -> int:
     """The byte after the backslash in a code point's shortest escape."""
-    for byte in range(QUOTE, 0x75):
+    for byte in range(QUOTE, LETTER_U):
         phase, value = _read_escape(byte)
         if phase == COMPLETE and value == symbol:
             return byte
-    return 0x75  # u
+    return LETTER_U
 
 
 @kernel
 def _astral(high_surrogate: int) -> int:
+    """Return the first code point whose surrogate pair starts with this unit."""
     return _ASTRAL_START + ((high_surrogate - SURROGATES_START) << 10)
 
 
 @kernel
 def _read_hex(remaining: int, value: int, byte: int) -> tuple[int, int]:
+    """Read one digit of a Unicode escape. A low surrogate cannot come first."""
     digit = _hex_digit(byte)
     unit = value | digit << (4 * (remaining - 1))
     if digit < 0 or _LOW_SURROGATES_START <= unit < SURROGATES_END:
@@ -113,9 +123,10 @@ def _read_hex(remaining: int, value: int, byte: int) -> tuple[int, int]:
 
 @kernel
 def _read_pair(remaining: int, value: int, byte: int) -> tuple[int, int]:
+    """Read one of the six bytes of the escape that must follow a high surrogate."""
     digit = _hex_digit(byte)
     if remaining > 4:
-        fits = byte == (BACKSLASH if remaining == 6 else 0x75)
+        fits = byte == (BACKSLASH if remaining == 6 else LETTER_U)
     elif remaining == 4:
         fits = digit == 0xD
     else:
@@ -146,21 +157,24 @@ def candidates(phase: int, value: int) -> tuple[int, int, int, int]:
     """The code points that can complete a spelling, as two ranges. The second is often empty."""
     if phase > PAIR:
         return value, value + (1024 if phase > PAIR + 2 else 1 << 4 * (phase - PAIR)), 0, 0
-    if phase >= HEX + 4:
+    if phase >= HEX + 4:  # No digit is read yet.
         return 0, SURROGATES_START, SURROGATES_END, UNICODE_END
     end = value + (1 << (6 * phase if phase <= CONTINUATIONS else 4 * (phase - HEX)))
     if phase > CONTINUATIONS and SURROGATES_START <= value < SURROGATES_END:
         return _astral(value), _astral(end), 0, 0
     if value < SURROGATES_START < end <= SURROGATES_END:
         return value, SURROGATES_START, _ASTRAL_START, UNICODE_END if phase > HEX else 0
-    if phase <= CONTINUATIONS and value == 0:
+    if phase <= CONTINUATIONS and value == 0:  # Leave out the overlong spellings.
         return (0x800 if phase == 2 else _ASTRAL_START), end, 0, 0
-    return value, end if end < UNICODE_END else UNICODE_END, 0, 0
+    return value, min(end, UNICODE_END), 0, 0
 
 
 @kernel
 def stand_in(phase: int, value: int) -> int:
-    """One value for all those of a phase after which the same bytes are valid."""
+    """Return one value for all those of a phase after which the same bytes are valid.
+
+    Where the grammar does not care which code point comes, this keeps the states few.
+    """
     if phase > PAIR:
         return _ASTRAL_START
     if phase > CONTINUATIONS:

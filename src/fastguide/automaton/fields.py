@@ -1,8 +1,7 @@
-"""The parts that the loader builds a FIELDS from. Its names are listed as the data of WORDS is."""
+"""The property names of a FIELDS expression, as nodes. `names` is laid out as WORDS data is."""
 
 from fastguide.automaton.arena import EMPTY, Arena, push
-from fastguide.automaton.attributes import min_int
-from fastguide.automaton.encodings import BACKSLASH, QUOTE, short_escape
+from fastguide.automaton.encodings import BACKSLASH, LETTER_U, QUOTE, short_escape
 from fastguide.automaton.nodes import complement, intern_data, text, words
 from fastguide.ir import kinds
 from fastguide.native import Words, kernel, linked, span
@@ -10,26 +9,26 @@ from fastguide.native import Words, kernel, linked, span
 
 @kernel
 def _push_spelling(arena: Arena, symbol: int) -> None:
-    """As `json.dumps` spells it with `ensure_ascii=False`: with an escape only where it must."""
+    """Push the bytes of a code point, as `json.dumps` spells it with `ensure_ascii=False`."""
     if symbol >= 0x80:
-        remaining = 1 + (symbol >= 0x800) + (symbol >= 0x10000)
-        push(arena, (0xFF80 >> remaining | symbol >> 6 * remaining) & 0xFF)
-        while remaining:
-            remaining -= 1
-            push(arena, 0x80 | symbol >> 6 * remaining & 0x3F)
+        continuations = 1 + (symbol >= 0x800) + (symbol >= 0x10000)
+        push(arena, (0xFF80 >> continuations | symbol >> 6 * continuations) & 0xFF)
+        for shift in range(6 * (continuations - 1), -1, -6):
+            push(arena, 0x80 | (symbol >> shift) & 0x3F)
     elif symbol >= 0x20 and symbol != QUOTE and symbol != BACKSLASH:
         push(arena, symbol)
     else:
         push(arena, BACKSLASH)
         push(arena, short_escape(symbol))
-        for position in range(4 if short_escape(symbol) == 0x75 else 0):  # u
-            digit = symbol >> 12 - 4 * position & 0xF
-            push(arena, digit + (0x30 if digit < 10 else 0x57))
+        if short_escape(symbol) == LETTER_U:
+            for shift in range(12, -1, -4):
+                digit = (symbol >> shift) & 0xF
+                push(arena, digit + (0x30 if digit < 10 else 0x57))  # 0-9 or a-f
 
 
 @kernel
 def _pop_words(arena: Arena, base: int, count: int) -> int:
-    """The WORDS whose data is on the stack."""
+    """Pop the data of `count` words, which starts at `base`, and return their WORDS node."""
     size, arena.stack.size = arena.stack.size - base, base
     data = EMPTY if arena.status else intern_data(arena, span(arena.stack, base), size)
     return EMPTY if arena.status else words(arena, data, 0, count, 0)
@@ -37,10 +36,10 @@ def _pop_words(arena: Arena, base: int, count: int) -> int:
 
 @linked
 def spelled_name(arena: Arena, names: Words, number: int) -> int:
-    """The one spelling of a name, from after its opening quote."""
+    """Return the bytes of a name as a node: no opening quote, but the closing one."""
     base = arena.stack.size
-    push(arena, 2)
-    push(arena, 0)
+    push(arena, 2)  # The offset of the word.
+    push(arena, 0)  # The offset of its end, which is filled in below.
     for position in range(names[number], names[number + 1]):
         _push_spelling(arena, names[position])
     push(arena, QUOTE)
@@ -52,7 +51,7 @@ def spelled_name(arena: Arena, names: Words, number: int) -> int:
 @kernel
 def _sorts_after(names: Words, first: int, second: int) -> bool:
     ours, theirs = names[first + 1] - names[first], names[second + 1] - names[second]
-    for offset in range(min_int(ours, theirs)):
+    for offset in range(min(ours, theirs)):
         difference = names[names[first] + offset] - names[names[second] + offset]
         if difference:
             return difference > 0
@@ -61,9 +60,10 @@ def _sorts_after(names: Words, first: int, second: int) -> bool:
 
 @kernel
 def _sort(names: Words, order: Words, count: int) -> None:
+    """Shell-sort the numbers in `order` by the names that they stand for."""
     gap = count
     while gap > 1:
-        gap = gap // 3 + 1 if gap > 2 else 1
+        gap = gap // 3 + 1
         for position in range(gap, count):
             number, hole = order[position], position
             while hole >= gap and _sorts_after(names, order[hole - gap], number):
@@ -74,7 +74,7 @@ def _sort(names: Words, order: Words, count: int) -> None:
 
 @linked
 def other_names(arena: Arena, names: Words, count: int) -> int:
-    """Every spelling of each text that is not among the names."""
+    """Return a quoted TEXT that matches every string but the names, however it is escaped."""
     stack, base = arena.stack, arena.stack.size
     for number in range(count):
         push(arena, number)

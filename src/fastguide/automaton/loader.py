@@ -1,4 +1,8 @@
-"""Turning a flat program into nodes."""
+"""Turning a flat program into nodes.
+
+Expressions are known by their `number`, and `header` is where one starts in `code`. `ir/program.py`
+defines the five fields of a header.
+"""
 
 from fastguide.automaton.arena import ANY_CHAR, EMPTY, Arena, begin, push
 from fastguide.automaton.emptiness import is_live
@@ -23,7 +27,6 @@ from fastguide.automaton.set_operations import both
 from fastguide.automaton.unordered import add_member, next_members
 from fastguide.ir import kinds
 from fastguide.ir.expression import EXTRA_SHIFT
-from fastguide.ir.kinds import SURROGATES_END, SURROGATES_START, UNBOUNDED, UNICODE_END
 from fastguide.ir.program import HEADER_LENGTH
 from fastguide.native import I32, I64, U8, Record, Table, entry, kernel, long_entry, record, span
 
@@ -50,16 +53,20 @@ def add_first_nodes(arena: Arena) -> None:
     arena.nodes[EMPTY].hash = 0
     intern(arena, kinds.NOTHING, EMPTY, EMPTY, 0, 0, 0)
     intern(arena, kinds.BLANK, EMPTY, EMPTY, 0, 0, 0)
-    push(arena, 0)
-    push(arena, SURROGATES_START)
-    push(arena, SURROGATES_END)
-    push(arena, UNICODE_END)
+    for flip in (
+        0,
+        kinds.SURROGATES_START,
+        kinds.SURROGATES_END,
+        kinds.UNICODE_END,
+    ):  # The ranges of ANY_CHAR.
+        push(arena, flip)
     intern(arena, kinds.CHARS, intern_data(arena, span(arena.stack, 0), 4), EMPTY, 0, 0, 0)
-    intern(arena, kinds.REPEAT, ANY_CHAR, EMPTY, 0, UNBOUNDED, 0)
+    intern(arena, kinds.REPEAT, ANY_CHAR, EMPTY, 0, kinds.UNBOUNDED, 0)
 
 
 @kernel
 def _either(arena: Arena, first: int, second: int) -> int:
+    """Return a plain union of two nodes, neither flattened nor sorted."""
     if first == EMPTY or second == EMPTY:
         return second if first == EMPTY else first
     return intern(arena, kinds.UNION, first, second, 0, 0, 0)
@@ -67,7 +74,7 @@ def _either(arena: Arena, first: int, second: int) -> int:
 
 @kernel
 def _combine(arena: Arena, kind: int, first: int, rest: int, low: int, high: int) -> int:
-    """Operands stay whole. Flattening them would undo the sharing in the program."""
+    """Build a node with two operands. They stay whole, to keep the sharing in the program."""
     if kind == kinds.CONCAT:
         return pair(arena, first, rest)
     if kind == kinds.AND:
@@ -85,6 +92,7 @@ def _combine(arena: Arena, kind: int, first: int, rest: int, low: int, high: int
 
 @kernel
 def _wrap(arena: Arena, kind: int, body: int, low: int, high: int) -> int:
+    """Build a node with one operand."""
     if kind == kinds.TEXT:
         return text(arena, body, low) if is_live(arena, body) else EMPTY
     if kind == kinds.REPEAT:
@@ -98,6 +106,7 @@ def _wrap(arena: Arena, kind: int, body: int, low: int, high: int) -> int:
 
 @kernel
 def _leaf(arena: Arena, kind: int, data: int, low: int, high: int) -> int:
+    """Build a node with no operand."""
     if kind == kinds.NOTHING or arena.status:
         return EMPTY
     if kind == kinds.WORDS:
@@ -107,42 +116,50 @@ def _leaf(arena: Arena, kind: int, data: int, low: int, high: int) -> int:
 
 @kernel
 def _operand(arena: Arena, source: Source, number: int, position: int) -> int:
+    """Return the node of the operand that `code[position]` names by how far back it is."""
     return arena.slots[number - source.code[position]]
 
 
 @kernel
 def _fields(arena: Arena, source: Source, number: int, header: int, flags: int) -> int:
-    """Built from the last field to the first, so those that can come next share a separator."""
+    """Expand a FIELDS: an object or array with named fields in order, and then other items.
+
+    It is built from the last field to the first, so those that can come next share a separator.
+    `following` matches all that can come from the current field on. `flags` is where the
+    expression's data starts.
+    """
     code, first = source.code, header + HEADER_LENGTH
-    low, high, count = code[header + 1], code[header + 2], code[header + 4] - _BEFORE_VALUES
+    low, high = code[header + 1], code[header + 2]
+    count = code[header + 4] - _BEFORE_VALUES
     opening, links = split_off(arena, _operand(arena, source, number, first), kinds.LINK)
     empty_rest, links = split_off(arena, links, kinds.LINK)
     lead, links = split_off(arena, links, kinds.LINK)
     infix, links = split_off(arena, links, kinds.LINK)
-    separator, ending = split_off(arena, links, kinds.LINK)  # EMPTY while a field is required.
-    item, names = _operand(arena, source, number, first + 1), span(source.data, flags + count)
+    separator, closing = split_off(arena, links, kinds.LINK)  # EMPTY while a field is required.
+    names = span(source.data, flags + count)
+    item = _operand(arena, source, number, first + 1)
     unnamed = _operand(arena, source, number, first + 2)
     if unnamed != EMPTY:
         unnamed = pair(arena, other_names(arena, names, count), pair(arena, infix, unnamed))
         item = _either(arena, item, unnamed)
     more = repeat(arena, pair(arena, separator, item), one_less(low), one_less(high))
-    following = pair(arena, item, pair(arena, more, ending))
-    while count > 0:
-        count -= 1
-        value = _operand(arena, source, number, first + _BEFORE_VALUES + count)
-        rest = pair(arena, value, _either(arena, ending, pair(arena, separator, following)))
-        field = pair(arena, spelled_name(arena, names, count), pair(arena, infix, rest))
-        if source.data[flags + count]:
-            following, ending = field, EMPTY
+    following = pair(arena, item, pair(arena, more, closing))
+    for index in range(count - 1, -1, -1):
+        value = _operand(arena, source, number, first + _BEFORE_VALUES + index)
+        rest = pair(arena, value, _either(arena, closing, pair(arena, separator, following)))
+        field = pair(arena, spelled_name(arena, names, index), pair(arena, infix, rest))
+        if source.data[flags + index]:  # The field is required.
+            following, closing = field, EMPTY
         else:
             following = _either(arena, field, following)
-    empty_rest = EMPTY if low or ending == EMPTY else empty_rest
+    empty_rest = EMPTY if low or closing == EMPTY else empty_rest
     whole = pair(arena, opening, _either(arena, empty_rest, pair(arena, lead, following)))
     return frame(arena, whole) if source.keeps_frames else whole
 
 
 @kernel
 def _compound(arena: Arena, source: Source, number: int, header: int, data_start: int) -> int:
+    """Build an expression that has operands, folding them from the right."""
     code, first = source.code, header + HEADER_LENGTH
     kind, low, high, count = code[header], code[header + 1], code[header + 2], code[header + 4]
     if kind == kinds.FIELDS:
@@ -150,9 +167,8 @@ def _compound(arena: Arena, source: Source, number: int, header: int, data_start
     node = _operand(arena, source, number, first + count - 1)
     if count == 1:
         return _wrap(arena, kind, node, low, high)
-    while count > 1:
-        count -= 1
-        operand = _operand(arena, source, number, first + count - 1)
+    for index in range(count - 2, -1, -1):
+        operand = _operand(arena, source, number, first + index)
         node = _combine(arena, kind, operand, node, low, high)
     is_frame = kind == kinds.CONCAT and low == kinds.FRAME and source.keeps_frames != 0
     return frame(arena, node) if is_frame else node
@@ -160,7 +176,7 @@ def _compound(arena: Arena, source: Source, number: int, header: int, data_start
 
 @kernel
 def _build(arena: Arena, source: Source, is_first_pass: bool) -> None:
-    """Build every expression but the rules, from the rules as they stand."""
+    """Build every expression but the rules. Later passes redo only those with a changed operand."""
     code, slots, changed = source.code, arena.slots, source.changed
     header = data_start = 0
     for number in range(source.first, slots.size):
@@ -177,12 +193,13 @@ def _build(arena: Arena, source: Source, is_first_pass: bool) -> None:
                 if data_length:
                     data = intern_data(arena, span(source.data, data_start), data_length)
                 node = _leaf(arena, kind, data, code[header + 1], code[header + 2])
-            changed[number], slots[number] = int(node != slots[number]), node
+            changed[number] = int(node != slots[number])
+            slots[number] = node
         header, data_start = end, data_start + data_length
 
 
 @kernel
-def _same_facts(arena: Arena, first: int, second: int) -> bool:
+def _same_attributes(arena: Arena, first: int, second: int) -> bool:
     a, b = arena.nodes[first], arena.nodes[second]
     differences = (a.first[0] ^ b.first[0]) | (a.first[1] ^ b.first[1])
     differences |= (a.first[2] ^ b.first[2]) | (a.first[3] ^ b.first[3])
@@ -191,13 +208,13 @@ def _same_facts(arena: Arena, first: int, second: int) -> bool:
 
 @kernel
 def _update_rules(arena: Arena, source: Source) -> bool:
-    """Give each rule the facts of its body, and say whether any changed."""
+    """Give each rule the attributes of its body, and return whether any changed."""
     code, slots = source.code, arena.slots
     position, changed = 0, False
     for number in range(source.first, slots.size):
         if code[position] == kinds.RULE:
             body = number - code[position + HEADER_LENGTH]
-            source.changed[number] = int(not _same_facts(arena, slots[number], slots[body]))
+            source.changed[number] = int(not _same_attributes(arena, slots[number], slots[body]))
             if source.changed[number]:
                 slots[number] = intern(arena, kinds.RULE, slots[body], EMPTY, body, 0, 0)
                 changed = True
@@ -207,7 +224,7 @@ def _update_rules(arena: Arena, source: Source) -> bool:
 
 @long_entry
 def load(arena: Arena, source: Source) -> int:
-    """The start state, or a negative status.
+    """Load a program, and return its start state or a negative status.
 
     Rules start out EMPTY and grow to a fixed point, so one with no finite text stays EMPTY.
     """

@@ -7,7 +7,7 @@ the key. The keys from 0 up to STEP hold a derivative's symbol and context.
 TOKEN = -(1 << 31)  # A token id.
 BUDGET_MASK = -(1 << 30)  # The tokens that are left.
 STEP = 1 << 26  # A byte.
-LEXEME = 1 << 27  # What its entry holds.
+LEXEME = 1 << 27  # The flags of its cache entry.
 ROW_WITHIN = 1 << 28  # A length.
 ALPHABET = 3 << 27  # Its number.
 NEXT_LEXEME = 1 << 30  # The number of the earlier entry.

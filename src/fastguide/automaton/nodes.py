@@ -9,10 +9,11 @@ from fastguide.automaton.arena import (
     MISSING,
     Arena,
     mix,
+    pop,
     push,
     spend,
 )
-from fastguide.automaton.attributes import compute_attributes, max_int, repeats_one_set
+from fastguide.automaton.attributes import compute_attributes, repeats_one_set
 from fastguide.ir import kinds
 from fastguide.ir.kinds import EVERY_CONTEXT, UNBOUNDED
 from fastguide.native import Words, append, copy_words, kernel, linked, reserve, span
@@ -22,6 +23,7 @@ from fastguide.native import Words, append, copy_words, kernel, linked, reserve,
 def _add_node(
     arena: Arena, slot: int, kind: int, left: int, right: int, low: int, high: int, extra: int
 ) -> int:
+    """Append a node that the hash table lacks, and enter it at the free `slot`."""
     if not spend(arena, 1) or not reserve(arena, arena.nodes, 1):
         return EMPTY
     index = append(arena.nodes)
@@ -35,7 +37,7 @@ def _add_node(
 
 @linked
 def intern(arena: Arena, kind: int, left: int, right: int, low: int, high: int, extra: int) -> int:
-    """The node with exactly this structure."""
+    """Return the node with exactly this structure, adding it if it is new."""
     if arena.status:
         return EMPTY
     code = mix(mix(kind + (extra << 5), low + (high << 32)), arena.nodes[left].hash)
@@ -56,7 +58,7 @@ def intern(arena: Arena, kind: int, left: int, right: int, low: int, high: int, 
 
 @linked
 def intern_data(arena: Arena, values: Words, length: int) -> int:
-    """The DATA node for these integers, which lie at `low` in `arena.data` and number `high`."""
+    """Return the DATA node for these integers. `low` is their offset, and `high` their count."""
     code = length
     for position in range(length):
         code = mix(code, values[position])
@@ -83,6 +85,7 @@ def intern_data(arena: Arena, values: Words, length: int) -> int:
 
 @linked
 def words(arena: Arena, data: int, start: int, end: int, consumed: int) -> int:
+    """Return the words `start` to `end` of a sorted list, less their first `consumed` symbols."""
     if start == end:
         return EMPTY
     last = arena.nodes[data].low + end - 1
@@ -91,8 +94,8 @@ def words(arena: Arena, data: int, start: int, end: int, consumed: int) -> int:
         return EPSILON
     if end - start == 1 and remaining == 1 and consumed > 0:  # All that end alike share a node.
         base = arena.stack.size
-        push(arena, 2)
-        push(arena, 3)
+        push(arena, 2)  # The offset of the one word.
+        push(arena, 3)  # The offset of its end.
         push(arena, arena.data[arena.nodes[data].low + arena.data[last + 1] - 1])
         data = EMPTY if arena.status else intern_data(arena, span(arena.stack, base), 3)
         arena.stack.size, start, end, consumed = base, 0, 1, 0
@@ -109,6 +112,14 @@ def pair(arena: Arena, head: int, tail: int) -> int:
     return intern(arena, kinds.CONCAT, head, tail, 0, 0, 0)
 
 
+@kernel
+def pop_sequence(arena: Arena, base: int, tail: int) -> int:
+    """Pop the parts above `base`, and return them in the order pushed, followed by `tail`."""
+    while arena.stack.size > base:
+        tail = pair(arena, pop(arena), tail)
+    return tail
+
+
 @linked
 def concat(arena: Arena, head: int, tail: int) -> int:
     """A concatenation that leans right, so that the tail of a state is its parse stack."""
@@ -118,11 +129,7 @@ def concat(arena: Arena, head: int, tail: int) -> int:
     while arena.nodes[head].kind == kinds.CONCAT:
         push(arena, arena.nodes[head].left)
         head = arena.nodes[head].right
-    tail = pair(arena, head, tail)
-    while arena.stack.size > base:
-        arena.stack.size -= 1
-        tail = pair(arena, arena.stack[arena.stack.size], tail)
-    return tail
+    return pop_sequence(arena, base, pair(arena, head, tail))
 
 
 @kernel
@@ -134,13 +141,15 @@ def split_off(arena: Arena, index: int, kind: int) -> tuple[int, int]:
 
 @kernel
 def head_and_tail(arena: Arena, index: int) -> tuple[int, int]:
+    """Split a state into the part that is read next and the rest, which may be EPSILON."""
     node = arena.nodes[index]
     return (node.left, node.right) if node.kind == kinds.CONCAT else (index, EPSILON)
 
 
 @kernel
 def one_less(count: int) -> int:
-    return count if count == UNBOUNDED else max_int(count - 1, 0)
+    """Return a repeat's bound after one round. 0 and UNBOUNDED stay as they are."""
+    return count if count == UNBOUNDED else max(count - 1, 0)
 
 
 @kernel
@@ -157,12 +166,13 @@ def repeat(arena: Arena, body: int, low: int, high: int) -> int:
 
 @kernel
 def frame(arena: Arena, body: int) -> int:
+    """Mark `body` as a part that an FSM can call; see `fsm/layout.py`."""
     return body if body <= EPSILON else intern(arena, kinds.REPEAT, body, EMPTY, 1, 1, kinds.FRAME)
 
 
 @kernel
 def with_length(arena: Arena, body: int, low: int, high: int) -> int:
-    """Bounds that the body already implies are dropped, so a LENGTH always restricts it."""
+    """Restrict `body` by length. Bounds that it implies are dropped, so a LENGTH always matters."""
     node = arena.nodes[body]
     if node.min_length > high or node.max_length < low or body == EMPTY:
         return EMPTY
@@ -189,6 +199,7 @@ def lookahead(arena: Arena, condition: int) -> int:
 
 @kernel
 def in_context(arena: Arena, body: int, sets: int, context: int) -> int:
+    """Attach what `body` needs to know about the code point before it, if it looks behind."""
     if not arena.nodes[body].traits & LOOKS_BEHIND:
         return body
     return intern(arena, kinds.CONTEXT, body, sets, context, 0, 0)
@@ -196,6 +207,7 @@ def in_context(arena: Arena, body: int, sets: int, context: int) -> int:
 
 @kernel
 def text(arena: Arena, inner: int, encoding: int) -> int:
+    """Return the bytes that spell `inner`, an expression over code points, in an encoding."""
     if inner == EMPTY or (inner == EPSILON and encoding == kinds.UTF8):
         return inner
     node = arena.nodes[inner]

@@ -4,12 +4,11 @@ The node that looks closest to the end comes first, so the search ends quickly w
 way, even among infinitely many states. Searches may nest: each owns the tops of `arena.visits`
 and `arena.frontier`, from the sizes that they had when it began.
 
-What a search proves is kept in `Node.verdicts`, as two bits for each question: the question's
-own bit for yes, and the next one for no.
+A search decides a *claim*, one of the HAS_ constants. The result is kept in `Node.verdicts`: the
+claim's own bit means proved, and the next bit means disproved.
 """
 
 from fastguide.automaton.arena import EMPTY, MISSING, Arena, Node, spend
-from fastguide.automaton.attributes import min_int
 from fastguide.native import OK, append, kernel, linked, reserve
 
 HAS_TEXT = 1  # It matches some text.
@@ -17,18 +16,21 @@ HAS_SINGLE_BYTES = 4  # It matches a text whose every byte is a token.
 HAS_KNOWN_BYTES = 16  # It matches a text whose every byte occurs in a token.
 HAS_TOKENS = 64  # It matches a sequence of tokens.
 
+# A heap key holds, from the top: the node's `min_length`, its weight, and the visit's number.
+_MAX_KEY_LENGTH = (1 << 22) - 1
 _VISIT_BITS = 25
 _SEARCH_STEP_WORK = 8
 
 
 @kernel
-def proved(node: Node, question: int) -> bool:
-    return node.nullable != 0 or node.verdicts & question != 0
+def proved(node: Node, claim: int) -> bool:
+    """Whether the claim is known to hold. The empty text satisfies every claim."""
+    return node.nullable != 0 or node.verdicts & claim != 0
 
 
 @kernel
-def disproved(node: Node, question: int) -> bool:
-    return node.verdicts & (question << 1) != 0
+def disproved(node: Node, claim: int) -> bool:
+    return node.verdicts & (claim << 1) != 0
 
 
 @linked
@@ -43,7 +45,7 @@ def reach(arena: Arena, stamp: int, heap: int, index: int, parent: int) -> None:
     number = append(arena.visits)
     visit = arena.visits[number]
     visit.node, visit.parent, visit.next_symbol = index, parent, 0
-    key = (min_int(node.min_length, (1 << 22) - 1) << 16 | node.weight) << _VISIT_BITS | number
+    key = (min(node.min_length, _MAX_KEY_LENGTH) << 16 | node.weight) << _VISIT_BITS | number
     hole = append(frontier) - heap
     while hole > 0 and frontier[heap + (hole - 1) // 2] > key:
         frontier[heap + hole] = frontier[heap + (hole - 1) // 2]
@@ -53,7 +55,7 @@ def reach(arena: Arena, stamp: int, heap: int, index: int, parent: int) -> None:
 
 @kernel
 def open_search(arena: Arena, index: int) -> tuple[int, int, int]:
-    """Returns the search's stamp, the start of its heap, and its first visit."""
+    """Start a search at a node. Return its stamp, the start of its heap, and its first visit."""
     arena.searches += 1
     stamp, heap, first = arena.searches, arena.frontier.size, arena.visits.size
     reach(arena, stamp, heap, index, MISSING)
@@ -70,6 +72,7 @@ def best_visit(arena: Arena, heap: int) -> int:
 
 @linked
 def drop_best(arena: Arena, heap: int) -> None:
+    """Remove the most promising visit from the heap."""
     frontier = arena.frontier
     frontier.size -= 1
     key, hole, child = frontier[frontier.size], heap, heap + 1
@@ -84,15 +87,19 @@ def drop_best(arena: Arena, heap: int) -> None:
 
 
 @linked
-def close_search(arena: Arena, question: int, heap: int, first: int, winner: int) -> bool:
-    """Record a yes along the path to the `winner` visit, or without one, a no for all visited."""
+def close_search(arena: Arena, claim: int, heap: int, first: int, winner: int) -> bool:
+    """End a search, record its verdicts, and return whether it succeeded.
+
+    The claim holds along the path to the `winner` visit. If that is MISSING, it fails for every
+    node visited.
+    """
     found = winner != MISSING
     if arena.status == OK:
         while winner != MISSING:
-            arena.nodes[arena.visits[winner].node].verdicts |= question
+            arena.nodes[arena.visits[winner].node].verdicts |= claim
             winner = arena.visits[winner].parent
-        while not found and arena.visits.size > first:
-            arena.visits.size -= 1
-            arena.nodes[arena.visits[arena.visits.size].node].verdicts |= question << 1
+        if not found:
+            for number in range(first, arena.visits.size):
+                arena.nodes[arena.visits[number].node].verdicts |= claim << 1
     arena.frontier.size, arena.visits.size = heap, first
     return found

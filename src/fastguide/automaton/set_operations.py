@@ -4,7 +4,7 @@ Without that form, derivatives would not settle into finitely many states. The m
 on the arena's stack, and a join pops them.
 """
 
-from fastguide.automaton.arena import ANY_TEXT, EMPTY, MISSING, Arena, push, spend
+from fastguide.automaton.arena import ANY_TEXT, EMPTY, MISSING, Arena, pop, push, spend
 from fastguide.automaton.nodes import concat, head_and_tail, intern, pair, split_off
 from fastguide.ir import kinds
 from fastguide.native import kernel, linked
@@ -12,6 +12,7 @@ from fastguide.native import kernel, linked
 
 @kernel
 def push_members(arena: Arena, index: int, kind: int) -> None:
+    """Push each operand of a chain of `kind`, or the node itself if it is of another kind."""
     while index != MISSING and spend(arena, 1):
         member, index = split_off(arena, index, kind)
         push(arena, member)
@@ -27,7 +28,7 @@ def push_branches(arena: Arena, before: int, options: int, after: int) -> None:
 
 @kernel
 def _rank(arena: Arena, member: int, by_head: bool) -> int:
-    """Members sort by hash, so that arenas agree."""
+    """Return a member's sort key. It starts with the hash, so all arenas agree on the order."""
     key = head_and_tail(arena, member)[0] if by_head else member
     return arena.nodes[key].hash << 31 | key
 
@@ -38,27 +39,26 @@ def _sort_members(arena: Arena, base: int, by_head: bool) -> None:
     stack = arena.stack
     gap = stack.size - base
     while gap > 1:
-        gap = gap // 3 + 1 if gap > 2 else 1
-        position = base + gap
-        while position < stack.size:
+        gap = gap // 3 + 1
+        for position in range(base + gap, stack.size):
             member, hole = stack[position], position
             rank = _rank(arena, member, by_head)
             while hole - gap >= base and _rank(arena, stack[hole - gap], by_head) > rank:
                 stack[hole] = stack[hole - gap]
                 hole -= gap
             stack[hole] = member
-            position += 1
 
 
 @linked
 def _chain(arena: Arena, base: int, kind: int) -> int:
-    """A UNION from here has 1 in `extra`, which marks it as a fork in a stack."""
-    stack = arena.stack
+    """Pop the members above `base`, and join them into a sorted chain without duplicates.
+
+    A UNION from here has 1 in `extra`, which marks it as a fork in a parse stack.
+    """
     _sort_members(arena, base, False)
     result = previous = EMPTY
-    while stack.size > base:
-        stack.size -= 1
-        member = stack[stack.size]
+    while arena.stack.size > base:
+        member = pop(arena)
         if previous == EMPTY:
             result = member
         elif member != previous:
@@ -69,7 +69,7 @@ def _chain(arena: Arena, base: int, kind: int) -> int:
 
 @linked
 def _join_union(arena: Arena, base: int) -> int:
-    """Also merges `H.A | H.B` to `H.(A|B)`, which keeps ambiguous grammars polynomial.
+    """Pop a union's members, and merge `H.A | H.B` to `H.(A|B)`, to keep ambiguity polynomial.
 
     The heads of `A` and `B` merge only once they are reached: tails share their parts, so
     following them all could take exponential time.
@@ -110,6 +110,7 @@ def join_union(arena: Arena, base: int) -> int:
 
 @kernel
 def either(arena: Arena, first: int, second: int) -> int:
+    """Return the union of two nodes."""
     base = arena.stack.size
     push_members(arena, first, kinds.UNION)
     push_members(arena, second, kinds.UNION)
@@ -118,6 +119,7 @@ def either(arena: Arena, first: int, second: int) -> int:
 
 @linked
 def both(arena: Arena, first: int, second: int) -> int:
+    """Return the intersection of two nodes."""
     if first == EMPTY or second == EMPTY:
         return EMPTY
     if first == ANY_TEXT or second == ANY_TEXT:

@@ -1,24 +1,17 @@
 """Looking symbols up in sets and word lists, and finding runs of symbols that act alike."""
 
-from fastguide.automaton.arena import MISSING, Arena, Node, push, spend
-from fastguide.automaton.attributes import ZERO, max_int, min_int
+from fastguide.automaton.arena import MISSING, Arena, Node, bisect_right, pop, push, spend
+from fastguide.automaton.attributes import ZERO
 from fastguide.automaton.nodes import split_off
 from fastguide.automaton.tables import run_at
 from fastguide.ir import kinds
-from fastguide.ir.kinds import UNICODE_END
 from fastguide.native import Words, kernel, linked, span
 
 
 @kernel
 def _flips_up_to(arena: Arena, flips: Node, symbol: int) -> int:
-    start, end = 0, flips.high
-    while start < end:
-        middle = (start + end) >> 1
-        if arena.data[flips.low + middle] <= symbol:
-            start = middle + 1
-        else:
-            end = middle
-    return start
+    """Count the range boundaries at or below a symbol. The count is odd inside the set."""
+    return bisect_right(arena.data, flips.low, 1, 0, flips.high, symbol)
 
 
 @kernel
@@ -47,11 +40,13 @@ def first_word_from(listed: Words, start: int, end: int, consumed: int, symbol: 
 
 @kernel
 def list_of(arena: Arena, words: Node) -> Words:
+    """Return the data of a WORDS node: the offsets of its words, and then their symbols."""
     return span(arena.data, arena.nodes[words.left].low)
 
 
 @kernel
 def context_after(arena: Arena, sets: int, symbol: int) -> int:
+    """Return the context after a symbol: a bit for each of the `sets` that contains it."""
     context, bit = 0, 1
     while sets != MISSING:
         chars, sets = split_off(arena, sets, kinds.CONCAT)
@@ -66,29 +61,31 @@ def _leaf_run_end(arena: Arena, node: Node, symbol: int) -> int:
     if node.kind == kinds.CHARS:
         flips = arena.nodes[node.left]
         passed = _flips_up_to(arena, flips, symbol)
-        return arena.data[flips.low + passed] if passed < flips.high else UNICODE_END
+        return arena.data[flips.low + passed] if passed < flips.high else kinds.UNICODE_END
     word = first_word_from(list_of(arena, node), node.low, node.high, node.extra, symbol)
     if word == node.high:
-        return UNICODE_END
+        return kinds.UNICODE_END
     following = symbol_of(list_of(arena, node), word, node.extra)
     return following + 1 if following == symbol else following
 
 
 @linked
 def run_end(arena: Arena, index: int, symbol: int) -> int:
-    """A code point above `symbol`, below which all have the same derivative as it has."""
-    end = UNICODE_END
+    """Return the end of a run of code points, from `symbol` on, that have the same derivative.
+
+    Callers use it to try one code point for each run, in place of all of Unicode.
+    """
+    end = kinds.UNICODE_END
     base = arena.stack.size
     push(arena, index)
     while arena.stack.size > base and spend(arena, 1):
-        arena.stack.size -= 1
-        node = arena.nodes[arena.stack[arena.stack.size]]
+        node = arena.nodes[pop(arena)]
         if node.kind == kinds.CHARS or node.kind == kinds.WORDS:
-            end = min_int(end, _leaf_run_end(arena, node, symbol))
+            end = min(end, _leaf_run_end(arena, node, symbol))
         elif node.kind == kinds.TABLE:
-            end = min_int(end, run_at(arena, node, symbol)[1])
+            end = min(end, run_at(arena, node, symbol)[1])
         elif node.kind == kinds.RESIDUE:
-            end = min_int(end, max_int(symbol + 1, ZERO)) if symbol < ZERO + 10 else end
+            end = min(end, max(symbol + 1, ZERO)) if symbol < ZERO + 10 else end
         elif node.kind > kinds.BLANK:
             push(arena, node.left)
             if node.kind == kinds.CONTEXT:

@@ -1,28 +1,24 @@
 """Reading a TABLE: a deterministic automaton whose state is `low`, the offset of a row of data."""
 
-from fastguide.automaton.arena import Arena, Node
+from fastguide.automaton.arena import Arena, Node, bisect_right
 from fastguide.ir.kinds import TABLE_HEADER, UNICODE_END
 from fastguide.native import kernel
 
 
 @kernel
 def run_at(arena: Arena, table: Node, symbol: int) -> tuple[int, int]:
-    """Where a symbol leads, which is negative for nowhere, and the end of the run that it is in."""
+    """Return the row that a symbol leads to, or a negative number, and the end of its run."""
     row = arena.nodes[table.left].low + table.low
-    runs, count = row + TABLE_HEADER, arena.data[row + 2]
-    start, end = 1, count
-    while start < end:
-        middle = (start + end) >> 1
-        if arena.data[runs + 2 * middle] <= symbol:
-            start = middle + 1
-        else:
-            end = middle
-    run_end = arena.data[runs + 2 * start] if start < count else UNICODE_END
-    return arena.data[runs + 2 * start - 1], run_end
+    count = arena.data[row + 2]
+    runs = row + TABLE_HEADER  # Each run is its first code point, and then its target.
+    next_run = bisect_right(arena.data, runs, 2, 1, count, symbol)
+    run_end = arena.data[runs + 2 * next_run] if next_run < count else UNICODE_END
+    return arena.data[runs + 2 * next_run - 1], run_end
 
 
 @kernel
 def accepts_every_prefix(arena: Arena, table: Node) -> bool:
+    """Whether every state of the table is accepting."""
     data = arena.nodes[table.left]
     row = data.low
     while row < data.low + data.high and arena.data[row] == 0:
@@ -32,5 +28,6 @@ def accepts_every_prefix(arena: Arena, table: Node) -> bool:
 
 @kernel
 def lengths_from(arena: Arena, data: int, offset: int) -> tuple[int, int]:
+    """Return the lengths of the shortest and the longest text from the row at `offset`."""
     row = arena.nodes[data].low + offset
     return arena.data[row], arena.data[row + 1]

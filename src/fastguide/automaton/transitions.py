@@ -8,23 +8,23 @@ from fastguide.automaton.emptiness import is_live, length_after
 from fastguide.automaton.nodes import head_and_tail, split_off
 from fastguide.automaton.set_operations import join_union
 from fastguide.ir import kinds
-from fastguide.ir.kinds import UNBOUNDED
 from fastguide.native import kernel, linked
 
 
 @kernel
 def _is_dead_end(arena: Arena, member: int) -> bool:
-    """Only a head can be: everything behind it was checked when the program was loaded."""
+    """Whether a member of a state matches nothing. Its tail was checked when it was loaded."""
     head = arena.nodes[head_and_tail(arena, member)[0]]
     if head.kind == kinds.CAPTURE:
         head = arena.nodes[head.left]
     if head.kind == kinds.PARTIAL:
-        return length_after(arena, head, UNBOUNDED - 1) == UNBOUNDED
+        return length_after(arena, head, kinds.UNBOUNDED - 1) == kinds.UNBOUNDED
     return head.kind == kinds.TEXT and not is_live(arena, head.left)
 
 
 @linked
 def _new_step(arena: Arena, state: int, byte: int) -> int:
+    """Derive a state, drop the members that are dead ends, and store the transition."""
     successor = rest = derive(arena, state, byte)
     base, pruned = arena.stack.size, False
     while rest != MISSING:
@@ -42,12 +42,12 @@ def _new_step(arena: Arena, state: int, byte: int) -> int:
 
 @kernel
 def step(arena: Arena, state: int, byte: int) -> int:
-    """The state after one byte. EMPTY is never remembered as a key, so it must not be `state`."""
+    """Return the state after one byte. `state` must not be EMPTY, which cannot have a memo."""
     successor = memo_get(arena, state, memo_keys.STEP | byte)
     return _new_step(arena, state, byte) if successor == MISSING else successor
 
 
 @kernel
 def try_step(arena: Arena, state: int, byte: int) -> int:
-    """The same for any state. A byte that plainly cannot follow is not remembered."""
+    """Like `step`, but for any state. A byte outside the first set takes up no memo."""
     return step(arena, state, byte) if may_start(arena.nodes[state], byte) else EMPTY

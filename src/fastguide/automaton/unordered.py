@@ -14,6 +14,7 @@ from fastguide.automaton.arena import (
     Arena,
     memo_get,
     memo_put,
+    pop,
     push,
     spend,
 )
@@ -26,7 +27,10 @@ from fastguide.native import kernel, linked
 
 @kernel
 def add_member(arena: Arena, entry: int, others: int, low: int, high: int, flags: int) -> int:
-    """A chain ends in EPSILON. It is EMPTY if a required member matches nothing."""
+    """Put a member before a chain of others.
+
+    A chain ends in EPSILON. It is EMPTY if a required member matches nothing.
+    """
     if others == EMPTY or low > high or (entry == EMPTY and low > 0):
         return EMPTY
     if entry == EMPTY or high == 0:
@@ -36,6 +40,7 @@ def add_member(arena: Arena, entry: int, others: int, low: int, high: int, flags
 
 @kernel
 def _after_taking(arena: Arena, members: int, taken: int) -> int:
+    """Return the chain after one use of `taken`, less the ordered members that it skipped."""
     base = arena.stack.size
     while members != taken:
         if not arena.nodes[members].extra & kinds.IN_ORDER:
@@ -45,8 +50,7 @@ def _after_taking(arena: Arena, members: int, taken: int) -> int:
     low, high = one_less(node.low), one_less(node.high)
     members = add_member(arena, node.left, node.right, low, high, node.extra)
     while arena.stack.size > base:
-        arena.stack.size -= 1
-        node = arena.nodes[arena.stack[arena.stack.size]]
+        node = arena.nodes[pop(arena)]
         members = add_member(arena, node.left, members, node.low, node.high, node.extra)
     return members
 
@@ -57,7 +61,9 @@ def _totals(arena: Arena, members: int) -> tuple[int, int]:
     required = available = 0
     while members > EPSILON:
         node = arena.nodes[members]
-        required, available, members = required + node.low, available + node.high, node.right
+        required += node.low
+        available += node.high
+        members = node.right
     return required, available
 
 

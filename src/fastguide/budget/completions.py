@@ -1,13 +1,13 @@
-"""For each state, a real sequence of tokens that ends it. Its length is the state's *bound*.
+"""Finding each state's *completion*: a short, real sequence of tokens to an accepting state.
 
-A search finds a short text, one byte at a time, and the bound is the fewest tokens that spell
-that text, plus the stop token. A state may also borrow the ending of a *model*, whose text ends
-it too. A bound never rises, so a sequence within its budget can always keep to it.
+A search finds a short text, one byte at a time. The state's *bound* is the fewest tokens that spell
+that text, plus the stop token. A state may also share the completion of another, its *owner*, if
+that text completes it too. A bound never rises, so a sequence that is within its budget can always
+keep to it.
 """
 
 from fastguide.automaton import memo_keys
 from fastguide.automaton.arena import EMPTY, MISSING, Arena, memo_get, memo_put, push, spend
-from fastguide.automaton.attributes import max_int
 from fastguide.automaton.captures import BARRED
 from fastguide.automaton.nodes import head_and_tail, split_off
 from fastguide.automaton.search import (
@@ -20,15 +20,13 @@ from fastguide.automaton.search import (
 )
 from fastguide.budget.capture_erasure import erase_captures
 from fastguide.ir import kinds
-from fastguide.ir.kinds import UNBOUNDED
 from fastguide.masks.state.sparse_mask import GuideTables
 from fastguide.masks.trie.reachability import has_bytes
 from fastguide.masks.trie.walk import child_of, read_token, walk
 from fastguide.native import I32, I64, Record, Table, kernel, linked, record
 from fastguide.vocabulary.trie import NO_TOKEN, ROOT, Trie
 
-NEVER = UNBOUNDED
-
+NEVER = kinds.UNBOUNDED  # The bound of a state that no tokens can finish.
 
 _TRIED = 1  # In a visit's `next_symbol`, below the token that led to it.
 
@@ -37,7 +35,7 @@ _TRIED = 1  # In a visit's `next_symbol`, below the token that led to it.
 class Completions(Record):
     masks: GuideTables
     has_captures: I64
-    worst: I64  # This and the next two belong to the call of `costs` that is under way.
+    worst: I64  # This and the next two belong to the call of `token_costs.py` under way.
     left: I64
     row: I64
     fillers: Table[I32]  # The named tokens, and then those of one byte, the best filler first.
@@ -50,14 +48,16 @@ def reserve_at(arena: Arena, state: int) -> int:
     while state != MISSING:
         member, state = split_off(arena, state, kinds.UNION)
         head = arena.nodes[head_and_tail(arena, member)[0]]
-        most = max_int(most, head.low if head.kind == kinds.BLANK else 0)
+        most = max(most, head.low if head.kind == kinds.BLANK else 0)
     return most
 
 
 @linked
 def sharing_key(completions: Completions, state: int) -> int:
-    """What is left of a state if no more distinct values may come. States that agree in that can
-    share an ending, whatever they have captured. EMPTY if it must not share.
+    """Return what is left of a state if no more distinct values may come.
+
+    States with the same key can share a completion, whatever they have captured. The key is EMPTY
+    for a state that must not share.
     """
     arena = completions.masks.arena
     if not completions.has_captures or reserve_at(arena, state):
@@ -68,43 +68,43 @@ def sharing_key(completions: Completions, state: int) -> int:
 
 @kernel
 def completion_owner(arena: Arena, state: int) -> int:
-    """The state whose own search found this one's ending."""
-    model = state
-    while model != MISSING:
-        state, model = model, memo_get(arena, model, memo_keys.COMPLETION_OWNER)
+    """Return the state whose own search found this state's completion."""
+    owner = state
+    while owner != MISSING:
+        state, owner = owner, memo_get(arena, owner, memo_keys.COMPLETION_OWNER)
     return state
 
 
 @linked
 def known_bound(arena: Arena, state: int) -> int:
+    """Return a state's bound, or MISSING if no search has found it yet."""
     if arena.nodes[state].nullable:
-        return max_int(reserve_at(arena, state), 1)
+        return max(reserve_at(arena, state), 1)
     return NEVER if state == EMPTY else memo_get(arena, state, memo_keys.BOUND)
 
 
 @linked
-def share_completion(arena: Arena, state: int, model: int) -> None:
-    """Let a state take the ending of a model, unless its own is as short."""
-    own, bound = known_bound(arena, state), known_bound(arena, model)
+def share_completion(arena: Arena, state: int, owner: int) -> None:
+    """Let a state use the completion of `owner`, unless its own is as short."""
+    own, bound = known_bound(arena, state), known_bound(arena, owner)
     if state != EMPTY and not arena.nodes[state].nullable and (own == MISSING or bound < own):
-        memo_put(arena, state, memo_keys.COMPLETION_OWNER, completion_owner(arena, model))
+        memo_put(arena, state, memo_keys.COMPLETION_OWNER, completion_owner(arena, owner))
         memo_put(arena, state, memo_keys.BOUND, bound)
 
 
 @kernel
 def next_on_ending(arena: Arena, trie: Trie, state: int) -> tuple[int, int]:
-    """The next step of the search's path, as a token and the state after it."""
+    """Return the next token on the search's path from a state, and the state after it."""
     state = completion_owner(arena, state)
-    token = (
-        NO_TOKEN
-        if arena.nodes[state].nullable
-        else memo_get(arena, state, memo_keys.COMPLETION_STEP)
-    )
+    if arena.nodes[state].nullable:
+        return NO_TOKEN, EMPTY
+    token = memo_get(arena, state, memo_keys.COMPLETION_STEP)
     return token, EMPTY if token == NO_TOKEN else read_token(arena, trie, state, token)
 
 
 @kernel
 def _is_named(arena: Arena, token: int) -> bool:
+    """Whether the grammar asks for this token by name."""
     position = 0
     while position < arena.named_tokens.size and arena.named_tokens[position] != token:
         position += 1
@@ -113,21 +113,26 @@ def _is_named(arena: Arena, token: int) -> bool:
 
 @kernel
 def _settle(arena: Arena, trie: Trie, state: int, step: int) -> None:
-    """Choose the first token for a state, whose path goes on by `step` to a settled state."""
-    here, place, reserve = read_token(arena, trie, state, step), ROOT, 0
-    best, first, after = known_bound(arena, here), step, here
+    """Store a state's bound and first token. Its path goes on by `step` to a state with a bound.
+
+    The path has mostly one byte for each step. So this follows it down the trie, and picks the
+    token along it that leaves the lowest bound.
+    """
+    here = read_token(arena, trie, state, step)
+    best, first, after = known_bound(arena, here), step, here  # The best choice so far.
+    place, reserve = ROOT, 0
     while step != NO_TOKEN and place != MISSING and not _is_named(arena, step) and not arena.status:
         start, end = trie.token_start[step], trie.token_start[step + 1]
         while start < end and place != MISSING:
             place, start = child_of(trie, place, trie.spelling[start]), start + 1
-        bound = max_int(known_bound(arena, here), reserve)
+        bound = max(known_bound(arena, here), reserve)
         if place != MISSING and trie.token[place] != NO_TOKEN and bound <= best:
             best, first, after = bound, trie.token[place], here
-        reserve = max_int(reserve, reserve_at(arena, here))
+        reserve = max(reserve, reserve_at(arena, here))
         step, here = next_on_ending(arena, trie, here)
     memo_put(arena, state, memo_keys.FIRST_TOKEN, first)
     memo_put(arena, state, memo_keys.AFTER_FIRST, after)
-    memo_put(arena, state, memo_keys.BOUND, max_int(best + 1, reserve_at(arena, state)))
+    memo_put(arena, state, memo_keys.BOUND, max(best + 1, reserve_at(arena, state)))
 
 
 @kernel
@@ -150,7 +155,10 @@ def _push_steps(completions: Completions, state: int) -> int:
 
 @kernel
 def _is_new_kind(completions: Completions, stamp: int, state: int) -> bool:
-    """Each captured text is a state of its own, so a search takes only one of a kind."""
+    """Whether this search has not yet met a state with the same sharing key.
+
+    Each captured text is a state of its own, so a search that took them all would not end.
+    """
     arena, key = completions.masks.arena, sharing_key(completions, state)
     if key == EMPTY or key == state or arena.nodes[state].nullable:
         return True
@@ -161,25 +169,27 @@ def _is_new_kind(completions: Completions, stamp: int, state: int) -> bool:
 
 @kernel
 def _expand(completions: Completions, stamp: int, heap: int, number: int) -> None:
-    """At first, reach only one state that is nearer the end. If that fails, reach them all."""
-    arena, trie, base = (
-        completions.masks.arena,
-        completions.masks.cache.trie,
-        completions.masks.arena.stack.size,
-    )
+    """Add successors of a visit to the search.
+
+    The first time, add only one that is nearer the end. If the search comes back, add them all.
+    """
+    arena, trie = completions.masks.arena, completions.masks.cache.trie
+    base = arena.stack.size
     visit = arena.visits[number]
-    is_greedy, state = not visit.next_symbol & _TRIED, visit.node
+    state = visit.node
+    is_greedy = not visit.next_symbol & _TRIED
     visit.next_symbol |= _TRIED
     if not is_greedy:
         drop_best(arena, heap)
-    question = _push_steps(completions, state)
+    claim = _push_steps(completions, state)
     for position in range(base, arena.stack.size):
         token, count = arena.stack[position], arena.visits.size
         successor = read_token(arena, trie, state, token)
         is_nearer = arena.nodes[successor].min_length < arena.nodes[state].min_length
-        is_wanted = successor != EMPTY and (is_nearer or not is_greedy)
-        is_wanted = is_wanted and (is_greedy or _is_new_kind(completions, stamp, successor))
-        if is_wanted and has_bytes(arena, trie, successor, question):
+        is_wanted = successor != EMPTY and (
+            is_nearer if is_greedy else _is_new_kind(completions, stamp, successor)
+        )
+        if is_wanted and has_bytes(arena, trie, successor, claim):
             reach(arena, stamp, heap, successor, number)
         if arena.visits.size > count:
             arena.visits[count].next_symbol = token << 1
@@ -190,7 +200,10 @@ def _expand(completions: Completions, stamp: int, heap: int, number: int) -> Non
 
 @linked
 def find_ending(completions: Completions, state: int) -> int:
-    """The bound of a state that has none yet, and that can be finished."""
+    """Search for a completion of a state that has none yet, and return its bound.
+
+    The search stops at any state with a known bound. The path to that is then settled backwards.
+    """
     arena, trie = completions.masks.arena, completions.masks.cache.trie
     stamp, heap, first = open_search(arena, state)
     number = best_visit(arena, heap)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from fastguide.automaton.arena import EPSILON
 from fastguide.automaton.automaton import Automaton
 from fastguide.errors import LimitError
 from fastguide.fsm import layout, stack_depth, state_masks, states
-from fastguide.fsm.counters import Counts, choose_far
+from fastguide.fsm.counters import Counts, choose_cap
 from fastguide.ir.program import Program
 from fastguide.masks.engine import Engine, stops_of
 from fastguide.native import I64, Record, Table, record
@@ -24,11 +24,13 @@ Words = NDArray[np.int32]
 Progress = Callable[[str, int, int], object]
 """Takes a stage's name, the states done, and the states known so far."""
 
-_SLICE = 512
+_STATES_PER_CALL = 512
 _QUIET_SECONDS = 0.5
 
 
 class Tables(NamedTuple):
+    """A finished FSM. `words` is laid out as `layout.py` says."""
+
     words: Words
     start: tuple[int, int, list[int], list[int]]  # The state, counter, places and saved counters.
     depth: int  # The most frames on the stack.
@@ -48,18 +50,20 @@ def build(
     max_bytes: int,
     progress: Progress,
 ) -> Tables:
+    """Precompute a grammar's FSM. Raise LimitError if it has none, or none within `max_bytes`."""
     load = functools.partial(Automaton, program, keeps_frames=True)
     engine = Engine(load, vocabulary, is_background=True)
     depth = _depth_of(engine.automaton)
-    budget = _Budget(min(max_bytes, 4 * (2**31 - 1)))
-    far = choose_far.run(engine.automaton.arena, vocabulary.trie.longest_token)
+    size_limit = _SizeLimit(min(max_bytes, 4 * (2**31 - 1)))
+    cap = choose_cap.run(engine.automaton.arena, vocabulary.trie.longest_token)
     try:
-        graph = _explore(engine, stop_ids, far, budget, progress)
+        graph = _explore(engine, stop_ids, cap, size_limit, progress)
         if graph.needs_counters:
             engine = Engine(load, vocabulary, is_background=True)
-            graph = _explore(engine, stop_ids, 0, budget, progress)
-        description = _describe(engine, graph, stop_ids, budget, progress)
-        budget.check((words := _pack(graph, description)).nbytes)
+            graph = _explore(engine, stop_ids, 0, size_limit, progress)
+        masks = _compute_masks(engine, graph, stop_ids, size_limit, progress)
+        words = _pack(graph, masks)
+        size_limit.check(words.nbytes)
     except LimitError as error:
         cause = str(error).partition(";")[0]
         raise LimitError(
@@ -67,15 +71,16 @@ def build(
             'key_order="schema" can help, and so can dropping a length bound beside a pattern, '
             "or uniqueItems over a large enum"
         ) from None
-    actions, returns = _contents(graph, "actions", 3), _contents(graph, "returns")
-    longest_list = int(_contents(description, "info", 4)[:, layout.LIST_LENGTH].max())
+    actions = _contents(graph, "actions", layout.ACTION_LENGTH)
+    returns = _contents(graph, "returns")
+    longest_list = int(_contents(masks, "info", layout.INFO_LENGTH)[:, layout.LIST_LENGTH].max())
     start = _start(graph.start, actions)
     return Tables(words, start, depth, _longest_chain(actions, returns), longest_list)
 
 
 @contextlib.contextmanager
 def progress_bar(is_shown: bool) -> Iterator[Progress]:
-    """On standard error, once the work has taken a moment."""
+    """Yield a callback that shows a bar on standard error, once the work has taken a moment."""
     if not is_shown:
         yield lambda stage, done, total: None
         return
@@ -90,7 +95,7 @@ def progress_bar(is_shown: bool) -> Iterator[Progress]:
         yield show
 
 
-class _Budget(NamedTuple):
+class _SizeLimit(NamedTuple):
     max_bytes: int
 
     def check(self, needed: int, states: int = 0) -> None:
@@ -101,6 +106,7 @@ class _Budget(NamedTuple):
 
 
 def _depth_of(automaton: Automaton) -> int:
+    """Return the most frames that the stack can hold, or raise if a stack cannot do the job."""
     measures = _Measures()
     measures.store("values", np.zeros(automaton.arena.nodes.size, np.int64))
     measure = stack_depth.measure_nesting.run(automaton.arena, measures.values, automaton.start)
@@ -118,62 +124,69 @@ def _depth_of(automaton: Automaton) -> int:
 
 
 def _explore(
-    engine: Engine, stop_ids: tuple[int, ...], far: int, budget: _Budget, progress: Progress
+    engine: Engine, stop_ids: tuple[int, ...], cap: int, size_limit: _SizeLimit, progress: Progress
 ) -> states.Graph:
+    """Find all states and moves, in batches, so that progress shows and limits stop it early."""
     graph, counts = states.Graph(), Counts()
-    counts.far = far
-    graph.link("masks", engine.masks)
+    counts.cap = cap
+    graph.link("guide", engine.masks)
     graph.link("counts", counts)
     named = engine.automaton.arena.arrays.get("named_tokens", ())
     graph.store("named", [*stop_ids, *named])
     graph.stop_count, graph.columns = len(stop_ids), 256 + graph.named.size
     graph.store("nodes", [EPSILON] * layout.FIRST_STATE)
     graph.store("returns", [layout.COMPLETE])
-    graph.store("actions", np.zeros(3, np.int32).view(graph.table_dtypes["actions"]))
-    graph.store("leaders", np.zeros(256))
-    graph.resize("moves", 2 * _SLICE * graph.columns)
+    graph.store(
+        "actions", np.zeros(layout.ACTION_LENGTH, np.int32).view(graph.table_dtypes["actions"])
+    )
+    graph.store("byte_classes", np.zeros(256))
+    graph.resize("moves", 2 * _STATES_PER_CALL * graph.columns)
     engine.call(states.enter_start.run, graph, engine.automaton.start, growing=(graph, counts))
     while graph.explored < graph.nodes.size and not graph.needs_counters:
-        engine.call(states.explore.run, graph, graph.explored + _SLICE, growing=(graph, counts))
-        classes = len(np.unique(graph.arrays["leaders"]))
-        budget.check(4 * graph.nodes.size * (classes + layout.INFO_LENGTH), graph.nodes.size)
+        engine.call(
+            states.explore.run, graph, graph.explored + _STATES_PER_CALL, growing=(graph, counts)
+        )
+        classes = len(np.unique(graph.arrays["byte_classes"]))
+        size_limit.check(4 * graph.nodes.size * (classes + layout.INFO_LENGTH), graph.nodes.size)
         progress("states", graph.explored, graph.nodes.size)
     return graph
 
 
-def _describe(
+def _compute_masks(
     engine: Engine,
     graph: states.Graph,
     stop_ids: tuple[int, ...],
-    budget: _Budget,
+    size_limit: _SizeLimit,
     progress: Progress,
-) -> state_masks.Description:
+) -> state_masks.StateMasks:
+    """Compute each state's mask, and the verdicts on tokens that leave a frame."""
     count = graph.nodes.size
-    description = state_masks.Description(info=count, rows=256 * engine.row_words)
-    description.link("graph", graph)
-    description.link("stops", stops_of(stop_ids))
-    description.store("in_frame", np.zeros(count + graph.actions.size))
-    description.store("is_closing", np.zeros(256))
+    masks = state_masks.StateMasks(info=count, rows=256 * engine.row_words)
+    masks.link("graph", graph)
+    masks.link("stops", stops_of(stop_ids))
+    masks.store("in_frame", np.zeros(count + graph.actions.size))
+    masks.store("is_closing", np.zeros(256))
     for name in ("mask_slots", "list_slots"):
-        description.attach(name, np.zeros(2 << count.bit_length(), description.table_dtypes[name]))
-    engine.call(state_masks.find_frames.run, description)
-    closing = description.arrays["is_closing"].tobytes()
+        masks.attach(name, np.zeros(2 << count.bit_length(), masks.table_dtypes[name]))
+    engine.call(state_masks.find_frames.run, masks)
+    closing = masks.arrays["is_closing"].tobytes()
     for name, values in _suffixes(engine.vocabulary, closing).items():
-        description.store(name, values)
-    verdicts = graph.returns.size * description.suffix_starts.size
-    budget.check(4 * verdicts)
-    description.attach("verdicts", np.empty(verdicts, np.int32))
-    engine.call(state_masks.judge_suffixes.run, description)
-    while description.info.size < count:
-        end = min(description.info.size + _SLICE, count)
-        engine.call(state_masks.describe_states.run, description, end, growing=(description,))
-        budget.check(4 * (verdicts + description.rows.size + description.lists.size))
+        masks.store(name, values)
+    verdicts = graph.returns.size * masks.suffix_starts.size
+    size_limit.check(4 * verdicts)
+    masks.attach("verdicts", np.empty(verdicts, np.int32))
+    engine.call(state_masks.judge_suffixes.run, masks)
+    while masks.info.size < count:
+        end = min(masks.info.size + _STATES_PER_CALL, count)
+        engine.call(state_masks.compute_masks.run, masks, end, growing=(masks,))
+        size_limit.check(4 * (verdicts + masks.rows.size + masks.lists.size))
         progress("masks", end, count)
-    return description
+    return masks
 
 
 @memoize(maxsize=16)
-def _suffixes(vocabulary: TokenTables, is_closing: bytes) -> dict[str, NDArray[Any]]:
+def _suffixes(vocabulary: TokenTables, is_closing: bytes) -> dict[str, NDArray[np.int64]]:
+    """Find the tokens that go on after a byte that can end a frame, as tables of `StateMasks`."""
     spelling, starts = (vocabulary.trie.arrays[name] for name in ("spelling", "token_start"))
     positions = np.flatnonzero(np.frombuffer(is_closing, np.uint8)[spelling]) + 1
     tokens = np.searchsorted(starts, positions - 1, "right") - 1
@@ -189,38 +202,41 @@ def _suffixes(vocabulary: TokenTables, is_closing: bytes) -> dict[str, NDArray[A
 
 
 def _contents(owner: Record, name: str, width: int = 0) -> Words:
+    """Return the used part of a record's table as int32, in rows if `width` is given."""
     words = owner.arrays.get(name, np.zeros(0, np.int32))[: getattr(owner, name).size].view(
         np.int32
     )
     return words.reshape(-1, width) if width else words
 
 
-def _pack(graph: states.Graph, description: state_masks.Description) -> Words:
-    leaders, byte_columns = np.unique(graph.arrays["leaders"], return_inverse=True)
-    kept = [0, *leaders, *range(256, graph.columns)]
+def _pack(graph: states.Graph, masks: state_masks.StateMasks) -> Words:
+    """Join the tables behind a header, with one column of moves for each class of bytes."""
+    byte_classes, byte_columns = np.unique(graph.arrays["byte_classes"], return_inverse=True)
+    kept = [0, *byte_classes, *range(256, graph.columns)]
     moves = _contents(graph, "moves", graph.columns).take(kept, axis=1)
     moves[layout.COMPLETE :, 0] = layout.DEAD
     parts = {
         layout.MOVES: moves,
         layout.NAMED: _contents(graph, "named"),
-        layout.INFO: _contents(description, "info"),
+        layout.INFO: _contents(masks, "info"),
         layout.ACTIONS: _contents(graph, "actions"),
         layout.RETURNS: _contents(graph, "returns"),
-        layout.VERDICTS: _contents(description, "verdicts"),
-        layout.SUFFIX_TOKENS: _contents(description, "suffix_tokens"),
-        layout.LISTS: _contents(description, "lists"),
-        layout.MASKS: _contents(description, "rows"),
+        layout.VERDICTS: _contents(masks, "verdicts"),
+        layout.SUFFIX_TOKENS: _contents(masks, "suffix_tokens"),
+        layout.LISTS: _contents(masks, "lists"),
+        layout.MASKS: _contents(masks, "rows"),
     }
     header = np.zeros(layout.HEADER_LENGTH, np.int32)
     header[layout.COLUMNS], header[layout.STATE_COUNT] = len(kept), graph.nodes.size
     header[layout.NAMED_COUNT] = graph.named.size
-    header[layout.SUFFIX_COUNT] = description.suffix_starts.size
+    header[layout.SUFFIX_COUNT] = masks.suffix_starts.size
     header[layout.BYTE_COLUMNS :] = byte_columns + 1
     header[list(parts)] = np.cumsum([len(header), *(part.size for part in parts.values())])[:-1]
     return np.concatenate([header, *(part.ravel() for part in parts.values())])
 
 
 def _start(target: int, actions: Words) -> tuple[int, int, list[int], list[int]]:
+    """Run the actions before the first byte, and return `Tables.start`."""
     counter, places, saved = 0, [0], [0]
     while target < 0:
         kind, target, operand = actions[~target].tolist()
@@ -233,6 +249,7 @@ def _start(target: int, actions: Words) -> tuple[int, int, list[int], list[int]]
 
 
 def _longest_chain(actions: Words, returns: Words) -> int:
+    """Return a bound on the actions that can follow one byte, which sizes the device's loop."""
     is_count = actions[:, 0] == layout.COUNT
     pending, length = np.concatenate([returns, ~np.arange(1, len(actions))]), 1
     while len(numbers := np.unique(~pending[pending < 0])):

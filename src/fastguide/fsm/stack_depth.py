@@ -1,7 +1,6 @@
 """How deep a grammar's frames can nest, known before any state is explored."""
 
 from fastguide.automaton.arena import Arena, Node
-from fastguide.automaton.attributes import max_int, min_int
 from fastguide.ir import kinds
 from fastguide.native import I64, Table, entry, kernel
 
@@ -20,6 +19,7 @@ def is_frame(node: Node) -> bool:
 
 @kernel
 def _measure(arena: Arena, measures: Table[I64], node: Node) -> int:
+    """Compute a node's measure from the current measures of its operands."""
     if node.kind == kinds.RULE:
         return measures[arena.slots[node.low]]
     if node.kind == kinds.MEMBER and node.extra & kinds.DISTINCT:
@@ -28,20 +28,24 @@ def _measure(arena: Arena, measures: Table[I64], node: Node) -> int:
     if left < RECURSIVE and (is_frame(node) or node.kind != kinds.UNION):
         is_last = node.kind == kinds.REPEAT and node.high == 1
         left += 1 << FRAME_BITS if is_frame(node) else int(not is_last)
-    return max_int(left, measures[node.right])
+    return max(left, measures[node.right])
 
 
 @entry
 def measure_nesting(arena: Arena, measures: Table[I64], start: int) -> int:
-    """A fixed point, from zeros. What still grows after a pass for each rule grows for ever."""
+    """Return how deep the start state can nest, or at least RECURSIVE or CAPTURES.
+
+    It iterates to a fixed point from zeros. What still grows after one pass for each rule grows for
+    ever.
+    """
     passes, has_changed = 2, True
     for number in range(arena.slots.size):
         passes += arena.nodes[arena.slots[number]].kind == kinds.RULE
     while has_changed:
         passes, has_changed = passes - 1, False
         for index in range(1, arena.nodes.size):
-            measure = min_int(_measure(arena, measures, arena.nodes[index]), CAPTURES)
+            measure = min(_measure(arena, measures, arena.nodes[index]), CAPTURES)
             if measure > measures[index]:
-                measures[index] = measure if passes >= 0 else max_int(measure, RECURSIVE)
+                measures[index] = measure if passes >= 0 else max(measure, RECURSIVE)
                 has_changed = True
     return measures[start]

@@ -1,6 +1,6 @@
 """Each state's mask and suffixes, and each return's verdicts. See `layout.py`."""
 
-from fastguide.automaton.arena import Arena, begin, push
+from fastguide.automaton.arena import Arena, begin, bisect_right, pop, push
 from fastguide.fsm import layout
 from fastguide.fsm.states import RETURNING, Graph
 from fastguide.masks.entry_points import Stops, fill_row
@@ -34,14 +34,16 @@ class Info(Record):
 
 @record
 class Slot(Record):
+    """A slot of a hash table whose keys are runs of words in another table."""
+
     start: I32
     length: I32  # 0 where the slot is free.
     code: I64
 
 
 @record
-class Description(Record):
-    """Its tables report to the status of the guide's arena."""
+class StateMasks(Record):
+    """The FSM's masks so far. Its tables report to the status of the guide's arena."""
 
     graph: Graph
     stops: Stops
@@ -60,59 +62,56 @@ class Description(Record):
 
 
 @kernel
-def _flood(arena: Arena, description: Description, target: int) -> None:
-    index = target if target >= 0 else description.graph.nodes.size + ~target
-    if not description.in_frame[index]:
-        description.in_frame[index] = 1
+def _mark_in_frame(arena: Arena, masks: StateMasks, target: int) -> None:
+    """Mark an entry as reachable inside a frame, and push it if that is new."""
+    index = target if target >= 0 else masks.graph.nodes.size + ~target
+    if not masks.in_frame[index]:
+        masks.in_frame[index] = 1
         push(arena, target)
 
 
 @entry
-def find_frames(masks: GuideTables, description: Description) -> int:
+def find_frames(guide: GuideTables, masks: StateMasks) -> int:
     """Mark what can be reached inside a call, and the bytes that end one."""
-    arena, graph = masks.arena, description.graph
+    arena, graph = guide.arena, masks.graph
     begin(arena)
-    for index in range(description.in_frame.size):
-        description.in_frame[index] = 0
+    for index in range(masks.in_frame.size):
+        masks.in_frame[index] = 0
     for number in range(graph.actions.size):
         if graph.actions[number].kind == layout.CALL:
-            _flood(arena, description, graph.actions[number].entry)
+            _mark_in_frame(arena, masks, graph.actions[number].entry)
     while arena.stack.size and not arena.status:
-        arena.stack.size -= 1
-        target = arena.stack[arena.stack.size]
-        for byte in range(256 if target >= 0 else 0):
-            move = graph.moves[target * graph.columns + byte]
-            description.is_closing[byte] |= move == RETURNING
-            _flood(arena, description, move)
-        if target < RETURNING:
+        target = pop(arena)
+        if target >= 0:
+            for byte in range(256):
+                move = graph.moves[target * graph.columns + byte]
+                masks.is_closing[byte] |= move == RETURNING
+                _mark_in_frame(arena, masks, move)
+        elif target != RETURNING:
             action = graph.actions[~target]
-            _flood(arena, description, action.entry)
+            _mark_in_frame(arena, masks, action.entry)
             if action.kind == layout.CALL:
-                _flood(arena, description, graph.returns[action.operand])
+                _mark_in_frame(arena, masks, graph.returns[action.operand])
             elif action.kind == layout.COUNT:
-                _flood(arena, description, action.operand)
+                _mark_in_frame(arena, masks, action.operand)
     return arena.status
 
 
 @kernel
-def _suffix_at(description: Description, position: int) -> int:
-    start, end = 0, description.suffix_starts.size
-    while end - start > 1:
-        middle = (start + end) >> 1
-        start, end = (
-            (middle, end) if description.suffix_starts[middle] <= position else (start, middle)
-        )
-    return start
+def _suffix_at(masks: StateMasks, position: int) -> int:
+    """Return the number of the suffix that starts at a position in the trie's spelling."""
+    return bisect_right(masks.suffix_starts, 0, 1, 1, masks.suffix_starts.size, position) - 1
 
 
 @linked
-def _judge(description: Description, target: int, token: int, position: int) -> int:
-    """The verdict for the rest of a token, from an entry. It is too short to use up a counter."""
-    graph, arena, trie = (
-        description.graph,
-        description.graph.masks.arena,
-        description.graph.masks.cache.trie,
-    )
+def _judge(masks: StateMasks, target: int, token: int, position: int) -> int:
+    """Run the FSM from an entry over the rest of a token, and return the verdict.
+
+    That is FITS, FAILS, or the suffix that is left when the token leaves the frame. A token is too
+    short to use up a counter, so counters are ignored.
+    """
+    graph = masks.graph
+    arena, trie = graph.guide.arena, graph.guide.cache.trie
     end, stack = trie.token_start[token + 1], arena.stack
     stack.size = 0
     while target != layout.DEAD and (target < 0 or position < end):
@@ -124,19 +123,22 @@ def _judge(description: Description, target: int, token: int, position: int) -> 
                 push(arena, graph.returns[graph.actions[~target].operand])
             target = graph.actions[~target].entry
         elif stack.size:
-            stack.size -= 1
-            target = stack[stack.size]
+            target = pop(arena)
         else:
-            return layout.FITS if position == end else _suffix_at(description, position)
-    is_live = target != layout.DEAD
-    if is_live and not trie.is_complete:
-        is_live = can_finish(arena, trie, graph.masks.cache.reached, graph.nodes[target])
+            return layout.FITS if position == end else _suffix_at(masks, position)
+    is_live = target != layout.DEAD and (
+        trie.is_complete != 0
+        or can_finish(arena, trie, graph.guide.cache.reached, graph.nodes[target])
+    )
     return layout.FITS if is_live else layout.FAILS
 
 
 @linked
 def _keep_once(slots: Table[Slot], words: Table[I32], length: int) -> int:
-    """Where the words just beyond the table's end are stored. They are kept if they are new."""
+    """Intern the `length` words just beyond the end of `words`, and return their offset.
+
+    The table grows to include them only if it has no equal run already.
+    """
     new, code = span(words, words.size), 0
     for position in range(length):
         code += (new[position] + position) * (new[position] ^ 0x2545F491 * (position + 1))
@@ -157,62 +159,69 @@ def _keep_once(slots: Table[Slot], words: Table[I32], length: int) -> int:
 
 
 @kernel
-def _list_suffixes(description: Description, state: int) -> int:
-    """Write them beyond the end of `lists`, and allow their tokens in the row beyond `rows`."""
-    graph, trie = description.graph, description.graph.masks.cache.trie
-    found, count = span(description.lists, description.lists.size), 0
+def _list_suffixes(masks: StateMasks, state: int) -> int:
+    """List the suffixes of the tokens that leave a state's frame, and return their count.
+
+    They are written just beyond the end of `lists`, and their tokens are allowed in the row just
+    beyond the end of `rows`.
+    """
+    graph, trie = masks.graph, masks.graph.guide.cache.trie
+    found, count = span(masks.lists, masks.lists.size), 0
     for byte in range(256):
-        is_open = graph.moves[state * graph.columns + byte] != layout.DEAD
-        start = description.candidate_ends[byte - 1] if byte else 0
-        for position in range(start, description.candidate_ends[byte] if is_open else 0):
-            token = description.candidates[position]
-            suffix = _judge(description, state, token, trie.token_start[token])
+        if graph.moves[state * graph.columns + byte] == layout.DEAD:
+            continue
+        start = masks.candidate_ends[byte - 1] if byte else 0
+        for position in range(start, masks.candidate_ends[byte]):
+            token = masks.candidates[position]
+            suffix = _judge(masks, state, token, trie.token_start[token])
             if suffix >= 0:
-                set_bit(span(description.rows, description.rows.size), token)
+                set_bit(span(masks.rows, masks.rows.size), token)
                 found[count], count = suffix, count + 1
     return count
 
 
 @kernel
-def _describe_state(masks: GuideTables, description: Description, state: int) -> int:
-    arena, cache, rows, lists = masks.arena, masks.cache, description.rows, description.lists
-    node, words = description.graph.nodes[state], cache.trie.row_words
+def _compute_mask(guide: GuideTables, masks: StateMasks, state: int) -> int:
+    """Append a state's info, with its mask and its suffixes. Return the status."""
+    arena, cache, rows, lists = guide.arena, guide.cache, masks.rows, masks.lists
+    node, words = masks.graph.nodes[state], cache.trie.row_words
     begin(arena)
-    if not reserve(arena, rows, words) or not reserve(
-        arena, lists, description.candidates.size + 1
-    ):
+    if not reserve(arena, rows, words) or not reserve(arena, lists, masks.candidates.size + 1):
         return arena.status
     is_live = cache.trie.is_complete != 0 or can_finish(arena, cache.trie, cache.reached, node)
     if arena.status:
         return arena.status
-    status = fill_row(masks, node, description.stops, rows.data + 4 * rows.size, words)
-    count = _list_suffixes(description, state) if description.in_frame[state] and not status else 0
+    status = fill_row(guide, node, masks.stops, rows.data + 4 * rows.size, words)
+    count = _list_suffixes(masks, state) if masks.in_frame[state] and not status else 0
     if not status and not arena.status:
-        info = description.info[append(description.info)]
-        info.mask_start = _keep_once(description.mask_slots, rows, words)
-        info.list_start = _keep_once(description.list_slots, lists, count) if count else 0
-        info.list_length, info.settled = count, state if is_live else layout.DEAD
+        info = masks.info[append(masks.info)]
+        info.mask_start = _keep_once(masks.mask_slots, rows, words)
+        info.list_start = _keep_once(masks.list_slots, lists, count) if count else 0
+        info.list_length = count
+        info.settled = state if is_live else layout.DEAD
     return status if status else arena.status
 
 
 @long_entry
-def describe_states(masks: GuideTables, description: Description, end: int) -> int:
+def compute_masks(guide: GuideTables, masks: StateMasks, end: int) -> int:
+    """Compute the masks of the states up to `end`. Return the status."""
     status = 0
-    while description.info.size < end and not status:
-        status = _describe_state(masks, description, description.info.size)
+    while masks.info.size < end and not status:
+        status = _compute_mask(guide, masks, masks.info.size)
     return status
 
 
 @long_entry
-def judge_suffixes(masks: GuideTables, description: Description) -> int:
-    graph, verdicts, count = description.graph, description.verdicts, description.suffix_starts.size
+def judge_suffixes(guide: GuideTables, masks: StateMasks) -> int:
+    """Fill `verdicts`, with one for each place to return to and each suffix. Return the status."""
+    graph, verdicts, count = masks.graph, masks.verdicts, masks.suffix_starts.size
     while verdicts.size < verdicts.capacity:
-        begin(masks.arena)
+        begin(guide.arena)
         target = graph.returns[verdicts.size // count]
         for suffix in range(count):
-            token, position = description.suffix_tokens[suffix], description.suffix_starts[suffix]
-            verdicts[verdicts.size + suffix] = _judge(description, target, token, position)
-        if masks.arena.status:
-            return masks.arena.status
+            token, position = masks.suffix_tokens[suffix], masks.suffix_starts[suffix]
+            verdicts[verdicts.size + suffix] = _judge(masks, target, token, position)
+        if guide.arena.status:
+            return guide.arena.status
         verdicts.size += count
     return 0

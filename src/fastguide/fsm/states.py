@@ -1,4 +1,4 @@
-"""Finding every state that bytes can reach, with its moves."""
+"""Finding every state that bytes can reach, with its moves. `layout.py` defines the terms."""
 
 from fastguide.automaton import memo_keys
 from fastguide.automaton.arena import (
@@ -15,7 +15,7 @@ from fastguide.automaton.nodes import head_and_tail
 from fastguide.automaton.search import HAS_SINGLE_BYTES
 from fastguide.automaton.transitions import try_step
 from fastguide.fsm import layout
-from fastguide.fsm.counters import SEVERAL, Counts, at_far, counted_in
+from fastguide.fsm.counters import SEVERAL, Counts, counted_in, with_capped_count
 from fastguide.fsm.stack_depth import is_frame
 from fastguide.ir import kinds
 from fastguide.masks.state.sparse_mask import GuideTables
@@ -48,33 +48,37 @@ class Action(Record):
 
 @record
 class Graph(Record):
-    """Its tables report to the status of the guide's arena."""
+    """The FSM's states and moves so far. Its tables report to the status of the guide's arena."""
 
-    masks: GuideTables
+    guide: GuideTables
     counts: Counts
     start: I64
     explored: I64
     columns: I64  # A move for each byte, and then for each of `named`.
     stop_count: I64
-    needs_counters: I64  # More than one in a frame, so the tables are void.
+    needs_counters: I64  # A frame needs more than one, so start again with the counts unrolled.
     named: Table[I32]  # The stop tokens come first.
     nodes: Table[I32]  # For each state.
     moves: Table[I32]
     actions: Table[Action]
     returns: Table[I32]
-    leaders: Table[I32]  # For each byte, the least one that has had the same moves so far.
+    byte_classes: Table[I32]  # For each byte, the least one that has had the same moves so far.
 
 
 @kernel
-def _recall_entry(arena: Arena, node: int, question: int) -> tuple[bool, int]:
-    """An action is stored one lower, to keep clear of MISSING."""
-    answer = memo_get(arena, node, question)
+def _memo_get_entry(arena: Arena, node: int, key: int) -> tuple[bool, int]:
+    """Return whether an entry is stored, and the entry.
+
+    An action is stored one lower than it is, because RETURNING equals MISSING.
+    """
+    answer = memo_get(arena, node, key)
     return answer != MISSING, answer + (answer < 0)
 
 
 @linked
 def _add_action(graph: Graph, kind: int, target: int, operand: int) -> int:
-    if graph.masks.arena.status or not reserve(graph.masks.arena, graph.actions, 1):
+    """Append an action, and return its entry."""
+    if graph.guide.arena.status or not reserve(graph.guide.arena, graph.actions, 1):
         return layout.DEAD
     action = graph.actions[append(graph.actions)]
     action.kind, action.entry, action.operand = kind, target, operand
@@ -82,9 +86,12 @@ def _add_action(graph: Graph, kind: int, target: int, operand: int) -> int:
 
 
 @kernel
-def _is_call(masks: GuideTables, head: int, tail: int) -> bool:
-    """Where tokens are lacking, a frame's masks could depend on more than its suffixes."""
-    arena, trie, node = masks.arena, masks.cache.trie, masks.arena.nodes[head]
+def _is_call(guide: GuideTables, head: int, tail: int) -> bool:
+    """Whether to enter `head` as a frame, and return to `tail`.
+
+    Not if the vocabulary lacks bytes for either: the frame's masks could then depend on its caller.
+    """
+    arena, trie, node = guide.arena, guide.cache.trie, guide.arena.nodes[head]
     if not is_frame(node) or (tail == EPSILON and node.kind != kinds.REPEAT):
         return False
     return has_bytes(arena, trie, head, HAS_SINGLE_BYTES) and has_bytes(
@@ -94,7 +101,8 @@ def _is_call(masks: GuideTables, head: int, tail: int) -> bool:
 
 @linked
 def _return_place(graph: Graph, tail: int, target: int) -> int:
-    arena = graph.masks.arena
+    """Return the index in `returns` for going on with `tail`, whose entry is `target`."""
+    arena = graph.guide.arena
     place = memo_get(arena, tail, memo_keys.RETURN_PLACE)
     if place == MISSING and not arena.status and reserve(arena, graph.returns, 1):
         place = append(graph.returns)
@@ -105,35 +113,35 @@ def _return_place(graph: Graph, tail: int, target: int) -> int:
 
 @linked
 def _enter(graph: Graph, node: int, counted_before: int) -> int:
-    """The entry for a node. `counted_before` is the last state's node at `far`, or EMPTY, or
-    MISSING if the counter already belongs to this node.
+    """Return the entry for a node, adding the states and actions that it needs.
+
+    `counted_before` is the capped node of the state that this move leaves, or EMPTY if it has none.
+    It is MISSING if the counter already belongs to this node.
     """
-    arena, counts = graph.masks.arena, graph.counts
+    arena, counts = graph.guide.arena, graph.counts
     if node <= EPSILON or arena.status:
         return RETURNING if node == EPSILON else layout.DEAD
     counted = EMPTY if counted_before == MISSING else counted_in(arena, counts, node)
     graph.needs_counters |= counted == SEVERAL and counted_before != EMPTY
-    question, kind, high = memo_keys.PLACED, layout.RETURN, 0
+    key, high = memo_keys.PLACED, 0
     if counted > EMPTY:
-        now, before, high = (
-            arena.nodes[counted],
-            arena.nodes[counted_before],
-            arena.nodes[counted].high,
-        )
+        now, before = arena.nodes[counted], arena.nodes[counted_before]
+        high = now.high
         goes_on = now.kind == before.kind and (now.kind == kinds.LENGTH or now.left == before.left)
-        if high > counts.far or goes_on == (high < counts.far):
-            question, kind = memo_keys.RECOUNTED, layout.COUNT if high < counts.far else layout.SET
-    is_known, result = _recall_entry(arena, node, question)
+        # The counter changes if a running count falls below the cap, or a new count starts.
+        if high > counts.cap or goes_on == (high < counts.cap):
+            key = memo_keys.RECOUNTED
+    is_known, result = _memo_get_entry(arena, node, key)
     if is_known or not descend(arena):
         return result
     head, tail = head_and_tail(arena, node)
-    if question == memo_keys.RECOUNTED:
-        result = _enter(graph, at_far(arena, counts, node, counted), MISSING)
-        if kind == layout.SET:
-            result = _add_action(graph, kind, result, high - counts.far)
+    if key == memo_keys.RECOUNTED:
+        result = _enter(graph, with_capped_count(arena, counts, node, counted), MISSING)
+        if high >= counts.cap:
+            result = _add_action(graph, layout.SET, result, high - counts.cap)
         else:
-            result = _add_action(graph, kind, _enter(graph, node, MISSING), result)
-    elif _is_call(graph.masks, head, tail):
+            result = _add_action(graph, layout.COUNT, _enter(graph, node, MISSING), result)
+    elif _is_call(graph.guide, head, tail):
         is_wrapped = arena.nodes[head].kind == kinds.REPEAT
         result = _enter(graph, arena.nodes[head].left if is_wrapped else head, EMPTY)
         if tail != EPSILON:
@@ -143,20 +151,22 @@ def _enter(graph: Graph, node: int, counted_before: int) -> int:
         result = append(graph.nodes)
         graph.nodes[result] = node
     arena.depth_left += 1
-    memo_put(arena, node, question, result - (result < 0))
+    memo_put(arena, node, key, result - (result < 0))
     return result
 
 
 @kernel
-def _far_node(graph: Graph, node: int) -> int:
-    counted = counted_in(graph.masks.arena, graph.counts, node)
-    is_far = counted > EMPTY and graph.masks.arena.nodes[counted].high == graph.counts.far
-    return counted if is_far else EMPTY
+def _capped_node(graph: Graph, node: int) -> int:
+    """Return the counted node in a state if its bound is at the cap, and otherwise EMPTY."""
+    counted = counted_in(graph.guide.arena, graph.counts, node)
+    is_capped = counted > EMPTY and graph.guide.arena.nodes[counted].high == graph.counts.cap
+    return counted if is_capped else EMPTY
 
 
 @kernel
 def _named_move(graph: Graph, node: int, position: int, counted: int) -> int:
-    arena, trie, token = graph.masks.arena, graph.masks.cache.trie, graph.named[position]
+    """Return the entry after the stop token or named token at `position` in `named`."""
+    arena, trie, token = graph.guide.arena, graph.guide.cache.trie, graph.named[position]
     if position < graph.stop_count:
         return layout.DONE if arena.nodes[node].nullable else layout.DEAD
     if take_named(arena, node, token) == EMPTY:
@@ -168,21 +178,23 @@ def _named_move(graph: Graph, node: int, position: int, counted: int) -> int:
 
 @kernel
 def _split_classes(graph: Graph, start: int) -> None:
-    moves, leaders = span(graph.moves, start), span(graph.leaders, 0)
+    """Split the byte classes, so that the bytes of each agree in the row of moves at `start`."""
+    moves, byte_classes = span(graph.moves, start), span(graph.byte_classes, 0)
     for byte in range(255, 0, -1):
-        old = leader = leaders[byte]
-        while leaders[leader] != old or moves[leader] != moves[byte]:
-            leader += 1
-        leaders[byte] = leader
+        old = least = byte_classes[byte]
+        while byte_classes[least] != old or moves[least] != moves[byte]:
+            least += 1
+        byte_classes[byte] = least
 
 
 @kernel
 def _explore_state(graph: Graph, state: int) -> None:
-    arena, node, start = graph.masks.arena, graph.nodes[state], state * graph.columns
+    """Fill in a state's row of moves. New states join the end of `nodes`."""
+    arena, node, start = graph.guide.arena, graph.nodes[state], state * graph.columns
     graph.moves.size = start
     if not reserve(arena, graph.moves, graph.columns):
         return
-    moves, counted = span(graph.moves, start), _far_node(graph, node)
+    moves, counted = span(graph.moves, start), _capped_node(graph, node)
     previous, target = EMPTY, layout.DEAD
     for byte in range(256):
         successor = try_step(arena, node, byte)
@@ -191,27 +203,28 @@ def _explore_state(graph: Graph, state: int) -> None:
         moves[byte] = target
     for position in range(graph.named.size):
         moves[256 + position] = _named_move(graph, node, position, counted)
-    for column in range(graph.columns if state < layout.COMPLETE else 0):
-        moves[column] = state
+    if state < layout.COMPLETE:  # Nothing leaves DEAD or DONE.
+        for column in range(graph.columns):
+            moves[column] = state
     if not arena.status:
         _split_classes(graph, start)
         graph.moves.size += graph.columns
 
 
 @entry
-def enter_start(masks: GuideTables, graph: Graph, start: int) -> int:
-    begin(masks.arena)
+def enter_start(guide: GuideTables, graph: Graph, start: int) -> int:
+    begin(guide.arena)
     graph.start = _enter(graph, start, EMPTY)
-    return masks.arena.status
+    return guide.arena.status
 
 
 @long_entry
-def explore(masks: GuideTables, graph: Graph, end: int) -> int:
+def explore(guide: GuideTables, graph: Graph, end: int) -> int:
     """Explore the states up to `end`, or all that there are."""
     while graph.explored < graph.nodes.size and graph.explored < end and not graph.needs_counters:
-        begin(masks.arena)
+        begin(guide.arena)
         _explore_state(graph, graph.explored)
-        if masks.arena.status:
-            return masks.arena.status
+        if guide.arena.status:
+            return guide.arena.status
         graph.explored += 1
     return 0

@@ -1,13 +1,14 @@
-"""The tokens that a grammar leaves no choice about."""
+"""Jump-forward: finding the tokens that a grammar leaves no choice about."""
 
 import codecs
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from fastguide.automaton.arena import EMPTY, MISSING, begin, push, spend
+from fastguide.automaton.arena import EMPTY, MISSING, begin, pop, push, spend
 from fastguide.automaton.attributes import may_start
 from fastguide.automaton.transitions import step, try_step
+from fastguide.ir.kinds import FIRST_TOKEN
 from fastguide.masks.engine import Engine
 from fastguide.masks.state.sparse_mask import GuideTables
 from fastguide.masks.trie.walk import child_of, take_named
@@ -22,36 +23,39 @@ _FALLBACK_CONTEXTS = ("\n", "\x02")  # They keep SentencePiece from putting a sp
 
 @record
 class _Run(Record):
+    """The bytes that must come next, up to the first choice."""
+
     safe_length: I64  # No token that starts earlier can reach beyond the run.
     token: I64  # The named token that must follow the run, or NO_TOKEN.
     text: Table[U8]
 
 
 @kernel
-def _only_symbol(masks: GuideTables, state: int) -> int:
-    """The one byte that can come, or 256 more than the one named token, or MISSING."""
-    arena, only, count = masks.arena, MISSING, 0
-    for byte in range(0 if arena.nodes[state].nullable else 256):
+def _only_symbol(guide: GuideTables, state: int) -> int:
+    """Return the one symbol that can come, a byte or a named token, or MISSING at a choice."""
+    arena, only, count = guide.arena, MISSING, 0
+    if arena.nodes[state].nullable:  # To stop is a choice too.
+        return MISSING
+    for byte in range(256):
         if count < 2 and may_start(arena.nodes[state], byte) and step(arena, state, byte) != EMPTY:
             only, count = byte, count + 1
-    for position in range(0 if arena.nodes[state].nullable else arena.named_tokens.size):
+    for position in range(arena.named_tokens.size):
         if take_named(arena, state, arena.named_tokens[position]) != EMPTY:
-            only, count = 256 + arena.named_tokens[position], count + 1
+            only, count = FIRST_TOKEN + arena.named_tokens[position], count + 1
     return only if count == 1 else MISSING
 
 
 @kernel
-def _has_token_below(masks: GuideTables, place: int, state: int) -> bool:
+def _has_token_below(guide: GuideTables, place: int, state: int) -> bool:
     """Whether the state can read on from a trie node to the end of a longer token."""
-    arena, trie = masks.arena, masks.cache.trie
+    arena, trie = guide.arena, guide.cache.trie
     push(arena, place)
     push(arena, state)
     while arena.stack.size and spend(arena, 1):
-        arena.stack.size -= 2
-        place, state = arena.stack[arena.stack.size], arena.stack[arena.stack.size + 1]
+        state = pop(arena)
+        place = pop(arena)
         for child in range(trie.first_child[place], trie.first_child[place + 1]):
-            byte = trie.label[child]
-            successor = try_step(arena, state, byte)
+            successor = try_step(arena, state, trie.label[child])
             if successor != EMPTY and trie.token[child] != NO_TOKEN:
                 return True
             if successor != EMPTY:
@@ -61,28 +65,33 @@ def _has_token_below(masks: GuideTables, place: int, state: int) -> bool:
 
 
 @entry
-def _read_run(masks: GuideTables, state: int, run: _Run) -> int:
-    arena, trie, text = masks.arena, masks.cache.trie, run.text
+def _read_run(guide: GuideTables, state: int, run: _Run) -> int:
+    """Fill `run` with the bytes that are forced from a state. Return the status."""
+    arena, trie, text = guide.arena, guide.cache.trie, run.text
     begin(arena)
-    text.size, symbol = 0, _only_symbol(masks, state)
-    while 0 <= symbol < 256 and text.size < text.capacity and not arena.status:
+    text.size = 0
+    symbol = _only_symbol(guide, state)
+    while 0 <= symbol < FIRST_TOKEN and text.size < text.capacity and not arena.status:
         text[append(text)] = symbol
         state = step(arena, state, symbol)
-        symbol = _only_symbol(masks, state)
-    run.token = symbol - 256 if symbol >= 256 else NO_TOKEN
+        symbol = _only_symbol(guide, state)
+    run.token = symbol - FIRST_TOKEN if symbol >= FIRST_TOKEN else NO_TOKEN
     run.safe_length = text.size
     for start in range(text.size):
         place, position = ROOT, start
         while place != MISSING and position < text.size:
             place, position = child_of(trie, place, text[position]), position + 1
-        if place != MISSING and _has_token_below(masks, place, state):
+        if place != MISSING and _has_token_below(guide, place, state):
             run.safe_length = start
             break
     return arena.status
 
 
 def forced_tokens(engine: Engine, state: int, context: bytes, vocabulary: Vocabulary) -> list[int]:
-    """`context` is the text just before, which decides where a tokenizer would split."""
+    """Return the forced tokens, split as the tokenizer would split them after `context`.
+
+    They stop before any token that the model might merge with the text after the run.
+    """
     run = _Run(text=_MAX_BYTES)
     engine.call_at(_read_run.run, state, run)
     if not run.text.size:
@@ -109,7 +118,11 @@ def _tokenize(vocabulary: Vocabulary, context: bytes, text: bytes) -> Sequence[i
 def _encode_after(
     vocabulary: Vocabulary, encode: Callable[[str], Sequence[int]], before: bytes, text: bytes
 ) -> Sequence[int]:
-    """Empty unless the tokenizer splits where the text starts, and keeps its bytes as they are."""
+    """Tokenize `text` as it would be after `before`.
+
+    The result is empty unless the tokenizer splits where the text starts, and keeps its bytes as
+    they are.
+    """
     decoder = codecs.getincrementaldecoder("utf-8")("ignore")
     tokens = encode(decoder.decode(before + text))
     text = text[: max(len(text) - len(decoder.getstate()[0]), 0)]
@@ -124,9 +137,9 @@ def _encode_after(
 
 
 def _longest_matches(vocabulary: Vocabulary, text: bytes) -> Iterator[int]:
-    children, labels, tokens = map(
-        vocabulary.tables.trie.arrays.__getitem__, ("first_child", "label", "token")
-    )
+    """Tokenize greedily with the trie, for when the tokenizer cannot be used."""
+    arrays = vocabulary.tables.trie.arrays
+    children, labels, tokens = arrays["first_child"], arrays["label"], arrays["token"]
     while text:
         place, found = ROOT, None
         for length, byte in enumerate(text, 1):

@@ -1,8 +1,11 @@
-"""The tokens that go on after a lexeme has ended, and what the next lexeme does with them."""
+"""Tokens that cross the end of a lexeme, and what the next lexeme does with them.
+
+An entry's crossings are grouped by the byte that follows the lexeme, so a state reads only the
+groups whose byte it allows.
+"""
 
 from fastguide.automaton import memo_keys
 from fastguide.automaton.arena import EMPTY, EPSILON, MISSING, Arena, Node, memo_get, memo_put
-from fastguide.automaton.attributes import min_int
 from fastguide.automaton.search import HAS_SINGLE_BYTES
 from fastguide.automaton.transitions import try_step
 from fastguide.ir import kinds
@@ -32,88 +35,105 @@ from fastguide.native import (
 )
 from fastguide.vocabulary.trie import Trie
 
+_COPIED_BYTES = 5  # Known without the spelling: the byte of the group, and four in `second_bytes`.
+
 
 @kernel
-def note_exit(cache: LexemeCache, token: int, start: int, position: int, length: int) -> None:
+def note_crossing(cache: LexemeCache, token: int, start: int, position: int, length: int) -> None:
+    """Add a crossing to `found`, the scratch list of the entry that is being built."""
     if reserve(cache.arena, cache.found, 1):
-        item = cache.found[append(cache.found)]
-        item.token, item.start, item.position, item.length = token, start, position, length
+        crossing = cache.found[append(cache.found)]
+        crossing.token, crossing.start, crossing.position, crossing.length = (
+            token,
+            start,
+            position,
+            length,
+        )
 
 
 @kernel
 def _follow(cache: LexemeCache, state: int, token: int, position: int) -> int:
-    """Read the rest of a token, and note each exit. Returns the last state."""
+    """Read the rest of a token, noting where the lexeme may end. Return the last state."""
     start, end = position, cache.trie.token_start[token + 1]
     while position < end and state > EPSILON:
         state = try_step(cache.arena, state, cache.trie.spelling[position])
         position += 1
         if state == EPSILON or (position < end and cache.arena.nodes[state].nullable != 0):
-            note_exit(cache, token, start, position, 0)
+            note_crossing(cache, token, start, position, 0)
     return state if position == end else EMPTY
 
 
 @kernel
-def _byte_after(cache: LexemeCache, item: Crossing) -> int:
-    is_last = item.position == cache.trie.token_start[item.token + 1]
-    return TOKEN_END if is_last else cache.trie.spelling[item.position]
+def _byte_after(cache: LexemeCache, crossing: Crossing) -> int:
+    """Return the token's first byte after the lexeme, or TOKEN_END."""
+    is_last = crossing.position == cache.trie.token_start[crossing.token + 1]
+    return TOKEN_END if is_last else cache.trie.spelling[crossing.position]
 
 
 @kernel
-def _copy_spelling(trie: Trie, item: Crossing) -> None:
-    count = trie.token_start[item.token + 1] - item.position
-    item.first_byte, item.rest_length = trie.spelling[item.start], min_int(count, 255)
-    item.second_bytes = 0
-    for offset in range(1, min_int(count, 5)):
-        item.second_bytes |= trie.spelling[item.position + offset] << 8 * (offset - 1)
+def _copy_spelling(trie: Trie, crossing: Crossing) -> None:
+    """Copy into a crossing the bytes of its token that are read most often."""
+    count = trie.token_start[crossing.token + 1] - crossing.position
+    crossing.first_byte = trie.spelling[crossing.start]
+    crossing.rest_length = min(count, 255)
+    crossing.second_bytes = 0
+    for offset in range(1, min(count, _COPIED_BYTES)):
+        crossing.second_bytes |= trie.spelling[crossing.position + offset] << 8 * (offset - 1)
 
 
 @kernel
-def read_exit(arena: Arena, trie: Trie, state: int, item: Crossing) -> int:
-    """The state after the rest of a token, from the state after that rest's first byte."""
-    for offset in range(min_int(item.rest_length - 1, 4)):
-        state = try_step(arena, state, item.second_bytes >> 8 * offset & 0xFF)
-    if state == EMPTY or item.rest_length <= 5:
+def read_crossing(arena: Arena, trie: Trie, state: int, crossing: Crossing) -> int:
+    """Return the state after a token. `state` is that after its first byte past the lexeme."""
+    for offset in range(min(crossing.rest_length, _COPIED_BYTES) - 1):
+        state = try_step(arena, state, crossing.second_bytes >> 8 * offset & 0xFF)
+    if state == EMPTY or crossing.rest_length <= _COPIED_BYTES:
         return state
-    return read_bytes(arena, trie, state, item.position + 5, trie.token_start[item.token + 1])
+    return read_bytes(
+        arena, trie, state, crossing.position + _COPIED_BYTES, trie.token_start[crossing.token + 1]
+    )
 
 
 @linked
-def store_exits(cache: LexemeCache, lexeme: LexemeEntry) -> None:
-    """Move the exits in `found` to an entry, by a counting sort."""
-    found, ends, exits, groups = cache.found, cache.group_ends, cache.exits, cache.groups
-    lexeme.first_group = groups.size
-    if not reserve(cache.arena, exits, found.size) or not reserve(
+def store_crossings(cache: LexemeCache, entry: LexemeEntry) -> None:
+    """Move the crossings in `found` to an entry, grouped by next byte with a counting sort."""
+    found, ends, crossings, groups = cache.found, cache.group_ends, cache.exits, cache.groups
+    entry.first_group = groups.size
+    if not reserve(cache.arena, crossings, found.size) or not reserve(
         cache.arena, groups, TOKEN_END + 1
     ):
         return
     clear_words(span(ends, 0), TOKEN_END + 1)
     for word in range(4):
-        lexeme.next_bytes[word] = 0
+        entry.next_bytes[word] = 0
     for position in range(found.size):
         ends[_byte_after(cache, found[position])] += 1
     for byte in range(TOKEN_END + 1):
         if ends[byte] or byte == TOKEN_END:
             group = groups[append(groups)]
-            group.start, group.end = exits.size, exits.size + ends[byte]
-            ends[byte], exits.size = group.start, group.end
+            group.start, group.end = crossings.size, crossings.size + ends[byte]
+            crossings.size = group.end
+            ends[byte] = group.start  # From a count to the next free position.
             if byte != TOKEN_END:
-                lexeme.next_bytes[byte >> 6] |= 1 << (byte & 63)
+                entry.next_bytes[byte >> 6] |= 1 << (byte & 63)
     for position in range(found.size):
-        item = found[position]
-        byte = _byte_after(cache, item)
-        copy = exits[ends[byte]]
-        copy.token, copy.position, copy.start = item.token, item.position, item.start
-        copy.length = item.length
+        crossing = found[position]
+        byte = _byte_after(cache, crossing)
+        copy = crossings[ends[byte]]
+        copy.token, copy.position, copy.start = crossing.token, crossing.position, crossing.start
+        copy.length = crossing.length
         _copy_spelling(cache.trie, copy)
         ends[byte] += 1
-    lexeme.ends = groups.size - 1
+    entry.ends = groups.size - 1
 
 
 @kernel
-def next_exit_byte(lexeme: LexemeEntry, following: Node, byte: int) -> int:
-    """The least byte from this one that follows an exit and may start a node, or TOKEN_END."""
+def next_crossing_byte(entry: LexemeEntry, following: Node, byte: int) -> int:
+    """Return the least byte, from `byte` on, that follows a crossing and may start `following`.
+
+    The result is TOKEN_END if there is none.
+    """
     while byte < TOKEN_END:
-        bits = (lexeme.next_bytes[byte >> 6] & following.first[byte >> 6]) >> (byte & 63)
+        bits = (entry.next_bytes[byte >> 6] & following.first[byte >> 6]) >> (byte & 63)
         if bits:
             return byte + lowest_bit(bits)
         byte = (byte | 63) + 1
@@ -121,23 +141,27 @@ def next_exit_byte(lexeme: LexemeEntry, following: Node, byte: int) -> int:
 
 
 @kernel
-def exits_before(cache: LexemeCache, lexeme: LexemeEntry, byte: int) -> Group:
-    number = lexeme.first_group + count_bits(lexeme.next_bytes[byte >> 6] & ~(-1 << (byte & 63)))
+def crossings_with_byte(cache: LexemeCache, entry: LexemeEntry, byte: int) -> Group:
+    """Return the group of crossings that go on with `byte`, which must be in `next_bytes`."""
+    number = entry.first_group + count_bits(entry.next_bytes[byte >> 6] & ~(-1 << (byte & 63)))
     for word in range(byte >> 6):
-        number += count_bits(lexeme.next_bytes[word])
+        number += count_bits(entry.next_bytes[word])
     return cache.groups[number]
 
 
 @kernel
-def _drop_repeats(cache: LexemeCache) -> None:
-    """A token can reach one exit from several earlier ones. `passed` is left clear."""
+def _drop_duplicates(cache: LexemeCache) -> None:
+    """Keep one of each crossing, since several earlier ones can lead to it.
+
+    `passed` is all zeros before and after.
+    """
     found, passed, kept = cache.found, span(cache.passed, 0), 0
     for position in range(found.size):
-        item = found[position]
-        if not has_bit(passed, item.position):
-            set_bit(passed, item.position)
-            found[kept].token, found[kept].position = item.token, item.position
-            found[kept].start = item.start
+        crossing = found[position]
+        if not has_bit(passed, crossing.position):
+            set_bit(passed, crossing.position)
+            found[kept].token, found[kept].position = crossing.token, crossing.position
+            found[kept].start = crossing.start
             kept += 1
     found.size = kept
     for position in range(kept):
@@ -145,33 +169,39 @@ def _drop_repeats(cache: LexemeCache) -> None:
 
 
 @kernel
-def _read_exits(cache: LexemeCache, earlier: LexemeEntry, head: int, lexeme: LexemeEntry) -> None:
+def _read_crossings(
+    cache: LexemeCache, earlier: LexemeEntry, head: int, entry: LexemeEntry
+) -> None:
+    """Read the rest of each token that leaves `earlier` with the next lexeme, `head`."""
     arena, node = cache.arena, cache.arena.nodes[head]
-    byte = next_exit_byte(earlier, node, 0)
+    byte = next_crossing_byte(earlier, node, 0)
     while byte != TOKEN_END:
-        group = exits_before(cache, earlier, byte)
+        group = crossings_with_byte(cache, earlier, byte)
         for position in range(group.start, group.end):
-            item, count = cache.exits[position], cache.found.size
-            state = _follow(cache, head, item.token, item.position)
+            crossing, count = cache.exits[position], cache.found.size
+            state = _follow(cache, head, crossing.token, crossing.position)
             if state > EPSILON:
-                add_token(cache, lexeme, item.token)
+                add_token(cache, entry, crossing.token)
                 cache.found.size = count
-                lexeme.is_usable &= has_bytes(arena, cache.trie, state, HAS_SINGLE_BYTES)
-        byte = next_exit_byte(earlier, node, byte + 1)
+                entry.is_usable &= has_bytes(arena, cache.trie, state, HAS_SINGLE_BYTES)
+        byte = next_crossing_byte(earlier, node, byte + 1)
 
 
 @linked
 def next_lexeme_entry(cache: LexemeCache, earlier: int, head: int) -> int:
-    """The entry for a lexeme of the cache's arena, over only the exits of an earlier entry."""
+    """Return the entry for the lexeme `head` over only the crossings of an earlier entry.
+
+    `head` is a node of the cache's arena. The result is MISSING if a status is set.
+    """
     arena = cache.arena
     number = memo_get(arena, head, memo_keys.NEXT_LEXEME | earlier)
     if number != MISSING or head == EMPTY or arena.status or not reserve(arena, cache.entries, 1):
         return number
-    lexeme = new_entry(cache)
-    _read_exits(cache, cache.entries[earlier], head, lexeme)
+    entry = new_entry(cache)
+    _read_crossings(cache, cache.entries[earlier], head, entry)
     if arena.nodes[head].kind != kinds.TEXT or arena.nodes[head].low != kinds.QUOTED:
-        _drop_repeats(cache)  # Where a quoted text starts can matter, and it has only one exit.
-    store_exits(cache, lexeme)
-    close_tokens(cache, lexeme, True)
+        _drop_duplicates(cache)  # Not for a quoted text: it ends once, and its start matters.
+    store_crossings(cache, entry)
+    close_tokens(cache, entry, True)
     memo_put(arena, head, memo_keys.NEXT_LEXEME | earlier, cache.entries.size)
     return MISSING if arena.status else append(cache.entries)

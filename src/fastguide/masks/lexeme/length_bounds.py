@@ -1,17 +1,16 @@
 """The entry for a text with length bounds, cut from that for the same text without them.
 
-A token fits if its own length, and the shortest rest that it leaves owing, are within the bound.
+A token fits if its own length, plus the shortest rest of the text after it, is within the bound.
 """
 
 from fastguide.automaton import memo_keys
 from fastguide.automaton.arena import EMPTY, MISSING, OPAQUE, Node, memo_get, memo_put
-from fastguide.automaton.attributes import max_int, min_int, repeats_one_set
+from fastguide.automaton.attributes import repeats_one_set
 from fastguide.automaton.nodes import text
 from fastguide.automaton.search import HAS_SINGLE_BYTES
 from fastguide.automaton.tables import accepts_every_prefix
 from fastguide.ir import kinds
-from fastguide.ir.kinds import UNBOUNDED
-from fastguide.masks.lexeme.builder import walk_lexeme
+from fastguide.masks.lexeme.builder import build_lexeme_entry
 from fastguide.masks.lexeme.tables import (
     FOR_BOUNDS,
     NO_ROW,
@@ -25,36 +24,45 @@ from fastguide.masks.trie.reachability import has_bytes
 from fastguide.masks.trie.walk import read_token
 from fastguide.native import Words, append, count_bits, kernel, linked, lowest_bit, reserve, span
 
-_MAX_LENGTH = 1 << 20  # A question has room for it.
-_MAX_DOUBTS = 2048  # Reading more tokens one by one takes longer than a sweep.
+_MAX_LENGTH = 1 << 20  # A memo key has room for it.
+_MAX_UNSURE = 2048  # Reading more tokens one by one takes longer than a sweep.
 _WORD = 0xFFFFFFFF
 
 
 @kernel
 def _short_tokens(cache: LexemeCache, limit: int) -> Words:
-    lengths, limit = cache.token_lengths, max_int(min_int(limit, cache.trie.longest_token), 0)
+    """Return the bitmask of the tokens with at most `limit` characters."""
+    lengths, limit = cache.token_lengths, max(min(limit, cache.trie.longest_token), 0)
     return span(lengths.rows, lengths.at_most[limit])
 
 
 @kernel
 def _cut_row(cache: LexemeCache, head: int, base: LexemeEntry, limit: int) -> int:
-    """The tokens of `base` that fit, or NO_ROW if too many depend on more than their length."""
+    """Return a new row with the tokens of `base` that fit in `limit` code points.
+
+    Most are decided by their length alone, and the rest are read one by one. The result is NO_ROW
+    if those are too many.
+    """
     arena, words, inside = cache.arena, cache.trie.row_words, span(cache.rows, base.row)
     sure, short = _short_tokens(cache, limit - base.greatest_rest), _short_tokens(cache, limit)
-    escaping, row, doubts = span(cache.token_lengths.escaping, 0), new_row(cache), 0
+    escaping = span(cache.token_lengths.escaping, 0)
+    row = new_row(cache)
     if row == NO_ROW:
         return row
-    fitting = span(cache.rows, row)
+    fitting, unsure = span(cache.rows, row), 0
     for word in range(words):
         fitting[word] = inside[word] & sure[word]
-        doubts += count_bits(inside[word] & (short[word] | escaping[word]) & ~sure[word] & _WORD)
-    if doubts > _MAX_DOUBTS:
+        unsure += count_bits(inside[word] & (short[word] | escaping[word]) & ~sure[word] & _WORD)
+    if unsure > _MAX_UNSURE:
         cache.rows.size = row
         return NO_ROW
-    for word in range(words if doubts else 0):
+    if not unsure:
+        return row
+    for word in range(words):
         bits = inside[word] & (short[word] | escaping[word]) & ~sure[word] & _WORD
         while bits:
-            token, bits = 32 * word + lowest_bit(bits), bits & bits - 1
+            token = 32 * word + lowest_bit(bits)
+            bits &= bits - 1
             if read_token(arena, cache.trie, head, token) != EMPTY:
                 set_bit(fitting, token)
     return row
@@ -64,6 +72,7 @@ def _cut_row(cache: LexemeCache, head: int, base: LexemeEntry, limit: int) -> in
 def _row_within(
     cache: LexemeCache, head: int, unbounded: int, base: LexemeEntry, limit: int
 ) -> int:
+    """Like `_cut_row`, but reuse the base row or an earlier result where that is possible."""
     if base.row == NO_ROW or limit - base.greatest_rest >= cache.trie.longest_token:
         return base.row
     if limit >= _MAX_LENGTH:
@@ -82,7 +91,7 @@ def _is_countable(cache: LexemeCache, bounds: Node) -> bool:
     if bounds.kind != kinds.LENGTH:
         return False
     body = cache.arena.nodes[bounds.left]
-    if repeats_one_set(cache.arena, body) and body.low == 0 and body.high == UNBOUNDED:
+    if repeats_one_set(cache.arena, body) and body.low == 0 and body.high == kinds.UNBOUNDED:
         return True
     if bounds.low > 0 or body.traits & OPAQUE:
         return False
@@ -92,14 +101,14 @@ def _is_countable(cache: LexemeCache, bounds: Node) -> bool:
 
 
 @linked
-def bounded_entry(cache: LexemeCache, head: int, wanted: int) -> int:
+def bounded_entry(cache: LexemeCache, head: int, flags: int) -> int:
     """The entry for a lexeme of the cache's arena, or MISSING if it cannot be cut from another."""
     arena, node = cache.arena, cache.arena.nodes[head]
     bounds = arena.nodes[node.left]
     if node.kind != kinds.TEXT or not _is_countable(cache, bounds):
         return MISSING
     unbounded = text(arena, bounds.left, node.low)
-    number = MISSING if arena.status else walk_lexeme(cache, unbounded, wanted | FOR_BOUNDS)
+    number = MISSING if arena.status else build_lexeme_entry(cache, unbounded, flags | FOR_BOUNDS)
     if number == MISSING:
         return MISSING
     base = cache.entries[number]
@@ -107,10 +116,10 @@ def bounded_entry(cache: LexemeCache, head: int, wanted: int) -> int:
     is_usable = base.is_usable and has_bytes(arena, cache.trie, head, HAS_SINGLE_BYTES)
     if row == NO_ROW or arena.status or not reserve(arena, cache.entries, 1):
         return MISSING
-    lexeme = new_entry(cache)
-    lexeme.is_usable, lexeme.row = is_usable, row
-    lexeme.first_group, lexeme.ends = base.first_group, base.ends
+    entry = new_entry(cache)
+    entry.is_usable, entry.row = is_usable, row
+    entry.first_group, entry.ends = base.first_group, base.ends
     for word in range(4):
-        lexeme.next_bytes[word] = base.next_bytes[word]
-    lexeme.low, lexeme.high = bounds.low, bounds.high
+        entry.next_bytes[word] = base.next_bytes[word]
+    entry.low, entry.high = bounds.low, bounds.high
     return append(cache.entries)

@@ -1,12 +1,10 @@
-"""Looking a lexeme up in the cache, so that those that differ only in counts share one walk."""
+"""Looking a lexeme up in the cache. Lexemes that differ only in counts share one sweep."""
 
 from fastguide.automaton import memo_keys
 from fastguide.automaton.arena import EMPTY, MISSING, OPAQUE, Arena, memo_get, memo_put, push
-from fastguide.automaton.attributes import min_int
 from fastguide.automaton.nodes import intern, intern_data, repeat, with_length
 from fastguide.ir import kinds
-from fastguide.ir.kinds import UNBOUNDED
-from fastguide.masks.lexeme.builder import walk_lexeme
+from fastguide.masks.lexeme.builder import build_lexeme_entry
 from fastguide.masks.lexeme.length_bounds import bounded_entry
 from fastguide.masks.lexeme.tables import LexemeCache
 from fastguide.native import linked, span
@@ -16,6 +14,7 @@ _CLAMP_DEPTH = 3
 
 @linked
 def copy_to_cache(arena: Arena, shared: Arena, index: int) -> int:
+    """Copy a node and its operands to the cache's arena, `shared`, and return the copy."""
     base = arena.stack.size
     if arena.nodes[index].copy == EMPTY:
         push(arena, index)
@@ -38,7 +37,7 @@ def copy_to_cache(arena: Arena, shared: Arena, index: int) -> int:
 
 @linked
 def _clamp_counts(arena: Arena, index: int, longest: int, depth: int) -> int:
-    """No token can tell apart counts above its own length, so those share one entry."""
+    """Drop the repeat counts above `longest`, which no token can tell apart, to share entries."""
     node = arena.nodes[index]
     if node.traits & OPAQUE or depth == 0:
         return index
@@ -48,28 +47,31 @@ def _clamp_counts(arena: Arena, index: int, longest: int, depth: int) -> int:
         return intern(arena, node.kind, left, right, 0, 0, 0)
     if (node.kind != kinds.REPEAT and node.kind != kinds.LENGTH) or node.high <= longest:
         return index
-    low = min_int(node.low, longest + 1)
+    low = min(node.low, longest + 1)
     if node.kind == kinds.REPEAT:
-        return repeat(arena, node.left, low, UNBOUNDED)
-    return with_length(arena, node.left, low, UNBOUNDED)
+        return repeat(arena, node.left, low, kinds.UNBOUNDED)
+    return with_length(arena, node.left, low, kinds.UNBOUNDED)
 
 
 @linked
-def find_lexeme(cache: LexemeCache, arena: Arena, index: int, wanted: int) -> int:
-    """The number of the entry for a lexeme of a guide's arena, or MISSING if a status is set."""
+def find_lexeme(cache: LexemeCache, arena: Arena, index: int, flags: int) -> int:
+    """Return the number of the entry for a lexeme of a guide's arena, building it if it is new.
+
+    The result is MISSING if a status is set.
+    """
     shared = cache.arena
     head = copy_to_cache(arena, shared, index)
     if head == EMPTY:
         return MISSING
-    number = memo_get(shared, head, memo_keys.LEXEME | wanted)
+    number = memo_get(shared, head, memo_keys.LEXEME | flags)
     cache.lexemes_asked += 1
     if number == MISSING:
         cache.lexemes_made += 1
-        number = bounded_entry(cache, head, wanted)
+        number = bounded_entry(cache, head, flags)
         if number == MISSING:
             node = shared.nodes[head]
             inner = _clamp_counts(shared, node.left, cache.trie.longest_token, _CLAMP_DEPTH)
             clamped = intern(shared, node.kind, inner, EMPTY, node.low, node.high, node.extra)
-            number = walk_lexeme(cache, clamped, wanted)
-        memo_put(shared, head, memo_keys.LEXEME | wanted, number)
+            number = build_lexeme_entry(cache, clamped, flags)
+        memo_put(shared, head, memo_keys.LEXEME | flags, number)
     return number

@@ -2,7 +2,6 @@
 
 from fastguide.automaton import memo_keys
 from fastguide.automaton.arena import EMPTY, MISSING, Arena, memo_get, memo_put, push
-from fastguide.automaton.attributes import max_int
 from fastguide.automaton.derivatives import derive
 from fastguide.automaton.emptiness import is_live
 from fastguide.automaton.nodes import text
@@ -30,10 +29,10 @@ def _push_if_new(arena: Arena, state: int, stamp: int) -> None:
 def _push_successors(
     cache: LexemeCache, part: Slice, state: int, encoding: int, stamp: int
 ) -> bool:
-    """Whether each character of the alphabet leads on."""
+    """Push the states after each character of a slice's alphabet. Return False at a dead end."""
     arena, flips, symbol = cache.arena, cache.slices.flips, 0
     for position in range(part.first_flip, part.end_flip, 2):
-        symbol = max_int(symbol, flips[position])
+        symbol = max(symbol, flips[position])
         while symbol < flips[position + 1]:
             successor = derive(arena, state, symbol)
             if not is_live(arena, successor) or arena.status:
@@ -47,19 +46,21 @@ def _push_successors(
 
 @kernel
 def _search(cache: LexemeCache, part: Slice, lexeme: int) -> int:
-    """The greatest rest among the states that the alphabet reaches, or _REFUSED at a dead end."""
-    arena, stack, base = cache.arena, cache.arena.stack, cache.arena.stack.size
+    """Search, breadth first, the states that a slice's alphabet leads to from a TEXT.
+
+    Return the greatest `min_length` among them, or _REFUSED at a dead end or after too much work.
+    """
+    arena, stack = cache.arena, cache.arena.stack
     arena.searches += 1
-    stamp, encoding, least_work = (
-        arena.searches,
-        arena.nodes[lexeme].low,
-        arena.work_left - _MAX_WORK,
-    )
+    stamp = arena.searches
+    encoding = arena.nodes[lexeme].low
+    least_work = arena.work_left - _MAX_WORK
+    position = base = stack.size
     _push_if_new(arena, arena.nodes[lexeme].left, stamp)
-    position, level_end, depth, rest = base, stack.size, 0, 0
+    level_end, depth, rest = stack.size, 0, 0
     while position < stack.size and rest != _REFUSED:
         state = stack[position]
-        rest = max_int(rest, arena.nodes[state].min_length)
+        rest = max(rest, arena.nodes[state].min_length)
         is_open = depth >= part.longest or _push_successors(cache, part, state, encoding, stamp)
         if not is_open or arena.work_left < least_work:
             rest = _REFUSED
@@ -71,34 +72,36 @@ def _search(cache: LexemeCache, part: Slice, lexeme: int) -> int:
 
 
 @kernel
-def _greatest_rest(cache: LexemeCache, part: Slice, head: int) -> int:
-    """The most code points that a token of a slice can leave owing, if all stay inside a text."""
+def _slice_rest(cache: LexemeCache, part: Slice, head: int) -> int:
+    """Return the most code points that the text may still need after a token of the slice.
+
+    The result is _REFUSED unless every token of the slice stays inside the text.
+    """
     arena = cache.arena
     lexeme = head if part.lead == NO_LEAD else try_step(arena, head, part.lead)
     if lexeme == EMPTY or arena.nodes[lexeme].kind != kinds.TEXT:
         return _REFUSED
     rest = memo_get(arena, lexeme, memo_keys.ALPHABET | part.alphabet)
     if rest == MISSING:
-        rest = _REFUSED
-        if has_bytes(arena, cache.trie, lexeme, HAS_SINGLE_BYTES):
-            rest = _search(cache, part, lexeme)
+        is_spellable = has_bytes(arena, cache.trie, lexeme, HAS_SINGLE_BYTES)
+        rest = _search(cache, part, lexeme) if is_spellable else _REFUSED
         memo_put(arena, lexeme, memo_keys.ALPHABET | part.alphabet, rest)
     return rest
 
 
 @linked
-def admit_slices(cache: LexemeCache, head: int, lexeme: LexemeEntry) -> int:
+def admit_slices(cache: LexemeCache, head: int, entry: LexemeEntry) -> int:
     """Add to a new entry the slices that it admits whole. Returns a bit for each of their roots."""
     slices, admitted = cache.slices, 0
     for number in range(slices.slices.size):
         part, rest = slices.slices[number], _REFUSED
-        if not admitted >> (REST + 1 + number) & 1:
-            rest = _greatest_rest(cache, part, head)
-        if rest != _REFUSED and lexeme.row == NO_ROW:
-            lexeme.row = new_row(cache)
-        if rest != _REFUSED and lexeme.row != NO_ROW:
+        if not admitted >> (REST + 1 + number) & 1:  # No larger slice has covered it.
+            rest = _slice_rest(cache, part, head)
+        if rest != _REFUSED and entry.row == NO_ROW:
+            entry.row = new_row(cache)
+        if rest != _REFUSED and entry.row != NO_ROW:
             words = cache.trie.row_words
-            add_row(span(cache.rows, lexeme.row), span(slices.rows, number * words), words)
-            lexeme.greatest_rest = max_int(lexeme.greatest_rest, rest)
+            add_row(span(cache.rows, entry.row), span(slices.rows, number * words), words)
+            entry.greatest_rest = max(entry.greatest_rest, rest)
             admitted |= part.covered
     return admitted

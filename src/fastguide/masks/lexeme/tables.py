@@ -1,8 +1,11 @@
-"""What every token does inside a text, worked out once for all the grammars on a vocabulary.
+"""The lexeme cache: what each token does inside a lexeme, for all grammars on a vocabulary.
 
-A lexeme is a TEXT, a PARTIAL or some WORDS. It holds no rule, and what a token does inside it does
-not depend on what follows it. The cache has an arena of its own, and a lexeme is looked up by
-copying it there: interning then compares its whole structure, not only its hash.
+A *lexeme* is a TEXT, a PARTIAL or some WORDS, such as the inside of a JSON string. It holds no
+rule, so what a token does inside it does not depend on what follows it. A token that runs past the
+lexeme's end, as `",` does, is recorded as a *crossing*, and checked later against the state.
+
+The cache has an arena of its own, and a lexeme is looked up by copying it there. Interning then
+compares its whole structure, not only its hash.
 """
 
 from fastguide.automaton.arena import Arena
@@ -32,16 +35,16 @@ from fastguide.vocabulary.trie import Trie
 
 NO_ROW = -1
 _MAX_LISTED = 192  # An entry with more tokens gets a row.
-TOKEN_END = 256  # In place of an exit's byte: the token ends where the lexeme does.
+TOKEN_END = 256  # In place of a crossing's next byte: the token ends where the lexeme does.
 
 # What the holder of the lock is doing, which says what other threads may do.
 FREE = 0
 WRITING = 1  # A kernel is adding to the tables. What is in them can be read.
 MOVING = 2  # Python may be moving them.
 
-# What an entry holds besides its tokens. An entry is a memo on its lexeme, under these bits.
-WITH_EXITS = 1
-FOR_BOUNDS = 2  # It serves the same text with length bounds, so its exits have lengths.
+# Flags for what an entry holds besides its tokens. They are part of its memo key.
+WITH_CROSSINGS = 1
+FOR_BOUNDS = 2  # It serves the same text with length bounds, so its crossings have lengths.
 
 
 @record
@@ -52,7 +55,7 @@ class Crossing(Record):
     position: I32  # Where the rest of the token starts, in `trie.spelling`.
     start: I32  # Where the lexeme starts.
     length: I32  # The code points that the lexeme has taken by then.
-    # The rest repeats the spelling, which is far away in memory.
+    # The fields below copy parts of the spelling, to save a cache miss when it is read.
     first_byte: U8  # Of the lexeme.
     rest_length: U8  # Capped.
     second_bytes: U32  # The four after the first of the rest, the earliest lowest.
@@ -60,7 +63,7 @@ class Crossing(Record):
 
 @record
 class Group(Record):
-    """Some exits in a row."""
+    """A range of `LexemeCache.exits`: the crossings of one entry that have the same next byte."""
 
     start: I32
     end: I32
@@ -68,21 +71,22 @@ class Group(Record):
 
 @record
 class LexemeEntry(Record):
-    """The tokens that stay inside it, as a row or a short list, and the exits of the others.
+    """The tokens that stay inside one lexeme, and the crossings of those that leave it.
 
-    Without length bounds, the tokens that end where it does count as inside, and have exits too.
+    The tokens inside are a bitmask row if `row` is not NO_ROW, and otherwise a short list. Without
+    length bounds, a token that ends where the lexeme does counts as inside, and has a crossing too.
     """
 
     is_usable: I32  # Not if some token inside leads to a state that takes a search to judge.
     row: I64
     first_token: I64
     end_token: I64
-    next_bytes: Bits256  # Those that follow an exit. Each has a group, in order, from the first.
+    next_bytes: Bits256  # The bytes that follow a crossing. Each has a group, in order.
     first_group: I64
     ends: I64  # The group of the tokens that end where the lexeme does.
-    low: I32  # Only the exits of `low` to `high` code points count.
+    low: I32  # Only the crossings after `low` to `high` code points count.
     high: I32
-    greatest_rest: I32  # With FOR_BOUNDS: the most code points that a token can leave owing.
+    greatest_rest: I32  # With FOR_BOUNDS: the most code points that a token leaves to be read.
 
 
 @record
@@ -99,15 +103,15 @@ class LexemeCache(Record):
     masks_made: I64
     lexemes_asked: I64
     lexemes_made: I64
-    version: I64  # Rises when the cache starts afresh, which voids every reference into it.
+    version: I64  # Rises when the cache is cleared, which voids every reference into it.
     entries: Table[LexemeEntry]
-    exits: Table[Crossing]
+    exits: Table[Crossing]  # The crossings of all the entries.
     groups: Table[Group]
     tokens: Table[I32]
     rows: Table[I32]
     reached: Table[Reached]
     lengths: Table[I32]  # Scratch, with an item for each node of the forest.
-    found: Table[Crossing]  # This and the rest are scratch for listing exits.
+    found: Table[Crossing]  # This and the rest are scratch for listing crossings.
     group_ends: Table[I32]
     passed: Table[I32]  # A bit for each position in `trie.spelling`.
 
@@ -135,17 +139,18 @@ def add_row(target: Words, row: Words, words: int) -> None:
 
 @kernel
 def new_entry(cache: LexemeCache) -> LexemeEntry:
-    """The next entry, for which there is room. It counts only once it is appended."""
-    lexeme = cache.entries[cache.entries.size]
-    lexeme.is_usable, lexeme.low, lexeme.high = 1, 0, UNBOUNDED
-    lexeme.row, lexeme.greatest_rest = NO_ROW, 0
-    lexeme.first_token = lexeme.end_token = cache.tokens.size
+    """Initialise the next entry, which the caller has reserved, and appends once it is complete."""
+    entry = cache.entries[cache.entries.size]
+    entry.is_usable, entry.low, entry.high = 1, 0, UNBOUNDED
+    entry.row, entry.greatest_rest = NO_ROW, 0
+    entry.first_token = entry.end_token = cache.tokens.size
     cache.found.size = 0
-    return lexeme
+    return entry
 
 
 @kernel
 def new_row(cache: LexemeCache) -> int:
+    """Allocate an empty bitmask in `rows`. Return its offset, or NO_ROW if there is no room."""
     if not reserve(cache.arena, cache.rows, cache.trie.row_words):
         return NO_ROW
     row = cache.rows.size
@@ -155,24 +160,27 @@ def new_row(cache: LexemeCache) -> int:
 
 
 @kernel
-def add_token(cache: LexemeCache, lexeme: LexemeEntry, token: int) -> None:
+def add_token(cache: LexemeCache, entry: LexemeEntry, token: int) -> None:
     """Count a token as inside the entry that is being made."""
-    if lexeme.row != NO_ROW:
-        set_bit(span(cache.rows, lexeme.row), token)
+    if entry.row != NO_ROW:
+        set_bit(span(cache.rows, entry.row), token)
     elif reserve(cache.arena, cache.tokens, 1):
         cache.tokens[append(cache.tokens)] = token
 
 
 @linked
-def close_tokens(cache: LexemeCache, lexeme: LexemeEntry, adds_ends: bool) -> None:
-    """End an entry's list of tokens, once its exits are stored. A long one becomes a row."""
+def close_tokens(cache: LexemeCache, entry: LexemeEntry, adds_ends: bool) -> None:
+    """End an entry's list of tokens, once its crossings are stored. A long list becomes a row.
+
+    With `adds_ends`, the tokens that end where the lexeme does are added first.
+    """
     tokens = cache.tokens
     if adds_ends and not cache.arena.status:
-        for position in range(cache.groups[lexeme.ends].start, cache.groups[lexeme.ends].end):
-            add_token(cache, lexeme, cache.exits[position].token)
-    if tokens.size - lexeme.first_token > _MAX_LISTED:
-        lexeme.row = new_row(cache)
-    while lexeme.row != NO_ROW and tokens.size > lexeme.first_token:
+        for position in range(cache.groups[entry.ends].start, cache.groups[entry.ends].end):
+            add_token(cache, entry, cache.exits[position].token)
+    if tokens.size - entry.first_token > _MAX_LISTED:
+        entry.row = new_row(cache)
+    while entry.row != NO_ROW and tokens.size > entry.first_token:
         tokens.size -= 1
-        set_bit(span(cache.rows, lexeme.row), tokens[tokens.size])
-    lexeme.end_token = tokens.size
+        set_bit(span(cache.rows, entry.row), tokens[tokens.size])
+    entry.end_token = tokens.size

@@ -1,4 +1,8 @@
-"""Adding to a recipe the tokens that the lexeme cache knows about."""
+"""Adding to a sparse mask the tokens that the lexeme cache knows about.
+
+Throughout, `tail` is the part of the state after the lexeme. `excluded` matches the texts that the
+lexeme must not be, such as the keys already named in an object, or is EMPTY.
+"""
 
 from fastguide.automaton.arena import (
     ANY_CHAR,
@@ -16,18 +20,17 @@ from fastguide.automaton.nodes import head_and_tail, pair, split_off, text
 from fastguide.automaton.search import HAS_SINGLE_BYTES
 from fastguide.automaton.transitions import step
 from fastguide.ir import kinds
-from fastguide.ir.kinds import UNBOUNDED
 from fastguide.masks.lexeme.crossings import (
-    exits_before,
-    next_exit_byte,
+    crossings_with_byte,
+    next_crossing_byte,
     next_lexeme_entry,
-    read_exit,
+    read_crossing,
 )
 from fastguide.masks.lexeme.lookup import copy_to_cache, find_lexeme
 from fastguide.masks.lexeme.tables import (
     NO_ROW,
     TOKEN_END,
-    WITH_EXITS,
+    WITH_CROSSINGS,
     Crossing,
     LexemeCache,
     LexemeEntry,
@@ -37,134 +40,160 @@ from fastguide.masks.trie.reachability import has_bytes
 from fastguide.masks.trie.walk import read_bytes
 from fastguide.native import kernel, linked
 
-_FEW_EXITS = 24  # Reading so many is quicker than looking up what follows them.
-_EXITS_FOR_A_WORD = 300
-_SEQUEL_LEVELS = 3  # Overlapping lexemes multiply the entries at each level.
+_FEW_CROSSINGS = 24  # Reading so many is quicker than looking up what follows them.
+_CROSSINGS_FOR_A_WORD = 300  # With more, a longer literal gets a cache entry too.
+_MAX_NEXT_LEXEMES = 3  # Overlapping lexemes multiply the entries at each level.
 
 
 @kernel
-def _has_bounds(lexeme: LexemeEntry) -> bool:
-    return lexeme.low != 0 or lexeme.high != UNBOUNDED
+def _has_bounds(entry: LexemeEntry) -> bool:
+    return entry.low != 0 or entry.high != kinds.UNBOUNDED
 
 
 @kernel
-def _is_excluded(masks: GuideTables, found: Crossing, excluded: int) -> bool:
-    if not may_start(masks.arena.nodes[excluded], found.first_byte):
+def _is_excluded(guide: GuideTables, crossing: Crossing, excluded: int) -> bool:
+    """Whether the part of the token that lies in the lexeme spells an excluded text."""
+    if not may_start(guide.arena.nodes[excluded], crossing.first_byte):
         return False
-    end = read_bytes(masks.arena, masks.cache.trie, excluded, found.start, found.position)
+    end = read_bytes(guide.arena, guide.cache.trie, excluded, crossing.start, crossing.position)
     return end == EPSILON
 
 
 @kernel
-def _fits(lexeme: LexemeEntry, found: Crossing) -> bool:
-    return not _has_bounds(lexeme) or lexeme.low <= found.length <= lexeme.high
+def _fits(entry: LexemeEntry, crossing: Crossing) -> bool:
+    """Whether the lexeme's length at a crossing is within the entry's bounds."""
+    return not _has_bounds(entry) or entry.low <= crossing.length <= entry.high
 
 
 @kernel
-def _add_ends(masks: GuideTables, lexeme: LexemeEntry, excluded: int) -> None:
-    """Unless there are bounds, these tokens count as inside already."""
-    group = masks.cache.groups[lexeme.ends]
-    for position in range(group.start, group.end if _has_bounds(lexeme) or excluded else 0):
-        found = masks.cache.exits[position]
-        if _has_bounds(lexeme) and _fits(lexeme, found):
-            add_item(masks, found.token)
-        if _is_excluded(masks, found, excluded):
-            add_item(masks, found.token | DENIED)
+def _add_ends(guide: GuideTables, entry: LexemeEntry, excluded: int) -> None:
+    """Handle the tokens that end exactly where the lexeme does."""
+    if not _has_bounds(entry) and excluded == EMPTY:
+        return  # They all count as inside already.
+    group = guide.cache.groups[entry.ends]
+    for position in range(group.start, group.end):
+        crossing = guide.cache.exits[position]
+        if _has_bounds(entry) and _fits(entry, crossing):
+            add_item(guide, crossing.token)
+        if _is_excluded(guide, crossing, excluded):
+            add_item(guide, crossing.token | DENIED)
 
 
 @linked
-def _add_exits(masks: GuideTables, lexeme: LexemeEntry, tail: int, excluded: int) -> None:
-    """`excluded` holds the texts that the lexeme may not end with, or is EMPTY."""
-    arena, cache = masks.arena, masks.cache
-    byte = next_exit_byte(lexeme, arena.nodes[tail], 0)
+def _add_crossings(guide: GuideTables, entry: LexemeEntry, tail: int, excluded: int) -> None:
+    """Add each token that crosses the lexeme's end and whose remaining bytes `tail` can read."""
+    arena, cache = guide.arena, guide.cache
+    byte = next_crossing_byte(entry, arena.nodes[tail], 0)
     while byte != TOKEN_END:
-        group, state = exits_before(cache, lexeme, byte), step(arena, tail, byte)
-        for position in range(group.start, group.end if state != EMPTY else 0):
-            found = cache.exits[position]
-            fits = _fits(lexeme, found) and read_exit(arena, cache.trie, state, found) != EMPTY
-            if fits and not _is_excluded(masks, found, excluded):
-                add_item(masks, found.token)
-        byte = next_exit_byte(lexeme, arena.nodes[tail], byte + 1)
+        group = crossings_with_byte(cache, entry, byte)
+        state = step(arena, tail, byte)
+        if state != EMPTY:
+            for position in range(group.start, group.end):
+                crossing = cache.exits[position]
+                if (
+                    _fits(entry, crossing)
+                    and read_crossing(arena, cache.trie, state, crossing) != EMPTY
+                    and not _is_excluded(guide, crossing, excluded)
+                ):
+                    add_item(guide, crossing.token)
+        byte = next_crossing_byte(entry, arena.nodes[tail], byte + 1)
 
 
 @kernel
-def _has_more_exits(cache: LexemeCache, lexeme: LexemeEntry, following: Node, count: int) -> bool:
-    """Of those whose next byte may start a node."""
-    byte = next_exit_byte(lexeme, following, 0)
+def _has_more_crossings(
+    cache: LexemeCache, entry: LexemeEntry, following: Node, count: int
+) -> bool:
+    """Whether more than `count` crossings have a next byte that may start `following`."""
+    byte = next_crossing_byte(entry, following, 0)
     while byte != TOKEN_END and count >= 0:
-        group = exits_before(cache, lexeme, byte)
-        count, byte = count - (group.end - group.start), next_exit_byte(lexeme, following, byte + 1)
+        group = crossings_with_byte(cache, entry, byte)
+        count -= group.end - group.start
+        byte = next_crossing_byte(entry, following, byte + 1)
     return count < 0
 
 
 @kernel
 def is_lexeme(node: Node) -> bool:
-    """Punctuation counts, since many tokens start like ` "name` or `(name`."""
+    """Whether the cache handles this head. Punctuation counts: many tokens start like `(name`."""
     if node.kind == kinds.WORDS:
         return node.traits & OPENS_WITH_LEXEME != 0 and not node.nullable
     return node.kind == kinds.TEXT or node.kind == kinds.PARTIAL
 
 
 @linked
-def _split_exclusion(masks: GuideTables, head: int) -> tuple[int, int]:
-    """Any quoted text but a few is a plain one up to its quote. Returns that, and the few."""
-    arena, node = masks.arena, masks.arena.nodes[head]
+def _split_exclusion(guide: GuideTables, head: int) -> tuple[int, int]:
+    """Split "any quoted text but these" into "any quoted text" and the excluded texts.
+
+    The two differ only at the closing quote, so all such lexemes can share one entry. Any other
+    head is returned as it is, with EMPTY.
+    """
+    arena, node = guide.arena, guide.arena.nodes[head]
     inner = arena.nodes[node.left]
     if node.kind != kinds.TEXT or node.low != kinds.QUOTED or inner.kind != kinds.NOT:
         return head, EMPTY
     if inner.left != EPSILON and arena.nodes[inner.left].kind != kinds.WORDS:
         return head, EMPTY
     longer = text(arena, pair(arena, ANY_CHAR, ANY_TEXT), kinds.QUOTED)
-    if not has_bytes(arena, masks.cache.trie, longer, HAS_SINGLE_BYTES):
+    if not has_bytes(arena, guide.cache.trie, longer, HAS_SINGLE_BYTES):
         return head, EMPTY
     return text(arena, ANY_TEXT, kinds.QUOTED), text(arena, inner.left, kinds.QUOTED)
 
 
 @kernel
-def _is_worth_sharing(masks: GuideTables, lexeme: LexemeEntry, head: Node) -> bool:
-    """Longer words are seldom met twice, but many tokens start as ` true` or ` null` does."""
+def _is_worth_sharing(guide: GuideTables, entry: LexemeEntry, head: Node) -> bool:
+    """Whether to cache what the next head does with an entry's crossings.
+
+    Longer words are seldom met twice, but many tokens start as ` true` or ` null` does.
+    """
     if is_lexeme(head):
-        return not masks.arena.nodes[head.left].traits & OPAQUE
+        return not guide.arena.nodes[head.left].traits & OPAQUE
     is_word = head.kind == kinds.WORDS and not head.nullable
-    return is_word and _has_more_exits(masks.cache, lexeme, head, _EXITS_FOR_A_WORD)
+    return is_word and _has_more_crossings(guide.cache, entry, head, _CROSSINGS_FOR_A_WORD)
 
 
 @linked
-def _add_entry(masks: GuideTables, number: int, tail: int, excluded: int, levels: int) -> None:
-    """Add an entry's tokens, and those that go on in `tail`. The cache knows most of those too."""
-    arena, cache, lexeme = masks.arena, masks.cache, masks.cache.entries[number]
-    if lexeme.row != NO_ROW or lexeme.end_token > lexeme.first_token:
-        add_item(masks, ~number)
-    _add_ends(masks, lexeme, excluded)
-    is_whole = excluded == EMPTY and not _has_bounds(lexeme)
-    if not (is_whole and levels and _has_more_exits(cache, lexeme, arena.nodes[tail], _FEW_EXITS)):
-        _add_exits(masks, lexeme, tail, excluded)
+def _add_entry(guide: GuideTables, number: int, tail: int, excluded: int, levels: int) -> None:
+    """Add the tokens inside an entry, and those that cross into `tail`.
+
+    A few crossings are read one by one. Where there are many, the cache is asked what the next
+    lexeme does with them, and so on for up to `levels` lexemes.
+    """
+    arena, cache, entry = guide.arena, guide.cache, guide.cache.entries[number]
+    if entry.row != NO_ROW or entry.end_token > entry.first_token:
+        add_item(guide, ~number)
+    _add_ends(guide, entry, excluded)
+    is_whole = excluded == EMPTY and not _has_bounds(entry)
+    if not (
+        is_whole and levels and _has_more_crossings(cache, entry, arena.nodes[tail], _FEW_CROSSINGS)
+    ):
+        _add_crossings(guide, entry, tail, excluded)
         return
     rest = openings(arena, tail)
     while rest != MISSING and not arena.status and not cache.arena.status:
         opening, rest = split_off(arena, rest, kinds.UNION)
         head, tail = head_and_tail(arena, opening)
-        head, excluded = _split_exclusion(masks, head)
-        sequel, is_shared = MISSING, _is_worth_sharing(masks, lexeme, arena.nodes[head])
+        head, excluded = _split_exclusion(guide, head)
+        next_number = MISSING
+        is_shared = _is_worth_sharing(guide, entry, arena.nodes[head])
         if is_shared and has_bytes(arena, cache.trie, tail, HAS_SINGLE_BYTES):
-            sequel = next_lexeme_entry(cache, number, copy_to_cache(arena, cache.arena, head))
-        if sequel != MISSING and cache.entries[sequel].is_usable:
-            _add_entry(masks, sequel, tail, excluded, levels - 1)
+            next_number = next_lexeme_entry(cache, number, copy_to_cache(arena, cache.arena, head))
+        if next_number != MISSING and cache.entries[next_number].is_usable:
+            _add_entry(guide, next_number, tail, excluded, levels - 1)
         else:
-            _add_exits(masks, lexeme, opening, EMPTY)
+            _add_crossings(guide, entry, opening, EMPTY)
 
 
 @kernel
-def add_lexeme(masks: GuideTables, head: int, tail: int) -> bool:
-    """Add the tokens that start inside a lexeme, if the cache can tell them."""
-    arena, cache = masks.arena, masks.cache
+def add_lexeme(guide: GuideTables, head: int, tail: int) -> bool:
+    """Add the tokens that can start `head . tail`. Return False if the cache cannot tell them."""
+    arena, cache = guide.arena, guide.cache
     if not has_bytes(arena, cache.trie, tail, HAS_SINGLE_BYTES):
         return False
-    head, excluded = _split_exclusion(masks, head)
+    head, excluded = _split_exclusion(guide, head)
     number = MISSING
     if not arena.status:
-        number = find_lexeme(cache, arena, head, 0 if tail == EPSILON else WITH_EXITS)
+        number = find_lexeme(cache, arena, head, 0 if tail == EPSILON else WITH_CROSSINGS)
     is_usable = number != MISSING and cache.entries[number].is_usable != 0
     if is_usable:
-        _add_entry(masks, number, tail, excluded, _SEQUEL_LEVELS)
+        _add_entry(guide, number, tail, excluded, _MAX_NEXT_LEXEMES)
     return is_usable

@@ -14,24 +14,26 @@ _FEW_BYTES = 2
 
 
 @kernel
-def _add_tokens_at(masks: GuideTables, place: int) -> None:
-    token = masks.cache.trie.token[place]
+def _add_tokens_at(guide: GuideTables, place: int) -> None:
+    """Add the tokens that end at a trie node. Several can have the same bytes."""
+    token = guide.cache.trie.token[place]
     while token != NO_TOKEN:
-        add_item(masks, token)
-        token = masks.cache.trie.twin[token]
+        add_item(guide, token)
+        token = guide.cache.trie.twin[token]
 
 
 @linked
-def add_walk(masks: GuideTables, place: int, state: int) -> None:
+def add_walk(guide: GuideTables, place: int, state: int) -> None:
     """Add the tokens below a trie node whose further bytes a state can read."""
-    reached = masks.cache.reached
-    walk(masks.arena, masks.cache.trie, reached, place, state)
+    reached = guide.cache.reached
+    walk(guide.arena, guide.cache.trie, reached, place, state)
     for position in range(1, reached.size):
-        _add_tokens_at(masks, reached[position].place)
+        _add_tokens_at(guide, reached[position].place)
 
 
 @kernel
 def _push_range(arena: Arena, place: int, start: int, end: int, consumed: int) -> None:
+    """Push a trie node, with the range of words that start with its `consumed` bytes."""
     push(arena, place)
     push(arena, start)
     push(arena, end)
@@ -39,9 +41,9 @@ def _push_range(arena: Arena, place: int, start: int, end: int, consumed: int) -
 
 
 @linked
-def add_words(masks: GuideTables, head: Node, tail: int) -> None:
+def add_words(guide: GuideTables, head: Node, tail: int) -> None:
     """Add the tokens that can start `head . tail`, going down the trie and the sorted words."""
-    arena, stack, listed = masks.arena, masks.arena.stack, list_of(masks.arena, head)
+    arena, stack, listed = guide.arena, guide.arena.stack, list_of(guide.arena, head)
     base = stack.size
     _push_range(arena, ROOT, head.low, head.high, head.extra)
     while stack.size > base and spend(arena, 1):
@@ -49,14 +51,14 @@ def add_words(masks: GuideTables, head: Node, tail: int) -> None:
         place, start, end = stack[stack.size], stack[stack.size + 1], stack[stack.size + 2]
         consumed = stack[stack.size + 3]
         if symbol_of(listed, start, consumed) < 0:  # The shortest has ended.
-            add_walk(masks, place, tail)
+            add_walk(guide, place, tail)
             start += 1
         while start < end:
             byte = symbol_of(listed, start, consumed)
             stop = first_word_from(listed, start + 1, end, consumed, byte + 1)
-            child = child_of(masks.cache.trie, place, byte)
+            child = child_of(guide.cache.trie, place, byte)
             if child != MISSING:
-                _add_tokens_at(masks, child)
+                _add_tokens_at(guide, child)
                 _push_range(arena, child, start, stop, consumed + 1)
             start = stop
     stack.size = base
@@ -64,14 +66,15 @@ def add_words(masks: GuideTables, head: Node, tail: int) -> None:
 
 @kernel
 def _read_within_words(arena: Arena, trie: Trie, state: int, token: int) -> int:
-    """The last byte is read in the usual way, so that the state is the usual one."""
+    """Read a token by narrowing the range of words, without a node for each byte.
+
+    The last byte is read in the usual way, so that the resulting state is the usual one.
+    """
     head, tail = head_and_tail(arena, state)
-    node, position, last = (
-        arena.nodes[head],
-        trie.token_start[token],
-        trie.token_start[token + 1] - 1,
-    )
-    listed, start, end, consumed = list_of(arena, node), node.low, node.high, node.extra
+    node = arena.nodes[head]
+    listed = list_of(arena, node)
+    start, end, consumed = node.low, node.high, node.extra
+    position, last = trie.token_start[token], trie.token_start[token + 1] - 1
     while position < last and start < end and symbol_of(listed, start, consumed) >= 0:
         start = first_word_from(listed, start, end, consumed, trie.spelling[position])
         end = first_word_from(listed, start, end, consumed, trie.spelling[position] + 1)
@@ -82,7 +85,7 @@ def _read_within_words(arena: Arena, trie: Trie, state: int, token: int) -> int:
 
 @kernel
 def take_token(arena: Arena, trie: Trie, state: int, token: int) -> int:
-    """As `read_token`, for the one token that a sequence takes."""
+    """Like `read_token`, for the token that a sequence really takes. It is quicker in literals."""
     is_long = trie.token_start[token + 1] - trie.token_start[token] > _FEW_BYTES
     has_words = arena.nodes[head_and_tail(arena, state)[0]].kind == kinds.WORDS
     if not (is_long and has_words) or arena.named_tokens.size:

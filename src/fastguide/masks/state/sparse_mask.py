@@ -1,8 +1,8 @@
-"""The mask of a state, as a recipe: some entries of the lexeme cache, and a short list of tokens.
+"""A state's *sparse mask*: a base row from the lexeme cache, with tokens to add and to remove.
 
-A recipe is the count of its items, the row to start from (or NO_ROW), and the items. An item is a
-token, `~number` for the tokens inside an entry or, last of all, `DENIED | token` to take a token
-out. A recipe holds no stop token.
+It is a run of `GuideTables.sparse_masks`: the count of its items, the base row (or NO_ROW), and the
+items. An item is a token to add, `~number` to add the tokens inside a cache entry, or `DENIED |
+token` to remove a token. Removals come last. A sparse mask holds no stop token.
 """
 
 from fastguide.automaton.arena import Arena
@@ -29,8 +29,12 @@ from fastguide.native import (
     span,
 )
 
+# The fields before the items.
+ITEM_COUNT = 0
+BASE_ROW = 1
 HEADER = 2
-DENIED = 1 << 30  # While a recipe is being made, it marks a token that is only in doubt.
+
+DENIED = 1 << 30  # While a mask is being built, it only marks a token that needs an exact check.
 
 
 @record
@@ -47,33 +51,35 @@ class GuideTables(Record):
 
 
 @kernel
-def add_item(masks: GuideTables, item: int) -> None:
-    if reserve(masks.arena, masks.sparse_masks, 1):
-        masks.sparse_masks[append(masks.sparse_masks)] = item
+def add_item(guide: GuideTables, item: int) -> None:
+    """Append an item to the sparse mask that is being built."""
+    if reserve(guide.arena, guide.sparse_masks, 1):
+        guide.sparse_masks[append(guide.sparse_masks)] = item
 
 
 @kernel
-def _add_inside(cache: LexemeCache, lexeme: LexemeEntry, target: Words) -> None:
-    if lexeme.row != NO_ROW:
-        add_row(target, span(cache.rows, lexeme.row), cache.trie.row_words)
+def _add_inside(cache: LexemeCache, entry: LexemeEntry, target: Words) -> None:
+    if entry.row != NO_ROW:
+        add_row(target, span(cache.rows, entry.row), cache.trie.row_words)
     tokens = span(cache.tokens, 0)
-    for position in range(lexeme.first_token, lexeme.end_token):
+    for position in range(entry.first_token, entry.end_token):
         set_bit(target, tokens[position])
 
 
 @kernel
-def write_mask(masks: GuideTables, sparse_mask: int, target: Words) -> None:
-    rows, words = masks.cache.rows, masks.cache.trie.row_words
-    fields = span(masks.sparse_masks, sparse_mask)
-    if fields[1] == NO_ROW:
+def write_mask(guide: GuideTables, offset: int, target: Words) -> None:
+    """Expand the sparse mask at `offset` into the bitmask row `target`."""
+    rows, words = guide.cache.rows, guide.cache.trie.row_words
+    fields = span(guide.sparse_masks, offset)
+    if fields[BASE_ROW] == NO_ROW:
         clear_words(target, words)
     else:
-        copy_words(target, span(rows, fields[1]), words)
-    for position in range(HEADER, HEADER + fields[0]):
+        copy_words(target, span(rows, fields[BASE_ROW]), words)
+    for position in range(HEADER, HEADER + fields[ITEM_COUNT]):
         item = fields[position]
         if 0 <= item < DENIED:
             set_bit(target, item)
         elif item >= 0:
             clear_bit(target, item - DENIED)
         else:
-            _add_inside(masks.cache, masks.cache.entries[~item], target)
+            _add_inside(guide.cache, guide.cache.entries[~item], target)

@@ -5,7 +5,7 @@ a text of single-byte tokens can be spelled, and one with a byte of no token can
 a search over tokens.
 """
 
-from fastguide.automaton.arena import EMPTY, MISSING, Arena, Node, descend, push
+from fastguide.automaton.arena import EMPTY, MISSING, Arena, Node, descend, pop, push
 from fastguide.automaton.attributes import may_start
 from fastguide.automaton.search import (
     HAS_KNOWN_BYTES,
@@ -27,8 +27,9 @@ from fastguide.vocabulary.trie import IN_TOKEN, IS_TOKEN, NO_TOKEN, ROOT, Trie
 
 
 @kernel
-def _search_bytes(arena: Arena, trie: Trie, index: int, question: int) -> bool:
-    use = IS_TOKEN if question == HAS_SINGLE_BYTES else IN_TOKEN
+def _search_bytes(arena: Arena, trie: Trie, index: int, claim: int) -> bool:
+    """Search byte by byte for a text of the node that uses only the bytes the claim allows."""
+    use = IS_TOKEN if claim == HAS_SINGLE_BYTES else IN_TOKEN
     stamp, heap, first = open_search(arena, index)
     number = best_visit(arena, heap)
     while number != MISSING:
@@ -41,28 +42,29 @@ def _search_bytes(arena: Arena, trie: Trie, index: int, question: int) -> bool:
         else:
             visit.next_symbol = byte + 1
             successor = step(arena, visit.node, byte)
-            if proved(arena.nodes[successor], question):
+            if proved(arena.nodes[successor], claim):
                 break
-            if not disproved(arena.nodes[successor], question):
+            if not disproved(arena.nodes[successor], claim):
                 reach(arena, stamp, heap, successor, number)
         number = best_visit(arena, heap)
-    return close_search(arena, question, heap, first, number)
+    return close_search(arena, claim, heap, first, number)
 
 
 @kernel
-def _is_undecided(node: Node, question: int) -> bool:
-    return not proved(node, question | HAS_SINGLE_BYTES) and not disproved(node, question)
+def _is_undecided(node: Node, claim: int) -> bool:
+    return not proved(node, claim | HAS_SINGLE_BYTES) and not disproved(node, claim)
 
 
 @kernel
 def _is_compound(node: Node) -> bool:
+    """Whether a claim about the node follows from claims about its operands."""
     return (
         kinds.CONCAT <= node.kind <= kinds.REPEAT or kinds.UNORDERED <= node.kind <= kinds.CAPTURE
     )
 
 
 @kernel
-def _needs_both(node: Node, question: int) -> bool:
+def _needs_both(node: Node, claim: int) -> bool:
     """Whether a yes for `right` is not enough.
 
     Of an UNORDERED node, single bytes are asked of every part, and known bytes only of its closing.
@@ -70,60 +72,62 @@ def _needs_both(node: Node, question: int) -> bool:
     """
     if node.kind == kinds.CONCAT or node.kind == kinds.CAPTURE:
         return True
-    return kinds.UNORDERED <= node.kind <= kinds.LINK and question == HAS_SINGLE_BYTES
+    return kinds.UNORDERED <= node.kind <= kinds.LINK and claim == HAS_SINGLE_BYTES
 
 
 @linked
-def _has_bytes(arena: Arena, trie: Trie, index: int, question: int) -> bool:
+def _has_bytes(arena: Arena, trie: Trie, index: int, claim: int) -> bool:
+    """Decide a claim. It loops down the chain of last operands, and recurses on the way back."""
     if not descend(arena):
         return False
     base = arena.stack.size
     node = arena.nodes[index]
-    while _is_compound(node) and _is_undecided(node, question):
+    while _is_compound(node) and _is_undecided(node, claim):
         push(arena, index)
         index = node.left if node.kind == kinds.REPEAT else node.right
         node = arena.nodes[index]
-    result = proved(node, question | HAS_SINGLE_BYTES) or node.kind == kinds.TOKEN
-    if not result and not disproved(node, question) and node.kind != kinds.RULE:
-        result = _search_bytes(arena, trie, index, question)
+    result = proved(node, claim | HAS_SINGLE_BYTES) or node.kind == kinds.TOKEN
+    if not result and not disproved(node, claim) and node.kind != kinds.RULE:
+        result = _search_bytes(arena, trie, index, claim)
     while arena.stack.size > base:
-        arena.stack.size -= 1
-        node = arena.nodes[arena.stack[arena.stack.size]]
-        if _needs_both(node, question) if result else node.kind == kinds.UNION:
-            result = _has_bytes(arena, trie, node.left, question)
+        node = arena.nodes[pop(arena)]
+        left_decides = _needs_both(node, claim) if result else node.kind == kinds.UNION
+        if left_decides:
+            result = _has_bytes(arena, trie, node.left, claim)
         if not arena.status:
-            node.verdicts |= question if result else question << 1
+            node.verdicts |= claim if result else claim << 1
     arena.depth_left += 1
     return result
 
 
 @kernel
-def has_bytes(arena: Arena, trie: Trie, index: int, question: int) -> bool:
-    """Answers HAS_SINGLE_BYTES or HAS_KNOWN_BYTES. `settle_rules` must have done so for rules."""
+def has_bytes(arena: Arena, trie: Trie, index: int, claim: int) -> bool:
+    """Decide HAS_SINGLE_BYTES or HAS_KNOWN_BYTES for a node. `settle_rules` must have run."""
     if trie.is_complete or proved(arena.nodes[index], HAS_SINGLE_BYTES):
         return True
-    return _has_bytes(arena, trie, index, question)
+    return _has_bytes(arena, trie, index, claim)
 
 
 @linked
-def settle_rules(arena: Arena, trie: Trie, question: int) -> None:
-    """A least fixed point: a rule counts as no until its body is found to be a yes."""
+def settle_rules(arena: Arena, trie: Trie, claim: int) -> None:
+    """Decide a claim for every rule, as a least fixed point: it fails until the body proves it."""
     changed = True
     while changed and not arena.status:
         changed = False
         for index in range(arena.nodes.size):
             if _is_compound(arena.nodes[index]):
-                arena.nodes[index].verdicts &= ~(question << 1)
+                arena.nodes[index].verdicts &= ~(claim << 1)
         for number in range(arena.slots.size):
             rule = arena.nodes[arena.slots[number]]
-            is_open = rule.kind == kinds.RULE and _is_undecided(rule, question)
-            if is_open and has_bytes(arena, trie, arena.slots[rule.low], question):
-                rule.verdicts |= 0 if arena.status else question
+            is_open = rule.kind == kinds.RULE and _is_undecided(rule, claim)
+            if is_open and has_bytes(arena, trie, arena.slots[rule.low], claim):
+                rule.verdicts |= 0 if arena.status else claim
                 changed = True
 
 
 @kernel
 def _search_tokens(arena: Arena, trie: Trie, reached: Table[Reached], state: int) -> bool:
+    """Search token by token for a state that single-byte tokens can finish."""
     stamp, heap, first = open_search(arena, state)
     number = best_visit(arena, heap)
     while number != MISSING:
@@ -133,8 +137,8 @@ def _search_tokens(arena: Arena, trie: Trie, reached: Table[Reached], state: int
         ):
             break
         drop_best(arena, heap)
-        is_hopeless = disproved(arena.nodes[state], HAS_TOKENS)
-        if not is_hopeless and has_bytes(arena, trie, state, HAS_KNOWN_BYTES):
+        is_dead = disproved(arena.nodes[state], HAS_TOKENS)
+        if not is_dead and has_bytes(arena, trie, state, HAS_KNOWN_BYTES):
             walk(arena, trie, reached, ROOT, state)
             arena.work_left -= reached.size >> 3
             for position in range(reached.size):

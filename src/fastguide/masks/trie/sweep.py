@@ -9,7 +9,7 @@ A node's *mark* is its state's number above two flags. Outside the spans, every 
 import numpy as np
 
 from fastguide.automaton.arena import EMPTY, EPSILON, MISSING, Arena, Node
-from fastguide.automaton.attributes import max_int, may_start, min_int, next_start
+from fastguide.automaton.attributes import may_start, next_start
 from fastguide.automaton.encodings import end_of_plain_bytes
 from fastguide.automaton.symbols import run_end
 from fastguide.automaton.transitions import step
@@ -28,25 +28,29 @@ from fastguide.native import (
 )
 from fastguide.vocabulary.trie import NO_TOKEN, Trie
 
-MAY_END = 1
-ENDED_EARLIER = 2
+MAY_END = 1  # The state is accepting.
+ENDED_EARLIER = 2  # So was the state at some node above.
 FLAG_BITS = 2
 FIRST_OPEN = 2  # EMPTY and EPSILON have their own numbers, and nothing follows either.
-OPEN_MARK = FIRST_OPEN << FLAG_BITS
+OPEN_MARK = FIRST_OPEN << FLAG_BITS  # From this mark up, more bytes can follow.
 
 _TABLED = 1023  # Later states share one row of moves, which stays unknown.
 _CHUNK = 32
-_ROOT_BITS = 63
+_ROOT_BITS = 63  # The usable bits of `roots`.
 
 
 @record
 class Span(Record):
+    """A range of trie nodes that the sweep visited."""
+
     start: I32
     end: I32
 
 
 @record
 class Met(Record):
+    """A state that the sweep has met. Its index in `Sweep.met` is the number in the marks."""
+
     state: I32
     token: I32  # One that leads to it, or NO_TOKEN. `name_tokens` sets it.
     value: I32  # For the caller's use.
@@ -54,7 +58,7 @@ class Met(Record):
 
 @record
 class Sweep(Record):
-    """Its tables have room for any sweep of a trie with the nodes that it was made for."""
+    """The results of the last sweep. The tables have room for any sweep, so they never grow."""
 
     visited: I64
     marks: Table[I32]
@@ -73,7 +77,11 @@ def new_sweep(nodes: int) -> Sweep:
 
 @kernel
 def _meet(arena: Arena, sweep: Sweep, state: int) -> int:
-    """A state's number. It is kept in the stamp, which a search may overwrite at no harm."""
+    """Return a state's number, giving it one if it is new.
+
+    The number is kept in the node's stamp. If a search overwrites that, the state just gets
+    another.
+    """
     node = arena.nodes[state]
     number = ~node.stamp
     if not 0 <= number < sweep.met.size or sweep.met[number].state != state:
@@ -89,29 +97,33 @@ def _meet(arena: Arena, sweep: Sweep, state: int) -> int:
 
 @kernel
 def _end_of_like_bytes(arena: Arena, node: Node, byte: int) -> int:
-    """The bytes from this one up to the result have the same move."""
+    """Return the end of a run of bytes, from `byte` on, that all lead to the same state."""
     if node.kind != kinds.TEXT or byte >= 0x80:
         return byte + 1
-    end = min_int(run_end(arena, node.left, byte), 0x80)
-    return min_int(end, end_of_plain_bytes(byte)) if node.low == kinds.QUOTED else end
+    end = min(run_end(arena, node.left, byte), 0x80)
+    return min(end, end_of_plain_bytes(byte)) if node.low == kinds.QUOTED else end
 
 
 @linked
 def _learn(arena: Arena, sweep: Sweep, number: int, byte: int) -> int:
-    node, state = arena.nodes[sweep.met[number].state], sweep.met[number].state
+    """Compute a move that the table lacks, store it for its run of bytes, and return its mark."""
+    state = sweep.met[number].state
+    node = arena.nodes[state]
     if may_start(node, byte):
         state, end = step(arena, state, byte), _end_of_like_bytes(arena, node, byte)
     else:
         state, end = EMPTY, next_start(node, byte)
     mark = state if state <= EPSILON else _meet(arena, sweep, state)
     mark = mark << FLAG_BITS | arena.nodes[state].nullable & MAY_END
-    for each in range(byte, end if number < _TABLED else 0):
-        sweep.moves[number << 8 | each] = mark
+    if number < _TABLED:
+        for each in range(byte, end):
+            sweep.moves[number << 8 | each] = mark
     return mark
 
 
 @kernel
 def _add_children(trie: Trie, sweep: Sweep, first: int, last: int, done: int) -> None:
+    """Queue the children of the nodes `first` to `last`, extending a waiting span if they touch."""
     start, end, spans = trie.first_child[first], trie.first_child[last + 1], sweep.spans
     if spans.size > done and spans[spans.size - 1].end == start:
         spans[spans.size - 1].end = end
@@ -122,15 +134,19 @@ def _add_children(trie: Trie, sweep: Sweep, first: int, last: int, done: int) ->
 
 @kernel
 def _mark_chunk(arena: Arena, trie: Trie, sweep: Sweep, start: int, end: int, done: int) -> None:
+    """Mark some nodes from their parents' marks, and queue the children of those still open.
+
+    This is the hot loop. It is written with selects, so that its only branch is a rare one.
+    """
     marks, moves, parents = span(sweep.marks, 0), span(sweep.moves, 0), span(trie.parent, 0)
     first, last = end, MISSING
     for place in range(start, end):
         above, byte = marks[parents[place]], trie.label[place]
-        mark = moves[min_int(above >> FLAG_BITS, _TABLED) << 8 | byte]
+        mark = moves[min(above >> FLAG_BITS, _TABLED) << 8 | byte]
         if mark == MISSING:
             mark = _learn(arena, sweep, above >> FLAG_BITS, byte)
         marks[place] = mark | (above | above << 1) & ENDED_EARLIER
-        first = min_int(first, place if mark >= OPEN_MARK else end)
+        first = min(first, place if mark >= OPEN_MARK else end)
         last = place if mark >= OPEN_MARK else last
     if last != MISSING:
         _add_children(trie, sweep, first, last, done)
@@ -138,9 +154,9 @@ def _mark_chunk(arena: Arena, trie: Trie, sweep: Sweep, start: int, end: int, do
 
 @linked
 def run_sweep(arena: Arena, trie: Trie, sweep: Sweep, state: int, roots: int) -> None:
-    """Mark every node that a state can read from some of the first, which keep a mark of 0.
+    """Mark every trie node that `state` can read from some roots.
 
-    `roots` has a bit for each of those.
+    `roots` has a bit for each of the first nodes to start from. Those keep a mark of 0.
     """
     spans, done = sweep.spans, 0
     for position in range(spans.size):
@@ -158,7 +174,7 @@ def run_sweep(arena: Arena, trie: Trie, sweep: Sweep, state: int, roots: int) ->
         done += 1
         sweep.visited += end - start
         for chunk in range(start, end, _CHUNK):
-            _mark_chunk(arena, trie, sweep, chunk, min_int(chunk + _CHUNK, end), done)
+            _mark_chunk(arena, trie, sweep, chunk, min(chunk + _CHUNK, end), done)
     for root in range(_ROOT_BITS):
         if roots >> root & 1:
             sweep.marks[root] = 0
@@ -166,7 +182,8 @@ def run_sweep(arena: Arena, trie: Trie, sweep: Sweep, state: int, roots: int) ->
 
 @linked
 def name_tokens(trie: Trie, sweep: Sweep) -> None:
+    """Give each state that the sweep met one token that leads to it."""
     for position in range(sweep.spans.size):
         for place in range(sweep.spans[position].start, sweep.spans[position].end):
             met = sweep.met[sweep.marks[place] >> FLAG_BITS]
-            met.token = max_int(met.token, trie.token[place])
+            met.token = max(met.token, trie.token[place])

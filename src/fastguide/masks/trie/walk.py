@@ -1,4 +1,7 @@
-"""Running the automaton over tokens: one at a time, or all at once down the trie."""
+"""Running the automaton over tokens: one at a time, or all at once down the trie.
+
+In this package, a *place* is the number of a trie node, since "node" means an expression.
+"""
 
 from fastguide.automaton.arena import EMPTY, EPSILON, MISSING, Arena
 from fastguide.automaton.attributes import may_start, next_start
@@ -19,6 +22,7 @@ class Reached(Record):
 
 @kernel
 def _first_child_from(trie: Trie, start: int, end: int, byte: int) -> int:
+    """Return the first of the siblings `start` to `end` whose label is at least `byte`."""
     while start < end:
         middle = (start + end) >> 1
         start, end = (middle + 1, end) if trie.label[middle] < byte else (start, middle)
@@ -83,6 +87,7 @@ def read_bytes(arena: Arena, trie: Trie, state: int, position: int, end: int) ->
 
 @linked
 def read_token(arena: Arena, trie: Trie, state: int, token: int) -> int:
+    """Return the state after a token, read as its bytes or, if the grammar names it, as itself."""
     named = take_named(arena, state, token) if arena.named_tokens.size else EMPTY
     if trie.token_start[token] == trie.token_start[token + 1]:
         return named
