@@ -22,9 +22,10 @@ from time import perf_counter
 import numpy as np
 import torch
 
-from benchmarks import inputs, report, sentences
+from benchmarks import report, sentences
 from fastguide import FSMArena, Vocabulary, allocate_bitmask, json_guide, mask_logits
 from fastguide.device.token_fsm import TokenFSM
+from harness import inputs
 
 SCHEMAS, STEPS, VOCAB_SIZE = 32, 24, 128_256
 DTYPES = {"bfloat16": torch.bfloat16, "float32": torch.float32}

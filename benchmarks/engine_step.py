@@ -15,9 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import inputs, report, vllm_server
+from benchmarks import report
 from benchmarks.tasks import MAX_TOKENS, STOCK_MODES, tasks
 from fastguide.integrations.vllm import guided_args, plugin
+from harness import inputs, vllm_server
 
 FULL = 0.95
 spent: collections.Counter[str] = collections.Counter()

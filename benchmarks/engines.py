@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 import fastguide
 from fastguide.masks.vocabulary_cache import cache_of
+from harness.rivals import outlines_vocabulary, text_tokens
 
 
 class Sequence(NamedTuple):
@@ -52,20 +53,6 @@ TRIGGER, CALL_END = "<tool_call>", "}\n</tool_call>"
 class Engine(Protocol):
     def compile(self, source: Any) -> Callable[[], Sequence]:
         """Takes one of the sources above, or a schema. Returns what starts a sequence."""
-
-
-def text_tokens(tokenizer: Any) -> dict[int, bytes]:
-    tokens = fastguide.Vocabulary.from_tokenizer(tokenizer).tokens
-    return {token_id: token for token_id, token in enumerate(tokens) if token}
-
-
-def outlines_vocabulary(tokenizer: Any) -> Any:
-    import outlines_core
-
-    ids: dict[bytes, list[int]] = {}
-    for token_id, token in text_tokens(tokenizer).items():
-        ids.setdefault(token, []).append(token_id)
-    return outlines_core.Vocabulary(tokenizer.eos_token_id, ids)
 
 
 class Fastguide:

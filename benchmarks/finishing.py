@@ -5,15 +5,15 @@ import collections
 import contextlib
 import json
 import random
-from collections.abc import Iterator
 from pathlib import Path
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 
-from benchmarks import inputs, report, samplers
+from benchmarks import report
 from fastguide import GrammarError, Guide, LimitError, Vocabulary, allocate_bitmask, json_guide
+from harness import inputs, samplers
+from harness.corpus import guides, instances
 from tests import oracle
 
 SPARE_TOKENS = 8
@@ -31,24 +31,6 @@ PROFILE = {
 PROFILE["required"] = list(PROFILE["properties"])
 
 Cases = list[inputs.Case]
-
-
-def guides(cases: Cases, tokenizer: Any, **options: Any) -> Iterator[tuple[inputs.Case, Guide]]:
-    for case in cases:
-        try:
-            guide = json_guide(case.schema, tokenizer, **options)
-        except GrammarError:
-            continue
-        yield case, guide
-
-
-def instances(case: inputs.Case, guide: Guide, is_compact: bool) -> Iterator[list[int]]:
-    """The tokens of each valid instance that the guide admits, with the stop token."""
-    for text, is_valid in case.instances:
-        if is_compact:
-            text = json.dumps(json.loads(text), separators=(",", ":"), ensure_ascii=False)
-        if is_valid and guide.accepts(text):
-            yield [*inputs.llama3_tiktoken().encode_ordinary(text), guide.eos_token_ids[0]]
 
 
 def finish(cases: Cases) -> None:

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from benchmarks import inputs, report
+from benchmarks import report
 from fastguide import json_guide
+from harness import inputs
 
 # Too long to finish, so that both kinds of run make the same number of tokens.
 SCHEMA = {

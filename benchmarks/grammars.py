@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import inputs, report, sentences
+from benchmarks import report, sentences
 from benchmarks.engines import Choice, Fastguide, Lark, Regex, Tools
 from benchmarks.maskbench import Worker, is_accepted
 from fastguide import allocate_bitmask
+from harness import inputs
 
 RIVALS = ["llguidance", "xgrammar", "xgrammar-dynamic", "glrmask-fast-masks"]
 LANGUAGES = {"arithmetic": sentences.arithmetic, "sql": sentences.sql, "c": sentences.c}

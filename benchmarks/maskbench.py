@@ -20,9 +20,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks import inputs, report
+from benchmarks import report
 from benchmarks.engines import ENGINES, Engine, Sequence
 from fastguide import allocate_bitmask
+from harness import inputs
 
 SLOW_ENGINES = ("glrmask-fast-compile", "xgrammar", "xgrammar-dynamic", "outlines-core")
 OUTCOMES = ("passed", "refused", "valid rejected", "invalid accepted", "timed out or crashed")

@@ -8,9 +8,10 @@ from time import perf_counter
 
 import numpy as np
 
-from benchmarks import inputs, report
+from benchmarks import report
 from benchmarks.maskbench import Worker
 from fastguide import GrammarError, LimitError, Vocabulary, json_guide
+from harness import inputs
 
 
 def main() -> None:

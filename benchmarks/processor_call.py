@@ -22,8 +22,9 @@ import numpy as np
 import torch
 
 import fastguide
-from benchmarks import inputs, report
-from benchmarks.engines import outlines_vocabulary
+from benchmarks import report
+from harness import inputs
+from harness.rivals import outlines_vocabulary
 
 SCHEMA = {
     "type": "object",

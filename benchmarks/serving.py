@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import inputs, report, vllm_server
+from benchmarks import report
 from benchmarks.load import Load, Round, Users
 from benchmarks.tasks import FASTGUIDE_MODES, STOCK_MODES
+from harness import inputs, vllm_server
 
 MODES = (*FASTGUIDE_MODES, *STOCK_MODES)
 

@@ -10,13 +10,13 @@ import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
 from time import perf_counter
-from typing import Any
 
 import torch
 
 import fastguide
-from benchmarks import hard_cases, inputs, report, sentences
+from benchmarks import report, sentences
 from fastguide.integrations.serving import Constraint, shared_guides
+from harness import hard_cases, inputs
 
 STAGES = 10
 
@@ -40,14 +40,6 @@ def follow(
         if not matcher.advance(token):
             raise RuntimeError(f"a valid text was rejected: {text}")
     return len(tokens), perf_counter() - began
-
-
-def tangle(rng: random.Random, depth: int) -> Any:
-    """A value whose way down is hardly ever the same."""
-    value: Any = rng.choice([1, "a", None])
-    for _ in range(depth):
-        value = rng.choice([[value], {"k": value}, [0, value], {"k": value, "n": 2}])
-    return value
 
 
 def control() -> float:
@@ -96,7 +88,7 @@ def soak(schemas: int, tokens: int) -> None:
         )
 
     def new_nesting() -> tuple[int, int, float]:
-        steps, seconds = follow(any_json, json.dumps(tangle(rng, 60)))
+        steps, seconds = follow(any_json, json.dumps(hard_cases.tangle(rng, 60)))
         return steps, steps, seconds
 
     stages(f"{schemas:,} schemas, with `mask_logits`", schemas, new_schema)

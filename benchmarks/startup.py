@@ -8,11 +8,12 @@ import sys
 import tempfile
 from time import perf_counter
 
-from benchmarks import inputs, report
+from benchmarks import report
+from harness import inputs
 
 SCRIPT = """
 from time import perf_counter
-from benchmarks import inputs
+from harness import inputs
 import torch
 tokenizer = inputs.llama3()
 marks = [perf_counter()]

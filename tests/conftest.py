@@ -3,10 +3,10 @@ import os
 import pytest
 import torch
 
-from benchmarks import inputs
 from fastguide import Vocabulary, limits
 from fastguide.automaton import memory
 from fastguide.masks import engine, vocabulary_cache
+from harness import inputs
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"

@@ -15,8 +15,8 @@ import sentencepiece
 import torch
 from transformers import AutoTokenizer
 
-from benchmarks import inputs, samplers
 from fastguide import Vocabulary, json_guide, mask_logits
+from harness import inputs, samplers
 
 GPT2 = "openai-community/gpt2"
 T5 = "google-t5/t5-small"

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks import inputs, samplers
 from fastguide import Grammar, Guide, LimitError, allocate_bitmask, mask_logits
 from fastguide.device import kernels
+from harness import inputs, samplers
 from tests import support
 
 CASES = [

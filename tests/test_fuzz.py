@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 import fastguide
-from benchmarks import samplers
 from fastguide import Grammar, GrammarError, Guide
 from fastguide.grammar.json_schema.normaliser import SIGNIFICANT
+from harness import samplers
 from tests import support
 
 SCALE = int(os.environ.get("FASTGUIDE_FUZZ", "1"))

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import finishing, inputs, samplers, suite
 from fastguide import GrammarError, LimitError, json_guide
+from harness import corpus, inputs, samplers, suite
 from tests import oracle, support
 
 
@@ -47,7 +47,7 @@ def test_random_walks_on_maskbench_are_valid(key_order, every, data_folder):
 def test_maskbench_finishes_within_a_budget(key_order, every, data_folder):
     rng, vocabulary = random.Random(0), support.awkward_vocabulary()
     cases = list(inputs.maskbench_cases(data_folder, every))
-    for case, guide in finishing.guides(cases, vocabulary, key_order=key_order):
+    for case, guide in corpus.guides(cases, vocabulary, key_order=key_order):
         for goes_on in (False, True):
             text = samplers.sample_text(guide, guide.min_tokens() + rng.randrange(65), rng, goes_on)
             assert oracle.validator_of(case.schema).is_valid(json.loads(text)), (case.name, text)
@@ -56,7 +56,7 @@ def test_maskbench_finishes_within_a_budget(key_order, every, data_folder):
 def test_maskbench_has_the_same_masks_when_precomputed(data_folder):
     rng, vocabulary, fitted = random.Random(0), support.awkward_vocabulary(), []
     cases = list(inputs.maskbench_cases(data_folder, 29))
-    for _, guide in finishing.guides(cases, vocabulary, extra_keys=False, max_depth=8):
+    for _, guide in corpus.guides(cases, vocabulary, extra_keys=False, max_depth=8):
         with contextlib.suppress(LimitError):
             fitted.append(guide.precompute(max_bytes=4 << 20))
             support.assert_fsm_follows(fitted[-1], guide, rng)

@@ -8,8 +8,8 @@ import re
 import pytest
 import torch
 
-from benchmarks import inputs, samplers
 from fastguide import Grammar, GrammarError, Guide, Vocabulary, json_guide, mask_logits, regex_guide
+from harness import inputs, samplers
 from tests import generators, oracle, support
 
 SMALL = ["a", "b", "ab", "aa", "aab", "bbb", "ba", " ", " a", "é", "0", "00", '"', "雪", "z"]

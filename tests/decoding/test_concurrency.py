@@ -12,12 +12,12 @@ import pytest
 import torch
 
 import fastguide
-from benchmarks import soak
 from fastguide import Grammar, LimitError, json_guide, limits, mask_logits, regex_guide
 from fastguide.automaton import automaton, memory
 from fastguide.masks import engine, vocabulary_cache
 from fastguide.masks.lexeme import tables
 from fastguide.native import records
+from harness import hard_cases
 from tests import support
 
 SCHEMAS = [True, {"type": "array", "items": {"maxLength": 9}}, {"not": {"type": "string"}}]
@@ -40,7 +40,8 @@ def new_guides(vocabulary):
 def test_eight_threads_get_the_masks_of_one(lacking):
     rng, tokens = random.Random(0), [t for t in support._awkward_tokens() if t != lacking]
     jobs = [
-        (n % 3, json.dumps([soak.tangle(rng, 8), "é" * n]), [None, 90][n % 2]) for n in range(32)
+        (n % 3, json.dumps([hard_cases.tangle(rng, 8), "é" * n]), [None, 90][n % 2])
+        for n in range(32)
     ]
     alone, together = (new_guides(support.vocabulary_of(tokens)) for _ in range(2))
     expected = [masks_along(alone[number], *rest) for number, *rest in jobs]
@@ -118,7 +119,7 @@ def test_a_child_works_though_threads_were_busy(method, count):
     def keep_busy():
         while not is_over.is_set():
             guide.matcher(max_tokens=999).validate(
-                support.tokenize(guide.vocabulary, json.dumps(soak.tangle(rng, 30)))
+                support.tokenize(guide.vocabulary, json.dumps(hard_cases.tangle(rng, 30)))
             )
 
     with ThreadPoolExecutor(1) as pool:

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import fastguide
-from benchmarks import hard_cases, inputs, soak
 from fastguide import Grammar, GuideProcessor, LimitError, json_guide, limits, regex_guide
+from harness import hard_cases, inputs
 from tests import support
 
 COSTLY = "a+|b(?=[xy]*x[xy]{30}$)[xy]*y[xy]{30}"
@@ -108,7 +108,10 @@ def test_an_arena_starts_afresh_under_live_matchers(monkeypatch):
         while engine.masks.dfa_version == generation:
             matcher = guide.matcher()
             assert all(
-                map(matcher.advance, support.tokenize(vocabulary, json.dumps(soak.tangle(rng, 40))))
+                map(
+                    matcher.advance,
+                    support.tokenize(vocabulary, json.dumps(hard_cases.tangle(rng, 40))),
+                )
             )
             sizes.append(engine.nbytes)
         assert idle.validate(support.tokenize(vocabulary, "\x01")) == 0
@@ -137,7 +140,7 @@ def test_a_sequence_that_needs_too_much_memory_fails_alone(monkeypatch):
 def test_caches_are_reported_and_cleared():
     vocabulary, rng = support.awkward_vocabulary(), random.Random(0)
     guide = json_guide(True, vocabulary)
-    tokens = support.tokenize(vocabulary, json.dumps(soak.tangle(rng, 200))[:900])
+    tokens = support.tokenize(vocabulary, json.dumps(hard_cases.tangle(rng, 200))[:900])
     gc.collect()  # Or the vocabularies of other tests could go meanwhile, with their counts.
     matcher, before = guide.matcher(), fastguide.cache_info()
     for token in tokens:

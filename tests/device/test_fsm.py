@@ -6,7 +6,6 @@ import random
 import pytest
 import torch
 
-from benchmarks import inputs
 from fastguide import (
     FSMArena,
     Grammar,
@@ -19,6 +18,7 @@ from fastguide import (
 )
 from fastguide.device import token_fsm
 from fastguide.fsm import builder
+from harness import inputs
 from tests import generators, support
 from tests.support import finite
 from tests.syncs import NoReadingBack

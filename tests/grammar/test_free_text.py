@@ -7,8 +7,8 @@ import random
 import pytest
 import torch
 
-from benchmarks import inputs
 from fastguide import Grammar, GrammarError, Guide, Vocabulary
+from harness import inputs
 from tests import support
 from tests.grammar.test_rules import texts_over
 from tests.references import PartialMatching, assert_masks_agree

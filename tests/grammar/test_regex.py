@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from benchmarks import inputs
 from fastguide import Grammar, GrammarError, LimitError, UnsupportedError, regex_guide
+from harness import inputs
 from tests import support
 from tests.generators import PLAIN_ATOMS, SMALL_ATOMS, random_regex
 

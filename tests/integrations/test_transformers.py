@@ -12,9 +12,9 @@ import transformers
 from PIL import Image
 from pydantic import BaseModel, Field
 
-from benchmarks import inputs
 from fastguide import GuideProcessor, choice_guide, json_guide, regex_guide
 from fastguide.integrations import transformers as integration
+from harness import inputs
 from tests import support
 
 DISTILGPT2 = "distilbert/distilgpt2"

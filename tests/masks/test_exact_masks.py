@@ -11,9 +11,9 @@ import numpy as np
 import outlines_core
 import pytest
 
-from benchmarks import inputs
-from benchmarks.engines import outlines_vocabulary
 from fastguide import GrammarError, allocate_bitmask, choice_guide, json_guide, regex_guide
+from harness import inputs
+from harness.rivals import outlines_vocabulary
 from tests import support
 from tests.generators import PLAIN_ATOMS, SMALL_ATOMS, random_regex
 from tests.references import (

@@ -7,8 +7,8 @@ import pytest
 import sentencepiece
 from mistral_common.tokens.tokenizers.tekken import Tekkenizer
 
-from benchmarks import inputs
 from fastguide import Grammar, Guide, Vocabulary, choice_guide, json_guide, regex_guide
+from harness import inputs
 from tests import support
 
 VALUE = {"first_name": "Ada", "_id": 7, "größe in 雪": True, "field": "mathematics"}

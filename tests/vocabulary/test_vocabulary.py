@@ -12,7 +12,6 @@ import sentencepiece
 import transformers
 from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
 
-from benchmarks import inputs
 from fastguide import (
     GrammarError,
     UnsupportedError,
@@ -21,6 +20,7 @@ from fastguide import (
     json_guide,
     regex_guide,
 )
+from harness import inputs
 from tests import support
 
 ADDED = ["<tool>", "two words", "naïve", "雪山", "a\tb"]

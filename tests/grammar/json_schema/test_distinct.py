@@ -6,8 +6,8 @@ import random
 
 import pytest
 
-from benchmarks import inputs
 from fastguide import UnsupportedError, json_guide
+from harness import inputs
 from tests import support
 from tests.support import assert_language
 

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from benchmarks import inputs
 from fastguide import Grammar, GrammarError, Guide, LimitError, UnsupportedError, json_guide
+from harness import inputs
 from tests import oracle, support
 from tests.generators import few_values, random_schema, random_value, tangled_schema
 

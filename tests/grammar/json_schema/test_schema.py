@@ -9,8 +9,8 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
-from benchmarks import inputs
 from fastguide import Grammar, GrammarError, LimitError, UnsupportedError, json_guide
+from harness import inputs
 from tests import support
 from tests.support import assert_language, guide_for
 

@@ -1,7 +1,7 @@
 import os
 import types
 
-from benchmarks.vllm_server import ENVIRONMENT
+from harness.vllm_server import ENVIRONMENT
 
 
 def pytest_addoption(parser):

@@ -13,7 +13,7 @@ from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
 from vllm.v1.worker.gpu.sample.logits_processor import loader
 
-from benchmarks.vllm_server import PROCESSOR
+from harness.vllm_server import PROCESSOR
 from tests.integrations.engines.cases import MODEL
 
 WIDTH, STOP = 49152, 2

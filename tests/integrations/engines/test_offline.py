@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field
 from vllm import LLM, SamplingParams
 from vllm.exceptions import VLLMValidationError
 
-from benchmarks.vllm_server import CPU_OPTIONS, PROCESSOR
 from fastguide.integrations.vllm import guided_args
+from harness.vllm_server import CPU_OPTIONS, PROCESSOR
 from tests.integrations.engines.cases import CASES, MODEL
 
 PROMPT = "Ada Lovelace is 36. Her record is "

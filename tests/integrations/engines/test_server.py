@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
-from benchmarks import vllm_server
 from fastguide.integrations.vllm import guided_args
+from harness import vllm_server
 from tests.integrations.engines.cases import CASES, MODEL, PERSON, fits
 
 CHAT = [{"role": "user", "content": "Ada is 36. Describe her as JSON."}]
