@@ -11,7 +11,6 @@ import subprocess
 import sys
 
 import pytest
-import sentencepiece
 import torch
 from transformers import AutoTokenizer
 
@@ -38,6 +37,8 @@ def mistral_file(name):
 
 @functools.cache
 def mistral_vocabulary():
+    import sentencepiece  # The GPU tests must run without it.
+
     model = sentencepiece.SentencePieceProcessor(str(mistral_file("tokenizer.model.v1")))
     return Vocabulary.from_tokenizer(model)
 
