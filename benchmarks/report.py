@@ -1,7 +1,9 @@
 """Tables and charts of results."""
 
+import importlib
 import os
 import platform
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
@@ -14,13 +16,29 @@ def use_one_thread() -> None:
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
 
 
-def print_setting(*packages: str) -> None:
+def _version(package: str) -> str:
+    """A package on PYTHONPATH may have no metadata, and ROCm's Triton has it under another name."""
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return getattr(importlib.import_module(package), "__version__", "of an unknown version")
+
+
+def setting(*packages: str) -> str:
     processor = platform.processor()
     if (cpuinfo := Path("/proc/cpuinfo")).exists():
         names = (line for line in cpuinfo.read_text().splitlines() if line.startswith("model name"))
         processor = next(names, processor).partition(": ")[2]
-    versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("fastguide", *packages))
-    print(f"{processor}, {os.cpu_count()} cores; Python {platform.python_version()}; {versions}\n")
+    versions = ", ".join(f"{name} {_version(name)}" for name in ("fastguide", *packages))
+    return f"{processor}, {os.cpu_count()} cores; Python {platform.python_version()}; {versions}"
+
+
+def print_setting(*packages: str) -> None:
+    print(f"{setting(*packages)}\n")
+
+
+def paragraph(text: str) -> str:
+    return textwrap.fill(text, 100, break_on_hyphens=False) + "\n"
 
 
 def figure(value: float) -> str:
@@ -29,10 +47,13 @@ def figure(value: float) -> str:
     return f"{rounded:,.0f}" if rounded >= 100 else f"{rounded:g}"
 
 
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = (header, ["---", *["---:"] * (len(header) - 1)], *rows)
+    return "".join("| " + " | ".join(map(str, line)) + " |\n" for line in lines)
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    for row in (header, ["---", *["---:"] * (len(header) - 1)], *rows):
-        print("| " + " | ".join(map(str, row)) + " |")
-    print(flush=True)
+    print(table(header, rows), flush=True)
 
 
 def save_chart(
