@@ -7,7 +7,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 VLLM_VENV ?= .venv-vllm
 ENGINE_TESTS := $(VLLM_VENV)/bin/pytest --confcutdir tests/integrations/engines
 
-.PHONY: demo test test-vllm test-floors lint bench bench-vllm
+.PHONY: demo test test-vllm test-floors lint bench bench-vllm gpu
 
 demo: $(VENV)/.base
 	@$(BIN)/fastguide generate --json examples/person.schema.json "Describe Marie Curie as JSON."
@@ -37,6 +37,11 @@ bench: $(VENV)/.bench
 
 bench-vllm: $(VLLM_VENV)/.ready
 	$(VLLM_VENV)/bin/python -m benchmarks.refresh vLLM
+
+# It installs nothing, since a machine with a GPU may have no network.
+gpu:
+	HF_HUB_OFFLINE=1 PYTHONPATH=src$${PYTHONPATH:+:$$PYTHONPATH} \
+		$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu
 
 $(VLLM_VENV)/.ready: pyproject.toml tests/integrations/engines/install.py
 	$(PYTHON) -m venv $(VLLM_VENV)

@@ -46,6 +46,18 @@ def with_output(page: str, command: str, output: str) -> str:
     return page[:start] + _TABLE.sub(lambda _: tables.pop(0), page[start:end]) + page[end:]
 
 
+def with_ending(page: str, title: str, heading: str, text: str) -> str:
+    """The page with `text` in place of all that follows a heading within a section."""
+    start = next((match.end() for match in _SECTION.finditer(page) if match[1] == title), len(page))
+    following = _SECTION.search(page, start)
+    end = following.start() if following else len(page)
+    kept, found, _ = page[start:end].partition(heading)
+    if not found:
+        raise ValueError(f"the page has no {heading.strip()!r} in a section {title!r}")
+    rest = f"\n{page[end:]}" if following else ""
+    return f"{page[:start]}{kept}{heading}\n{text}{rest}"
+
+
 def headline(page: str) -> str:
     table = next(each for each in _TABLE.findall(page) if "**ratio**" in each)
     header, *rows = ([cell.strip(" *") for cell in line.split("|")] for line in table.splitlines())
