@@ -13,7 +13,6 @@ import platform
 import random
 import statistics
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from time import perf_counter_ns
 from typing import Any
@@ -61,11 +60,15 @@ def fastguide_processor(tokenizer: Any) -> Factory:
 
 
 def fastguide_in_place(tokenizer: Any) -> Factory:
-    def make(batch: int) -> Processor:
-        guide = fastguide.json_guide(SCHEMA, tokenizer)
-        matchers = [guide.matcher() for _ in range(batch)]
-        mask = partial(fastguide.mask_logits, matchers=matchers)
-        return stepping(lambda row, token: matchers[row].advance(token), mask)
+    def make(size: int) -> Processor:
+        batch = fastguide.Batch([fastguide.json_guide(SCHEMA, tokenizer)] * size)
+
+        def call(input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+            if input_ids.shape[1] > PROMPT_LENGTH:
+                return batch.step(scores, input_ids[:, -1])
+            return batch.mask(scores)
+
+        return call
 
     return make
 
