@@ -66,7 +66,7 @@ def true_minimum(guide: Guide) -> int:
         for parent in parents:
             for token in parent.allowed_tokens():
                 (child := parent.fork()).advance(token)
-                if child._path[-1] not in seen:
-                    seen.add(child._path[-1])
+                if child.row.state not in seen:
+                    seen.add(child.row.state)
                     level.append(child)
     return length

@@ -5,7 +5,7 @@ import torch
 
 from fastguide import Vocabulary, limits
 from fastguide.automaton import memory
-from fastguide.masks import engine, vocabulary_cache
+from fastguide.masks import engine, history, vocabulary_cache
 from harness import inputs
 
 if not torch.cuda.is_available():
@@ -24,12 +24,13 @@ def cache_setting(request, monkeypatch):
     if request.param == "smallest caches":
         monkeypatch.setattr(limits, "LEXEME_CACHE_BYTES", 0)
         monkeypatch.setattr(limits, "DEVICE_MASK_BYTES", 0)
+        monkeypatch.setattr(history, "_FIRST_STEPS", 2)
         monkeypatch.setattr(memory, "FIRST_CAPACITY", 8)
         monkeypatch.setattr(limits, "GUIDE_BYTES", 0)
         monkeypatch.setattr(limits, "BUDGET_MASK_BYTES", 0)
         monkeypatch.setattr(vocabulary_cache, "_FIRST_ROWS", 1)
-        monkeypatch.setattr(engine, "_FIRST_RECIPES", 8)
-        monkeypatch.setattr(engine, "_WORK_WITH_THE_GIL", 20)
+        monkeypatch.setattr(engine, "_FIRST_SPARSE_MASKS", 8)
+        monkeypatch.setattr(vocabulary_cache, "_WORK_WITH_THE_GIL", 20)
 
 
 @pytest.fixture(scope="session")

@@ -192,7 +192,7 @@ def assert_fsm_follows(fsm, guide, rng, rows=4, steps=80, prefix=()):
         fsm.step(logits, states, taken.to(fsm.device))
         taken = torch.tensor([next(walk, -1) for walk in walks])
         mask_logits(expected, matchers)
-        assert logits.equal(expected), [spell(guide.vocabulary, m._tokens) for m in matchers]
+        assert logits.equal(expected), [spell(guide.vocabulary, m.row.tokens()) for m in matchers]
         if taken.max() < 0:
             return
 

@@ -16,7 +16,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 import fastguide
 from fastguide import Grammar, GrammarError, Guide
-from fastguide.grammar.json_schema.normaliser import SIGNIFICANT
+from fastguide.grammar.json_schema.normalise.normaliser import SIGNIFICANT
 from harness import samplers
 from tests import support
 
@@ -194,7 +194,7 @@ class Calls(RuleBasedStateMachine):
 
     @rule(number=st.integers(0, len(GUIDES) - 1))
     def start_an_arena_afresh(self, number):
-        GUIDES[number]._default_rules.engine.restart()
+        GUIDES[number].compiler.default.engine.clear_cache()
 
     @invariant()
     def is_like_a_new_one(self):

@@ -1,17 +1,19 @@
 """Guided decoding: make a language model write text that fits a schema, a regex or a grammar."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fastguide import limits
+from fastguide.lazy import exports
 
 if TYPE_CHECKING:
+    from fastguide.decoding.batch import Batch
     from fastguide.decoding.bitmask import allocate_bitmask
     from fastguide.decoding.caches import cache_info, clear_caches
-    from fastguide.decoding.guide import Guide, choice_guide, grammar_guide, json_guide, regex_guide
+    from fastguide.decoding.guide import Guide
     from fastguide.decoding.logits import apply_bitmask, mask_logits
     from fastguide.decoding.matcher import Matcher
     from fastguide.decoding.processor import GuideProcessor
+    from fastguide.decoding.shortcuts import choice_guide, grammar_guide, json_guide, regex_guide
     from fastguide.device.token_fsm import FSMArena, TokenFSM
     from fastguide.errors import GrammarError, LimitError, UnsupportedError
     from fastguide.grammar import Grammar
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Batch",
     "FSMArena",
     "Grammar",
     "GrammarError",
@@ -42,26 +45,24 @@ __all__ = [
     "regex_guide",
 ]
 
-_MODULES = (
-    "errors",
-    "decoding.bitmask",
-    "vocabulary",
-    "grammar",
-    "decoding.matcher",
-    "decoding.logits",
-    "decoding.processor",
-    "decoding.guide",
-    "decoding.caches",
-    "device.token_fsm",
+# Names load on first use, since every vLLM process imports this package for its plugin.
+__getattr__ = exports(
+    __name__,
+    {
+        "decoding.batch": "Batch",
+        "decoding.bitmask": "allocate_bitmask",
+        "decoding.caches": "cache_info clear_caches",
+        "decoding.guide": "Guide",
+        "decoding.logits": "apply_bitmask mask_logits",
+        "decoding.matcher": "Matcher",
+        "decoding.processor": "GuideProcessor",
+        "decoding.shortcuts": "choice_guide grammar_guide json_guide regex_guide",
+        "device.token_fsm": "FSMArena TokenFSM",
+        "errors": "GrammarError LimitError UnsupportedError",
+        "grammar": "Grammar",
+        "vocabulary": "Vocabulary",
+    },
 )
-
-
-def __getattr__(name: str) -> Any:
-    """Names load on first use, since every vLLM process imports this package for its plugin."""
-    for module in _MODULES if name in __all__ else ():
-        if value := getattr(importlib.import_module(f"{__name__}.{module}"), name, None):
-            return globals().setdefault(name, value)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

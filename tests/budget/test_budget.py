@@ -74,7 +74,7 @@ def test_distinct_values_finish(schema, options, llama3):
 
 def test_a_token_is_masked_exactly_when_its_bound_does_not_fit():
     guide, rng = json_guide(NESTED, support.awkward_vocabulary()), random.Random(0)
-    least = guide._default_rules.budgets.least
+    least = guide.compiler.default.budgets.min_tokens_left
     for budget in (4, 9, 30, 200):
         matcher, free = guide.matcher(max_tokens=budget), guide.matcher()
         for left, token in zip(
@@ -83,7 +83,7 @@ def test_a_token_is_masked_exactly_when_its_bound_does_not_fit():
             expected = []
             for each in free.allowed_tokens():
                 (after := free.fork()).advance(each)
-                expected += [each] * (after.is_finished or least(after._path[-1]) < left)
+                expected += [each] * (after.is_finished or least(after.row.state) < left)
             assert (
                 matcher.allowed_tokens() == expected == support.allowed_one_by_one(guide, matcher)
             )

@@ -103,7 +103,7 @@ def test_a_guide_is_freed_without_the_garbage_collector():
     guide = regex_guide("a", support.byte_vocabulary())
     guide(torch.zeros(1, 1, dtype=torch.long), torch.zeros(1, 257))
     guide.matcher(max_tokens=9).advance(ord("a"))
-    engine = weakref.ref(guide._default_rules.engine)
+    engine = weakref.ref(guide.compiler.default.engine)
     gc.disable()
     try:
         del guide

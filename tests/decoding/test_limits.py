@@ -102,7 +102,7 @@ def test_an_arena_starts_afresh_under_live_matchers(monkeypatch):
         masks.append((idle.allowed_tokens(), budgeted.allowed_tokens()))
         assert idle.advance(token)
         assert budgeted.advance(token)
-    engine, sizes = guide._default_rules.engine, []
+    engine, sizes = guide.compiler.default.engine, []
     while masks:
         generation = engine.masks.dfa_version
         while engine.masks.dfa_version == generation:

@@ -10,7 +10,8 @@ import pytest
 from pydantic import BaseModel
 
 from fastguide import GrammarError, Guide, limits
-from fastguide.integrations.serving import Constraint, GuideCache
+from fastguide.integrations.guide_cache import GuideCache
+from fastguide.integrations.request_grammar import Constraint
 from fastguide.integrations.vllm import guided_args
 from fastguide.integrations.vllm.arguments import read_constraint
 from tests import support

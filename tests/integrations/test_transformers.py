@@ -230,7 +230,7 @@ def test_precomputing_changes_no_output(mode):
         if thread.name == "fastguide-fsm":
             thread.join()
     assert generate(DISTILGPT2, processor, prompts, **options) == expected
-    assert processor._on_device or mode == "drafts"
+    assert processor._last.batch.is_precomputed == (mode not in ("beams", "drafts"))
 
 
 @pytest.mark.gpu

@@ -43,11 +43,6 @@ def next_start(node: Node, byte: int) -> int:
 
 
 @kernel
-def max_int(a: int, b: int) -> int:
-    return a if a > b else b
-
-
-@kernel
 def _add_first(node: Node, start: int, end: int) -> None:
     """Add the symbols from `start` up to `end` to the node's first set."""
     start, end = min(start, 255), min(end, 256)

@@ -13,6 +13,7 @@ from fastguide.native import (
     copy_words,
     entry,
     kernel,
+    long_entry,
     place,
     span,
     words_at,
@@ -89,7 +90,7 @@ def copy_arena(
     return arena
 
 
-@entry
+@long_entry
 def _move_memos(old: Table[Memo], new: Table[Memo]) -> None:
     _clear_memos(new)
     for slot in range(old.capacity):
@@ -99,7 +100,7 @@ def _move_memos(old: Table[Memo], new: Table[Memo]) -> None:
             moved.node, moved.question, moved.answer = memo.node, memo.question, memo.answer
 
 
-@entry
+@long_entry
 def index_nodes(arena: Arena) -> None:
     """Fill a new `node_slots`."""
     _index_nodes(arena)

@@ -33,9 +33,9 @@ _TRIED = 1  # In a visit's `next_symbol`, below the token that led to it.
 
 @record
 class Completions(Record):
-    masks: GuideTables
+    guide: GuideTables
     has_captures: I64
-    worst: I64  # This and the next two belong to the call of `token_costs.py` under way.
+    max_cost: I64  # This and the next two belong to the call of `token_costs.py` under way.
     left: I64
     row: I64
     fillers: Table[I32]  # The named tokens, and then those of one byte, the best filler first.
@@ -59,7 +59,7 @@ def sharing_key(completions: Completions, state: int) -> int:
     States with the same key can share a completion, whatever they have captured. The key is EMPTY
     for a state that must not share.
     """
-    arena = completions.masks.arena
+    arena = completions.guide.arena
     if not completions.has_captures or reserve_at(arena, state):
         return EMPTY
     key, repeats = erase_captures(arena, state, BARRED)
@@ -93,7 +93,7 @@ def share_completion(arena: Arena, state: int, owner: int) -> None:
 
 
 @kernel
-def next_on_ending(arena: Arena, trie: Trie, state: int) -> tuple[int, int]:
+def next_on_completion(arena: Arena, trie: Trie, state: int) -> tuple[int, int]:
     """Return the next token on the search's path from a state, and the state after it."""
     state = completion_owner(arena, state)
     if arena.nodes[state].nullable:
@@ -129,7 +129,7 @@ def _settle(arena: Arena, trie: Trie, state: int, step: int) -> None:
         if place != MISSING and trie.token[place] != NO_TOKEN and bound <= best:
             best, first, after = bound, trie.token[place], here
         reserve = max(reserve, reserve_at(arena, here))
-        step, here = next_on_ending(arena, trie, here)
+        step, here = next_on_completion(arena, trie, here)
     memo_put(arena, state, memo_keys.FIRST_TOKEN, first)
     memo_put(arena, state, memo_keys.AFTER_FIRST, after)
     memo_put(arena, state, memo_keys.BOUND, max(best + 1, reserve_at(arena, state)))
@@ -138,7 +138,7 @@ def _settle(arena: Arena, trie: Trie, state: int, step: int) -> None:
 @kernel
 def _push_steps(completions: Completions, state: int) -> int:
     """Push the tokens to try, and return what `has_bytes` must say of the states after them."""
-    arena, cache = completions.masks.arena, completions.masks.cache
+    arena, cache = completions.guide.arena, completions.guide.cache
     if has_bytes(arena, cache.trie, state, HAS_SINGLE_BYTES):
         for position in range(completions.fillers.size):
             push(arena, completions.fillers[position])
@@ -159,7 +159,7 @@ def _is_new_kind(completions: Completions, stamp: int, state: int) -> bool:
 
     Each captured text is a state of its own, so a search that took them all would not end.
     """
-    arena, key = completions.masks.arena, sharing_key(completions, state)
+    arena, key = completions.guide.arena, sharing_key(completions, state)
     if key == EMPTY or key == state or arena.nodes[state].nullable:
         return True
     is_new = memo_get(arena, key, memo_keys.LAST_SEARCH) != stamp
@@ -173,7 +173,7 @@ def _expand(completions: Completions, stamp: int, heap: int, number: int) -> Non
 
     The first time, add only one that is nearer the end. If the search comes back, add them all.
     """
-    arena, trie = completions.masks.arena, completions.masks.cache.trie
+    arena, trie = completions.guide.arena, completions.guide.cache.trie
     base = arena.stack.size
     visit = arena.visits[number]
     state = visit.node
@@ -199,12 +199,12 @@ def _expand(completions: Completions, stamp: int, heap: int, number: int) -> Non
 
 
 @linked
-def find_ending(completions: Completions, state: int) -> int:
+def find_completion(completions: Completions, state: int) -> int:
     """Search for a completion of a state that has none yet, and return its bound.
 
     The search stops at any state with a known bound. The path to that is then settled backwards.
     """
-    arena, trie = completions.masks.arena, completions.masks.cache.trie
+    arena, trie = completions.guide.arena, completions.guide.cache.trie
     stamp, heap, first = open_search(arena, state)
     number = best_visit(arena, heap)
     while number != MISSING and known_bound(arena, arena.visits[number].node) == MISSING:

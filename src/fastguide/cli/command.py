@@ -18,7 +18,6 @@ from fastguide.grammar.json_schema.syntax import STYLES
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _KERNEL_MODULES = (
     "decoding.guide",
-    "decoding.lockstep",
     "budget.masks",
     "masks.jump_forward",
     "fsm.builder",

@@ -1,15 +1,11 @@
 """Packed token masks: int32, token `t` at bit `t % 32` of word `t // 32`, and 1 for allowed."""
 
-import ctypes
 import operator
 import sys
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-
-from fastguide.native import address_of
 
 if TYPE_CHECKING:
     import torch
@@ -26,14 +22,14 @@ def allocate_bitmask(rows: int, vocab_size: int) -> NDArray[np.int32]:
     return np.full((rows, (vocab_size + 31) // 32), -1, np.int32)
 
 
-def locate_row(bitmask: Any, row: int, least_words: int) -> tuple[int, int]:
+def locate_row(bitmask: Bitmask, row: int, least_words: int) -> tuple[int, int]:
     """The address of a row that is safe to write, and its length in words."""
-    torch = sys.modules.get("torch")
-    is_tensor = torch and type(bitmask) is torch.Tensor and bitmask.dtype is torch.int32
-    if not is_tensor:  # The common case is settled without a call.
-        check_type(bitmask)
-        is_tensor = not isinstance(bitmask, np.ndarray)
-    if not (bitmask.is_cpu and bitmask.is_contiguous() if is_tensor else bitmask.flags.carray):
+    check_type(bitmask)
+    if isinstance(bitmask, np.ndarray):
+        is_writable, address = bitmask.flags.carray, bitmask.__array_interface__["data"][0]
+    else:
+        is_writable, address = bitmask.is_cpu and bitmask.is_contiguous(), bitmask.data_ptr()
+    if not is_writable:
         raise ValueError("the bitmask must be contiguous, writable and on the CPU")
     shape = bitmask.shape
     if len(shape) != 2 or shape[1] < least_words:
@@ -45,19 +41,10 @@ def locate_row(bitmask: Any, row: int, least_words: int) -> tuple[int, int]:
     row = operator.index(row)
     if not 0 <= row < count:
         raise IndexError(f"row {row} is outside a bitmask of {count} rows")
-    address = bitmask.data_ptr() if is_tensor else address_of(bitmask)
     return address + 4 * row * words, words
 
 
-def write_row(address: int, words: int, row: NDArray[np.int32], tokens: Iterable[int]) -> None:
-    """Copy a mask to a row that `locate_row` found, and allow some more tokens."""
-    ctypes.memmove(address, address_of(row), row.nbytes)
-    ctypes.memset(address + row.nbytes, 0, 4 * words - row.nbytes)
-    for token in tokens:
-        ctypes.c_uint32.from_address(address + 4 * (token >> 5)).value |= 1 << (token & 31)
-
-
-def check_type(bitmask: Any) -> None:
+def check_type(bitmask: object) -> None:
     torch = sys.modules.get("torch")
     if torch and isinstance(bitmask, torch.Tensor):
         is_int32 = bitmask.dtype is torch.int32

@@ -1,29 +1,36 @@
-"""The logits processor for transformers' `generate`."""
+"""The logits processor for transformers' `generate`. It is an adapter around a `Batch`."""
 
-import functools
-import sys
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, cast
 
-from fastguide.decoding.logits import load_tensors
-from fastguide.decoding.matcher import Matcher, Rules
-from fastguide.decoding.row_tracker import Generation
+import numpy as np
+
+from fastguide import device
+from fastguide.decoding.arguments import Ids, integers, reusable
+from fastguide.decoding.batch import Batch
+from fastguide.decoding.compiled import TokenIds
+from fastguide.decoding.generate_calls import GenerateCall, current_call
+from fastguide.decoding.host_step import Integers
+from fastguide.decoding.row_tracker import RowTracker
 from fastguide.errors import LimitError
 
 if TYPE_CHECKING:
     import torch
 
-    from fastguide.decoding.lockstep import Lockstep
-    from fastguide.device.generation import DeviceGeneration
+    from fastguide.decoding.guide import Guide
 
 _MAX_PADDING = 1024  # Models with one tokenizer round its size up by less than this.
 
 
-class _Guide(Protocol):
-    def _stop_ids(self, eos_token_ids: Any) -> tuple[int, ...]: ...
-    def _rules_for(self, stop_ids: tuple[int, ...], width: int) -> Rules: ...
-    def _precompute(self, rules: Rules, device: str) -> Any: ...
+@dataclass
+class _Model:
+    """What one model of a `generate` call has shown. An assistant of another width is a second."""
+
+    tracker: RowTracker
+    prompt_length: int
+    length: int
 
 
 class GuideProcessor:
@@ -35,107 +42,70 @@ class GuideProcessor:
         max_new_tokens: A budget. Each text is complete within it, its stop token included.
         eos_token_ids: The id or ids that end a sequence; by default each guide's.
         precompute: Move to precomputed FSMs once they are ready, if the grammars fit and there is
-            no budget. A step then reads nothing back from the device.
+            no budget. A greedy or sampled step then reads nothing back from the device.
     """
 
     def __init__(
         self,
-        guides: _Guide | Sequence[_Guide | None],
+        guides: "Guide | Sequence[Guide | None]",
         *,
         max_new_tokens: int | None = None,
-        eos_token_ids: int | Iterable[int] | None = None,
+        eos_token_ids: TokenIds = None,
         precompute: bool = False,
     ) -> None:
         self._guides = list(guides) if isinstance(guides, Sequence) else [guides]
-        if not self._guides or not all(g is None or hasattr(g, "_rules_for") for g in self._guides):
+        if not self._guides or not all(g is None or hasattr(g, "matcher") for g in self._guides):
             raise TypeError("expected a Guide, or a list with a Guide or None for each prompt")
-        if isinstance(eos_token_ids, Iterator):
-            eos_token_ids = list(eos_token_ids)
-        self._stop_ids = [guide._stop_ids(eos_token_ids) if guide else () for guide in self._guides]
+        self._stop_ids = [reusable(eos_token_ids)] * len(self._guides)
         self._budget, self._precomputes = max_new_tokens, precompute and max_new_tokens is None
-        for guide, stop_ids in zip(self._guides, self._stop_ids, strict=True):
-            if guide and max_new_tokens is not None:  # Too small a budget raises here.
-                Matcher(guide._rules_for(stop_ids, sys.maxsize), max_new_tokens)
+        for guide in filter(None, self._guides):  # Bad stop ids, or too small a budget, raise here.
+            guide.matcher(max_tokens=max_new_tokens, eos_token_ids=self._stop_ids[0])
         self.reset()
 
     @property
     def was_limited(self) -> list[bool]:
         """For each row of the last step, whether the budget has masked a token of it."""
-        return self._current.limited() if self._current else []
+        return self._last.batch.was_limited if self._last else []
 
     @property
     def errors(self) -> list[LimitError | None]:
         """For each row of the last step, the limit that stopped it, if any."""
-        return self._current.errors() if self._current else []
+        return self._last.batch.errors if self._last else []
 
     def reset(self) -> None:
-        """Take the next rows as new prompts, even if they look like the last ones continued."""
-        self._current: Generation | None = None
-        self._paused: Generation | None = None  # The last call with logits of another width.
-        self._on_device: DeviceGeneration | None = None
-        self._lockstep: Lockstep | None = None  # While there is one, `_current` lags behind.
+        """Take the next rows as new prompts. Only a loop other than `generate` needs this."""
+        self._last: RowTracker | None = None
+        self._by_width: dict[int, RowTracker] = {}
+        self._key = object()  # Under which a `generate` call keeps this processor's state.
 
     def __call__(self, input_ids: "torch.Tensor", scores: "torch.Tensor") -> "torch.Tensor":
-        """Return a masked copy of the scores, in which no guided row is all -inf."""
-        if lockstep := self._lockstep:
-            if (masked := lockstep.step(input_ids, scores)) is not None:
-                return masked
-            assert self._current
-            self._current.catch_up(lockstep.input_ids)
-            self._lockstep = None
+        """Return a masked copy of the scores, in which no guided row is all -inf.
+
+        A row that reaches a limit is stopped, with a warning. If all have, it raises.
+        """
         shape = scores.shape
         if input_ids.ndim != 2 or len(shape) != 2 or input_ids.shape[0] != shape[0]:
             raise ValueError(
                 "expected input_ids [rows, length] and scores [rows, width], "
                 f"got {tuple(input_ids.shape)} and {tuple(shape)}"
             )
-        if on_device := self._on_device:
-            assert self._current
-            if on_device.is_next_step(input_ids) and shape[1] == self._current.width:
-                return on_device.step(input_ids, scores)
-            self._return_to_host(on_device, self._current)
-        generation = self._follow(input_ids, shape[1])
-        masked = self._mask(generation, scores)
-        if self._precomputes and not any(rules.lacks_fsm for rules in generation.rules if rules):
-            if input_ids.device == scores.device:
-                self._on_device = self._move_to_device(generation, input_ids)
-        elif generation.is_in_step and not generation.is_irregular and self._budget is None:
-            self._lockstep = self._start_lockstep(generation, input_ids, scores)
-        return masked
-
-    def _start_lockstep(
-        self, generation: Generation, input_ids: "torch.Tensor", scores: "torch.Tensor"
-    ) -> "Lockstep | None":
-        from fastguide.decoding import lockstep
-
-        if not lockstep.is_usual(input_ids, scores) or any(generation.errors()):
-            return None
-        matchers = [
-            each for each in generation.matchers() if each and each._rules.engine.has_grammar
-        ]
-        if not 0 < len(matchers) == len(input_ids):
-            return None
-        return lockstep.Lockstep(matchers, input_ids, scores)
-
-    def _mask(self, generation: Generation, scores: "torch.Tensor") -> "torch.Tensor":
-        """A row that reaches a limit is stopped, with a warning. If all have, it raises."""
-        while True:
-            try:
-                masked: torch.Tensor = load_tensors().masked_copy(scores, generation.matchers())
-                break
-            except LimitError as error:
-                if error.row is None or generation.errors()[error.row]:
-                    raise
-                generation.fail(error.row, error)
-        if any(errors := generation.errors()):
+        masked = device.empty_like(scores)
+        if call := current_call():
+            tracker, tokens = self._follow_in_generate(call, input_ids, shape[1])
+        else:
+            tracker, tokens = self._follow_by_ids(input_ids, shape[1])
+        self._last, batch, tracker.is_in_step = tracker, tracker.batch, False
+        batch.step(scores, tokens, out=masked, override_bans=True)
+        tracker.is_in_step = True
+        if any(errors := batch.errors):
             if all(errors) and errors[0]:
                 raise errors[0]
             rows = [row for row, each in enumerate(errors) if each]
             message = f"rows {rows} are stopped before they are complete: {errors[rows[0]]}"
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
         return masked
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {
             "guides": self._guides,
             "stop_ids": self._stop_ids,
@@ -149,61 +119,54 @@ class GuideProcessor:
         self._precomputes = state.get("precomputes", False)
         self.reset()
 
-    def _move_to_device(
-        self, generation: Generation, input_ids: "torch.Tensor"
-    ) -> "DeviceGeneration | None":
-        """A call that takes tokens back, or uses two models, would move to and fro."""
-        from fastguide.decoding.fsm_worker import fsm_if_ready
-        from fastguide.device.generation import DeviceGeneration
+    def _follow_in_generate(
+        self, call: GenerateCall, input_ids: "torch.Tensor", width: int
+    ) -> "tuple[RowTracker, Ids | None]":
+        """Every step of a call has the same prompts, so only the output is ever read."""
+        models = cast(dict[int, _Model], call.state.setdefault(self._key, {}))
+        count, length = input_ids.shape
+        model = models.get(width)
+        if model is None or count != len(model.tracker.batch) or length < model.prompt_length:
+            if any(abs(width - other) > _MAX_PADDING for other in models):
+                raise ValueError(
+                    "two models with different tokenizers are calling this guide in turn; "
+                    "an assistant model must have the tokenizer of the main one"
+                )
+            precomputes = self._precomputes and call.rows_are_stable
+            tracker = self._new_tracker(np.zeros((count, 0), np.int64), width, precomputes)
+            models[width] = _Model(tracker, length, length)
+            return tracker, None
+        is_next, model.length = length == model.length + 1, length
+        if call.rows_are_stable and is_next:
+            return model.tracker, input_ids[:, -1]
+        output = integers(input_ids[:, model.prompt_length :], "input_ids")
+        tokens = None if call.rows_are_stable else model.tracker.follow(output)
+        return model.tracker, model.tracker.start_again(output) if tokens is None else tokens
 
-        if generation.is_irregular or self._paused:
-            return None
-        rows_per_guide, fsms = len(input_ids) // len(self._guides), []
-        for guide, rules in zip(self._guides, generation.rules[::rows_per_guide], strict=True):
-            fsm = None
-            if guide and rules:
-                fsm = fsm_if_ready(rules, functools.partial(guide._precompute, device="cpu"))
-                if fsm is None:
-                    return None
-            fsms += [fsm] * rows_per_guide
-        if len({fsm.vocabulary for fsm in fsms if fsm}) != 1:
-            return None
-        return DeviceGeneration(fsms, input_ids, generation.prompt_length)
+    def _follow_by_ids(
+        self, input_ids: "torch.Tensor", width: int
+    ) -> "tuple[RowTracker, Ids | None]":
+        """Outside `generate`, rows that do not go on from the last ones are new prompts."""
+        ids = integers(input_ids, "input_ids")
+        tracker = self._by_width.get(width, self._last)
+        tokens = tracker.follow(ids) if tracker else None
+        if tracker is None or tokens is None:
+            tracker = self._new_tracker(ids, width)
+        self._by_width[width] = tracker
+        return tracker, tokens
 
-    def _return_to_host(self, on_device: "DeviceGeneration", generation: Generation) -> None:
-        input_ids, length = on_device.input_ids, int(on_device.prompt_lengths[0])
-        self._on_device = None
-        self._current = Generation(input_ids[:, :length], generation.width, generation.rules, None)
-        self._current.catch_up(input_ids)
-
-    def _follow(self, input_ids: "torch.Tensor", width: int) -> Generation:
-        """The call that these rows belong to, moved to them."""
-        current, paused = self._current, self._paused
-        if current and current.width == width and current.follow(input_ids):
-            return current
-        rules = self._rules(len(input_ids), width)
-        if current and current.width != width:
-            if current.rules == rules and current.follow(input_ids):
-                return current
-            if paused and paused.width == width:
-                if abs(width - current.width) > _MAX_PADDING and paused.is_extended_by(input_ids):
-                    self.reset()
-                    raise ValueError(
-                        "two models with different tokenizers are calling this guide in turn; "
-                        "an assistant model must have the tokenizer of the main one"
-                    )
-                if paused.follow(input_ids):
-                    self._current, self._paused = paused, current
-                    return paused
-            self._paused = current
-        self._current = Generation(input_ids, width, rules, self._budget)
-        return self._current
-
-    def _rules(self, rows: int, width: int) -> list[Rules | None]:
-        rows_per_guide, remainder = divmod(rows, len(self._guides))
+    def _new_tracker(self, prompts: Integers, width: int, precomputes: bool = False) -> RowTracker:
+        rows_per_guide, remainder = divmod(len(prompts), len(self._guides))
         if remainder:
-            raise ValueError(f"{len(self._guides)} guides do not divide among {rows} rows")
-        rules: list[Rules | None] = []
-        for guide, stop_ids in zip(self._guides, self._stop_ids, strict=True):
-            rules += [guide._rules_for(stop_ids, width) if guide else None] * rows_per_guide
-        return rules
+            raise ValueError(f"{len(self._guides)} guides do not divide among {len(prompts)} rows")
+        guides, budget = list(zip(self._guides, self._stop_ids, strict=True)), self._budget
+        rows = np.arange(len(guides)).repeat(rows_per_guide)
+
+        def new_batch() -> Batch:
+            batch = Batch(vocab_size=width, precompute="background" if precomputes else False)
+            for guide, stop_ids in guides:
+                batch.append(guide, max_tokens=budget, eos_token_ids=stop_ids)
+            batch.select(rows)
+            return batch
+
+        return RowTracker(new_batch, [id(self._guides[row]) for row in rows], prompts)

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fastguide.native.locks import new_lock
+from fastguide.native.caches import clearers
+from fastguide.native.locks import Rank, new_lock
 
 _Buffer = NDArray[np.float32]
 
@@ -24,18 +25,14 @@ class _Loan(NamedTuple):
     view: weakref.ref[_Buffer]
 
 
-_lock = new_lock()
+_lock = new_lock(Rank.BUFFERS)
 _loans: list[_Loan] = []
 
 
-def is_lent(scores: torch.Tensor) -> bool:
-    """Whether a copy comes from here. `generate` always uses float32."""
-    return scores.nbytes >= _LEAST_BYTES and scores.dtype is torch.float32 and scores.is_cpu
-
-
 def empty_like(scores: torch.Tensor) -> torch.Tensor:
-    if not is_lent(scores):
-        return scores.new_empty(scores.shape)
+    """`generate` always uses float32."""
+    if scores.nbytes < _LEAST_BYTES or scores.dtype is not torch.float32 or not scores.is_cpu:
+        return torch.empty_like(scores)
     shape = scores.shape
     with _lock:
         oldest = _loans.pop(0) if len(_loans) == _KEPT else None
@@ -48,7 +45,8 @@ def empty_like(scores: torch.Tensor) -> torch.Tensor:
     return torch.from_numpy(view)
 
 
-def release() -> None:
+@clearers.append
+def _release() -> None:
     with _lock:
         _loans.clear()
 

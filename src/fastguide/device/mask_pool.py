@@ -1,78 +1,90 @@
-"""Packed masks kept on the logits' device, so that a warm step sends only row numbers."""
+"""One vocabulary's distinct masks on one device. All its batches and matchers share them.
 
-import hashlib
-from collections.abc import Hashable
-from typing import Protocol
+On the CPU, the host's `MaskTable` is the pool. Any other device has a mirror of it. A step's new
+masks follow the older ones, and its row numbers follow those, where the next masks will go. So one
+copy brings all that a step needs, and nothing is allocated.
+"""
 
-import numpy as np
+import weakref
+from collections.abc import Iterator
+
 import torch
-from numpy.typing import NDArray
 
 from fastguide import limits
-from fastguide.native.locks import new_lock
+from fastguide.device import transfers
+from fastguide.device.apply import Scores
+from fastguide.masks.mask_table import MaskTable
+from fastguide.native.caches import CacheInfo, alive, clearers, reporters
+from fastguide.native.locks import Rank, new_lock
+from fastguide.vocabulary import Vocabulary
 
-_FIRST_CAPACITY = 64
-_MAX_KEYS = 1 << 18
+_MAX_MASKS = 1 << 15  # For a small vocabulary, the index would outweigh the masks.
 
 
-class MaskSource(Protocol):
-    def fill_bitmask(self, bitmask: NDArray[np.int32], row: int = 0) -> None: ...
+class MaskPool:
+    """Hold `lock` from `table_for` until `apply` has returned."""
+
+    def __init__(self, words: int, device: torch.device) -> None:
+        self.lock = new_lock(Rank.DEVICE)
+        self._words, self._device = words, device
+        self._is_mirrored = device.type != "cpu"
+        self.clear()
+
+    def clear(self) -> None:
+        with self.lock:
+            self._allocate(0)
+
+    def table_for(self, rows: int) -> MaskTable:
+        """The table, with a capacity for so many rows. It is allocated whole, and never grows."""
+        if rows >= self._capacity:
+            usual = min(limits.DEVICE_MASK_BYTES // (4 * self._words), _MAX_MASKS)
+            self._allocate(max(usual, 2 * rows, 1))
+        return self._table
+
+    def apply(self, scores: Scores) -> None:
+        """Mask the scores, by the numbers that are in the table."""
+        if not self._is_mirrored:
+            return scores.mask(self._masks, self._numbers)
+        table, start = self._table, self._table.uploaded * self._words
+        end = table.count * self._words
+        self._order.before_using(self._memory)
+        new = table.arrays["masks"][start:end], table.arrays["numbers"][: scores.count]
+        transfers.upload(self._memory[start : end + scores.count], *new)
+        table.uploaded = table.count
+        return scores.mask(self._masks, self._memory[end : end + scores.count])
+
+    def info(self) -> CacheInfo:
+        table = self._table
+        nbytes = self._memory.nbytes if self._is_mirrored else 4 * self._words * table.count
+        return CacheInfo(table.count, nbytes, table.asked - table.missed, table.missed)
+
+    def _allocate(self, capacity: int) -> None:
+        self._capacity = 0  # Until the end, so that an interrupt leaves it to be done again.
+        self._table = table = MaskTable(self._words, capacity)
+        self._order = transfers.StreamOrder(self._device)
+        self._numbers = torch.from_numpy(table.arrays["numbers"])
+        if self._is_mirrored:
+            self._memory = transfers.allocate((capacity * (self._words + 1),), self._device)
+        else:
+            self._memory = torch.from_numpy(table.arrays["masks"])
+        self._masks = self._memory[: capacity * self._words].view(capacity, self._words)
+        self._capacity = capacity
 
 
-class DeviceRows:
-    """The distinct masks seen so far, in one tensor.
+_pools: "weakref.WeakKeyDictionary[Vocabulary, dict[torch.device, MaskPool]]" = (
+    weakref.WeakKeyDictionary()
+)
 
-    Hold `lock` from `make_room` until the kernel that reads the rows has been launched. A row is
-    written once: starting afresh takes a new tensor, so kernels in flight keep reading the old one.
-    """
 
-    def __init__(self, device: torch.device, words: int) -> None:
-        self.lock = new_lock()
-        self._asked = self._missed = 0
-        self.row_by_key: dict[Hashable, int] = {}
-        self._row_by_content: dict[bytes, int] = {}
-        self._device, self._words = device, words
-        self.tensor = self._allocate(0)
+def pool_of(vocabulary: Vocabulary, device: torch.device) -> MaskPool:
+    pools, words = _pools.setdefault(vocabulary, {}), vocabulary.tables.trie.row_words
+    return pools.get(device) or pools.setdefault(device, MaskPool(words, device))
 
-    def make_room(self, count: int) -> None:
-        """Ensure that `count` more rows fit, before any row of a batch is looked up."""
-        used, self._asked = len(self._row_by_content), self._asked + count
-        if len(self.row_by_key) > _MAX_KEYS:
-            self.row_by_key.clear()
-        if used + count <= self.tensor.shape[0]:
-            return
-        budget = max(limits.DEVICE_MASK_BYTES // (4 * self._words), 2 * count)
-        if used + count > budget:
-            self.row_by_key.clear()
-            self._row_by_content.clear()
-            used = 0
-        larger = self._allocate(min(budget, max(2 * (used + count), _FIRST_CAPACITY)))
-        larger[:used] = self.tensor[:used]
-        self.tensor = larger
 
-    def add(self, key: Hashable, source: MaskSource) -> int:
-        """The row for a mask that is not known by its key. It is uploaded if it is new."""
-        bitmask = np.empty((1, self._words), np.int32)
-        source.fill_bitmask(bitmask)
-        self._missed += 1
-        content = hashlib.sha256(bitmask.data).digest()
-        row = self._row_by_content.get(content)
-        if row is None:
-            row = len(self._row_by_content)
-            self.tensor[row] = torch.from_numpy(bitmask[0])
-            self._row_by_content[content] = row
-        self.row_by_key[key] = row
-        return row
+def _all_pools() -> Iterator[MaskPool]:
+    for vocabulary in alive(_pools.keyrefs()):
+        yield from list(_pools[vocabulary].values())
 
-    def info(self) -> tuple[int, ...]:
-        return (
-            len(self._row_by_content),
-            self.tensor.nbytes,
-            self._asked - self._missed,
-            self._missed,
-        )
 
-    def _allocate(self, capacity: int) -> torch.Tensor:
-        # A tensor made in inference mode could not be written outside it.
-        with torch.inference_mode(False):
-            return torch.empty((capacity, self._words), dtype=torch.int32, device=self._device)
+reporters["device_masks"] = lambda: map(MaskPool.info, _all_pools())
+clearers.append(lambda: list(map(MaskPool.clear, _all_pools())))

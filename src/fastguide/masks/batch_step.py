@@ -1,61 +1,105 @@
-"""One call that checks, advances and fills a whole batch. Like a `try_` kernel, it may decline."""
+"""A step of many rows in one call. It runs without the engine lock, and leaves the rest to Python.
 
-from fastguide.masks.entry_points import (
-    DECLINED,
-    STOPPED,
-    Stops,
-    advance_without_lock,
-    fill_without_lock,
+`rows` is a contiguous int64 array of the rows' addresses. `tokens` is an int64 array with one id
+for each row, or a row of ids for each.
+"""
+
+import ctypes
+
+from fastguide.masks.entry_points import DEAD_END
+from fastguide.masks.history import move_use
+from fastguide.masks.locking import DECLINED
+from fastguide.masks.mask_table import MaskTable, make_room, number_of
+from fastguide.masks.rows import (
+    ILLEGAL_TOKEN,
+    MAX_TOKEN,
+    REFUSED,
+    UNGUIDED,
+    Row,
+    record_token,
+    take,
+    write_row,
 )
-from fastguide.masks.state.sparse_mask import GuideTables
-from fastguide.native import I32, I64, OK, Record, Table, entry, kernel, longs_at, record
+from fastguide.native import OK, ArrayObject, copy_words, kernel, longs_at, words_at
+from fastguide.native.addresses import array_entry, record_at
 
+DONE = -1
+NEEDS_MASKS = -2
 
-@record
-class Lane(Record):
-    """One sequence. After a stop token, or one that it refuses, it may only stop."""
-
-    masks: GuideTables
-    stops: Stops
-    position: I64
-
-
-@record
-class Batch(Record):
-    """`history` and `bitmask` have a row for each lane. Once a step declines, it is of no use."""
-
-    room: I64  # For tokens in a row of `history`, which starts with the prompt.
-    words: I64
-    lanes: Table[Lane]
-    history: Table[I64]
-    bitmask: Table[I32]
+_ROW_WORDS = ctypes.sizeof(Row) // 4
+_row_at = record_at(Row)
 
 
 @kernel
-def _position_after(lane: Lane, token: int) -> int:
-    is_text = 0 <= token < lane.masks.cache.trie.twin.size
-    for number in range(lane.stops.ids.size):
-        is_text = is_text and lane.stops.ids[number] != token
-    position = advance_without_lock(lane.masks, lane.position, token) if is_text else 0
-    return position if position else STOPPED
+def _length(array: ArrayObject) -> int:
+    return longs_at(array.shape)[0]
 
 
-@entry
-def try_batch(batch: Batch, input_ids: int, length: int) -> int:
-    """`input_ids` is the address of int64 rows, which should have one token after the history."""
-    if length == batch.room:
-        return DECLINED
-    for row in range(batch.lanes.size):
-        lane, differences = batch.lanes[row], 0
-        old = longs_at(batch.history.data + 8 * row * batch.room)
-        new = longs_at(input_ids + 8 * row * (length + 1))
-        for position in range(length):
-            differences |= old[position] ^ new[position]
-        old[length] = new[length]
-        lane.position = DECLINED if differences else _position_after(lane, new[length])
-        mask = batch.bitmask.data + 4 * row * batch.words
-        if lane.position < 0:
-            return DECLINED
-        if fill_without_lock(lane.masks, lane.position, lane.stops, mask, batch.words) != OK:
-            return DECLINED
-    return OK
+@kernel
+def _advance(rows: ArrayObject, tokens: ArrayObject, position: int) -> int:
+    """Take the tokens from a position in their flat order. Returns DONE, or the first that is left.
+
+    A token that a row refuses ends that row.
+    """
+    strides, per_row, column_stride = longs_at(tokens.strides), 1, 0
+    if tokens.dimensions == 2:
+        per_row, column_stride = longs_at(tokens.shape)[1], strides[1]
+    for flat in range(position, _length(tokens) * per_row):
+        index, column = (flat, 0) if per_row == 1 else divmod(flat, per_row)
+        row = _row_at(longs_at(rows.address)[index])
+        token = longs_at(tokens.address + index * strides[0] + column * column_stride)[0]
+        if token >= 0 and row.status != UNGUIDED:
+            result = take(row, token, False)
+            if result < 0:
+                return flat
+            if result == REFUSED:
+                record_token(row, min(token, MAX_TOKEN), DEAD_END, ILLEGAL_TOKEN)
+    return DONE
+
+
+@array_entry
+def advance_rows(rows: ArrayObject, tokens: ArrayObject, position: int) -> int:
+    return _advance(rows, tokens, position)
+
+
+@array_entry
+def step_rows(
+    table: MaskTable, rows: ArrayObject, tokens: ArrayObject, position: int, written: int
+) -> int:
+    """`advance_rows`, and once that is done, put the number of each row's mask in the table.
+
+    With NEEDS_MASKS, some of the numbers are DECLINED. `written` is 0, or the address of an int64
+    for each row, as `number_of` takes it.
+    """
+    result = _advance(rows, tokens, position)
+    if result != DONE:
+        return result
+    make_room(table, _length(rows))
+    for index in range(_length(rows)):
+        row = _row_at(longs_at(rows.address)[index])
+        table.numbers[index] = number_of(table, row, longs_at(written)[index] if written else 0)
+        if table.numbers[index] == DECLINED:
+            result = NEEDS_MASKS
+    return result
+
+
+@array_entry
+def write_rows(rows: ArrayObject, address: int, words: int, first: int) -> int:
+    """Fill a bitmask from its row `first` on. Returns DONE, or the first row that is left."""
+    for index in range(first, _length(rows)):
+        row, target = _row_at(longs_at(rows.address)[index]), address + 4 * index * words
+        if row.status == UNGUIDED:
+            for word in range(words):
+                words_at(target)[word] = -1
+        elif write_row(row, target, words, False) != OK:
+            return index
+    return DONE
+
+
+@array_entry
+def copy_rows(sources: ArrayObject, targets: ArrayObject) -> None:
+    """Make each target a fork of its source. All share one history, and no target is a source."""
+    for index in range(_length(sources)):
+        source, target = longs_at(sources.address)[index], longs_at(targets.address)[index]
+        move_use(_row_at(target).history, _row_at(target).head, _row_at(source).head)
+        copy_words(words_at(target), words_at(source), _ROW_WORDS)

@@ -1,36 +1,29 @@
-"""The kernels that Python calls for a guide. Each returns a negative status if it had to stop.
+"""From a DFA state to the next, and to its mask. Each returns a negative status if it had to stop.
 
-Those named `try_` need no lock. They keep the GIL, so none overlaps another, and they decline where
-they could overlap the holder of the lock. The rest are for that holder, and let other threads run.
+A *state id* is `2 * (dfa_version << 32 | node) + 1` where the text may end, and one less elsewhere.
+It stays meaningful when the arena is cleared: a stale one can be told by its version.
 """
 
-from fastguide.automaton.arena import EMPTY, EPSILON, begin
-from fastguide.automaton.search import HAS_KNOWN_BYTES, HAS_SINGLE_BYTES
-from fastguide.masks.lexeme.tables import FREE, MOVING, set_bit
+from typing import TypeAlias
+
+from fastguide.automaton.arena import EMPTY, begin
+from fastguide.automaton.search import HAS_KNOWN_BYTES, HAS_SINGLE_BYTES, HAS_TOKENS, proved
+from fastguide.masks.lexeme.tables import set_bit
+from fastguide.masks.locking import DECLINED
 from fastguide.masks.state.builder import build_sparse_mask
 from fastguide.masks.state.literals import take_token
 from fastguide.masks.state.sparse_mask import GuideTables, write_mask
 from fastguide.masks.trie.reachability import can_finish, settle_rules
-from fastguide.native import (
-    I32,
-    OK,
-    ArrayObject,
-    Record,
-    Table,
-    entry,
-    kernel,
-    linked,
-    long_entry,
-    longs_at,
-    record,
-    words_at,
-)
+from fastguide.native import I32, OK, Record, Table, Words, entry, kernel, linked, record, words_at
 
-DECLINED = -4
-GENERATION_SHIFT = 32
-STATE_MASK = (1 << GENERATION_SHIFT) - 1
-STOPPED = 2 * EPSILON + 1  # The arrival that allows only stop tokens.
-_C_ARRAY = 0x501  # numpy's flags for contiguous, aligned and writable.
+StateId: TypeAlias = int
+
+DEAD_END = 0
+VERSION_SHIFT = 32
+NODE_BITS = (1 << VERSION_SHIFT) - 1
+_NO_MASK = 0
+_FIRST_MASK = 1
+_NEVER_USED = 0
 
 
 @record
@@ -41,125 +34,89 @@ class Stops(Record):
 
 
 @kernel
-def _arrival(masks: GuideTables, node: int) -> int:
-    """`2 * state + 1` if the text may end there, `2 * state` if not, and 0 for a dead end."""
-    arena, cache = masks.arena, masks.cache
-    if not cache.trie.is_complete and not can_finish(arena, cache.trie, cache.reached, node):
-        node = EMPTY
+def node_of(state: StateId) -> int:
+    return state >> 1 & NODE_BITS
+
+
+@kernel
+def is_current(guide: GuideTables, state: StateId) -> bool:
+    return state >> 1 >> VERSION_SHIFT == guide.dfa_version
+
+
+@kernel
+def _state_id(guide: GuideTables, node: int, may_search: bool) -> StateId:
+    """DEAD_END if tokens cannot finish the node. Finding that out uses the cache's scratch."""
+    arena, cache = guide.arena, guide.cache
+    is_settled = cache.trie.is_complete != 0 or node == EMPTY
+    if not is_settled and not proved(arena.nodes[node], HAS_TOKENS | HAS_SINGLE_BYTES):
+        if not may_search:
+            return DECLINED
+        if not can_finish(arena, cache.trie, cache.reached, node):
+            node = EMPTY
     if arena.status or node == EMPTY:
         return arena.status
-    return 2 * (masks.dfa_version << GENERATION_SHIFT | node) + (arena.nodes[node].nullable & 1)
-
-
-@kernel
-def _state_at(position: int) -> int:
-    """A position is an arrival, or its negative."""
-    return (position if position > 0 else -position) >> 1
-
-
-@kernel
-def _may_try(masks: GuideTables, state: int) -> bool:
-    is_current = state >> GENERATION_SHIFT == masks.dfa_version or state == EPSILON
-    return is_current and not masks.is_busy and masks.cache.access != MOVING
+    return 2 * (guide.dfa_version << VERSION_SHIFT | node) + (arena.nodes[node].nullable & 1)
 
 
 @entry
-def enter(masks: GuideTables, start: int) -> int:
-    """Prepare a new arena, and return the arrival at its start."""
-    begin(masks.arena)
-    if not masks.cache.trie.is_complete:
-        settle_rules(masks.arena, masks.cache.trie, HAS_SINGLE_BYTES)
-        settle_rules(masks.arena, masks.cache.trie, HAS_KNOWN_BYTES)
-    return _arrival(masks, start)
+def enter(guide: GuideTables, start: int) -> StateId:
+    """Prepare a new arena, and return the state at its start."""
+    begin(guide.arena)
+    if not guide.cache.trie.is_complete:
+        settle_rules(guide.arena, guide.cache.trie, HAS_SINGLE_BYTES)
+        settle_rules(guide.arena, guide.cache.trie, HAS_KNOWN_BYTES)
+    return _state_id(guide, start, True)
 
 
 @linked
-def _advance(masks: GuideTables, node: int, token: int) -> int:
-    begin(masks.arena)
-    return _arrival(masks, take_token(masks.arena, masks.cache.trie, node, token))
-
-
-@long_entry
-def advance(masks: GuideTables, node: int, token: int) -> int:
-    """The arrival after a token of the vocabulary."""
-    return _advance(masks, node, token)
+def successor(guide: GuideTables, node: int, token: int, may_search: bool) -> StateId:
+    """The state after a token of the vocabulary."""
+    begin(guide.arena)
+    return _state_id(guide, take_token(guide.arena, guide.cache.trie, node, token), may_search)
 
 
 @kernel
-def advance_without_lock(masks: GuideTables, position: int, token: int) -> int:
-    state, needs_scratch = _state_at(position), not masks.cache.trie.is_complete
-    if not _may_try(masks, state) or (needs_scratch and masks.cache.access != FREE):
-        return DECLINED
-    return _advance(masks, state & STATE_MASK, token)
+def has_mask(guide: GuideTables, node: int) -> bool:
+    is_fresh = guide.lexeme_cache_version == guide.cache.version
+    return is_fresh and guide.arena.nodes[node].mask != _NO_MASK
 
 
-@entry
-def try_advance(masks: GuideTables, position: int, token: int) -> int:
-    return advance_without_lock(masks, position, token)
+@kernel
+def _drop_stale_masks(guide: GuideTables) -> None:
+    """Forget this guide's masks if the lexeme cache, which they point into, has been cleared."""
+    if guide.lexeme_cache_version == guide.cache.version:
+        return
+    if guide.lexeme_cache_version != _NEVER_USED:
+        for index in range(guide.arena.nodes.size):
+            guide.arena.nodes[index].mask = _NO_MASK
+            guide.arena.nodes[index].copy = EMPTY
+    guide.sparse_masks.size = _FIRST_MASK
+    guide.lexeme_cache_version = guide.cache.version
+
+
+@kernel
+def finish_row(row: Words, written: int, words: int, stops: Stops, may_stop: bool) -> None:
+    """Clear a bitmask row after its first `written` words, and add the stop tokens."""
+    for word in range(written, words):
+        row[word] = 0
+    if may_stop:
+        for position in range(stops.ids.size):
+            set_bit(row, stops.ids[position])
 
 
 @linked
-def fill_row(masks: GuideTables, index: int, stops: Stops, address: int, words: int) -> int:
-    """Write a node's mask to a row of `words` words, which covers the vocabulary."""
-    arena, cache, node = masks.arena, masks.cache, masks.arena.nodes[index]
-    if masks.lexeme_cache_version != cache.version:
-        for each in range(arena.nodes.size if masks.lexeme_cache_version else 0):
-            arena.nodes[each].mask = arena.nodes[each].copy = 0
-        masks.lexeme_cache_version, masks.sparse_masks.size = cache.version, 1
-    if node.mask == 0:
+def fill_row(guide: GuideTables, index: int, stops: Stops, address: int, words: int) -> int:
+    """Write the tokens that a node allows to a row of `words` words, which covers them all."""
+    arena, cache, node = guide.arena, guide.cache, guide.arena.nodes[index]
+    _drop_stale_masks(guide)
+    if node.mask == _NO_MASK:
         begin(arena)
         begin(cache.arena)
-        build_sparse_mask(masks, index)
-        if node.mask == 0:
+        build_sparse_mask(guide, index)
+        if node.mask == _NO_MASK:
             return arena.status if arena.status else cache.arena.status
         cache.masks_made += 1
     cache.masks_written += 1
-    row = words_at(address)
-    write_mask(masks, node.mask, row)
-    for word in range(cache.trie.row_words, words):
-        row[word] = 0
-    for position in range(stops.ids.size if node.nullable else 0):
-        set_bit(row, stops.ids[position])
+    write_mask(guide, node.mask, words_at(address))
+    finish_row(words_at(address), cache.trie.row_words, words, stops, node.nullable != 0)
     return OK
-
-
-@long_entry
-def fill(masks: GuideTables, node: int, stops: Stops, address: int, words: int) -> int:
-    return fill_row(masks, node, stops, address, words)
-
-
-@kernel
-def fill_without_lock(
-    masks: GuideTables, position: int, stops: Stops, address: int, words: int
-) -> int:
-    """A known mask only reads the cache, so it need not wait for a kernel that adds to it."""
-    state = _state_at(position)
-    if not _may_try(masks, state):
-        return DECLINED
-    node = state & STATE_MASK
-    is_known = (
-        masks.lexeme_cache_version == masks.cache.version and masks.arena.nodes[node].mask != 0
-    )
-    if not is_known and masks.cache.access != FREE:
-        return DECLINED
-    return fill_row(masks, node, stops, address, words)
-
-
-@entry
-def try_fill_address(
-    masks: GuideTables, position: int, stops: Stops, address: int, words: int
-) -> int:
-    return fill_without_lock(masks, position, stops, address, words)
-
-
-@entry
-def try_fill_array(
-    masks: GuideTables, position: int, stops: Stops, array: ArrayObject, row: int
-) -> int:
-    """It also declines an array of int32 that has no such row to write to."""
-    if array.dimensions != 2 or array.flags & _C_ARRAY != _C_ARRAY:
-        return DECLINED
-    count, words = longs_at(array.shape)[0], longs_at(array.shape)[1]
-    if not 0 <= row < count or words < masks.cache.trie.row_words:
-        return DECLINED
-    return fill_without_lock(masks, position, stops, array.address + 4 * row * words, words)

@@ -1,29 +1,42 @@
 """The Python side of what the guides on one vocabulary share."""
 
-import ctypes
-import sysconfig
 import weakref
-from typing import Any
+from collections.abc import Iterator
+from typing import Protocol
 
 import numpy as np
 
 from fastguide import limits
-from fastguide.automaton.automaton import first_arena
+from fastguide.automaton.automaton import first_arena, limit_error
 from fastguide.automaton.memory import copy_arena, grow_arena
-from fastguide.masks.lexeme.tables import FREE, MOVING, TOKEN_END, LexemeCache
+from fastguide.masks.lexeme.tables import MOVING, TOKEN_END, WRITING, LexemeCache
+from fastguide.masks.locking import IDLE
 from fastguide.masks.trie.sweep import new_sweep
-from fastguide.native import load_entries
-from fastguide.native.locks import new_lock
+from fastguide.native import FULL, load_entries
+from fastguide.native.caches import CacheInfo, alive, clearers, reporters
+from fastguide.native.locks import Rank, new_lock
 from fastguide.vocabulary.tables import TokenTables
 
 _FIRST_ROWS = 2048
 _VARIANT_SHARE = 32  # The tokens of one odd request start with so much less room.
 _BUDGET_SHARE = 32  # With a word of rows for so many bytes, the tables take a quarter of the limit.
 # Each table that grows starts with the capacity of `rows`, divided by this.
-_DIVISORS = {"rows": 1, "exits": 10, "found": 64, "entries": 256, "groups": 64, "tokens": 64}
+_DIVISORS = {"rows": 1, "crossings": 10, "found": 64, "entries": 256, "groups": 64, "tokens": 64}
 
-IDLE = MOVING if sysconfig.get_config_var("Py_GIL_DISABLED") else FREE
-"""Without a GIL, kernels can always overlap, so each takes the lock."""
+_WORK_WITH_THE_GIL = 50_000  # About two milliseconds. A longer step lets other threads run.
+
+
+class _Engine(Protocol):
+    nbytes: int
+
+    @property
+    def state_count(self) -> int: ...
+    def clear_cache(self) -> None: ...
+
+
+def quick_work() -> int:
+    """The work that a kernel may do without the lock."""
+    return min(_WORK_WITH_THE_GIL, limits.WORK_PER_CALL)
 
 
 class VocabularyCache:
@@ -31,10 +44,9 @@ class VocabularyCache:
 
     def __init__(self, vocabulary: TokenTables) -> None:
         load_entries()
-        self.lock = new_lock()
-        self.engines: weakref.WeakSet[Any] = weakref.WeakSet()
-        self.holder: Any = None  # Still set if an interrupt or a fork cut its work short.
-        self.device_rows: dict[Any, Any] = {}
+        self.lock = new_lock(Rank.ENGINE)
+        self.engines: weakref.WeakValueDictionary[int, _Engine] = weakref.WeakValueDictionary()
+        self._holder: _Engine | None = None  # Still set if an interrupt or a fork cut it short.
         self._trie = vocabulary.trie
         self._first_rows = _FIRST_ROWS // _VARIANT_SHARE if vocabulary.is_variant else _FIRST_ROWS
         self._nodes = nodes = vocabulary.slices.forest.contents.label.size  # No fewer than a trie.
@@ -43,13 +55,62 @@ class VocabularyCache:
         self.lexemes.link("slices", vocabulary.slices)
         self.lexemes.store("lengths", np.zeros(nodes, np.int32))
         self.lexemes.link("token_lengths", vocabulary.lengths)
-        self.pointer: Any = ctypes.pointer(self.lexemes)
+        self._reset()
+        self.let_go()
+
+    @property
+    def nbytes(self) -> int:
+        return self.arena.nbytes + self.lexemes.nbytes
+
+    def hold(self, engine: _Engine) -> None:
+        """Announce that an engine is about to use the cache. Its thread has the lock."""
+        self.repair()
+        self._holder = engine
+        self.lexemes.access = max(WRITING, IDLE)
+
+    def let_go(self) -> None:
+        self.arena.work_limit = quick_work()
         self.lexemes.access = IDLE
-        self.clear()
+        self._holder = None
+
+    def repair(self) -> None:
+        """Clear the tables that a holder was using when it was cut short."""
+        if (holder := self._holder) is not None:
+            self._reset()
+            try:
+                self._holder = None
+                holder.clear_cache()
+            except BaseException:
+                self._holder = holder
+                raise
+
+    def make_room(self, status: int, may_clear: bool) -> bool:
+        """After a kernel has stopped. Returns whether the cache may still be cleared for it."""
+        doubled = 2 * self.nbytes
+        if status == FULL and doubled > limits.LEXEME_CACHE_BYTES and may_clear:
+            self._reset()
+            may_clear = False
+        # One mask may exceed the budget, until the next clears it.
+        elif status != FULL or doubled > max(limits.LEXEME_CACHE_BYTES, limits.AUTOMATON_BYTES):
+            raise limit_error(status)
+        else:
+            self.lexemes.access = MOVING
+            grow_arena(self.arena)
+            self.lexemes.grow()
+        self.lexemes.access = max(WRITING, IDLE)
+        return may_clear
 
     def clear(self) -> None:
+        with self.lock:
+            for engine in alive(self.engines.valuerefs()):
+                engine.clear_cache()
+            self._reset()
+            self.let_go()
+
+    def _reset(self) -> None:
         """Untouched pages cost nothing, so the tables start large."""
         lexemes = self.lexemes
+        lexemes.access = MOVING
         lexemes.version += 1
         self.arena = copy_arena(first_arena(None), 16 * self._trie.row_words, memos_per_node=4)
         lexemes.link("arena", self.arena)
@@ -63,21 +124,6 @@ class VocabularyCache:
             table.size = table.wanted = 0
             lexemes.resize(name, words // _DIVISORS[name])
 
-    def empty(self) -> None:
-        """Free what is here and on the devices. Hold the lock."""
-        before, self.lexemes.access = self.lexemes.access, MOVING
-        self.clear()
-        self.device_rows = {}
-        self.lexemes.access = before
-
-    @property
-    def nbytes(self) -> int:
-        return self.arena.nbytes + self.lexemes.nbytes
-
-    def grow(self) -> None:
-        grow_arena(self.arena)
-        self.lexemes.grow()
-
 
 _caches: "weakref.WeakKeyDictionary[TokenTables, VocabularyCache]" = weakref.WeakKeyDictionary()
 _background_caches = _caches.copy()
@@ -89,8 +135,23 @@ def cache_of(vocabulary: TokenTables, in_background: bool = False) -> Vocabulary
     return caches.get(vocabulary) or caches.setdefault(vocabulary, VocabularyCache(vocabulary))
 
 
-def all_caches() -> list[VocabularyCache]:
-    references = [*_caches.keyrefs(), *_background_caches.keyrefs()]
-    vocabularies = {vocabulary for each in references if (vocabulary := each()) is not None}
+def _all_caches() -> list[VocabularyCache]:
     tables = _caches, _background_caches
-    return [table[each] for table in tables for each in vocabularies if each in table]
+    return [table[vocabulary] for table in tables for vocabulary in alive(table.keyrefs())]
+
+
+def _describe_states() -> Iterator[CacheInfo]:
+    for cache in _all_caches():
+        engines, made = alive(cache.engines.valuerefs()), cache.lexemes.masks_made
+        states, nbytes = sum(e.state_count for e in engines), sum(e.nbytes for e in engines)
+        yield CacheInfo(states, nbytes, cache.lexemes.masks_written - made, made)
+
+
+def _describe_lexemes() -> Iterator[CacheInfo]:
+    for cache in _all_caches():
+        asked, made = cache.lexemes.lexemes_asked, cache.lexemes.lexemes_made
+        yield CacheInfo(cache.lexemes.entries.size, cache.nbytes, max(asked - made, 0), made)
+
+
+reporters.update(states=_describe_states, lexemes=_describe_lexemes)
+clearers.append(lambda: list(map(VocabularyCache.clear, _all_caches())))

@@ -33,3 +33,8 @@ def memoize(maxsize: int) -> Callable[[Callable[..., T]], Callable[..., T]]:
         return cached
 
     return decorate
+
+
+def alive(references: Iterable[Callable[[], T | None]]) -> list[T]:
+    """Unlike a weak container, a list of its references can be read while threads add to it."""
+    return [each for reference in references if (each := reference()) is not None]

@@ -1,22 +1,40 @@
-"""Locks that a forked process can use, though the threads that held them are gone."""
+"""Every lock of the library, and the order in which a thread may take them.
 
+A thread that holds a lock may take only that same lock again, or one of a higher rank. numba's
+compiler lock ranks above them all, since any first call may compile a kernel.
+
+The engine lock is the only one that is held during long work. So nothing that a known mask needs
+waits for it: `masks/locking.py` says how kernels read the engine without it.
+"""
+
+import enum
 import os
 import threading
 import weakref
-from typing import Any
-
-_locks: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
-def new_lock(is_reentrant: bool = True) -> Any:
-    lock = threading.RLock() if is_reentrant else threading.Lock()
-    _locks.add(lock)
+class Rank(enum.IntEnum):
+    SERVER = enum.auto()  # What a host's adapter keeps between requests.
+    VOCABULARIES = enum.auto()  # Which tokenizer or pickle has which vocabulary.
+    FSM_WORKER = enum.auto()  # The thread that builds FSMs in the background.
+    ENGINE = enum.auto()  # One vocabulary's lexeme cache, and the automata of its guides.
+    DEVICE = enum.auto()  # One vocabulary's mask pool on one device, or its FSMs there.
+    BUFFERS = enum.auto()  # The output tensors that are used again.
+
+
+ranks: "weakref.WeakKeyDictionary[threading.RLock, Rank]" = weakref.WeakKeyDictionary()
+
+
+def new_lock(rank: Rank) -> "threading.RLock":
+    lock = threading.RLock()
+    ranks[lock] = rank
     return lock
 
 
 def _release_all() -> None:
-    for lock in _locks:
-        lock._at_fork_reinit()
+    """A forked process has none of the threads that held them."""
+    for lock in ranks:
+        lock._at_fork_reinit()  # type: ignore[attr-defined]
 
 
 if hasattr(os, "register_at_fork"):

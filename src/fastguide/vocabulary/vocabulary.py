@@ -7,12 +7,12 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
-from fastguide.native.locks import new_lock
+from fastguide.native.locks import Rank, new_lock
 from fastguide.vocabulary import readers
 from fastguide.vocabulary.encoders import encoder_of
 from fastguide.vocabulary.tables import TokenTables
 
-_lock = new_lock()
+_lock = new_lock(Rank.VOCABULARIES)
 _by_tokenizer: dict[int, tuple[Hashable, "Vocabulary"]] = {}
 _by_identity: "weakref.WeakValueDictionary[bytes, Vocabulary]" = weakref.WeakValueDictionary()
 _identities: "weakref.WeakKeyDictionary[Vocabulary, bytes]" = weakref.WeakKeyDictionary()

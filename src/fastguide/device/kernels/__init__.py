@@ -1,38 +1,63 @@
-"""Applying packed masks to logits. Three kernels, one behaviour, chosen by the device.
+"""The kernels. Each has three versions with one behaviour, chosen by the device.
 
-Each has `mask(source, target, masks, rows, rescue)`:
+`fsm_arguments` describes a step of an FSM. The others are `mask(source, target, masks, numbers,
+override_bans)`:
 
 - `source` and `target` are 2-D, of one shape and type, and may be the same tensor.
 - `masks` is a contiguous 2-D int32 tensor on their device. Ids beyond its width are forbidden.
-- `rows[i]` is the row of `masks` for row i of the logits, or -1 to let every id through.
-- With `rescue`, where every allowed id is already banned, by a score of -inf or the lowest finite
-  one, these get 0. In Triton it needs two tensors.
+- `numbers[i]` is the row of `masks` for row i of the logits, or -1 to let every id through. It is
+  a tensor of int32 on that device too, and may be longer than needed.
+- With `override_bans`, where every allowed id is banned already, by a score of -inf or the lowest
+  finite one, these get 0.
 """
 
 import functools
-import importlib.util
+import importlib
+import warnings
 from types import ModuleType
 
 import torch
 
 from fastguide.device.kernels import mask_numba, mask_torch
 
-UNMASKED = -1
-_COMPILED_TYPES = (torch.float32, torch.float16, torch.bfloat16)
+__all__ = ["fsm_kernel", "is_compiled_for", "kernel_for", "mask_torch"]
 
 
 def kernel_for(logits: torch.Tensor) -> ModuleType:
     # The compiled kernels write to memory behind autograd's back.
-    if logits.dtype in _COMPILED_TYPES and logits.stride(1) == 1 and not logits.requires_grad:
-        if logits.is_cpu:
-            return mask_numba
-        if logits.is_cuda:
-            return _gpu_kernel()
+    if (
+        logits.dtype in mask_numba.MINUS_INFINITY
+        and logits.stride(1) == 1
+        and not logits.requires_grad
+    ):
+        return mask_numba if logits.is_cpu else best_for(logits.device)
     return mask_torch
 
 
+def is_compiled_for(device: torch.device) -> bool:
+    return best_for(device) is not mask_torch
+
+
 @functools.cache
-def _gpu_kernel() -> ModuleType:
-    if importlib.util.find_spec("triton") is None:
+def best_for(device: torch.device) -> ModuleType:
+    """Triton can be there and still not run, as without a C compiler, so it is tried once."""
+    if device.type != "cuda":
+        return mask_numba if device.type == "cpu" else mask_torch
+    try:
+        kernel = importlib.import_module(f"{__name__}.mask_triton")
+        masks = torch.zeros((1, 1), dtype=torch.int32, device=device)
+        logits = torch.zeros((1, 32), dtype=torch.float32, device=device)
+        kernel.mask(logits, logits, masks, masks[0], False)
+    except Exception as error:
+        message = (
+            f"fastguide masks with plain torch, which is slower, since Triton fails: {error!r}"
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
         return mask_torch
-    return importlib.import_module("fastguide.device.kernels.mask_triton")
+    return kernel
+
+
+@functools.cache
+def fsm_kernel(mask_kernel: ModuleType) -> ModuleType:
+    """The FSM's step, in the same version as a kernel that masks."""
+    return importlib.import_module(mask_kernel.__name__.replace("mask_", "fsm_"))

@@ -1,26 +1,43 @@
-"""What a step of the FSM is given. Its three versions, `cpu`, `gpu` and `portable`, act alike.
+"""What a step of the FSM is given. `fsm_numba`, `fsm_triton` and `fsm_torch` act alike on it.
 
 Each row of `states` takes its `tokens` in turn, and its row of the logits is masked. With k
 `drafts`, it has k + 1 rows of logits, each masked after one more draft; the drafts are not kept.
-A negative token is skipped. Any of `tokens`, `drafts` and `logits` may be None.
+A negative token is skipped.
 """
 
 from typing import NamedTuple
 
 import torch
 
+# The columns of a plan.
+STATE_ROW, FIRST_LOGITS, DRAFT_COUNT = range(3)
+PLAN_LENGTH = 3
 
-class Launch(NamedTuple):
+
+class Machines(NamedTuple):
     buffer: torch.Tensor
     token_starts: torch.Tensor
     spelling: torch.Tensor
     vocab_size: int
     frames: int  # A power of two.
+    # The rest bound the loops of `fsm_torch`.
     longest_token: int
-    longest_chain: int
-    longest_list: int
-    most_named: int
+    longest_chain: int = 0
+    longest_list: int = 0
+    most_named: int = 0
+
+
+class Launch(NamedTuple):
+    """`fsm_torch` only masks `target` in place, with no plan or log. A batch never uses it."""
+
+    rows: int
     states: torch.Tensor
-    tokens: torch.Tensor | None
-    drafts: torch.Tensor | None
-    logits: torch.Tensor | None
+    tokens: torch.Tensor | None = None  # `[rows, k]`, as are the drafts.
+    drafts: torch.Tensor | None = None
+    source: torch.Tensor | None = None
+    target: torch.Tensor | None = None
+    override_bans: bool = False
+    # For each row: its row of `states` or -1 for none, its first row of logits, and its drafts.
+    plan: torch.Tensor | None = None
+    # After the stack, a row of `states` then has a count of the tokens taken, and room for so many.
+    log_length: int = 0

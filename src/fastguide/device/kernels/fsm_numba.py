@@ -1,13 +1,21 @@
-"""A step of the FSM in numba. `launch.py` says what it does."""
+"""A step of the FSM in numba. `fsm_arguments.py` says what it does."""
 
-import torch
+import numpy as np
 
-from fastguide.device.kernels.fsm_arguments import Launch
+from fastguide.device.kernels.fsm_arguments import (
+    DRAFT_COUNT,
+    FIRST_LOGITS,
+    PLAN_LENGTH,
+    STATE_ROW,
+    Launch,
+    Machines,
+)
 from fastguide.device.kernels.mask_numba import (
     MINUS_INFINITY,
+    copy_row_at,
+    flags_for,
     in_parallel,
     mask_row_at,
-    streaming_for,
 )
 from fastguide.fsm import layout
 from fastguide.native import (
@@ -16,8 +24,8 @@ from fastguide.native import (
     Record,
     Table,
     Words,
+    address_of,
     copy_words,
-    halfwords_at,
     kernel,
     linked,
     long_entry,
@@ -25,24 +33,30 @@ from fastguide.native import (
     words_at,
 )
 
+_MAX_TOKEN = 2**31 - 1
+
 
 @record
 class _Call(Record):
-    """Addresses and sizes. The token ids are int64, and all is contiguous but the logits."""
+    """Addresses and sizes."""
 
     buffer: I64
     buffer_length: I64
     token_starts: I64
     vocab_size: I64
     states: I64
-    scratch: I64  # As large as `states`.
+    state_bytes: I64  # From one row to the next, as for the logits.
+    log_length: I64
+    plan: I64
     frames: I64
     tokens: Table[I64]
     token_count: I64
     drafts: Table[I64]
     draft_count: I64
-    logits: I64
-    stride_bytes: I64
+    source: I64
+    source_bytes: I64
+    target: I64
+    target_bytes: I64
     item_bytes: I64
     width: I64
     ban: I64
@@ -92,67 +106,91 @@ def _advance(call: _Call, fsm: Words, row: Words, token: int) -> None:
     row[layout.STATE] = fsm[fsm[layout.INFO] + layout.INFO_LENGTH * state + layout.SETTLED]
 
 
-@linked
-def _mask(call: _Call, base: int, row: Words, logits: int) -> None:
+@kernel
+def _exact_mask(call: _Call, base: int, row: Words, scratch: Words) -> Words:
+    """A state's mask, less the tokens that leave its frame and do not fit the row's stack."""
     fsm = words_at(base)
     info = fsm[layout.INFO] + layout.INFO_LENGTH * row[layout.STATE]
-    mask = base + 4 * (fsm[layout.MASKS] + fsm[info + layout.MASK_START])
-    covered = min(call.width, call.vocab_size)
-    mask_row_at(
-        logits, logits, call.item_bytes, words_at(mask), covered, call.width, call.ban, call.flags
-    )
-    start = fsm[layout.LISTS] + fsm[info + layout.LIST_START]
-    for position in range(start, start + fsm[info + layout.LIST_LENGTH]):
+    mask = words_at(base + 4 * (fsm[layout.MASKS] + fsm[info + layout.MASK_START]))
+    start, count = fsm[layout.LISTS] + fsm[info + layout.LIST_START], fsm[info + layout.LIST_LENGTH]
+    if not count:
+        return mask
+    copy_words(scratch, mask, (call.vocab_size + 31) >> 5)
+    for position in range(start, start + count):
         verdict, top = fsm[position], layout.STACK + row[layout.DEPTH]
         token = fsm[fsm[layout.SUFFIX_TOKENS] + verdict]
         while verdict >= 0:
             top -= 1
             verdict = fsm[fsm[layout.VERDICTS] + row[top] * fsm[layout.SUFFIX_COUNT] + verdict]
-        if verdict == layout.FAILS and token < covered:
-            if call.item_bytes == 4:
-                words_at(logits)[token] = call.ban
-            else:
-                halfwords_at(logits)[token] = call.ban
+        if verdict == layout.FAILS:
+            scratch[token >> 5] &= ~(1 << (token & 31))
+    return scratch
+
+
+@kernel
+def _take_tokens(call: _Call, fsm: Words, row: Words, number: int) -> None:
+    log = layout.STACK + 2 * call.frames
+    for position in range(number * call.token_count, (number + 1) * call.token_count):
+        token = call.tokens[position]
+        _advance(call, fsm, row, token)
+        if token >= 0 and call.log_length:
+            row[log + 1 + min(row[log], call.log_length - 1)] = min(token, _MAX_TOKEN)
+            row[log] += 1
 
 
 @long_entry
-def _step_rows(call: _Call, first: int, end: int) -> None:
-    length = layout.STACK + 2 * call.frames
+def _step_rows(call: _Call, scratch: int, first: int, end: int) -> None:
+    """`scratch` is the address of room for a row of states and a mask."""
+    length, covered = layout.STACK + 2 * call.frames, min(call.width, call.vocab_size)
     for number in range(first, end):
-        row = words_at(call.states + 4 * length * number)
-        if not 0 <= row[layout.BASE] < call.buffer_length:
+        index, logits, drafts = number, number * (call.draft_count + 1), call.draft_count
+        if call.plan:
+            plan = words_at(call.plan + 4 * PLAN_LENGTH * number)
+            index, logits, drafts = plan[STATE_ROW], plan[FIRST_LOGITS], plan[DRAFT_COUNT]
+        row = words_at(call.states + max(index, 0) * call.state_bytes)
+        is_guided = index >= 0 and 0 <= row[layout.BASE] < call.buffer_length
+        base, trial = call.buffer + 4 * row[layout.BASE], words_at(scratch)
+        if is_guided:
+            _take_tokens(call, words_at(base), row, number)
+        if not call.target:
             continue
-        base = call.buffer + 4 * row[layout.BASE]
-        for position in range(call.token_count):
-            _advance(call, words_at(base), row, call.tokens[number * call.token_count + position])
-        logits = call.logits + number * (call.draft_count + 1) * call.stride_bytes
-        if call.logits:
-            _mask(call, base, row, logits)
-        trial = words_at(call.scratch + 4 * length * number)
-        copy_words(trial, row, length if call.draft_count else 0)
-        for position in range(call.draft_count):
-            _advance(call, words_at(base), trial, call.drafts[number * call.draft_count + position])
-            _mask(call, base, trial, logits + (position + 1) * call.stride_bytes)
+        copy_words(trial, row, length)
+        for position in range(drafts + 1):
+            old = call.source + (logits + position) * call.source_bytes
+            new = call.target + (logits + position) * call.target_bytes
+            if not is_guided:
+                copy_row_at(old, new, call.item_bytes, call.width)
+                continue
+            mask = _exact_mask(call, base, trial, words_at(scratch + 4 * length))
+            mask_row_at(old, new, call.item_bytes, mask, covered, call.width, call.ban, call.flags)
+            if position < drafts:
+                draft = call.drafts[number * call.draft_count + position]
+                _advance(call, words_at(base), trial, draft)
 
 
-def step(launch: Launch) -> None:
-    call, states, logits, kept = _Call(), launch.states, launch.logits, []
-    call.buffer, call.buffer_length = launch.buffer.data_ptr(), len(launch.buffer)
-    call.token_starts, call.vocab_size = launch.token_starts.data_ptr(), launch.vocab_size
-    call.spelling.data, call.spelling.capacity = launch.spelling.data_ptr(), len(launch.spelling)
-    call.states, call.frames = states.data_ptr(), launch.frames
+def step(machines: Machines, launch: Launch) -> None:
+    call, source, target = _Call(), launch.source, launch.target
+    call.buffer, call.buffer_length = machines.buffer.data_ptr(), len(machines.buffer)
+    call.token_starts, call.vocab_size = machines.token_starts.data_ptr(), machines.vocab_size
+    call.spelling.data, call.spelling.capacity = (
+        machines.spelling.data_ptr(),
+        len(machines.spelling),
+    )
+    call.states, call.state_bytes = launch.states.data_ptr(), 4 * launch.states.stride(0)
+    call.frames, call.log_length = machines.frames, launch.log_length
+    call.plan = 0 if launch.plan is None else launch.plan.data_ptr()
     for name, ids in (("token", launch.tokens), ("draft", launch.drafts)):
         if ids is not None:
-            kept.append(ids := ids.long().contiguous())
-            table = getattr(call, f"{name}s")
-            table.data, table.capacity = ids.data_ptr(), ids.numel()
+            call.store(f"{name}s", ids.numpy().ravel())
             setattr(call, f"{name}_count", ids.shape[1])
-    if launch.drafts is not None:
-        kept.append(torch.empty_like(states))
-        call.scratch = kept[-1].data_ptr()
-    if logits is not None:
-        call.logits, call.item_bytes = logits.data_ptr(), logits.element_size()
-        call.stride_bytes, call.width = logits.stride(0) * call.item_bytes, logits.shape[1]
-        call.ban, call.flags = MINUS_INFINITY[logits.dtype], streaming_for(logits)
-    run = _step_rows.run
-    in_parallel(lambda first, end: run(call, first, end), len(states), call.stride_bytes)
+    if source is not None and target is not None:
+        call.item_bytes, call.width = source.element_size(), source.shape[1]
+        call.source, call.source_bytes = source.data_ptr(), source.stride(0) * call.item_bytes
+        call.target, call.target_bytes = target.data_ptr(), target.stride(0) * call.item_bytes
+        call.ban, call.flags = MINUS_INFINITY[source.dtype], flags_for(source, launch.override_bans)
+
+    def work(first: int, end: int) -> None:
+        scratch = np.empty(layout.STACK + 2 * call.frames + call.vocab_size // 32 + 1, np.int32)
+        _step_rows.run(call, address_of(scratch), first, end)
+
+    in_parallel(work, launch.rows, call.target_bytes)

@@ -2,16 +2,16 @@
 
 import torch
 
-from fastguide.device.kernels.fsm_arguments import Launch
+from fastguide.device.kernels.fsm_arguments import Launch, Machines
 from fastguide.fsm import layout
 
 
 class _Rows:
     """Each field is a column, with a row for each sequence. Unguided rows compute nonsense."""
 
-    def __init__(self, launch: Launch) -> None:
-        self.launch = launch
-        fields = launch.states.long()
+    def __init__(self, machines: Machines, states: torch.Tensor) -> None:
+        self.machines = machines
+        fields = states.long()
         self.base, self.state, self.depth, self.counter = torch.split(
             fields[:, : layout.STACK], 1, dim=1
         )
@@ -20,7 +20,7 @@ class _Rows:
         self.header = self.read(torch.arange(layout.BYTE_COLUMNS, device=fields.device))
 
     def read(self, offsets: torch.Tensor) -> torch.Tensor:
-        buffer = self.launch.buffer
+        buffer = self.machines.buffer
         return buffer[(self.base + offsets).clamp(0, len(buffer) - 1)].long()
 
     def field(self, name: int) -> torch.Tensor:
@@ -36,12 +36,12 @@ class _Rows:
         return self.item(layout.INFO, layout.INFO_LENGTH * state + name)
 
     def frame(self, stack: torch.Tensor, level: torch.Tensor) -> torch.Tensor:
-        return stack.gather(1, level.clamp(0, self.launch.frames - 1))
+        return stack.gather(1, level.clamp(0, self.machines.frames - 1))
 
     def settle(self, target: torch.Tensor) -> torch.Tensor:
-        levels = torch.arange(self.launch.frames, device=target.device)
+        levels = torch.arange(self.machines.frames, device=target.device)
         parts = torch.arange(layout.ACTION_LENGTH, device=target.device)
-        for _ in range(self.launch.longest_chain):
+        for _ in range(self.machines.longest_chain):
             action = self.item(layout.ACTIONS, layout.ACTION_LENGTH * ~target + parts)
             kind, following, operand = torch.split(action, 1, dim=1)
             returns, calls, sets, counts = (
@@ -62,11 +62,11 @@ class _Rows:
         return target
 
     def advance(self, token: torch.Tensor) -> None:
-        launch, token = self.launch, token.long()
-        known = token.clamp(0, launch.vocab_size - 1)
-        start = launch.token_starts[known].long()
-        length = (launch.token_starts[known + 1] - start) * (token == known)
-        lanes = torch.arange(launch.most_named, device=token.device)
+        machines, token = self.machines, token.long()
+        known = token.clamp(0, machines.vocab_size - 1)
+        start = machines.token_starts[known].long()
+        length = (machines.token_starts[known + 1] - start) * (token == known)
+        lanes = torch.arange(machines.most_named, device=token.device)
         count = self.field(layout.NAMED_COUNT)
         matches = (self.item(layout.NAMED, lanes) == token) & (lanes < count)
         column = self.field(layout.COLUMNS) - count + matches.long().argmax(1, keepdim=True)
@@ -75,25 +75,25 @@ class _Rows:
         length = length * ~is_named
         target = self.state.where((length > 0) | (token < 0), self.move(self.state, 0))
         target = self.settle(named.where(is_named, target))
-        for offset in range(launch.longest_token):
-            byte = launch.spelling[(start + offset).clamp(max=len(launch.spelling) - 1)].long()
+        for offset in range(machines.longest_token):
+            byte = machines.spelling[(start + offset).clamp(max=len(machines.spelling) - 1)].long()
             moved = self.move(target, self.read(layout.BYTE_COLUMNS + byte))
             target = self.settle(moved.where(offset < length, target))
         self.state = self.info(target, layout.SETTLED)
 
     def mask(self, logits: torch.Tensor) -> None:
-        launch, device, width = self.launch, logits.device, logits.shape[1]
-        words = torch.arange((launch.vocab_size + 31) // 32, device=device)
+        machines, device, width = self.machines, logits.device, logits.shape[1]
+        words = torch.arange((machines.vocab_size + 31) // 32, device=device)
         words = self.item(layout.MASKS, self.info(self.state, layout.MASK_START) + words).int()
         bits = (words.unsqueeze(2) >> torch.arange(32, dtype=torch.int32, device=device)) & 1
         allowed = torch.nn.functional.pad(bits.flatten(1)[:, :width], (0, width + 1))[
             :, : width + 1
         ]
-        lanes = torch.arange(launch.longest_list, device=device)
+        lanes = torch.arange(machines.longest_list, device=device)
         verdicts = self.item(layout.LISTS, self.info(self.state, layout.LIST_START) + lanes)
         tokens = self.item(layout.SUFFIX_TOKENS, verdicts).clamp(0, width)
         verdicts = verdicts.where(lanes < self.info(self.state, layout.LIST_LENGTH), layout.FITS)
-        for level in range(launch.frames):
+        for level in range(machines.frames):
             start = self.frame(self.places, self.depth - 1 - level) * self.field(
                 layout.SUFFIX_COUNT
             )
@@ -106,15 +106,15 @@ class _Rows:
         states.copy_(torch.cat(fields, dim=1).int().where(self.is_guided, states))
 
 
-def step(launch: Launch) -> None:
-    rows = _Rows(launch)
+def step(machines: Machines, launch: Launch) -> None:
+    rows = _Rows(machines, launch.states)
     if launch.tokens is not None:
         for token in torch.split(launch.tokens, 1, dim=1):
             rows.advance(token)
         rows.store(launch.states)
-    if launch.logits is not None:
+    if launch.target is not None:
         drafts = () if launch.drafts is None else torch.split(launch.drafts, 1, dim=1)
-        rows.mask(launch.logits[:: len(drafts) + 1])
+        rows.mask(launch.target[:: len(drafts) + 1])
         for position, token in enumerate(drafts, 1):
             rows.advance(token)
-            rows.mask(launch.logits[position :: len(drafts) + 1])
+            rows.mask(launch.target[position :: len(drafts) + 1])

@@ -3,13 +3,13 @@
 A program keeps its stack in registers, and is alone in reading and writing its row.
 """
 
-import contextlib
-
 import torch
 import triton
 import triton.language as tl
 
-from fastguide.device.kernels.fsm_arguments import Launch
+from fastguide.device.kernels import fsm_arguments as arguments
+from fastguide.device.kernels.fsm_arguments import Launch, Machines
+from fastguide.device.kernels.mask_triton import on_device_of
 from fastguide.fsm import layout
 
 BLOCK = 16384
@@ -30,6 +30,8 @@ SUFFIX_TOKENS, SUFFIX_COUNT = map(tl.constexpr, (layout.SUFFIX_TOKENS, layout.SU
 VERDICTS, FITS, FAILS = map(tl.constexpr, (layout.VERDICTS, layout.FITS, layout.FAILS))
 BASE, STATE, DEPTH = map(tl.constexpr, (layout.BASE, layout.STATE, layout.DEPTH))
 COUNTER, STACK = map(tl.constexpr, (layout.COUNTER, layout.STACK))
+STATE_ROW, FIRST_LOGITS = map(tl.constexpr, (arguments.STATE_ROW, arguments.FIRST_LOGITS))
+DRAFT_COUNT, PLAN_LENGTH = map(tl.constexpr, (arguments.DRAFT_COUNT, arguments.PLAN_LENGTH))
 
 
 @triton.jit
@@ -148,39 +150,111 @@ def _mask(
         start += list_block
 
 
-@triton.jit(do_not_specialize=["vocab_size", "token_count", "draft_count", "covered"])
+@triton.jit
+def _write_row(
+    source: tl.tensor,
+    target: tl.tensor,
+    width: tl.tensor,
+    copies: tl.constexpr,
+    block: tl.constexpr,
+) -> None:
+    """Copy a row of logits, or else fill it with zeros."""
+    start = width * 0
+    while start < width:
+        tokens = start + tl.arange(0, block)
+        if copies:
+            tl.store(target + tokens, tl.load(source + tokens, tokens < width), tokens < width)
+        else:
+            tl.store(target + tokens, 0.0, tokens < width)
+        start += block
+    tl.debug_barrier()  # Another warp may write a ban to the same place.
+
+
+@triton.jit
+def _all_are_banned(
+    logits: tl.tensor, width: tl.tensor, lowest: tl.constexpr, block: tl.constexpr
+) -> tl.tensor:
+    tl.debug_barrier()  # Every warp has written its bans.
+    unbanned, start = width * 0, width * 0
+    while (unbanned == 0) & (start < width):
+        tokens = start + tl.arange(0, block)
+        scores = tl.load(logits + tokens, tokens < width, -float("inf")).to(tl.float32)
+        unbanned = tl.sum((~(scores <= lowest)).to(tl.int32))
+        start += block
+    return unbanned == 0
+
+
+# As for `mask_blocks`, so that no later step has to compile it again.
+@triton.jit(
+    do_not_specialize=[
+        *("vocab_size", "state_stride", "log_length", "has_plan", "covered", "width"),
+        *("token_stride", "token_count", "draft_count", "source_stride", "target_stride"),
+    ],
+    do_not_specialize_on_alignment=[
+        *("buffer", "token_starts", "spelling", "states", "plan"),
+        *("tokens", "drafts", "source", "target"),
+    ],
+)
 def step_rows(
     buffer: tl.tensor,
     token_starts: tl.tensor,
     spelling: tl.tensor,
     vocab_size: tl.tensor,
     states: tl.tensor,
+    state_stride: tl.tensor,
+    log_length: tl.tensor,
+    plan: tl.tensor,
+    has_plan: tl.tensor,
     tokens: tl.tensor,
+    token_stride: tl.tensor,
     token_count: tl.tensor,
     drafts: tl.tensor,
     draft_count: tl.tensor,
-    logits: tl.tensor,
-    stride: tl.tensor,
+    source: tl.tensor,
+    source_stride: tl.tensor,
+    target: tl.tensor,
+    target_stride: tl.tensor,
     covered: tl.tensor,
     width: tl.tensor,
     masks_logits: tl.constexpr,
+    copies: tl.constexpr,
+    override_bans: tl.constexpr,
+    lowest: tl.constexpr,
     frames: tl.constexpr,
     block: tl.constexpr,
     list_block: tl.constexpr,
 ) -> None:
     number = tl.program_id(0).to(tl.int64)
-    row = states + number * (STACK + 2 * frames)
-    base = tl.load(row + BASE)
+    index, first_logits, own_drafts = number, number * (draft_count + 1), draft_count
+    if has_plan != 0:
+        index = tl.load(plan + PLAN_LENGTH * number + STATE_ROW).to(tl.int64)
+        first_logits = tl.load(plan + PLAN_LENGTH * number + FIRST_LOGITS).to(tl.int64)
+        own_drafts = tl.load(plan + PLAN_LENGTH * number + DRAFT_COUNT)
+    row = states + index * state_stride
+    base = tl.load(row + BASE, index >= 0, -1)
+    if copies:
+        copied = first_logits
+        while copied <= first_logits + own_drafts:
+            old, new = source + copied * source_stride, target + copied * target_stride
+            _write_row(old, new, width, True, block)
+            copied += 1
     if base >= 0:
-        fsm, stack = buffer + base, row + STACK + tl.arange(0, frames)
+        fsm, stack, log = (
+            buffer + base,
+            row + STACK + tl.arange(0, frames),
+            row + STACK + 2 * frames,
+        )
         state, depth, counter = tl.load(row + STATE), tl.load(row + DEPTH), tl.load(row + COUNTER)
         places, saved = tl.load(stack), tl.load(stack + frames)
-        position = base * 0
+        logged, position = tl.load(log, log_length > 0, 0), base * 0
         while position < token_count:
-            token = tl.load(tokens + number * token_count + position)
+            token = tl.load(tokens + number * token_stride + position)
             state, depth, counter, places, saved = _advance(
                 fsm, token_starts, spelling, vocab_size, token, state, depth, counter, places, saved
             )
+            entry = tl.minimum(token, 0x7FFFFFFF).to(tl.int32)
+            tl.store(log + 1 + logged, entry, (token >= 0) & (logged < log_length))
+            logged += (token >= 0).to(tl.int32)
             position += 1
         tl.debug_barrier()  # Every warp has read the row before any writes it.
         tl.store(row + STATE, state)
@@ -188,14 +262,17 @@ def step_rows(
         tl.store(row + COUNTER, counter)
         tl.store(stack, places)
         tl.store(stack + frames, saved)
+        tl.store(log, logged, log_length > 0)
         if masks_logits:
             position = base * 0
-            while position <= draft_count:
-                target = logits + (number * (draft_count + 1) + position) * stride
-                _mask(fsm, target, covered, width, state, depth, places, block, list_block)
-                draft = tl.load(
-                    drafts + number * draft_count + position, position < draft_count, -1
-                )
+            while position <= own_drafts:
+                logits = target + (first_logits + position) * target_stride
+                _mask(fsm, logits, covered, width, state, depth, places, block, list_block)
+                if override_bans:  # noqa: SIM102  (Triton settles this one as it compiles)
+                    if _all_are_banned(logits, width, lowest, block):
+                        _write_row(logits, logits, width, False, block)
+                        _mask(fsm, logits, covered, width, state, depth, places, block, list_block)
+                draft = tl.load(drafts + number * draft_count + position, position < own_drafts, -1)
                 state, depth, counter, places, saved = _advance(
                     fsm,
                     token_starts,
@@ -211,24 +288,28 @@ def step_rows(
                 position += 1
 
 
-def step(launch: Launch) -> None:
-    states, tokens, drafts, logits = launch.states, launch.tokens, launch.drafts, launch.logits
-    width = 0 if logits is None else logits.shape[1]
-    # Triton launches on the current device, which need not be this one.
-    with torch.cuda.device(states.device) if states.is_cuda else contextlib.nullcontext():
-        step_rows[(len(states),)](
-            launch.buffer,
-            launch.token_starts,
-            launch.spelling,
-            launch.vocab_size,
-            states,
-            *((states, 0) if tokens is None else (tokens.contiguous(), tokens.shape[1])),
+def step(machines: Machines, launch: Launch) -> None:
+    """`states` stands in for each tensor that is not given, and is then not read through it."""
+    states, tokens, drafts, plan = launch.states, launch.tokens, launch.drafts, launch.plan
+    source, target = (states if each is None else each for each in (launch.source, launch.target))
+    masks_logits = source is not states
+    if tokens is not None and tokens.shape[1] > 1:
+        tokens = tokens.contiguous()
+    with on_device_of(states):
+        step_rows[(launch.rows,)](
+            *(machines.buffer, machines.token_starts, machines.spelling, machines.vocab_size),
+            *(states, states.stride(0), launch.log_length),
+            *((states, 0) if plan is None else (plan, 1)),
+            *((states, 0, 0) if tokens is None else (tokens, tokens.stride(0), tokens.shape[1])),
             *((states, 0) if drafts is None else (drafts.contiguous(), drafts.shape[1])),
-            *((states, 0) if logits is None else (logits, logits.stride(0))),
-            min(width, 32 * ((launch.vocab_size + 31) // 32)),
-            width,
-            masks_logits=logits is not None,
-            frames=launch.frames,
+            *(source, source.stride(0), target, target.stride(0)),
+            min(source.shape[1], 32 * ((machines.vocab_size + 31) // 32)),
+            source.shape[1],
+            masks_logits=masks_logits,
+            copies=source is not target,
+            override_bans=launch.override_bans,
+            lowest=torch.finfo(source.dtype).min if masks_logits else 0.0,
+            frames=machines.frames,
             block=BLOCK,
             list_block=LIST_BLOCK,
             num_warps=WARPS,

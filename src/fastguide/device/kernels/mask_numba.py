@@ -3,17 +3,18 @@
 import functools
 import itertools
 import os
-from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import torch
 
 from fastguide.native import (
     Words,
+    copy_words,
     finish_streaming,
     halfwords_at,
     inline,
+    kernel,
     linked,
     long_entry,
     prefetch_lanes,
@@ -25,7 +26,7 @@ from fastguide.native import (
 # The bits of -inf, read as a signed integer.
 MINUS_INFINITY = {torch.float32: -0x800000, torch.float16: -0x400, torch.bfloat16: -0x80}
 
-_RESCUE, _STREAM, _COPY = 1, 2, 4  # The flags of a row.
+_OVERRIDE, _STREAM, _COPY = 1, 2, 4  # The flags of a row.
 
 _CACHE_LINE = 64
 _LOOKAHEAD = 2048  # In scores. A CPU's own prefetcher loses track of a pass that skips some.
@@ -34,16 +35,17 @@ _BYTES_FOR_A_THREAD = 4 << 20  # Less is done sooner than a thread wakes.
 
 
 @inline
-def _rescue_row(target: Words, mask: Words, covered: int, ban: int) -> None:
+def _override_bans(target: Words, mask: Words, covered: int, ban: int) -> None:
     lowest = ban - 1  # The bits of the lowest finite score.
-    is_hopeless, token = True, 0
-    while is_hopeless and token < covered:
+    all_allowed_are_banned, token = True, 0
+    while all_allowed_are_banned and token < covered:
         bits = mask[token >> 5] >> (token & 31)
-        is_hopeless = not bits & 1 or target[token] == ban or target[token] == lowest
+        all_allowed_are_banned = not bits & 1 or target[token] == ban or target[token] == lowest
         token = token + 1 if bits else (token | 31) + 1
-    for token in range(covered if is_hopeless else 0):
-        if (mask[token >> 5] >> (token & 31)) & 1:
-            target[token] = 0
+    if all_allowed_are_banned:
+        for token in range(covered):
+            if (mask[token >> 5] >> (token & 31)) & 1:
+                target[token] = 0
 
 
 @inline
@@ -64,7 +66,8 @@ def _mask_row(
         target[token] = source[token] if is_allowed else ban
     if streams:
         finish_streaming()
-    _rescue_row(target, mask, covered if flags & _RESCUE else 0, ban)
+    if flags & _OVERRIDE:
+        _override_bans(target, mask, covered, ban)
 
 
 @linked
@@ -79,36 +82,49 @@ def mask_row_at(
         _mask_row(halfwords_at(old), halfwords_at(new), mask, covered, width, ban, flags)
 
 
+@kernel
+def copy_row_at(old: int, new: int, item_bytes: int, width: int) -> None:
+    """For a row that has no mask."""
+    if old != new:
+        copy_words(words_at(new), words_at(old), item_bytes * width >> 2)
+        last = (item_bytes * width >> 1) - 1  # An odd count of halfwords leaves one over.
+        halfwords_at(new)[last] = halfwords_at(old)[last]
+
+
 @long_entry
-def _mask_batch(
+def mask_rows(
+    source: int,
     source_stride: int,
+    target: int,
     target_stride: int,
     item_bytes: int,
     width: int,
-    masks: int,
-    mask_words: int,
-    rows: int,
     ban: int,
     flags: int,
-    source: int,
-    target: int,
+    masks: int,
+    mask_words: int,
+    numbers: int,
     first: int,
     end: int,
 ) -> None:
-    """`source`, `target`, `masks` and `rows` are addresses. Rows of -1 are skipped."""
+    """`source`, `target`, `masks` and `numbers` are addresses."""
     covered = min(width, 32 * mask_words)
     for row in range(first, end):
-        chosen = words_at(rows)[row]
-        if chosen >= 0:
-            mask = words_at(masks + 4 * chosen * mask_words)
-            old = source + row * source_stride * item_bytes
-            new = target + row * target_stride * item_bytes
+        number = words_at(numbers)[row]
+        old = source + row * source_stride * item_bytes
+        new = target + row * target_stride * item_bytes
+        if number < 0:
+            copy_row_at(old, new, item_bytes, width)
+        else:
+            mask = words_at(masks + 4 * number * mask_words)
             mask_row_at(old, new, item_bytes, mask, covered, width, ban, flags)
 
 
-def streaming_for(logits: torch.Tensor) -> int:
+def flags_for(logits: torch.Tensor, override_bans: bool) -> int:
     """Scores that the caches could hold are left there, for the sampler to read."""
-    return _STREAM if logits.nbytes >= _STREAMED_BYTES else 0
+    return (_STREAM if logits.nbytes >= _STREAMED_BYTES else 0) | (
+        _OVERRIDE if override_bans else 0
+    )
 
 
 def in_parallel(work: Callable[[int, int], None], rows: int, row_bytes: int) -> None:
@@ -133,29 +149,18 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_name_prefix="fastguide")
 
 
-def bind(
-    source: torch.Tensor, target_stride: int, masks: torch.Tensor, rows: "array[int]", rescue: bool
-) -> Callable[[int, int, int, int], None]:
-    """The kernel for logits that are laid out as `source` is. `masks` and `rows` must outlive it.
-
-    It takes the addresses of a source and a target, and the first row and the end.
-    """
-    layout = source.stride(0), target_stride, source.element_size(), source.shape[1]
-    choice = masks.data_ptr(), masks.shape[1], rows.buffer_info()[0]
-    flags = streaming_for(source) | (_RESCUE if rescue else 0)
-    return functools.partial(_mask_batch.run, *layout, *choice, MINUS_INFINITY[source.dtype], flags)
-
-
 def mask(
     source: torch.Tensor,
     target: torch.Tensor,
     masks: torch.Tensor,
-    rows: Sequence[int],
-    rescue: bool = False,
+    numbers: torch.Tensor,
+    override_bans: bool,
 ) -> None:
-    if source is not target and -1 in rows:
-        unmasked = [row for row, mask_row in enumerate(rows) if mask_row < 0]
-        target[unmasked] = source[unmasked]
-    kernel = bind(source, target.stride(0), masks, chosen := array("i", rows), rescue)
-    work = functools.partial(kernel, source.data_ptr(), target.data_ptr())
-    in_parallel(work, len(chosen), source.shape[1] * source.element_size())
+    (count, width), dtype = source.shape, source.dtype
+    work = functools.partial(
+        mask_rows.run,
+        *(source.data_ptr(), source.stride(0), target.data_ptr(), target.stride(0)),
+        *(dtype.itemsize, width, MINUS_INFINITY[dtype], flags_for(source, override_bans)),
+        *(masks.data_ptr(), masks.shape[1], numbers.data_ptr()),
+    )
+    in_parallel(work, count, width * dtype.itemsize)

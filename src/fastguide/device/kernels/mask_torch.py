@@ -1,7 +1,5 @@
 """The plain torch kernel, for every device, type and layout. It reads nothing back to the host."""
 
-from collections.abc import Sequence
-
 import torch
 
 
@@ -9,10 +7,10 @@ def mask(
     source: torch.Tensor,
     target: torch.Tensor,
     masks: torch.Tensor,
-    rows: Sequence[int],
-    rescue: bool = False,
+    numbers: torch.Tensor,
+    override_bans: bool,
 ) -> None:
-    chosen = torch.tensor(rows, device=source.device)
+    chosen = numbers[: len(source)].long()
     lanes = torch.arange(32, dtype=torch.int32, device=source.device)
     bits = ((masks[chosen.clamp(min=0)].unsqueeze(2) >> lanes) & 1).flatten(1).bool()
     allowed = torch.zeros(source.shape, dtype=torch.bool, device=source.device)
@@ -21,6 +19,6 @@ def mask(
     if target is not source:
         target.copy_(source)
     target.masked_fill_(is_masked & ~allowed, -torch.inf)
-    if rescue:
-        is_hopeless = (target <= torch.finfo(target.dtype).min).all(dim=1, keepdim=True)
-        target.masked_fill_(is_masked & is_hopeless & allowed, 0)
+    if override_bans:
+        all_are_banned = (target <= torch.finfo(target.dtype).min).all(dim=1, keepdim=True)
+        target.masked_fill_(is_masked & all_are_banned & allowed, 0)

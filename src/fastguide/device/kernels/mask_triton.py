@@ -1,7 +1,6 @@
 """The Triton kernel, for CUDA and ROCm: one launch for a batch, and no sync."""
 
 import contextlib
-from collections.abc import Sequence
 
 import torch
 import triton
@@ -17,14 +16,36 @@ def _allowed(mask: tl.tensor, tokens: tl.tensor, covered: tl.tensor) -> tl.tenso
 
 
 @triton.jit
-def _count_hopeful(
+def _count_unbanned(
     source: tl.tensor, tokens: tl.tensor, allowed: tl.tensor, lowest: tl.constexpr
 ) -> tl.tensor:
     scores = tl.load(source + tokens, mask=allowed, other=0).to(tl.float32)
     return tl.sum((allowed & ~(scores <= lowest)).to(tl.int32))
 
 
-@triton.jit(do_not_specialize=["covered"])
+@triton.jit
+def _all_allowed_are_banned(
+    source: tl.tensor,
+    mask: tl.tensor,
+    covered: tl.tensor,
+    lowest: tl.constexpr,
+    block: tl.constexpr,
+) -> tl.tensor:
+    """It stops at the first block with a token that is not, which is mostly the first of all."""
+    unbanned, start = covered * 0, covered * 0
+    while (unbanned == 0) & (start < covered):
+        tokens = start + tl.arange(0, block)
+        unbanned = _count_unbanned(source, tokens, _allowed(mask, tokens, covered), lowest)
+        start += block
+    return unbanned == 0
+
+
+# Triton would compile again, in the middle of a batch, for an integer that is 1 or a multiple of
+# 16, and for a pointer that is aligned otherwise than before.
+@triton.jit(
+    do_not_specialize=["source_stride", "target_stride", "mask_words", "covered", "width"],
+    do_not_specialize_on_alignment=["source", "target", "masks", "numbers"],
+)
 def mask_blocks(
     source: tl.tensor,
     source_stride: tl.tensor,
@@ -32,11 +53,11 @@ def mask_blocks(
     target_stride: tl.tensor,
     masks: tl.tensor,
     mask_words: tl.tensor,
-    rows: tl.tensor,
+    numbers: tl.tensor,
     covered: tl.tensor,
     width: tl.tensor,
     in_place: tl.constexpr,
-    rescue: tl.constexpr,
+    override_bans: tl.constexpr,
     lowest: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
@@ -45,25 +66,30 @@ def mask_blocks(
     tokens = tl.program_id(1) * block + tl.arange(0, block)
     source += row * source_stride
     target += row * target_stride
-    chosen = tl.load(rows + row).to(tl.int64)
-    covered = tl.where(chosen >= 0, covered, 0)
-    mask = masks + tl.maximum(chosen, 0) * mask_words
+    number = tl.load(numbers + row).to(tl.int64)
+    covered = tl.where(number >= 0, covered, 0)
+    mask = masks + tl.maximum(number, 0) * mask_words
     allowed = _allowed(mask, tokens, covered)
-    banned = (tokens < tl.where(chosen >= 0, width, 0)) & ~allowed
+    banned = (tokens < tl.where(number >= 0, width, 0)) & ~allowed
     if in_place:
         tl.store(target + tokens, -float("inf"), mask=banned)
+        if override_bans:
+            # The other programs never touch an allowed score, so the first can see to them all.
+            end = tl.where(tl.program_id(1) == 0, covered, 0)
+            end = tl.where(_all_allowed_are_banned(source, mask, end, lowest, block), end, 0)
+            start = end * 0
+            while start < end:
+                others = start + tl.arange(0, block)
+                tl.store(target + others, 0.0, mask=_allowed(mask, others, covered))
+                start += block
     else:
         scores = tl.load(source + tokens, mask=(tokens < width) & ~banned, other=-float("inf"))
-        if rescue:
+        if override_bans:
             # Only a block whose own allowed ids are all banned looks at the rest of its row.
-            hopeful = _count_hopeful(source, tokens, allowed, lowest)
-            start = tl.where(tl.sum(allowed.to(tl.int32)) > 0, 0, covered)
-            while (hopeful == 0) & (start < covered):
-                others = start + tl.arange(0, block)
-                hopeful = _count_hopeful(source, others, _allowed(mask, others, covered), lowest)
-                start += block
-            rescued = allowed & (tokens < tl.where(hopeful == 0, covered, 0))
-            scores = tl.where(rescued, tl.zeros_like(scores), scores)
+            is_banned = _count_unbanned(source, tokens, allowed, lowest) == 0
+            end = tl.where(is_banned & (tl.sum(allowed.to(tl.int32)) > 0), covered, 0)
+            end = tl.where(_all_allowed_are_banned(source, mask, end, lowest, block), end, 0)
+            scores = tl.where(allowed & (tokens < end), tl.zeros_like(scores), scores)
         tl.store(target + tokens, scores, mask=tokens < width)
 
 
@@ -71,35 +97,21 @@ def mask(
     source: torch.Tensor,
     target: torch.Tensor,
     masks: torch.Tensor,
-    rows: Sequence[int],
-    rescue: bool = False,
-) -> None:
-    chosen = torch.tensor(rows, dtype=torch.int32, pin_memory=source.is_cuda)
-    launch(source, target, masks, chosen.to(source.device, non_blocking=True), rescue)
-
-
-def launch(
-    source: torch.Tensor,
-    target: torch.Tensor,
-    masks: torch.Tensor,
-    rows: torch.Tensor,
-    rescue: bool = False,
+    numbers: torch.Tensor,
+    override_bans: bool,
 ) -> None:
     count, width = source.shape
-    # Triton launches on the current device, which need not be the logits'.
-    with torch.cuda.device(source.device) if source.is_cuda else contextlib.nullcontext():
+    with on_device_of(source):
         mask_blocks[count, triton.cdiv(width, BLOCK)](
-            source,
-            source.stride(0),
-            target,
-            target.stride(0),
-            masks,
-            masks.shape[1],
-            rows,
-            min(width, 32 * masks.shape[1]),
-            width,
-            in_place=source is target,
-            rescue=rescue,
+            *(source, source.stride(0), target, target.stride(0)),
+            *(masks, masks.shape[1], numbers, min(width, 32 * masks.shape[1]), width),
+            in_place=source.data_ptr() == target.data_ptr(),
+            override_bans=override_bans,
             lowest=torch.finfo(source.dtype).min,
             block=BLOCK,
         )
+
+
+def on_device_of(tensor: torch.Tensor) -> contextlib.AbstractContextManager[object]:
+    """Triton launches on the current device, which need not be this one."""
+    return torch.cuda.device(tensor.device) if tensor.is_cuda else contextlib.nullcontext()

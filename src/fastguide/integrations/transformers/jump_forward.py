@@ -1,17 +1,10 @@
-"""A decoding loop for transformers that feeds forced tokens to the model in one pass.
-
-The logits processor needs nothing from transformers; it is `fastguide.GuideProcessor`.
-"""
+"""A decoding loop for transformers that feeds forced tokens to the model in one pass."""
 
 from typing import Any
 
 import torch
 
-from fastguide.decoding.guide import Guide
-from fastguide.decoding.matcher import Matcher
-from fastguide.device import apply
-
-__all__ = ["generate"]
+from fastguide import Guide, Matcher, mask_logits
 
 
 def generate(
@@ -29,8 +22,8 @@ def generate(
     matcher = matcher.matcher() if isinstance(matcher, Guide) else matcher
     if not isinstance(matcher, Matcher):
         raise TypeError(f"expected a Matcher or a Guide, got {type(matcher).__name__}")
-    if matcher._worst is not None and "max_length" not in options:
-        options.setdefault("max_new_tokens", matcher._end - len(matcher._path))
+    if matcher.tokens_left is not None and "max_length" not in options:
+        options.setdefault("max_new_tokens", matcher.tokens_left)
     loop = _Loop(matcher, streamer)
     output: torch.Tensor = model.generate(*inputs, custom_generate=loop.run, **options)
     return output
@@ -63,7 +56,9 @@ class _Loop:
             tokens = self._matcher.forced_tokens()
             if not tokens:
                 scores = outputs.logits[:, -1].to(input_ids.device, torch.float32, copy=True)
-                scores = apply.mask_unchecked(before(input_ids, scores), [self._matcher], True)
+                mask_logits(
+                    scores := before(input_ids, scores), [self._matcher], override_bans=True
+                )
                 tokens = [_choose(after(input_ids, scores), generation_config.do_sample)]
             length = input_ids.shape[1]
             while tokens:

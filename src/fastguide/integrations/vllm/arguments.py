@@ -11,7 +11,7 @@ from fastguide.grammar.cfg.source import read_text
 from fastguide.grammar.choice import read_choices
 from fastguide.grammar.json_schema import read_schema
 from fastguide.grammar.tools.structural_tags import read_spec
-from fastguide.integrations.serving import Constraint
+from fastguide.integrations.request_grammar import Constraint
 
 ANY_OBJECT = '{"type": "object"}'
 

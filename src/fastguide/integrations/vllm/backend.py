@@ -12,10 +12,8 @@ from numpy.typing import NDArray
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 from vllm.v1.structured_output.request import get_structured_output_key
 
-from fastguide.decoding.bitmask import allocate_bitmask
-from fastguide.decoding.matcher import Matcher
-from fastguide.device import kernels
-from fastguide.integrations.serving import Constraint
+from fastguide import Guide, Matcher, allocate_bitmask, apply_bitmask
+from fastguide.integrations.request_grammar import Constraint
 from fastguide.integrations.vllm.arguments import ANY_OBJECT, wants_finish
 from fastguide.integrations.vllm.model import ServedModel, logger
 
@@ -41,24 +39,29 @@ def grammar_for(
     try:
         constraint = _constraint(params.structured_outputs, config.structured_outputs_config)
         model = ServedModel.of(config, owner.tokenizer)
-        matcher = model.matcher(model.guide(constraint, params), params)
+        guide = model.guide(constraint, params)
+        new_matcher = functools.partial(
+            guide.matcher, eos_token_ids=model.stop_ids(params), vocab_size=model.width
+        )
+        grammar = _Grammar(new_matcher, len(model.vocabulary), params.ignore_eos)
     except (ValueError, TypeError) as error:
         logger.warning("fastguide leaves %s to the stock backend: %s", request.request_id, error)
         if type(getattr(owner, "backend", owner)).__name__ == "XgrammarBackend":
             stock_validate(copy.deepcopy(params))  # It would ignore what it cannot enforce.
         return None
-    grammar = _Grammar(matcher, params.ignore_eos)
     if finishes or wants_finish(params.extra_args or {}):
         drafts = config.num_speculative_tokens
-        grammar.before_first_mask = functools.partial(_limit, model, weakref.ref(request), drafts)
+        grammar.find_budget = functools.partial(_budget, model, guide, weakref.ref(request), drafts)
     return grammar
 
 
-def _limit(model: ServedModel, reference: Callable[[], Any], drafts: int, matcher: Matcher) -> None:
+def _budget(
+    model: ServedModel, guide: Guide, reference: Callable[[], Any], drafts: int, taken: int
+) -> int | None:
     """Only now is it known how long the model has reasoned. It may have ended among drafts."""
     request = reference()
     spent = request.num_output_tokens and request.num_output_tokens + drafts
-    model.limit(matcher, request.sampling_params, request.num_prompt_tokens, spent)
+    return model.budget(guide, request.sampling_params, request.num_prompt_tokens, spent - taken)
 
 
 def _constraint(outputs: Any, settings: Any) -> Constraint:
@@ -68,11 +71,11 @@ def _constraint(outputs: Any, settings: Any) -> Constraint:
         getattr(outputs, setting, False) or getattr(settings, setting, False)
         for setting in ("disable_any_whitespace", "disable_additional_properties")
     )
-    whitespace = "compact" if is_compact else "flexible"
-    return Constraint(name.lower(), text, whitespace, False if is_closed else None)
+    extra_keys = False if is_closed else None
+    return Constraint(name.lower(), text, "compact" if is_compact else "flexible", extra_keys)
 
 
-class QuickerMasking:
+class XGrammarKernelShim:
     """Stands in for the `xgrammar` module where vLLM masks logits. Its CPU kernel is slow."""
 
     def __init__(self, xgrammar: Any) -> None:
@@ -84,14 +87,12 @@ class QuickerMasking:
     def apply_token_bitmask_inplace(
         self, logits: torch.Tensor, bitmask: torch.Tensor, **options: Any
     ) -> None:
+        # vLLM gives the rows that are not among its `indices` a mask that allows every token.
         is_plain = options.keys() <= {"indices"} and len(bitmask) == len(logits)
-        if not (logits.is_cpu and is_plain and logits.dim() == 2):
+        if logits.is_cpu and is_plain and logits.dim() == 2:
+            apply_bitmask(logits, bitmask)
+        else:
             self._xgrammar.apply_token_bitmask_inplace(logits, bitmask, **options)
-            return
-        chosen = options.get("indices")
-        masked = range(len(logits)) if chosen is None else set(map(int, chosen))
-        rows = [row if row in masked else kernels.UNMASKED for row in range(len(logits))]
-        kernels.kernel_for(logits).mask(logits, logits, bitmask.contiguous(), rows)
 
 
 class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
@@ -100,71 +101,79 @@ class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
     # vLLM fills one tensor for ever, and a numpy array is much quicker to check.
     _view: tuple[torch.Tensor | None, NDArray[np.int32]] = (None, allocate_bitmask(0, 1))
 
-    def __init__(self, matcher: Matcher, ignores_stop: bool) -> None:
-        self._matcher = matcher
-        self._ignores_stop = ignores_stop
+    def __init__(
+        self, new_matcher: Callable[..., Matcher], vocab_size: int, ignores_stop: bool
+    ) -> None:
+        self._new_matcher, self._matcher = new_matcher, new_matcher()
+        self._vocab_size, self._ignores_stop = vocab_size, ignores_stop
+        self._tokens: list[int] = []
         self._has_failed = False
-        self.before_first_mask: Callable[[Matcher], None] | None = None
+        self.find_budget: Callable[[int], int | None] | None = None  # At the first mask.
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
-        matcher, taken = self._matcher, 0
+        taken = 0
         try:
             for token in () if self._has_failed else tokens:
-                if not matcher.advance(token):
-                    if self.is_terminated():
-                        return True
+                if not self._matcher.advance(token):
                     break
+                self._tokens.append(token)
                 taken += 1
         except Exception as error:
             self._fail(error)
-        if taken < len(tokens):
-            matcher.rollback(taken)
-        return taken == len(tokens)
+        if taken == len(tokens) or (self.is_terminated() and not self._has_failed):
+            return True
+        self.rollback(taken)
+        return False
 
     def validate_tokens(self, tokens: list[int]) -> list[int]:
-        trial, valid = self._matcher._tip(), []
+        if self._has_failed or self.is_terminated():
+            return []
         try:
-            for token in () if self._has_failed else tokens:
-                if (trial.is_finished and not self._ignores_stop) or not trial.advance(token):
-                    break
-                valid.append(token)
+            valid = tokens[: self._matcher.validate(tokens)]
         except Exception as error:
             self._fail(error)
-        return valid
+            return []
+        stop_ids = () if self._ignores_stop else self._matcher.eos_token_ids
+        return valid[: next((n for n, token in enumerate(valid, 1) if token in stop_ids), None)]
 
     def rollback(self, num_tokens: int) -> None:
-        self._matcher.rollback(min(num_tokens, len(self._matcher._tokens)))
+        kept = max(len(self._tokens) - num_tokens, 0)
+        self._matcher.rollback(len(self._tokens) - kept)
+        del self._tokens[kept:]
 
     def fill_bitmask(self, bitmask: torch.Tensor, batch_index: int) -> None:
         tensor, rows = self._view
         if tensor is not bitmask:
-            _, rows = _Grammar._view = bitmask, bitmask.numpy()
+            _, rows = type(self)._view = bitmask, bitmask.numpy()
         try:
-            if prepare := self.before_first_mask:
-                self.before_first_mask = None
-                prepare(self._matcher)
-            _fill(self._matcher, rows, batch_index)
+            if self.find_budget:
+                self._start_budget(self.find_budget)
+            if 32 * rows.shape[1] >= self._vocab_size:
+                self._matcher.fill_bitmask(rows, batch_index)
+            else:  # The tokenizer has more tokens than the model.
+                self._matcher.fill_bitmask(whole := allocate_bitmask(1, self._vocab_size))
+                rows[batch_index] = whole[0, : rows.shape[1]]
         except Exception as error:
             self._fail(error)
-            _fill(self._matcher._stopped(), rows, batch_index)
+            is_stop = np.isin(np.arange(32 * rows.shape[1]), self._matcher.eos_token_ids)
+            rows[batch_index] = np.packbits(is_stop, bitorder="little").view("<i4")
 
     def is_terminated(self) -> bool:
         """vLLM leaves a terminated row unmasked, so one that goes on must not say that it is."""
         return self._matcher.is_finished and not self._ignores_stop
 
     def reset(self) -> None:
-        self._matcher.reset()
+        self.rollback(len(self._tokens))
         self._has_failed = False
+
+    def _start_budget(self, find_budget: Callable[[int], int | None]) -> None:
+        self.find_budget = None
+        matcher = self._new_matcher(max_tokens=find_budget(len(self._tokens)))
+        if all(map(matcher.advance, self._tokens)):
+            self._matcher = matcher
+        else:
+            logger.warning("fastguide cannot promise to finish a request: too few tokens are left")
 
     def _fail(self, error: Exception) -> None:
         logger.error("fastguide failed a request: %r", error)
         self._has_failed = True
-
-
-def _fill(matcher: Matcher, rows: NDArray[np.int32], row: int) -> None:
-    if rows.shape[1] >= matcher._rules.row_words:
-        matcher.fill_bitmask(rows, row)
-    else:  # The tokenizer has more tokens than the model.
-        whole = allocate_bitmask(1, matcher._rules.vocab_size)
-        matcher.fill_bitmask(whole)
-        rows[row] = whole[0, : rows.shape[1]]

@@ -1,28 +1,37 @@
 """vLLM's BatchUpdate interface: requests move between rows, and each has a live token list."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from fastguide.decoding.matcher import Matcher
-from fastguide.integrations.vllm.model import ServedModel
-from fastguide.integrations.vllm.requests import GuidedRequest, admit, mask_rows
+from fastguide.integrations.vllm.requests import Requests
 
 
-class BatchRows:
-    def __init__(self, model: ServedModel) -> None:
-        self._model = model
-        self._guided: dict[int, tuple[GuidedRequest, list[int]]] = {}
+@dataclass(slots=True)
+class _Request:
+    row: int  # In our batch, where it stays however vLLM moves it.
+    output: list[int]
+    taken: int = 0
+
+
+class BatchUpdates:
+    def __init__(self, requests: Requests) -> None:
+        self._requests = requests
+        self._guided: dict[int, _Request] = {}  # By vLLM's row.
 
     def update(self, update: Any) -> None:
         """A request that was not scheduled for a step comes back as a new one, and is replayed."""
-        guided = self._guided
-        for row in update.removed:
-            guided.pop(row, None)
-        for row, params, prompt, output in update.added:
-            guided.pop(row, None)
-            if request := admit(self._model, params, len(prompt or ())):
-                guided[row] = request, output
+        guided, batch = self._guided, self._requests.batch
+        for position in (*update.removed, *(added[0] for added in update.added)):
+            guided.pop(position, None)
+        free = set(range(len(batch))).difference(each.row for each in guided.values())
+        for position, params, prompt, output in update.added:
+            row = free.pop() if free else batch.append(None)
+            if self._requests.admit(row, params, len(prompt or ())):
+                guided[position] = _Request(row, output)
+            else:
+                free.add(row)
         for source, target, direction in update.moved:
             moved, displaced = guided.pop(source, None), guided.pop(target, None)
             if moved:
@@ -34,13 +43,17 @@ class BatchRows:
         """The lists are read only now: under async scheduling, they held placeholders before."""
         if not self._guided:
             return logits
-        count = len(logits)
-        requests: list[GuidedRequest | None] = [None] * count
-        matchers: list[Matcher | None] = [None] * count
-        for row, (request, output) in self._guided.items():
-            if len(output) < request.length:
-                request.rewind(len(output))
-            request.take(output[request.length :])
-            if row < count:
-                requests[row], matchers[row] = request, request.matcher
-        return mask_rows(logits, requests, matchers)
+        batch, count = self._requests.batch, len(logits)
+        rows, tokens = [-1] * count, [-1] * count
+        for position, request in self._guided.items():
+            row, output, taken = request.row, request.output, request.taken
+            if position >= count:
+                continue
+            if len(output) < taken:
+                batch.rollback([taken - len(output) if n == row else 0 for n in range(len(batch))])
+            elif len(output) == taken + 1:
+                tokens[position] = output[-1]
+            elif len(output) > taken:
+                batch.advance([output[taken:]], rows=[row])
+            rows[position], request.taken = row, len(output)
+        return self._requests.step(logits, tokens, rows)

@@ -4,16 +4,15 @@ import logging
 import weakref
 from typing import Any
 
-from fastguide.decoding.guide import Guide
-from fastguide.decoding.matcher import Matcher
-from fastguide.integrations.serving import Constraint, shared_guides
-from fastguide.native.locks import new_lock
-from fastguide.vocabulary import Vocabulary
+from fastguide import Guide, Vocabulary
+from fastguide.integrations.guide_cache import shared_guides
+from fastguide.integrations.request_grammar import Constraint
+from fastguide.native.locks import Rank, new_lock
 
 logger = logging.getLogger("vllm.fastguide")  # Only the loggers under "vllm" have a handler.
 
 _BLANK = Constraint("choice", '[""]')
-_lock = new_lock()
+_lock = new_lock(Rank.SERVER)
 _models: "weakref.WeakKeyDictionary[Any, ServedModel]" = weakref.WeakKeyDictionary()
 
 
@@ -35,20 +34,21 @@ class ServedModel:
     def guide(self, constraint: Constraint, params: Any) -> Guide:
         return shared_guides.get(constraint, self.vocabulary, self.stop_ids(params))
 
-    def matcher(self, guide: Guide, params: Any) -> Matcher:
-        return Matcher(guide._rules_for(self.stop_ids(params), self.width))
+    def blank_guide(self, params: Any) -> Guide:
+        """One that allows only stop tokens."""
+        return self.guide(_BLANK, params)
 
-    def limit(self, matcher: Matcher, params: Any, prompt_length: int, spent: int = 0) -> None:
-        """Give a matcher what is left of its request's tokens as a budget, if that is enough."""
+    def budget(self, guide: Guide, params: Any, prompt_length: int, spent: int = 0) -> int | None:
+        """What is left of a request's tokens, if that is enough to finish."""
         room = self._max_length - prompt_length
+        budget: int = min(params.max_tokens or room, room) - spent
         try:
-            matcher._limit(min(params.max_tokens or room, room) - spent)
+            stop_ids = self.stop_ids(params)
+            guide.matcher(max_tokens=budget, eos_token_ids=stop_ids, vocab_size=self.width)
         except ValueError as error:
             logger.warning("fastguide cannot promise to finish a request: %s", error)
-
-    def stopping_matcher(self, params: Any) -> Matcher:
-        """One that allows only the request's stop tokens."""
-        return self.matcher(self.guide(_BLANK, params), params)
+            return None
+        return budget
 
     def stop_ids(self, params: Any) -> tuple[int, ...]:
         end = min(self.width, len(self.vocabulary))

@@ -4,7 +4,6 @@ vLLM has no way to register a structured-output backend, so this wraps private f
 """
 
 import functools
-import importlib
 import inspect
 import os
 from typing import Any
@@ -46,13 +45,13 @@ def register() -> None:
     if changed := StructuredOutputGrammar.__abstractmethods__ ^ _GRAMMAR_METHODS:
         raise _misfit(f"a grammar's methods differ in {sorted(changed)}")
 
+    from fastguide import Vocabulary, choice_guide
     from fastguide.integrations.vllm import backend
     from fastguide.integrations.vllm.model import logger
-    from fastguide.native import load_entries
 
-    if finishes := is_on(FINISH):
-        importlib.import_module("fastguide.budget.masks")
-    load_entries()
+    finishes = is_on(FINISH)
+    # A first guide compiles the kernels, for which no request should have to wait.
+    choice_guide([""], Vocabulary([b"a", None], 1)).matcher(max_tokens=1 if finishes else None)
 
     @functools.wraps(create)
     def create_grammar(*arguments: Any, **named: Any) -> Any:
@@ -70,7 +69,7 @@ def register() -> None:
     )
     backend_xgrammar.validate_xgrammar_grammar = functools.partial(backend.validate, validate)
     if hasattr(utils, "xgr"):
-        utils.xgr = backend.QuickerMasking(utils.xgr)
+        utils.xgr = backend.XGrammarKernelShim(utils.xgr)
     logger.info("fastguide serves structured outputs")
 
 

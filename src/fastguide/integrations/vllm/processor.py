@@ -1,22 +1,37 @@
 """The logits processor, for whichever of vLLM's two interfaces the engine uses."""
 
+import functools
 import importlib
-from collections import OrderedDict
+import os
+import threading
 from typing import Any
 
 import torch
 from vllm.tokenizers import cached_tokenizer_from_config
 
-from fastguide.budget import masks  # noqa: F401  (for `load_entries`)
-from fastguide.device import apply
+from fastguide import limits
 from fastguide.integrations.vllm.arguments import read_constraint
-from fastguide.integrations.vllm.batch_update import BatchRows
+from fastguide.integrations.vllm.batch_update import BatchUpdates
 from fastguide.integrations.vllm.model import ServedModel
-from fastguide.native import load_entries
+from fastguide.integrations.vllm.requests import Requests
+from fastguide.integrations.vllm.slots import Slots
 
+FSM_BYTES = "FASTGUIDE_VLLM_FSM_BYTES"
 _INTERFACES = ("vllm.v1.worker.gpu.sample.logits_processor", "vllm.v1.sample.logits_processor")
-_MAX_VALIDATED = 4096
-_validated: OrderedDict[bytes, None] = OrderedDict()
+
+
+@functools.lru_cache(maxsize=4096)
+def _validation_of(digest: bytes) -> threading.Event:
+    """It is set once the grammar with this digest has compiled. The grammar's text is not kept."""
+    return threading.Event()
+
+
+def _uses_fsms() -> bool:
+    value = os.environ.get(FSM_BYTES, str(limits.FSM_BYTES))
+    if not value.isdecimal():
+        raise ValueError(f"{FSM_BYTES} must be a count of bytes, or 0 for none; got {value!r}")
+    limits.FSM_BYTES = int(value) or limits.FSM_BYTES
+    return bool(int(value))
 
 
 def _base_classes() -> tuple[type, ...]:
@@ -38,17 +53,13 @@ class VLLMGuideProcessor(*_base_classes()):  # type: ignore[misc]
         tokenizer = cached_tokenizer_from_config(vllm_config.model_config)
         model = ServedModel.of(vllm_config, tokenizer)
         if len(runner_arguments) == 1:
-            from fastguide.integrations.vllm.slots import SlotRows
-
-            self._slots = SlotRows(model, runner_arguments[0], vllm_config.num_speculative_tokens)
-            device = runner_arguments[0].device
+            (states,), has_drafts = runner_arguments, bool(vllm_config.num_speculative_tokens)
+            precomputes = _uses_fsms() and not has_drafts
+            self._requests = Requests(model, states.max_num_reqs, states.device, precomputes)
+            self._slots = Slots(self._requests, states, has_drafts)
         else:
-            self._batch = BatchRows(model)
-            device = runner_arguments[0]
-        # A fault or a compilation here happens at start-up, and not in the middle of a batch.
-        logits = torch.zeros((1, model.width), device=device)
-        for has_bans in (False, True):
-            apply.mask_unchecked(logits, [model.stopping_matcher(None)], has_bans)
+            self._requests = Requests(model, 1, runner_arguments[0], False)
+            self._batch = BatchUpdates(self._requests)
 
     @classmethod
     def validate_params(cls, sampling_params: Any) -> None:
@@ -59,11 +70,9 @@ class VLLMGuideProcessor(*_base_classes()):  # type: ignore[misc]
                 return
             if sampling_params.structured_outputs is not None:
                 raise ValueError("a guided_* field cannot be combined with structured outputs")
-            if (digest := constraint.digest()) not in _validated:
+            if not (validation := _validation_of(constraint.digest())).is_set():
                 constraint.grammar()
-                _validated[digest] = None
-                if len(_validated) > _MAX_VALIDATED:
-                    _validated.popitem(last=False)
+                validation.set()
         except (TypeError, RecursionError) as error:
             raise ValueError(f"invalid guided_* field: {error}") from None
 
@@ -79,6 +88,3 @@ class VLLMGuideProcessor(*_base_classes()):  # type: ignore[misc]
 
     def apply(self, logits: torch.Tensor, ctx: Any = None) -> torch.Tensor:
         return self._batch.apply(logits) if ctx is None else self._slots.apply(logits, ctx)
-
-
-load_entries()  # vLLM imports this as it starts, and no request should have to wait for numba.

@@ -1,103 +1,82 @@
-"""Guided requests inside the sampler. Nothing here raises, since that would kill the engine."""
+"""The requests inside vLLM's sampler, as rows of a batch. Nothing here raises for a request, since
+that would kill the engine.
+"""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
 
-from fastguide.decoding.guide import Guide
-from fastguide.decoding.matcher import Matcher
-from fastguide.device import apply
-from fastguide.errors import LimitError
+from fastguide import Batch
 from fastguide.integrations.vllm.arguments import read_constraint, wants_finish
 from fastguide.integrations.vllm.model import ServedModel, logger
 
+_FAILURES = frozenset(("illegal token", "limit reached"))
 
-class GuidedRequest:
-    """A matcher that follows a request's output. If it cannot, the request may only stop."""
 
-    def __init__(self, guide: Guide | None, matcher: Matcher, params: Any) -> None:
-        self.guide, self.matcher = guide, matcher
-        self.length = 0
-        # vLLM applies these first, and they can ban every token that the grammar allows.
-        self.has_bans = bool(params.min_tokens or params.allowed_token_ids or params.bad_words)
-        self.has_failed = False
+class Requests:
+    def __init__(
+        self, model: ServedModel, rows: int, device: torch.device, precomputes: bool
+    ) -> None:
+        self._model = model
+        self._reported: set[int] = set()
+        # vLLM's sleep discards what this thread allocates now, but not what another one does.
+        with ThreadPoolExecutor(1) as thread:
+            self.batch = thread.submit(self._warm_batch, rows, device, precomputes).result()
 
-    @property
-    def needs_host(self) -> bool:
-        """An FSM has no budget, and cannot bring back a banned token."""
-        matcher = self.matcher
-        return (
-            self.has_bans
-            or self.has_failed
-            or matcher._worst is not None
-            or matcher._rules.lacks_fsm
-        )
-
-    def take(self, tokens: Sequence[int]) -> None:
-        self.length += len(tokens)
+    def admit(self, row: int, params: Any, prompt_length: int) -> bool:
+        """Start a request in a row, and return whether it is guided."""
+        model = self._model
+        self._reported.discard(row)
         try:
-            for token in tokens:
-                if not self.matcher.advance(token) and not self.matcher.is_finished:
-                    raise ValueError(f"the engine took the token {token}, which was masked")
+            constraint = read_constraint(params.extra_args)
+            guide, budget = constraint and model.guide(constraint, params), None
+            if guide and wants_finish(params.extra_args):
+                budget = model.budget(guide, params, prompt_length)
+            self.batch.reset(row, guide, max_tokens=budget, eos_token_ids=model.stop_ids(params))
         except Exception as error:
-            self.fail(error)
-
-    def rewind(self, length: int) -> None:
-        if not self.has_failed:
-            self.matcher.rollback(max(len(self.matcher._tokens) - length, 0))
-        self.length = length
-
-    def after_drafts(self, drafts: Sequence[int]) -> list[Matcher]:
-        """A matcher after each draft token. The rows after an illegal one are never sampled."""
-        matchers, matcher = [], self.matcher
-        for token in drafts:
-            matcher = matcher._tip()
-            try:
-                is_legal = matcher.advance(token)
-            except Exception as error:
-                self.fail(error)
-                return [self.matcher] * len(drafts)
-            matcher = matcher if is_legal else matcher._stopped()
-            matchers.append(matcher)
-        return matchers
-
-    def fail(self, error: Exception) -> None:
-        if not self.has_failed:
             _log_failure(error)
-        self.matcher, self.has_failed = self.matcher._stopped(), True
+            self.batch.reset(row, model.blank_guide(None))
+            return True
+        return guide is not None
+
+    def step(
+        self,
+        logits: torch.Tensor,
+        token_ids: torch.Tensor | Sequence[int] | Sequence[Sequence[int]] | None,
+        rows: Any,
+        drafts: Sequence[Sequence[int]] | None = None,
+    ) -> torch.Tensor:
+        """vLLM applies its bans first, and they can leave no token that the grammar allows."""
+        batch = self.batch
+        batch.step(logits, token_ids, drafts, rows=rows, override_bans=True)
+        if not batch.is_precomputed and not _FAILURES.isdisjoint(statuses := batch.status):
+            for row, (status, error) in enumerate(zip(statuses, batch.errors, strict=True)):
+                if status in _FAILURES and row not in self._reported:
+                    self._reported.add(row)
+                    _log_failure(error or "the engine took a token that was masked")
+        return logits
+
+    def _warm_batch(self, rows: int, device: torch.device, precomputes: bool) -> Batch:
+        """Reserve all the memory before vLLM measures what is left, and compile every kernel."""
+        guide, width = self._model.blank_guide(None), self._model.width
+        logits = torch.zeros((1, width), dtype=torch.float32, device=device)
+        tokens = torch.full((1,), -1, dtype=torch.int32, device=device)
+        if precomputes:  # This waits for the guide's FSM, which the guide then keeps.
+            Batch([guide], vocab_size=width, precompute=True)
+        batch = Batch(
+            [guide] * rows,
+            vocab_size=width,
+            device=device,
+            precompute="background" if precomputes else False,
+        )
+        for budget in (None, 1):
+            batch.reset(0, guide, max_tokens=budget)
+            batch.advance(tokens, rows=[0])
+            batch.step(logits, tokens, rows=[0], override_bans=True)
+        return batch
 
 
-def admit(model: ServedModel, params: Any, prompt_length: int) -> GuidedRequest | None:
-    """None for an unguided request."""
-    try:
-        if (constraint := read_constraint(params.extra_args)) is None:
-            return None
-        guide = model.guide(constraint, params)
-        matcher = model.matcher(guide, params)
-        if wants_finish(params.extra_args):
-            model.limit(matcher, params, prompt_length)
-        return GuidedRequest(guide, matcher, params)
-    except Exception as error:
-        _log_failure(error)
-        return GuidedRequest(None, model.stopping_matcher(params), params)
-
-
-def mask_rows(
-    logits: torch.Tensor, requests: Sequence[GuidedRequest | None], matchers: list[Matcher | None]
-) -> torch.Tensor:
-    """Mask each row for its matcher, which belongs to the request in that row."""
-    has_bans = any(request.has_bans for request in requests if request)
-    while True:
-        try:
-            return apply.mask_unchecked(logits, matchers, has_bans)
-        except LimitError as error:
-            if error.row is None or not (request := requests[error.row]) or request.has_failed:
-                raise
-            request.fail(error)
-            for row, owner in enumerate(requests):
-                matchers[row] = request.matcher if owner is request else matchers[row]
-
-
-def _log_failure(error: Exception) -> None:
-    logger.error("fastguide stopped a request, whose output is incomplete: %r", error)
+def _log_failure(cause: object) -> None:
+    logger.error("fastguide stopped a request, whose output is incomplete: %r", cause)

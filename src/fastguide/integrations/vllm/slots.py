@@ -3,84 +3,77 @@
 import itertools
 from typing import Any
 
+import numpy as np
 import torch
 
-from fastguide.decoding.matcher import Matcher
-from fastguide.integrations.vllm.device_rows import DeviceRows, arena_bytes
-from fastguide.integrations.vllm.model import ServedModel
-from fastguide.integrations.vllm.requests import GuidedRequest, admit, mask_rows
+from fastguide.integrations.vllm.requests import Requests
 
 
-class SlotRows:
-    def __init__(self, model: ServedModel, request_states: Any, drafts: int) -> None:
-        self._model = model
-        self._states = request_states
-        self._guided: dict[int, GuidedRequest] = {}  # Those on the host.
-        self._device = DeviceRows(model, request_states, drafts) if arena_bytes() else None
+class Slots:
+    """A slot is the same row of the batch. vLLM never says when a request ends."""
+
+    def __init__(self, requests: Requests, request_states: Any, has_drafts: bool) -> None:
+        self._requests, self._states, self._has_drafts = requests, request_states, has_drafts
+        self._is_guided = np.zeros(request_states.max_num_reqs, bool)
+        self._known = np.zeros(request_states.max_num_reqs, np.int64)  # Tokens, with the prompt.
+        self._drafts: dict[int, list[int]] = {}  # Those of each slot's last step.
 
     def add(self, slot: int, params: Any) -> bool:
-        """vLLM never says when a request ends, so it stays until its slot is used again."""
-        self._guided.pop(slot, None)
-        if self._device:
-            self._device.remove(slot)
-        if request := admit(self._model, params, int(self._states.prompt_len.np[slot])):
-            self._guided[slot] = request
-        return request is not None
+        self._known[slot] = prompt_length = int(self._states.prompt_len.np[slot])
+        self._is_guided[slot] = is_guided = self._requests.admit(slot, params, prompt_length)
+        self._drafts[slot] = []
+        return is_guided
 
     def apply(self, logits: torch.Tensor, context: Any) -> torch.Tensor:
-        slots = context.idx_mapping_np.tolist()
-        if device := self._device:
-            for slot in self._guided.keys() & slots:
-                self._offer(device, slot)
-            if not device.fsms.keys().isdisjoint(slots):
-                device.apply(logits, context)
-        return logits if self._guided.keys().isdisjoint(slots) else self._mask(logits, context)
+        slots = context.idx_mapping_np
+        if not self._is_guided[slots].any():
+            return logits
+        if self._has_drafts:
+            return self._apply_with_drafts(logits, context)
+        # Without drafts the host knows each length, so the batch alone touches the tokens.
+        lengths = context.seq_lens_upper_bound_np[: len(slots)]
+        rows, new = self._sampled_rows(slots, lengths)
+        if (new == 1).all():
+            return self._requests.step(logits, context.input_ids, rows)
+        for index in np.flatnonzero((new < 0) | (new > 1)):
+            self._catch_up(slots[index], lengths[index], new[index])
+        if (is_next := (new == 1) & (rows >= 0)).any():
+            self._requests.batch.advance(context.input_ids, rows=np.where(is_next, rows, -1))
+        return self._requests.step(logits, None, rows)
 
-    def _offer(self, device: DeviceRows, slot: int) -> None:
-        """The masks are the same on both sides, so it never matters when a request moves."""
-        request = self._guided[slot]
-        if request.guide and not request.needs_host:
-            start = int(self._states.prompt_len.np[slot])
-            end = max(start + request.length, int(self._states.prefill_len.np[slot]))
-            if device.try_to_add(slot, request.guide, request.matcher._rules, start, end):
-                del self._guided[slot]
+    def _apply_with_drafts(self, logits: torch.Tensor, context: Any) -> torch.Tensor:
+        """Only the device knows how many drafts each request has, and had accepted."""
+        read = torch.stack([context.expanded_local_pos, context.pos, context.input_ids])
+        offsets, positions, ids = read.cpu().numpy()
+        slots, starts = context.idx_mapping_np, np.flatnonzero(offsets == 0)
+        rows, new = self._sampled_rows(slots, positions[starts] + 1)
+        tokens, drafts, ids = [], [], ids.tolist()
+        spans = itertools.pairwise([*starts.tolist(), len(ids)])
+        for row, count, (start, end) in zip(rows.tolist(), new.tolist(), spans, strict=True):
+            earlier = self._drafts.get(row, [])
+            is_known = 0 < count <= len(earlier) + 1
+            if count and not is_known:
+                self._catch_up(row, positions[start] + 1, count)
+            tokens.append([*earlier[: count - 1], ids[start]] if is_known else [])
+            drafts.append(ids[start + 1 : end])
+            self._drafts[row] = drafts[-1]
+        return self._requests.step(logits, tokens, rows, drafts)
 
-    def _mask(self, logits: torch.Tensor, context: Any) -> torch.Tensor:
-        columns = context.expanded_idx_mapping, context.pos, context.input_ids
-        slots, positions, tokens = torch.stack([each.long() for each in columns]).tolist()
-        requests: list[GuidedRequest | None] = [None] * len(slots)
-        matchers: list[Matcher | None] = [None] * len(slots)
-        spans = self._sampled_spans(slots, positions)
-        self._catch_up([(slots[row], positions[row] + 1, tokens[row]) for row, _ in spans])
-        for start, end in spans:
-            request = self._guided[slots[start]]
-            drafted = request.after_drafts(tokens[start + 1 : end]) if end - start > 1 else ()
-            requests[start:end] = [request] * (end - start)
-            matchers[start:end] = [request.matcher, *drafted]
-        return mask_rows(logits, requests, matchers)
+    def _sampled_rows(self, slots: Any, lengths: Any) -> tuple[Any, Any]:
+        """Each request's row, and how many tokens it has gained, which are then counted as known.
 
-    def _sampled_spans(self, slots: list[int], positions: list[int]) -> list[tuple[int, int]]:
-        """The rows of each guided request, but for those in the middle of a prefill."""
-        prefill_lengths, spans, end = self._states.prefill_len.np.tolist(), [], 0
-        for slot, rows in itertools.groupby(slots):
-            start, end = end, end + len(list(rows))
-            if slot in self._guided and positions[start] + 1 >= prefill_lengths[slot]:
-                spans.append((start, end))
-        return spans
+        One that is unguided, or is in mid-prefill, has the row -1, and is said to gain one.
+        """
+        is_sampled = self._is_guided[slots] & (lengths >= self._states.prefill_len.np[slots])
+        new = np.where(is_sampled, lengths - self._known[slots], 1)
+        self._known[slots[is_sampled]] = lengths[is_sampled]
+        return np.where(is_sampled, slots, -1), new
 
-    def _catch_up(self, newest: list[tuple[int, int, int]]) -> None:
-        """Takes each slot with its count of committed tokens, and the last of those."""
-        prompt_lengths, gaps = self._states.prompt_len.np.tolist(), []
-        for slot, total, token in newest:
-            request = self._guided[slot]
-            known = prompt_lengths[slot] + request.length
-            if total == known + 1:
-                request.take((token,))
-            elif total < known:
-                request.rewind(total - prompt_lengths[slot])
-            elif total > known:  # It was resumed, or drafts were accepted.
-                gaps.append((request, self._states.all_token_ids.gpu[slot, known:total]))
-        if gaps:
-            missed = iter(torch.cat([gap for _, gap in gaps]).tolist())
-            for request, gap in gaps:
-                request.take(list(itertools.islice(missed, len(gap))))
+    def _catch_up(self, slot: int, length: int, count: int) -> None:
+        """For a request that has been resumed, or has lost tokens."""
+        batch = self._requests.batch
+        if count < 0:
+            batch.rollback([-count if row == slot else 0 for row in range(len(batch))])
+        else:
+            missed = self._states.all_token_ids.gpu[slot : slot + 1, length - count : length]
+            batch.advance(missed, rows=[slot])

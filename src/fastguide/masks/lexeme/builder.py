@@ -157,7 +157,7 @@ def build_lexeme_entry(cache: LexemeCache, head: int, flags: int) -> int:
     number = memo_get(arena, head, memo_keys.LEXEME | flags)
     if number != MISSING or arena.status or not reserve(arena, cache.entries, 1):
         return number
-    sizes = cache.rows.size, cache.exits.size, cache.tokens.size
+    sizes = cache.rows.size, cache.crossings.size, cache.tokens.size
     entry = new_entry(cache)
     roots = (1 << forest.first_child[ROOT + 1]) - (1 << REST)  # A bit for each child of the root.
     is_quoted = node.kind == kinds.TEXT and node.low == kinds.QUOTED
@@ -174,6 +174,6 @@ def build_lexeme_entry(cache: LexemeCache, head: int, flags: int) -> int:
     close_tokens(cache, entry, not flags & FOR_BOUNDS)
     memo_put(arena, head, memo_keys.LEXEME | flags, cache.entries.size)
     if arena.status:
-        cache.rows.size, cache.exits.size, cache.tokens.size = sizes
+        cache.rows.size, cache.crossings.size, cache.tokens.size = sizes
         return MISSING
     return append(cache.entries)

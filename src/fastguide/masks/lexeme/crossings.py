@@ -96,7 +96,7 @@ def read_crossing(arena: Arena, trie: Trie, state: int, crossing: Crossing) -> i
 @linked
 def store_crossings(cache: LexemeCache, entry: LexemeEntry) -> None:
     """Move the crossings in `found` to an entry, grouped by next byte with a counting sort."""
-    found, ends, crossings, groups = cache.found, cache.group_ends, cache.exits, cache.groups
+    found, ends, crossings, groups = cache.found, cache.group_ends, cache.crossings, cache.groups
     entry.first_group = groups.size
     if not reserve(cache.arena, crossings, found.size) or not reserve(
         cache.arena, groups, TOKEN_END + 1
@@ -178,7 +178,7 @@ def _read_crossings(
     while byte != TOKEN_END:
         group = crossings_with_byte(cache, earlier, byte)
         for position in range(group.start, group.end):
-            crossing, count = cache.exits[position], cache.found.size
+            crossing, count = cache.crossings[position], cache.found.size
             state = _follow(cache, head, crossing.token, crossing.position)
             if state > EPSILON:
                 add_token(cache, entry, crossing.token)

@@ -63,7 +63,7 @@ class Crossing(Record):
 
 @record
 class Group(Record):
-    """A range of `LexemeCache.exits`: the crossings of one entry that have the same next byte."""
+    """A range of `LexemeCache.crossings`: those of one entry that have the same next byte."""
 
     start: I32
     end: I32
@@ -105,7 +105,7 @@ class LexemeCache(Record):
     lexemes_made: I64
     version: I64  # Rises when the cache is cleared, which voids every reference into it.
     entries: Table[LexemeEntry]
-    exits: Table[Crossing]  # The crossings of all the entries.
+    crossings: Table[Crossing]
     groups: Table[Group]
     tokens: Table[I32]
     rows: Table[I32]
@@ -177,7 +177,7 @@ def close_tokens(cache: LexemeCache, entry: LexemeEntry, adds_ends: bool) -> Non
     tokens = cache.tokens
     if adds_ends and not cache.arena.status:
         for position in range(cache.groups[entry.ends].start, cache.groups[entry.ends].end):
-            add_token(cache, entry, cache.exits[position].token)
+            add_token(cache, entry, cache.crossings[position].token)
     if tokens.size - entry.first_token > _MAX_LISTED:
         entry.row = new_row(cache)
     while entry.row != NO_ROW and tokens.size > entry.first_token:

@@ -72,7 +72,7 @@ def _add_ends(guide: GuideTables, entry: LexemeEntry, excluded: int) -> None:
         return  # They all count as inside already.
     group = guide.cache.groups[entry.ends]
     for position in range(group.start, group.end):
-        crossing = guide.cache.exits[position]
+        crossing = guide.cache.crossings[position]
         if _has_bounds(entry) and _fits(entry, crossing):
             add_item(guide, crossing.token)
         if _is_excluded(guide, crossing, excluded):
@@ -89,7 +89,7 @@ def _add_crossings(guide: GuideTables, entry: LexemeEntry, tail: int, excluded: 
         state = step(arena, tail, byte)
         if state != EMPTY:
             for position in range(group.start, group.end):
-                crossing = cache.exits[position]
+                crossing = cache.crossings[position]
                 if (
                     _fits(entry, crossing)
                     and read_crossing(arena, cache.trie, state, crossing) != EMPTY

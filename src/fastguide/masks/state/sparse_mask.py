@@ -43,10 +43,13 @@ class GuideTables(Record):
 
     arena: Arena
     cache: LexemeCache
-    dfa_version: I64  # Rises when the arena starts afresh.
+    dfa_version: I64  # Rises when the arena is cleared.
     is_busy: I64  # The holder of the lock is using the arena.
     lexeme_cache_version: I64  # The sparse masks, and the nodes' copies, belong to it.
-    is_relaxed: I64  # The recipe being made has a state from `relax`.
+    is_relaxed: I64  # The sparse mask being made has a state from `relax`.
+    budget_masks: I64  # The address of a ring of masks that budgets have narrowed.
+    budget_mask_capacity: I64
+    budget_masks_made: I64
     sparse_masks: Table[I32]  # Position 0 is unused, since it stands for no mask.
 
 

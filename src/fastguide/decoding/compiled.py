@@ -1,0 +1,160 @@
+"""A guide made ready for one request: for its stop ids, and for the width of its logits."""
+
+import functools
+import itertools
+import sys
+import weakref
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, TypeAlias
+
+from fastguide import limits
+from fastguide.errors import GrammarError
+from fastguide.grammar.language import Language
+from fastguide.ir.expression import NamedToken
+from fastguide.ir.program import flatten
+from fastguide.masks.engine import Engine, stops_of
+from fastguide.native.caches import alive
+from fastguide.vocabulary import Vocabulary
+from fastguide.vocabulary.tables import TokenTables
+from fastguide.vocabulary.vocabulary import checked_token_ids
+
+if TYPE_CHECKING:
+    from fastguide.budget.masks import Budgets
+    from fastguide.fsm.builder import Tables
+
+TokenIds: TypeAlias = int | Iterable[int] | None
+NewEngine: TypeAlias = Callable[[TokenTables], Engine]
+_Named: TypeAlias = tuple[tuple[NamedToken, int | None], ...]
+
+_MAX_COMPILED = 16
+_serials = itertools.count(1)
+
+
+class CompiledGuide:
+    """An engine and the stop ids to use with it. All the rows of one request share it."""
+
+    def __init__(
+        self, engine: Engine, stop_ids: tuple[int, ...], language: Language | None, named: _Named
+    ) -> None:
+        self.engine = engine
+        self.stop_ids = stop_ids
+        self.stops = stops_of(stop_ids)
+        self.language = language  # None where the engine knows only tokens.
+        self.key = engine.vocabulary, named  # Those that agree in this share their engine.
+        self.serial = next(_serials)
+        self.fsm: Tables | Exception | None = None  # It belongs to `fsm_worker`.
+        self._budgets: Budgets | None = None
+
+    @property
+    def budgets(self) -> "Budgets":
+        if self._budgets is None:
+            from fastguide.budget.masks import budgets_of
+
+            if self.language is None:
+                raise TypeError("a guide from an outlines Index cannot keep a token budget")
+            self._budgets = budgets_of(self.engine)
+        return self._budgets
+
+    def build_fsm(self, max_bytes: int | None = None, progress: bool = False) -> "Tables":
+        from fastguide.fsm.builder import build, progress_bar
+
+        if self.language is None:
+            raise TypeError("a guide from an outlines Index cannot be precomputed")
+        program = flatten(self.language.expression, self.engine.automaton.named)
+        max_bytes = limits.FSM_BYTES if max_bytes is None else max_bytes
+        with progress_bar(progress) as show:
+            return build(program, self.engine.vocabulary, self.stop_ids, max_bytes, show)
+
+
+class Compiler:
+    """Makes a guide's `CompiledGuide`s, and keeps those used last. It is thread-safe.
+
+    Args:
+        source: The guide's texts, or a function that makes an engine without a grammar.
+    """
+
+    def __init__(
+        self, source: Language | NewEngine, vocabulary: Vocabulary, eos_token_ids: TokenIds
+    ) -> None:
+        self.vocabulary = vocabulary
+        self.eos_token_ids = vocabulary.eos_token_ids
+        self.eos_token_ids = self.stop_ids(eos_token_ids)
+        named = source.named if isinstance(source, Language) else ()
+        self.named = {token: _id_of(token, vocabulary) for token in named}
+        self._made: weakref.WeakValueDictionary[int, CompiledGuide] = weakref.WeakValueDictionary()
+        self._compile = functools.lru_cache(_MAX_COMPILED)(
+            functools.partial(_compile, source, self._made)
+        )
+        self.default = self._compile(*self._key(self.eos_token_ids, sys.maxsize))
+
+    @property
+    def nbytes(self) -> int:
+        made = alive(self._made.valuerefs())
+        fsms = sum(each.fsm.words.nbytes for each in made if isinstance(each.fsm, tuple))
+        return fsms + sum(engine.nbytes for engine in {each.engine for each in made})
+
+    def stop_ids(self, eos_token_ids: TokenIds) -> tuple[int, ...]:
+        stop_ids = self.eos_token_ids
+        if eos_token_ids is not None:
+            stop_ids = checked_token_ids(eos_token_ids, len(self.vocabulary), "eos_token_ids")
+        if not stop_ids:
+            raise ValueError("there is no token to stop with; pass one as eos_token_ids")
+        return stop_ids
+
+    def compile(self, eos_token_ids: TokenIds, width: int | None = None) -> CompiledGuide:
+        """For these stop ids, with only the tokens that logits of this width have."""
+        if eos_token_ids is None and width is None:
+            return self.default
+        width = sys.maxsize if width is None else width
+        return self._compile(*self._key(self.stop_ids(eos_token_ids), width))
+
+    def _key(
+        self, stop_ids: tuple[int, ...], width: int
+    ) -> tuple[TokenTables, _Named, tuple[int, ...]]:
+        if min(stop_ids) >= width:
+            raise ValueError(
+                f"the logits have {width} columns, and so no stop token of {stop_ids}; "
+                "is this the model's own tokenizer?"
+            )
+        usable = dict(self.named)
+        for token, token_id in self.named.items():
+            if token_id is not None and (token_id in stop_ids or token_id >= width):
+                if not token.is_marker:
+                    raise GrammarError(
+                        f"the grammar names the token {token.name!r}, which is a stop token or "
+                        "has no logit; a stop token follows every grammar, so leave it out"
+                    )
+                usable[token] = None
+        return self.vocabulary.tables.without(stop_ids, width), tuple(usable.items()), stop_ids
+
+
+def _compile(
+    source: Language | NewEngine,
+    made: "weakref.WeakValueDictionary[int, CompiledGuide]",
+    tables: TokenTables,
+    named: _Named,
+    stop_ids: tuple[int, ...],
+) -> CompiledGuide:
+    if isinstance(source, Language):
+        alike = (each.engine for each in alive(made.valuerefs()) if each.key == (tables, named))
+        engine = next(alike, None)
+        engine = engine or Engine(functools.partial(source.automaton, dict(named)), tables)
+        compiled = CompiledGuide(engine, stop_ids, source, named)
+    else:
+        compiled = CompiledGuide(source(tables), stop_ids, None, named)
+    made[compiled.serial] = compiled
+    return compiled
+
+
+def _id_of(token: NamedToken, vocabulary: Vocabulary) -> int | None:
+    name = token.name
+    if isinstance(name, int):
+        if 0 <= name < len(vocabulary):
+            return name
+    elif name in vocabulary.special_tokens or token.is_marker:
+        return vocabulary.special_tokens.get(name)
+    elif (spelling := name.encode(errors="surrogatepass")) in vocabulary.tokens:
+        return vocabulary.tokens.index(spelling)
+    raise GrammarError(
+        f"this vocabulary has no token {name!r}; Grammar.marker also allows a text spelled out"
+    )

@@ -1,0 +1,89 @@
+"""A step of several rows on the host: one native call, and Python only for rows with new work."""
+
+import ctypes
+from collections.abc import Sequence as List
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastguide.decoding.sequence import Sequence
+from fastguide.errors import LimitError
+from fastguide.masks.batch_step import DONE, NEEDS_MASKS, advance_rows, step_rows, write_rows
+from fastguide.masks.history import History
+from fastguide.masks.locking import DECLINED
+from fastguide.native import address_of
+
+if TYPE_CHECKING:
+    from fastguide.device.apply import Scores
+    from fastguide.device.mask_pool import MaskPool
+
+Integers = NDArray[np.int64]
+
+NO_TOKENS: Integers = np.zeros(0, np.int64)
+NO_SEQUENCE = Sequence(History())
+"""An unguided row, which no kernel ever changes."""
+
+
+class Selection(NamedTuple):
+    """The rows that take part in a call. Row `i` is `sequences[indices[i]]`."""
+
+    sequences: List[Sequence]
+    indices: "range | Integers"
+    addresses: Integers
+
+    @classmethod
+    def of(cls, sequences: List[Sequence]) -> "Selection":
+        addresses = np.fromiter(map(ctypes.addressof, sequences), np.int64, len(sequences))
+        return cls(sequences, range(len(sequences)), addresses)
+
+    def at(self, index: int) -> Sequence:
+        return self.sequences[self.indices[index]]
+
+    def advance(self, tokens: Integers) -> None:
+        position = 0
+        while (position := advance_rows.run(self.addresses, tokens, position)) != DONE:
+            position = self._follow(tokens, position)
+
+    def write(self, address: int, words: int) -> None:
+        index = 0
+        while (index := write_rows.run(self.addresses, address, words, index)) != DONE:
+            self.at(index).write_or_end(address + 4 * words * index, words)
+            index += 1
+
+    def step(
+        self, tokens: Integers, pool: "MaskPool", scores: "Scores", raises: bool = False
+    ) -> None:
+        """Advance the rows, and mask the scores. A limit ends its row, unless `raises` is set.
+
+        Slow work is done outside the pool's lock, into bitmasks that no cache can take away.
+        """
+        position, written = 0, NO_TOKENS
+        bitmasks: list[NDArray[np.int32]] = []
+        while True:
+            with pool.lock:
+                table = pool.table_for(scores.count)
+                address = address_of(written) if bitmasks else 0
+                position = step_rows.run(table, self.addresses, tokens, position, address)
+                if position == DONE:
+                    return pool.apply(scores)
+                declined = np.flatnonzero(table.arrays["numbers"][: scores.count] == DECLINED)
+            if position != NEEDS_MASKS:
+                position = self._follow(tokens, position)
+                continue
+            written = written if bitmasks else np.zeros(scores.count, np.int64)
+            bitmasks.append(np.empty((len(declined), table.words), np.int32))
+            for index, bitmask in zip(declined.tolist(), bitmasks[-1], strict=True):
+                written[index] = address_of(bitmask)
+                sequence = self.at(index)
+                write = sequence.write if raises else sequence.write_or_end
+                try:
+                    write(address_of(bitmask), table.words)
+                except LimitError as error:
+                    error.row = index
+                    raise
+            position = tokens.size
+
+    def _follow(self, tokens: Integers, position: int) -> int:
+        self.at(position * len(tokens) // tokens.size).follow(tokens.item(position))
+        return position + 1

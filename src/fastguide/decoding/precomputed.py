@@ -1,0 +1,140 @@
+"""The back end of a `Batch` that steps on FSMs.
+
+The host's rows remain the truth, but lag behind: the device logs the tokens that it takes, and the
+host takes them too when something is asked that only it can answer. A row is *placed* while its
+state on the device is current. The host's own steps, resets and rollbacks end that.
+"""
+
+import warnings
+from typing import Literal
+
+import numpy as np
+import torch
+
+from fastguide.decoding import arguments
+from fastguide.decoding.arguments import Ids
+from fastguide.decoding.fsm_worker import fsm_of
+from fastguide.decoding.host_rows import SKIPPED, HostRows
+from fastguide.decoding.host_step import Integers
+from fastguide.decoding.sequence import Sequence
+from fastguide.device import kernels
+from fastguide.device.apply import Scores
+from fastguide.device.fsm_rows import LOG_LENGTH, FSMRows
+from fastguide.fsm.builder import Tables
+from fastguide.masks.rows import LIMIT_REACHED, UNGUIDED
+from fastguide.vocabulary import Vocabulary
+
+_ID_TYPES = (torch.int32, torch.int64)
+
+
+class PrecomputedRows:
+    def __init__(self, host: HostRows, mode: Literal[True, "background"]) -> None:
+        if mode not in (True, "background"):
+            raise ValueError(f'precompute must be True, False or "background", got {mode!r}')
+        self.took_last_step = False
+        self._host, self._waits = host, mode != "background"
+        self._device: FSMRows | None = None
+        self._is_placed = np.zeros(0, bool)
+
+    def note_change(
+        self, rows: list[int], vocabulary: Vocabulary | None, device: torch.device | None
+    ) -> None:
+        """These rows are new or have changed on the host, and the batch may have moved."""
+        self._is_placed = np.pad(
+            self._is_placed, (0, len(self._host.sequences) - len(self._is_placed))
+        )
+        self._is_placed[rows] = False
+        if vocabulary and device and not (self._device and self._device.serves(vocabulary, device)):
+            self.catch_up()
+            self._is_placed[:] = False
+            self._device = FSMRows(vocabulary, device) if kernels.is_compiled_for(device) else None
+        if self._device:
+            self._device.resize(len(self._is_placed))
+        for sequence in map(self._host.sequences.__getitem__, rows if self._waits else ()):
+            if sequence.status != UNGUIDED and self._fsm_of(sequence) is None:
+                cause = sequence.compiled.fsm if sequence.budget is None else "it has a budget"
+                warnings.warn(f"a row is stepped on the host: {cause}", RuntimeWarning, 4)
+        if self._device and (self._waits or self._device.is_captured):
+            self._place(None)
+
+    def step(
+        self,
+        scores: Scores | None,
+        token_ids: "Ids | None",
+        drafted: "tuple[Ids, Integers] | None",
+        rows: Integers | None,
+    ) -> bool:
+        """Take a step if every row in it has an FSM. If not, leave the rows ready for the host."""
+        count = len(self._is_placed if rows is None else rows)
+        is_suitable = scores is None or scores.kernel is not kernels.mask_torch
+        self.took_last_step = is_suitable and self._place(rows)
+        if self._device and self.took_last_step:
+            tokens = None if token_ids is None else self._ids(token_ids, count, "token_ids")
+            length = 0 if tokens is None else tokens.shape[1]
+            if not self._device.has_room(length):
+                self.catch_up()
+            if length <= LOG_LENGTH:
+                drafts = drafted and (self._ids(drafted[0], count, "drafts"), drafted[1])
+                self._device.step(count, scores, tokens, drafts, rows)
+                return True
+        self.catch_up()
+        self._is_placed[slice(None) if rows is None else rows[rows != SKIPPED]] = False
+        self.took_last_step = False
+        return False
+
+    def catch_up(self) -> None:
+        """Read what the device has logged, if anything."""
+        if self._device and (tokens := self._device.drain(self._is_placed)) is not None:
+            self._host.choose(np.arange(len(tokens))).advance(tokens)
+
+    def select(self, rows: Integers) -> None:
+        self._is_placed = self._is_placed[rows]
+        if self._device:
+            self._device.select(rows)
+
+    def _ids(self, ids: Ids, count: int, name: str) -> "torch.Tensor | Integers":
+        """As `[count, k]`. A tensor that is on the FSMs' device stays there."""
+        assert self._device
+        result: torch.Tensor | Integers
+        if (
+            arguments.is_tensor(ids)
+            and ids.dtype in _ID_TYPES
+            and ids.device == self._device.device
+        ):
+            result = ids
+        else:
+            result = arguments.integers(ids, name)
+        arguments.check_shape(result.shape, count, name)
+        return result[:, None] if result.ndim == 1 else result
+
+    def _fsm_of(self, sequence: Sequence) -> Tables | None:
+        return fsm_of(sequence.compiled, self._waits) if sequence.budget is None else None
+
+    def _place(self, rows: Integers | None) -> bool:
+        """Bring these rows up to date on the device, if each of them can be there."""
+        if self._device is None:
+            return False
+        stale = np.flatnonzero(~self._is_placed)
+        if rows is not None and len(stale):
+            stale = stale[np.isin(stale, rows)]
+        if not len(stale):
+            return True
+        fsms: list[Tables | None] = []
+        sequences = [self._host.sequences[row] for row in stale.tolist()]
+        for sequence in sequences:
+            fsm = None if sequence.status == UNGUIDED else self._fsm_of(sequence)
+            if sequence.status != UNGUIDED and not (
+                fsm
+                and sequence.status != LIMIT_REACHED
+                and sequence.compiler.vocabulary is self._device.vocabulary
+            ):
+                break
+            fsms.append(fsm)
+        if len(fsms) == len(sequences):
+            outputs = arguments.integers([each.tokens() for each in sequences], "tokens")
+            if self._device.place(stale, fsms, outputs):
+                self._is_placed[stale] = True
+                return True
+        if self._device.is_captured:
+            raise RuntimeError("a step of this batch is in a graph, so each row must have an FSM")
+        return False

@@ -1,0 +1,116 @@
+"""The Python side of a row: what to do when a kernel without the lock has declined it."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastguide.decoding.compiled import CompiledGuide, Compiler
+from fastguide.errors import LimitError
+from fastguide.masks import rows
+from fastguide.masks.entry_points import DEAD_END
+from fastguide.masks.history import NO_STEP, History
+from fastguide.masks.rows import LIMIT_REACHED, NO_BUDGET, RUNNING, UNGUIDED, Row
+from fastguide.native import OK
+
+T = TypeVar("T")
+
+_NO_TOKEN = -1
+
+
+class Sequence(Row):
+    """A row, and the objects that it points into. It is unguided until `start`."""
+
+    compiler: Compiler
+    compiled: CompiledGuide
+    error: LimitError | None = None  # It counts only while the status is LIMIT_REACHED.
+
+    def __init__(self, history: History) -> None:
+        super().__init__()
+        self.link("history", history)
+        self.past = history
+        self.head, self.status, self.state = NO_STEP, UNGUIDED, 1
+        self.max_tokens = self.limited_at = NO_BUDGET
+
+    def start(self, compiler: Compiler, compiled: CompiledGuide, max_tokens: int | None) -> None:
+        """Put a new row at the start of a guide. Too small a budget raises a `ValueError`."""
+        self.compiler, self.compiled = compiler, compiled
+        self.link("guide", compiled.engine.masks)
+        self.link("stops", compiled.stops)
+        self.serial, self.vocab_size = compiled.serial, compiled.engine.vocabulary.size
+        self.status, self.state = RUNNING, compiled.engine.start
+        if max_tokens is not None:
+            if operator.index(max_tokens) < (least := compiled.budgets.min_tokens()):
+                raise ValueError(
+                    f"a budget of {max_tokens} tokens is too small: this grammar needs {least}, "
+                    "its stop token included"
+                )
+            self.max_tokens = min(max_tokens, NO_BUDGET - 1)
+
+    @property
+    def budget(self) -> int | None:
+        return None if self.max_tokens == NO_BUDGET else self.max_tokens
+
+    def take(self, token: int) -> bool:
+        """Take a token if it is allowed. On a `LimitError`, the row has not moved."""
+        self.past.make_room()
+        result = rows.try_take.run(self, token)
+        if result < 0:
+            return self.with_lock(functools.partial(self.compiled.engine.take, self, token))
+        return bool(result)
+
+    def follow(self, token: int) -> None:
+        """Take a token whatever it is. If that is not allowed, or not possible, the row ends."""
+        token, status = min(token, rows.MAX_TOKEN), rows.ILLEGAL_TOKEN
+        try:
+            if self.take(token):
+                return
+        except LimitError as error:
+            self.error, status = error, LIMIT_REACHED
+        rows.force.run(self, token, DEAD_END, status)
+
+    def write(self, address: int, words: int) -> None:
+        """Write the mask to a row of a bitmask."""
+        if rows.try_write.run(self, address, words) != OK:
+            self.with_lock(functools.partial(self.compiled.engine.write, self, address, words))
+
+    def write_or_end(self, address: int, words: int) -> None:
+        try:
+            self.write(address, words)
+        except LimitError as error:
+            self.end(error)
+            self.write(address, words)
+
+    def end(self, error: LimitError) -> None:
+        self.error = error
+        self.status, self.state, self.ended_at = LIMIT_REACHED, DEAD_END, self.length
+
+    def was_limited(self) -> bool:
+        if self.max_tokens != NO_BUDGET and self.limited_at == NO_BUDGET:
+            self.take(_NO_TOKEN)  # It is refused, but only after a look at the budget.
+        return self.limited_at != NO_BUDGET
+
+    def tokens(self, last: int = NO_BUDGET) -> NDArray[np.int64]:
+        tokens = np.empty(min(last, self.length), np.int64)
+        rows.list_tokens.run(self, tokens)
+        return tokens
+
+    def with_lock(self, action: Callable[[], T]) -> T:
+        """Do something in the row's state, which is brought up to date first, budget included."""
+
+        def prepared() -> T:
+            if self.max_tokens != NO_BUDGET:
+                self.compiled.budgets.prepare(self)
+            return action()
+
+        return self.compiled.engine.retry_after_eviction(prepared, self)
+
+    def copy(self) -> "Sequence":
+        """A row in the same place, with a history of its own."""
+        twin = self.shallow_copy()
+        twin.compiler, twin.compiled, twin.past = self.compiler, self.compiled, self.past.copy()
+        twin.link("history", twin.past)
+        return twin

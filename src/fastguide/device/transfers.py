@@ -1,0 +1,93 @@
+"""Copies between the host and a device that never make the host wait, and the order of streams.
+
+Each goes through pinned memory from torch's own allocator, which records an event after the copy
+and lends the buffer again only once that has passed. Devices without streams copy at once.
+"""
+
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+Device: TypeAlias = torch.device | str | int
+
+
+def resolve(device: Device) -> torch.device:
+    """As a tensor would name it, with its index."""
+    return torch.empty(0, device=device).device
+
+
+def current_stream(device: torch.device) -> torch.cuda.Stream | None:
+    return torch.cuda.current_stream(device) if device.type == "cuda" else None
+
+
+def is_capturing(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+
+
+def allocate(shape: tuple[int, ...], device: Device) -> torch.Tensor:
+    """Of int32. One made in inference mode could not be written outside it."""
+    with torch.inference_mode(False):
+        return torch.empty(shape, dtype=torch.int32, device=device)
+
+
+def upload(target: torch.Tensor, *parts: NDArray[np.integer]) -> torch.Tensor:
+    """Fill a 1-D tensor of int32 with some 1-D arrays, one after the other, in one copy."""
+    device = target.device
+    if is_capturing(device):
+        raise RuntimeError(
+            "this call sends data from the host, so a graph cannot replay it; capture only "
+            "steps of all the rows of an FSM, with their token ids on the device"
+        )
+    is_queued = current_stream(device) is not None
+    staged = torch.empty(len(target), dtype=torch.int32, device="cpu", pin_memory=is_queued)
+    np.concatenate(parts, out=staged.numpy())
+    return target.copy_(staged, non_blocking=is_queued)
+
+
+def to_device(device: torch.device, *arrays: NDArray[np.integer]) -> list[torch.Tensor]:
+    """Some arrays as tensors of int32, in one copy."""
+    sizes = [each.size for each in arrays]
+    whole = upload(allocate((sum(sizes),), device), *map(np.ravel, arrays))
+    return [part.view(a.shape) for part, a in zip(torch.split(whole, sizes), arrays, strict=True)]
+
+
+class PendingRead:
+    """A copy to the host that has been queued. Work that is queued later does not delay it."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._tensor, self._version = tensor, _version_of(tensor)
+        stream = current_stream(tensor.device)
+        self._copy = tensor.to("cpu", non_blocking=stream is not None)
+        self._event = stream and stream.record_event()
+
+    def is_of(self, tensor: object) -> bool:
+        return tensor is self._tensor and _version_of(self._tensor) == self._version
+
+    def wait(self) -> torch.Tensor:
+        if self._event:
+            self._event.synchronize()
+        return self._copy
+
+
+def _version_of(tensor: torch.Tensor) -> int | None:
+    """It rises when the tensor is written to, except in inference mode."""
+    return None if tensor.is_inference() else tensor._version
+
+
+class StreamOrder:
+    """Puts all uses of some memory in one order, on whichever streams they are.
+
+    So the memory may be written at any time: no launch that is still queued can see the change.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._stream = device, current_stream(device)
+
+    def before_using(self, tensor: torch.Tensor) -> None:
+        stream = current_stream(self._device)
+        if stream and self._stream and stream != self._stream and not is_capturing(self._device):
+            stream.wait_stream(self._stream)
+            tensor.record_stream(stream)  # Or the allocator could lend it while this one reads it.
+            self._stream = stream

@@ -1,0 +1,65 @@
+"""The guides that a server's requests share."""
+
+from collections import OrderedDict
+
+from fastguide import Guide, Vocabulary, limits
+from fastguide.integrations.request_grammar import Constraint
+from fastguide.native.caches import CacheInfo, clearers, reporters
+from fastguide.native.locks import Rank, new_lock
+
+_BYTES_PER_CHARACTER = 64  # An estimate, for the source and the expressions that a guide keeps.
+_HITS_BETWEEN_SWEEPS = 64
+
+
+class GuideCache:
+    """The guides used last, within `limits.GUIDE_CACHE_BYTES`. It is thread-safe.
+
+    A guide that is dropped lives on for as long as a request uses it.
+    """
+
+    def __init__(self) -> None:
+        self.hits = self.misses = 0
+        self._lock = new_lock(Rank.SERVER)
+        self._guides: OrderedDict[tuple[bytes, Vocabulary], tuple[Guide, int]] = OrderedDict()
+
+    def get(self, constraint: Constraint, vocabulary: Vocabulary, stops: tuple[int, ...]) -> Guide:
+        """`stops` serves only a new guide. Each matcher may have others."""
+        key = constraint.digest(), vocabulary
+        with self._lock:
+            if key in self._guides:
+                self._guides.move_to_end(key)
+                guide, _ = self._guides[key]
+                self.hits += 1
+                if self.hits % _HITS_BETWEEN_SWEEPS == 0:  # Guides grow as they are used.
+                    self._sweep()
+                return guide
+            self.misses += 1
+        guide = Guide(constraint.grammar(), vocabulary, eos_token_ids=stops)
+        with self._lock:
+            entry = guide, _BYTES_PER_CHARACTER * len(constraint.text)
+            guide, _ = self._guides.setdefault(key, entry)
+            self._sweep()
+        return guide
+
+    @property
+    def nbytes(self) -> int:
+        return sum(guide.nbytes + fixed for guide, fixed in list(self._guides.values()))
+
+    def info(self) -> list[CacheInfo]:
+        with self._lock:
+            return [CacheInfo(len(self._guides), self.nbytes, self.hits, self.misses)]
+
+    def clear(self) -> None:
+        with self._lock:
+            self._guides.clear()
+
+    def _sweep(self) -> None:
+        excess = self.nbytes - limits.GUIDE_CACHE_BYTES
+        while excess > 0 and self._guides:
+            _, (guide, fixed) = self._guides.popitem(last=False)
+            excess -= guide.nbytes + fixed
+
+
+shared_guides = GuideCache()
+reporters["served_guides"] = shared_guides.info
+clearers.append(shared_guides.clear)

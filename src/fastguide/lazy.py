@@ -1,0 +1,18 @@
+"""Packages whose names load on first use."""
+
+import importlib
+import sys
+from collections.abc import Callable, Mapping
+
+
+def exports(package: str, names_by_module: Mapping[str, str]) -> Callable[[str], object]:
+    """A package's `__getattr__`, from the names, parted by spaces, in each of its modules."""
+    homes = {name: home for home, names in names_by_module.items() for name in names.split()}
+
+    def load(name: str) -> object:
+        if name not in homes:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        value = getattr(importlib.import_module(f"{package}.{homes[name]}"), name)
+        return vars(sys.modules[package]).setdefault(name, value)
+
+    return load

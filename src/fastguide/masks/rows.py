@@ -1,0 +1,251 @@
+"""One sequence's way through a guide. A matcher is one such row, and a batch is many.
+
+Entries named `try_` run without the engine lock, and may decline (`locking.py`). The `long_entry`
+ones are for its holder, and take the guide and the row's node first, as `Engine.call_at` passes.
+"""
+
+from fastguide.automaton import memo_keys
+from fastguide.automaton.arena import MISSING, memo_get
+from fastguide.masks.entry_points import (
+    DEAD_END,
+    StateId,
+    Stops,
+    fill_row,
+    finish_row,
+    has_mask,
+    is_current,
+    node_of,
+    successor,
+)
+from fastguide.masks.history import NO_STEP, History, add_step, has_room, move_use
+from fastguide.masks.lexeme.tables import has_bit
+from fastguide.masks.locking import DECLINED, may_read, may_write
+from fastguide.masks.state.sparse_mask import GuideTables
+from fastguide.native import (
+    I32,
+    I64,
+    OK,
+    ArrayObject,
+    Record,
+    copy_words,
+    entry,
+    kernel,
+    linked,
+    long_entry,
+    longs_at,
+    record,
+    words_at,
+)
+from fastguide.native.addresses import array_entry
+
+RUNNING, STOPPED, ILLEGAL_TOKEN, LIMIT_REACHED, UNGUIDED = range(5)
+REFUSED, TAKEN = 0, 1
+
+NO_BUDGET = 1 << 30
+MAX_TOKEN = (1 << 31) - 1
+NOT_NARROWED = 0  # In place of a budget mask's address, or of its number in a memo.
+_C_ARRAY = 0x501  # numpy's flags for contiguous, aligned and writable.
+
+
+@record
+class Row(Record):
+    """Once a row is not RUNNING it allows only stop tokens, and `state` keeps only its last bit.
+
+    An UNGUIDED row has no guide, no stops and no steps.
+    """
+
+    guide: GuideTables
+    stops: Stops
+    history: History
+    serial: I64  # The same for all rows with this guide and these stops, and for no others.
+    state: I64
+    head: I32  # Its newest step.
+    length: I32
+    status: I32
+    max_tokens: I32
+    vocab_size: I32
+    ended_at: I32  # The length at which it stopped RUNNING.
+    limited_at: I32  # The first length at which its budget masked a token, or NO_BUDGET.
+
+
+@kernel
+def _may_try(row: Row) -> bool:
+    return may_read(row.guide) and is_current(row.guide, row.state)
+
+
+@kernel
+def budget_mask_at(guide: GuideTables, number: int) -> int:
+    """The address of a budget mask. They are numbered from 1, and kept in a ring."""
+    words = guide.cache.trie.row_words
+    return guide.budget_masks + 4 * words * (number % guide.budget_mask_capacity)
+
+
+@linked
+def find_budget_mask(guide: GuideTables, node: int, tokens_left: int) -> int:
+    """The address of a node's mask under a budget, NOT_NARROWED, or DECLINED if it is not known."""
+    max_cost = memo_get(guide.arena, node, memo_keys.MAX_COST)
+    if max_cost != MISSING and max_cost < tokens_left:
+        return NOT_NARROWED
+    number = memo_get(guide.arena, node, memo_keys.BUDGET_MASK + tokens_left)
+    if number == NOT_NARROWED:
+        return NOT_NARROWED
+    if number == MISSING or number <= guide.budget_masks_made - guide.budget_mask_capacity:
+        return DECLINED
+    return budget_mask_at(guide, number)
+
+
+@kernel
+def budget_mask_of(row: Row, has_lock: bool) -> int:
+    """As `find_budget_mask`, for any row. It notes the first place where the budget bites."""
+    if row.max_tokens == NO_BUDGET or row.status != RUNNING:
+        return NOT_NARROWED
+    if not has_lock and not _may_try(row):
+        return DECLINED
+    address = find_budget_mask(row.guide, node_of(row.state), row.max_tokens - row.length)
+    if address > NOT_NARROWED and row.limited_at == NO_BUDGET:
+        row.limited_at = row.length
+    return address
+
+
+@kernel
+def record_token(row: Row, token: int, state: StateId, status: int) -> None:
+    """Move a row on to a state. One that has ended keeps its status."""
+    row.head = add_step(row.history, row.head, row.state, token)
+    row.length += 1
+    if row.status == RUNNING:
+        row.state, row.status, row.ended_at = state, status, row.length
+
+
+@kernel
+def _is_stop(stops: Stops, token: int) -> bool:
+    for position in range(stops.ids.size):  # noqa: SIM110  (numba has no `any`)
+        if stops.ids[position] == token:
+            return True
+    return False
+
+
+@linked
+def take(row: Row, token: int, has_lock: bool) -> int:
+    """TAKEN, or REFUSED with the row unchanged, or a negative status."""
+    budget_mask = budget_mask_of(row, has_lock)
+    if budget_mask == DECLINED or not has_room(row.history):
+        return DECLINED
+    if _is_stop(row.stops, token):
+        if not row.state & 1:
+            return REFUSED
+        record_token(row, token, 1, STOPPED)
+        return TAKEN
+    if row.status != RUNNING or not 0 <= token < row.vocab_size:
+        return REFUSED
+    if budget_mask != NOT_NARROWED and not has_bit(words_at(budget_mask), token):
+        return REFUSED
+    if not has_lock and not _may_try(row):
+        return DECLINED
+    state = successor(row.guide, node_of(row.state), token, has_lock or may_write(row.guide))
+    if state <= DEAD_END:
+        return state
+    record_token(row, token, state, RUNNING)
+    return TAKEN
+
+
+@linked
+def write_row(row: Row, address: int, words: int, has_lock: bool) -> int:
+    """Write the tokens that a guided row allows to `words` words, which cover its vocabulary."""
+    if row.status != RUNNING:
+        finish_row(words_at(address), 0, words, row.stops, True)
+        return OK
+    guide, node = row.guide, node_of(row.state)
+    budget_mask = budget_mask_of(row, has_lock)
+    if budget_mask == DECLINED:
+        return DECLINED
+    if budget_mask != NOT_NARROWED:
+        written = guide.cache.trie.row_words
+        copy_words(words_at(address), words_at(budget_mask), written)
+        finish_row(words_at(address), written, words, row.stops, row.state & 1 != 0)
+        return OK
+    if has_lock or (_may_try(row) and (may_write(guide) or has_mask(guide, node))):
+        return fill_row(guide, node, row.stops, address, words)
+    return DECLINED
+
+
+@entry
+def try_take(row: Row, token: int) -> int:
+    return take(row, token, False)
+
+
+@long_entry
+def take_with_lock(guide: GuideTables, node: int, row: Row, token: int) -> int:
+    return take(row, token, True)
+
+
+@entry
+def force(row: Row, token: int, state: StateId, status: int) -> None:
+    record_token(row, token, state, status)
+
+
+@entry
+def try_write(row: Row, address: int, words: int) -> int:
+    return write_row(row, address, words, False)
+
+
+@array_entry
+def try_write_array(row: Row, array: ArrayObject, index: int) -> int:
+    """It also declines an array of int32 that has no such row to write to."""
+    if array.dimensions != 2 or array.flags & _C_ARRAY != _C_ARRAY:
+        return DECLINED
+    count, words = longs_at(array.shape)[0], longs_at(array.shape)[1]
+    if not 0 <= index < count or 32 * words < row.vocab_size:
+        return DECLINED
+    return write_row(row, array.address + 4 * index * words, words, False)
+
+
+@long_entry
+def write_with_lock(guide: GuideTables, node: int, row: Row, address: int, words: int) -> int:
+    return write_row(row, address, words, True)
+
+
+@entry
+def roll_back(row: Row, count: int) -> None:
+    """Undo tokens, of which the row has at least so many."""
+    head = row.head
+    for _ in range(count):
+        row.state, head = row.history.steps[head].state, row.history.steps[head].parent
+    move_use(row.history, row.head, head)
+    row.head, row.length = head, row.length - count
+    if row.length < row.ended_at:
+        row.status = RUNNING
+    if row.length < row.limited_at:
+        row.limited_at = NO_BUDGET
+
+
+@array_entry
+def list_tokens(row: Row, tokens: ArrayObject) -> None:
+    """Fill an array of int64 with the row's last tokens, of which it has at least so many."""
+    head = row.head
+    for position in range(longs_at(tokens.shape)[0] - 1, -1, -1):
+        longs_at(tokens.address)[position] = row.history.steps[head].token
+        head = row.history.steps[head].parent
+
+
+@long_entry
+def replay(guide: GuideTables, state: StateId, row: Row) -> int:
+    """Find a running row's states in an arena that has been cleared. `state` is the new start.
+
+    It goes on from the last step that is up to date, which a row that shares it may have left.
+    """
+    steps, index, oldest = row.history.steps, row.head, NO_STEP
+    while index != NO_STEP:
+        steps[index].child, oldest = oldest, index
+        if is_current(guide, steps[index].state):
+            state = steps[index].state
+            break
+        index = steps[index].parent
+    while oldest != NO_STEP:
+        step = steps[oldest]
+        step.state = state
+        state = successor(guide, node_of(state), step.token, True)
+        if state < DEAD_END:
+            return state
+        oldest = step.child
+    row.state = state
+    return OK
