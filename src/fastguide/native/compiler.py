@@ -15,29 +15,28 @@ import ctypes
 import gc
 import inspect
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, TypeVar, cast
 
 import llvmlite.binding
 import numba
 from llvmlite import ir
-from numba.core import config
+from numba.core import base, config, dispatcher, typing
 from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.typing.templates import make_concrete_template
 from numba.extending import lower_builtin, typeof_impl
 
 from fastguide.native.disk import KernelFile
 from fastguide.native.lowering import numba_type
 from fastguide.native.numba_internals import set_cache
 
-F = TypeVar("F", bound=Callable[..., Any])
+F = TypeVar("F", bound=Callable[..., object])
 
 _linked_kernels: list["_Linked"] = []
 _entries: list["Entry[Any]"] = []
 
 
-def _signature(function: Callable[..., Any]) -> Any:
+def _signature(function: Callable[..., object]) -> typing.Signature:
     annotations = inspect.get_annotations(function)
     result = annotations.pop("return")
     return numba_type(result)(*map(numba_type, annotations.values()))
@@ -56,11 +55,11 @@ def _without_collections() -> Iterator[None]:
 
 
 class _Kernel:
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., object]) -> None:
         self.function = function
-        self.dispatcher: Any = None
+        self.dispatcher: dispatcher.Dispatcher | None = None
 
-    def numba_type(self) -> Any:
+    def numba_type(self) -> numba.types.Type:
         if self.dispatcher is None:
             options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
             self.dispatcher = numba.njit(error_model="numpy", **options)(self.function)
@@ -76,19 +75,25 @@ class _Kernel:
 class _Linked(_Kernel):
     """Callers find its address in a cell, so they can be compiled first, and it can be one."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., object]) -> None:
         super().__init__(function)
         self.symbol = f"{function.__module__}.{function.__name__}"
         self.signature = _signature(function)
-        self.compiled: Any = None
+        self.compiled: CFunc | None = None
         self.cell = ctypes.c_void_p()
         llvmlite.binding.add_symbol(self.symbol, ctypes.addressof(self.cell))
         lower_builtin(self, *self.signature.args)(self._call)
-        template = make_concrete_template(self.symbol, self, [self.signature])
+        template = typing.templates.make_concrete_template(self.symbol, self, [self.signature])
         self.function_type = numba.types.Function(template)
         _linked_kernels.append(self)
 
-    def _call(self, context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def _call(
+        self,
+        context: base.BaseContext,
+        builder: ir.IRBuilder,
+        signature: typing.Signature,
+        arguments: Sequence[ir.Value],
+    ) -> ir.Value:
         types = [context.get_value_type(each) for each in (signature.return_type, *signature.args)]
         pointer = ir.FunctionType(types[0], types[1:]).as_pointer()
         cell = builder.module.globals.get(self.symbol)
@@ -104,13 +109,13 @@ class _Linked(_Kernel):
             self.cell.value = compiled.address
             self.compiled = compiled  # Last, so that an interrupt leaves it to be done again.
 
-    def numba_type(self) -> Any:
+    def numba_type(self) -> numba.types.Type:
         # An IndexError cannot cross a call by address.
         return super().numba_type() if config.BOUNDSCHECK else self.function_type
 
 
 @typeof_impl.register(_Kernel)
-def _typeof_kernel(value: _Kernel, context: Any) -> Any:
+def _typeof_kernel(value: _Kernel, context: object) -> numba.types.Type:
     return value.numba_type()
 
 

@@ -16,11 +16,11 @@ import sys
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import llvmlite
 import numba
-from numba.core import config
+from numba.core import base, codegen, compiler, config, typing
 from numba.core.caching import NullCache
 
 from fastguide.native import numba_internals
@@ -64,20 +64,24 @@ def _source_digest(module: str) -> str:
 
 
 @functools.cache
-def _platform_digest(codegen: Any) -> str:
+def _platform_digest(generator: codegen.Codegen) -> str:
     versions = sys.implementation.cache_tag, sys.abiflags if os.name == "posix" else ""
     tools = numba.__version__, llvmlite.__version__, config.BOUNDSCHECK, int(config.OPT)
-    return hashlib.sha256(repr((versions, tools, codegen.magic_tuple())).encode()).hexdigest()[:12]
+    return hashlib.sha256(repr((versions, tools, generator.magic_tuple())).encode()).hexdigest()[
+        :12
+    ]
 
 
 class KernelFile(NullCache):  # type: ignore[misc]
     used: ClassVar[set[Path]] = set()  # The folders that this process has read or written.
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., object]) -> None:
         self._module = function.__module__
         self._name = f"{self._module.removeprefix('fastguide.')}.{function.__name__}"
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
+    def load_overload(
+        self, signature: typing.Signature, context: base.BaseContext
+    ) -> compiler.CompileResult | None:
         context.refresh()
         for folder in folders():
             with contextlib.suppress(OSError):
@@ -88,7 +92,7 @@ class KernelFile(NullCache):  # type: ignore[misc]
                     return numba_internals.rebuild(context, pickle.loads(body))
         return None
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
+    def save_overload(self, signature: typing.Signature, compiled: compiler.CompileResult) -> None:
         if compiled.library.has_dynamic_globals:  # It holds addresses of this process.
             return
         name, body = self._file_name(compiled.codegen), numba_internals.dump(compiled)
@@ -108,8 +112,8 @@ class KernelFile(NullCache):  # type: ignore[misc]
                 _remove_earlier_versions(folder, name)
             return
 
-    def _file_name(self, codegen: Any) -> str:
-        return f"{self._name}-{_platform_digest(codegen)}-{_source_digest(self._module)}.kernel"
+    def _file_name(self, generator: codegen.Codegen) -> str:
+        return f"{self._name}-{_platform_digest(generator)}-{_source_digest(self._module)}.kernel"
 
 
 def _remove_earlier_versions(folder: Path, name: str) -> None:

@@ -1,95 +1,98 @@
 """The operations on tables and raw memory that only kernels can call."""
 
-from collections.abc import Callable
-from typing import Any
+import functools
+from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import base, cgutils, typing
 from numba.extending import intrinsic
 
-from fastguide.native.lowering import INT64, item_address, read_field, write_field
-from fastguide.native.records import FULL, Halfwords, Pointer, Record, Table, Words
+from fastguide.native.lowering import INT64, RecordType, RecordValue
+from fastguide.native.records import FULL, Halfwords, Pointer, Record, T, Table, Words
 
+_INT = types.int64
 _WORDS = types.CPointer(types.int32)
+_AS_GIVEN = None  # For a parameter that takes records, tables or pointers of several types.
+_LANE = ir.IntType(32)
 
 
-def _reserve(typing_context: Any, owner_type: Any, table_type: Any, count_type: Any) -> Any:
+def _intrinsic(
+    emit: Callable[..., ir.Value | None], result: types.Type, *parameters: types.Type | None
+) -> types.Callable:
+    """A function for kernels, whose code `emit(builder, *arguments)` writes at each call."""
+
+    @functools.wraps(emit)  # numba reads the count of the arguments from the signature.
+    def resolve(context: typing.Context, *given: types.Type) -> tuple[typing.Signature, object]:
+        def generate(
+            context: base.BaseContext,
+            builder: ir.IRBuilder,
+            signature: typing.Signature,
+            values: Sequence[ir.Value],
+        ) -> ir.Value | None:
+            arguments = [
+                RecordValue(builder, kind, value) if isinstance(kind, RecordType) else value
+                for kind, value in zip(signature.args, values, strict=True)
+            ]
+            return emit(builder, *arguments)
+
+        pairs = zip(parameters, given, strict=True)
+        return result(
+            *(kind if wanted is _AS_GIVEN else wanted for wanted, kind in pairs)
+        ), generate
+
+    return intrinsic(resolve)
+
+
+def _reserve(
+    builder: ir.IRBuilder, owner: RecordValue, table: RecordValue, count: ir.Value
+) -> ir.Value:
     """Whether `count` more items fit. If not, ask for the room and set `owner.status`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        owner, table, count = arguments
-        wanted = builder.add(read_field(builder, table_type, table, "size"), count)
-        fits = builder.icmp_signed("<=", wanted, read_field(builder, table_type, table, "capacity"))
-        with cgutils.if_unlikely(builder, builder.not_(fits)):
-            write_field(builder, table_type, table, "wanted", wanted)
-            write_field(builder, owner_type, owner, "status", INT64(FULL))
-        return fits
-
-    return types.boolean(owner_type, table_type, types.int64), generate
+    wanted = builder.add(table.read("size"), count)
+    fits = builder.icmp_signed("<=", wanted, table.read("capacity"))
+    with cgutils.if_unlikely(builder, builder.not_(fits)):
+        table.write("wanted", wanted)
+        owner.write("status", INT64(FULL))
+    return fits
 
 
-def _append(typing_context: Any, table_type: Any) -> Any:
+def _append(builder: ir.IRBuilder, table: RecordValue) -> ir.Value:
     """Add one item, for which there is room, and return its index."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        size = read_field(builder, table_type, arguments[0], "size")
-        write_field(builder, table_type, arguments[0], "size", builder.add(size, INT64(1)))
-        return size
-
-    return types.int64(table_type), generate
+    size = table.read("size")
+    table.write("size", builder.add(size, INT64(1)))
+    return size
 
 
-def _place(typing_context: Any, table_type: Any, address_type: Any, capacity_type: Any) -> Any:
+def _place(
+    builder: ir.IRBuilder, table: RecordValue, address: ir.Value, capacity: ir.Value
+) -> ir.Value:
     """Give a table the memory at an address, and return the address after it."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        table, address, capacity = arguments
-        write_field(builder, table_type, table, "data", address)
-        write_field(builder, table_type, table, "capacity", capacity)
-        return builder.ptrtoint(item_address(builder, table_type, table, capacity), INT64)
-
-    return types.int64(table_type, types.int64, types.int64), generate
+    table.write("data", address)
+    table.write("capacity", capacity)
+    return builder.ptrtoint(table.item_address(capacity), INT64)
 
 
-def _span(typing_context: Any, table_type: Any, start_type: Any) -> Any:
+def _span(builder: ir.IRBuilder, table: RecordValue, start: ir.Value) -> ir.Value:
     """A pointer into a table, as 32-bit words. Loops over a pointer can be vectorised."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = item_address(builder, table_type, *arguments)
-        return builder.bitcast(address, context.get_value_type(_WORDS))
-
-    return _WORDS(table_type, types.int64), generate
+    return builder.bitcast(table.item_address(start), _LANE.as_pointer())
 
 
-def _pointer_cast(item_type: Any) -> Any:
-    def cast(typing_context: Any, address_type: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+def _pointer_cast(item: types.Integer) -> types.Callable:
+    def cast(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
+        return builder.inttoptr(address, ir.IntType(item.bitwidth).as_pointer())
 
-        return types.CPointer(item_type)(types.int64), generate
-
-    return intrinsic(cast)
+    return _intrinsic(cast, types.CPointer(item), _INT)
 
 
-def _copy_words(typing_context: Any, target_type: Any, source_type: Any, count_type: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        cgutils.raw_memcpy(builder, *arguments, itemsize=4)
-        return context.get_dummy_value()
-
-    return types.void(_WORDS, _WORDS, types.int64), generate
+def _copy_words(builder: ir.IRBuilder, target: ir.Value, source: ir.Value, count: ir.Value) -> None:
+    cgutils.raw_memcpy(builder, target, source, count, itemsize=4)
 
 
-def _clear_words(typing_context: Any, target_type: Any, count_type: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        target, count = arguments
-        cgutils.memset(builder, target, builder.mul(count, INT64(4)), ir.IntType(8)(0))
-        return context.get_dummy_value()
-
-    return types.void(_WORDS, types.int64), generate
+def _clear_words(builder: ir.IRBuilder, target: ir.Value, count: ir.Value) -> None:
+    cgutils.memset(builder, target, builder.mul(count, INT64(4)), ir.IntType(8)(0))
 
 
-def _lane_selector(is_streaming: bool) -> Any:
+def _lane_selector(is_streaming: bool) -> types.Callable:
     """Copy 32 items from `start`, but write `other` where the item's bit is 0.
 
     It is written as vector code, since LLVM vectorises no loop whose pointers may be equal.
@@ -97,109 +100,97 @@ def _lane_selector(is_streaming: bool) -> Any:
     be aligned to 64 bytes, and `finish_streaming` must follow them.
     """
 
-    def select(context: Any, source: Any, target: Any, start: Any, bits: Any, other: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            source, target, start, bits, other = arguments
-            item = context.get_value_type(signature.args[0].dtype)
-            vector, lane = ir.VectorType(item, 32), ir.IntType(32)
-            old, new = (
-                builder.bitcast(builder.gep(row, [start]), vector.as_pointer())
-                for row in (source, target)
-            )
-            others = _splat(builder, vector, builder.trunc(other, item))
-            kept = builder.bitcast(builder.trunc(bits, lane), ir.VectorType(ir.IntType(1), 32))
-
-            def store(items: Any) -> None:
-                written = builder.store(items, new, align=64 if is_streaming else 1)
-                if is_streaming:
-                    written.set_metadata("nontemporal", builder.module.add_metadata([lane(1)]))
-
-            with builder.if_else(builder.icmp_signed("==", bits, INT64(0))) as (none, some):
-                with none:
-                    store(others)
-                with some:
-                    store(builder.select(kept, builder.load(old, align=1), others))
-            return context.get_dummy_value()
-
-        return types.void(source, target, types.int64, types.int64, types.int64), generate
-
-    return intrinsic(select)
-
-
-def _prefetch_lanes(typing_context: Any, row: Any, start: Any) -> Any:
-    """Start to load 32 items from `start` into the caches. They may lie past the row's end."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = builder.bitcast(builder.gep(arguments[0], [arguments[1]]), cgutils.voidptr_t)
-        hint = [cgutils.int32_t(each) for each in (0, 3, 1)]  # To read, at all levels, as data.
-        kind = ir.FunctionType(ir.VoidType(), [first.type, *(each.type for each in hint)])
-        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [first.type], kind)
-        for offset in range(0, 32 * row.dtype.bitwidth // 8, 64):
-            builder.call(prefetch, [builder.gep(first, [INT64(offset)]), *hint])
-        return context.get_dummy_value()
-
-    return types.void(row, types.int64), generate
-
-
-def _finish_streaming(typing_context: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        builder.fence("seq_cst")
-        return context.get_dummy_value()
-
-    return types.void(), generate
-
-
-def _gather_at_least(typing_context: Any, values: Any, indices: Any, start: Any, least: Any) -> Any:
-    """A bit for each of 32 indices from `start`: whether the value there is at least `least`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        values, indices, start, least = arguments
-        lane = ir.IntType(32)
-        gathered = ir.VectorType(lane, 32)(None)
-        for number in range(32):
-            index = builder.load(builder.gep(indices, [builder.add(start, INT64(number))]))
-            value = builder.load(builder.gep(values, [builder.zext(index, INT64)]))
-            gathered = builder.insert_element(gathered, value, lane(number))
-        bound = _splat(builder, gathered.type, builder.trunc(least, lane))
-        return builder.sext(
-            builder.bitcast(builder.icmp_signed(">=", gathered, bound), lane), INT64
+    def select(
+        builder: ir.IRBuilder,
+        source: ir.Value,
+        target: ir.Value,
+        start: ir.Value,
+        bits: ir.Value,
+        other: ir.Value,
+    ) -> None:
+        vector = ir.VectorType(source.type.pointee, 32)
+        old, new = (
+            builder.bitcast(builder.gep(row, [start]), vector.as_pointer())
+            for row in (source, target)
         )
+        others = _splat(builder, vector, builder.trunc(other, vector.element))
+        kept = builder.bitcast(builder.trunc(bits, _LANE), ir.VectorType(ir.IntType(1), 32))
 
-    return types.int64(_WORDS, _WORDS, types.int64, types.int64), generate
+        def store(items: ir.Value) -> None:
+            written = builder.store(items, new, align=64 if is_streaming else 1)
+            if is_streaming:
+                written.set_metadata("nontemporal", builder.module.add_metadata([_LANE(1)]))
 
+        with builder.if_else(builder.icmp_signed("==", bits, INT64(0))) as (none, some):
+            with none:
+                store(others)
+            with some:
+                store(builder.select(kept, builder.load(old, align=1), others))
 
-def _splat(builder: Any, vector: Any, item: Any) -> Any:
-    single = builder.insert_element(vector(None), item, ir.IntType(32)(0))
-    return builder.shuffle_vector(single, single, ir.VectorType(ir.IntType(32), 32)(None))
-
-
-def _lowest_bit(typing_context: Any, value_type: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], ir.IntType(1)(0))
-
-    return types.int64(types.int64), generate
-
-
-def _count_bits(typing_context: Any, value_type: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.ctpop(arguments[0])
-
-    return types.int64(types.int64), generate
+    return _intrinsic(select, types.void, _AS_GIVEN, _AS_GIVEN, _INT, _INT, _INT)
 
 
-count_bits: Callable[[int], int] = intrinsic(_count_bits)
-gather_at_least: Callable[[Words, Words, int, int], int] = intrinsic(_gather_at_least)
-lowest_bit: Callable[[int], int] = intrinsic(_lowest_bit)
-reserve: Callable[[Record, Table[Any], int], bool] = intrinsic(_reserve)
-append: Callable[[Table[Any]], int] = intrinsic(_append)
-place: Callable[[Table[Any], int, int], int] = intrinsic(_place)
-span: Callable[[Table[Any], int], Words] = intrinsic(_span)
+def _prefetch_lanes(builder: ir.IRBuilder, row: ir.Value, start: ir.Value) -> None:
+    """Start to load 32 items from `start` into the caches. They may lie past the row's end."""
+    first = builder.bitcast(builder.gep(row, [start]), cgutils.voidptr_t)
+    hint = [cgutils.int32_t(each) for each in (0, 3, 1)]  # To read, at all levels, as data.
+    kind = ir.FunctionType(ir.VoidType(), [first.type, *(each.type for each in hint)])
+    prefetch = builder.module.declare_intrinsic("llvm.prefetch", [first.type], kind)
+    for offset in range(0, 32 * row.type.pointee.width // 8, 64):
+        builder.call(prefetch, [builder.gep(first, [INT64(offset)]), *hint])
+
+
+def _finish_streaming(builder: ir.IRBuilder) -> None:
+    builder.fence("seq_cst")
+
+
+def _gather_at_least(
+    builder: ir.IRBuilder, values: ir.Value, indices: ir.Value, start: ir.Value, least: ir.Value
+) -> ir.Value:
+    """A bit for each of 32 indices from `start`: whether the value there is at least `least`."""
+    gathered = ir.VectorType(_LANE, 32)(None)
+    for number in range(32):
+        index = builder.load(builder.gep(indices, [builder.add(start, INT64(number))]))
+        value = builder.load(builder.gep(values, [builder.zext(index, INT64)]))
+        gathered = builder.insert_element(gathered, value, _LANE(number))
+    bound = _splat(builder, gathered.type, builder.trunc(least, _LANE))
+    return builder.sext(builder.bitcast(builder.icmp_signed(">=", gathered, bound), _LANE), INT64)
+
+
+def _splat(builder: ir.IRBuilder, vector: ir.VectorType, item: ir.Value) -> ir.Value:
+    single = builder.insert_element(vector(None), item, _LANE(0))
+    return builder.shuffle_vector(single, single, ir.VectorType(_LANE, 32)(None))
+
+
+def _lowest_bit(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+    return builder.cttz(value, ir.IntType(1)(0))
+
+
+def _count_bits(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+    return builder.ctpop(value)
+
+
+count_bits: Callable[[int], int] = _intrinsic(_count_bits, _INT, _INT)
+gather_at_least: Callable[[Words, Words, int, int], int] = _intrinsic(
+    _gather_at_least, _INT, _WORDS, _WORDS, _INT, _INT
+)
+lowest_bit: Callable[[int], int] = _intrinsic(_lowest_bit, _INT, _INT)
+reserve: Callable[[Record, Table[T], int], bool] = _intrinsic(
+    _reserve, types.boolean, _AS_GIVEN, _AS_GIVEN, _INT
+)
+append: Callable[[Table[T]], int] = _intrinsic(_append, _INT, _AS_GIVEN)
+place: Callable[[Table[T], int, int], int] = _intrinsic(_place, _INT, _AS_GIVEN, _INT, _INT)
+span: Callable[[Table[T], int], Words] = _intrinsic(_span, _WORDS, _AS_GIVEN, _INT)
 words_at: Callable[[int], Words] = _pointer_cast(types.int32)
 longs_at: Callable[[int], Pointer] = _pointer_cast(types.int64)
 halfwords_at: Callable[[int], Halfwords] = _pointer_cast(types.int16)
-copy_words: Callable[[Words, Words, int], None] = intrinsic(_copy_words)
-clear_words: Callable[[Words, int], None] = intrinsic(_clear_words)
+copy_words: Callable[[Words, Words, int], None] = _intrinsic(
+    _copy_words, types.void, _WORDS, _WORDS, _INT
+)
+clear_words: Callable[[Words, int], None] = _intrinsic(_clear_words, types.void, _WORDS, _INT)
 select_lanes: Callable[[Words, Words, int, int, int], None] = _lane_selector(False)
 stream_lanes: Callable[[Words, Words, int, int, int], None] = _lane_selector(True)
-prefetch_lanes: Callable[[Words, int], None] = intrinsic(_prefetch_lanes)
-finish_streaming: Callable[[], None] = intrinsic(_finish_streaming)
+prefetch_lanes: Callable[[Words, int], None] = _intrinsic(
+    _prefetch_lanes, types.void, _AS_GIVEN, _INT
+)
+finish_streaming: Callable[[], None] = _intrinsic(_finish_streaming, types.void)

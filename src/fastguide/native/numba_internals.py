@@ -3,11 +3,11 @@
 They are checked on import, so a release that drops one fails here, and not in a kernel.
 """
 
-from typing import Any
+# ruff: noqa: SLF001  (numba has no public way to replace its cache)
 
 import llvmlite.binding
 import numba
-from numba.core import serialize
+from numba.core import base, serialize
 from numba.core.caching import NullCache
 from numba.core.ccallback import CFunc
 from numba.core.compiler import CompileResult
@@ -36,5 +36,5 @@ def dump(compiled: CompileResult) -> bytes:
     return bytes(serialize.dumps(compiled._reduce()))
 
 
-def rebuild(context: Any, fields: tuple[object, ...]) -> CompileResult:
+def rebuild(context: base.BaseContext, fields: tuple[object, ...]) -> CompileResult:
     return CompileResult._rebuild(context, *fields)
