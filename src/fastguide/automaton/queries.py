@@ -1,6 +1,7 @@
-"""Counting the texts of a regular expression, so that distinct members never run out."""
+"""What the front ends may ask about an expression. They import nothing else from this package."""
 
 from collections import Counter
+from collections.abc import Callable
 
 from fastguide.automaton.automaton import Automaton
 from fastguide.ir import expression as ex
@@ -12,9 +13,23 @@ _PLENTY = 1 << 24  # More distinct members than an automaton has memory for.
 _MAX_VISITS = 4_096
 
 
+def check_emptiness(grammar: Expression, work_limit: int = 0) -> tuple[bool, int]:
+    """Whether an expression over bytes has no text, and the work that it took to find out."""
+    automaton = Automaton(flatten(grammar), work_limit)
+    return automaton.matches_nothing, automaton.load_work
+
+
+def matcher_of(values: Expression) -> Callable[[str], bool]:
+    """A test of strings against an expression over code points. It is not thread-safe."""
+    return Automaton(flatten(ex.text(values))).accepts
+
+
 @memoize(maxsize=256)
 def count_texts(values: Expression) -> int | None:
-    """None if there are plenty. Where counting would take too long, it counts too few."""
+    """How many strings an expression over code points has, or None if there are plenty.
+
+    Where counting would take too long, it counts too few, so distinct members never run out.
+    """
     automaton = Automaton(flatten(ex.text(values)))
     edges: dict[int, tuple[Counter[int], bool]] = {}
     prefixes = Counter({automaton.start: 1} if automaton.start else {})

@@ -295,7 +295,7 @@ def _lower(kind: str, *arguments: Any) -> tuple[Expression, tuple[str, ...]]:
     """The expression, and the pointers of what it leaves unenforced."""
     match kind:
         case "json":
-            return json_schema.lower(arguments[0], json_schema.Options(**arguments[1]))
+            return json_schema.lower_schema(arguments[0], json_schema.Options(**arguments[1]))
         case "tools":
             return tool_calls.lower(*arguments)
         case "structural_tag":

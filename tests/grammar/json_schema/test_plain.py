@@ -6,7 +6,7 @@ import random
 import pytest
 
 from fastguide import Grammar, GrammarError, json_guide
-from fastguide.grammar.json_schema.plain import Plain
+from fastguide.grammar.json_schema.lower.plain import Plain
 from fastguide.ir.program import flatten
 from tests import support
 

@@ -1,7 +1,22 @@
-"""JSON Schema, in three stages: resolve references, normalise keywords, lower to expressions."""
+"""JSON Schema, in three stages: `resolve` references, `normalise` keywords, `lower` to expressions.
 
-from fastguide.grammar.json_schema.lowering import explain_unsatisfiable, lower, prelude
+A stage imports only from the stages before it, and from the modules here. Those hold the options
+and the text of JSON's punctuation, numbers and formats, and import from no stage.
+"""
+
+from fastguide.grammar.json_schema.lower.lowering import (
+    explain_unsatisfiable,
+    lower_schema,
+    prelude,
+)
 from fastguide.grammar.json_schema.options import Options
-from fastguide.grammar.json_schema.source import read_documents, read_schema
+from fastguide.grammar.json_schema.resolve.source import read_documents, read_schema
 
-__all__ = ["Options", "explain_unsatisfiable", "lower", "prelude", "read_documents", "read_schema"]
+__all__ = [
+    "Options",
+    "explain_unsatisfiable",
+    "lower_schema",
+    "prelude",
+    "read_documents",
+    "read_schema",
+]

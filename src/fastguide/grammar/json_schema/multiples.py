@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from fastguide.errors import LimitError
 from fastguide.grammar.json_schema.digits import MAX_DIGITS, POINT, ZEROS, congruent, digit
-from fastguide.grammar.json_schema.numbers import MINUS, Limits, Range, shortened
-from fastguide.grammar.json_schema.shapes import common_step
+from fastguide.grammar.json_schema.numbers import MINUS, Limits, Range, common_step, shortened
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 from fastguide.ir.kinds import UNBOUNDED

@@ -17,7 +17,6 @@ from fastguide.grammar.json_schema.digits import (
     digit,
     one_of,
 )
-from fastguide.grammar.json_schema.shapes import Bound, as_written
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 from fastguide.ir.program import preflatten
@@ -28,6 +27,20 @@ _SPARE_DIGITS = 16  # How far an upper bound may raise it: enough for 128-bit in
 MINUS = one_of("-")
 _MIN_EXPONENT = -999
 _SAFE_EXPONENT = 308 - MAX_DIGITS
+
+
+class Bound(NamedTuple):
+    value: int | float
+    is_exclusive: bool
+
+
+def as_written(number: int | float) -> Fraction:
+    """The decimal that a number was written as: `0.1` is a tenth, though no double is."""
+    return Fraction(repr(number)) if isinstance(number, float) else Fraction(number)
+
+
+def common_step(a: Fraction, b: Fraction) -> Fraction:
+    return Fraction(math.lcm(a.numerator, b.numerator), math.gcd(a.denominator, b.denominator))
 
 
 class _Limit(NamedTuple):

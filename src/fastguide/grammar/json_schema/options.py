@@ -7,6 +7,12 @@ from fastguide import limits
 from fastguide.errors import LimitError
 from fastguide.grammar.json_schema.syntax import STYLES
 
+# Keywords that only the schemas of Python types have.
+HIDDEN_CHECK = "pydantic"
+"""Marks a check that pydantic makes, but that its schema does not express."""
+NUMBER_TEXT = "pydanticNumber"
+"""The string spells a number that satisfies this schema."""
+
 
 @dataclass
 class Options:

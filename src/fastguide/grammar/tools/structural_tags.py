@@ -152,7 +152,7 @@ class _Lowering:
             raise given.invalid("expected a schema")
         try:
             schema, read = json_schema.read_schema(given.value)[0], json_schema.Options(**options)
-            expression, pointers = json_schema.lower(schema, read)
+            expression, pointers = json_schema.lower_schema(schema, read)
             if expression is ex.NOTHING:
                 raise json_schema.explain_unsatisfiable(schema, read)
         except GrammarError as error:

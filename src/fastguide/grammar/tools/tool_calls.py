@@ -80,7 +80,7 @@ def lower(
     by_origin = [given, dataclasses.replace(given, is_python_type=True)]
     for name, schema, is_python_type in tools:
         try:
-            arguments[name], pointers = json_schema.lower(schema, by_origin[is_python_type])
+            arguments[name], pointers = json_schema.lower_schema(schema, by_origin[is_python_type])
             if arguments[name] is ex.NOTHING:
                 raise json_schema.explain_unsatisfiable(schema, by_origin[is_python_type])
         except GrammarError as error:

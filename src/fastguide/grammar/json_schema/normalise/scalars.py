@@ -1,33 +1,18 @@
-"""The scalars of a shape. Its strings and numbers are expressions over code points."""
+"""The strings and the numbers of a shape, as expressions over code points."""
 
 import itertools
 from fractions import Fraction
 
-from fastguide.grammar.json_schema import shapes, syntax
 from fastguide.grammar.json_schema.digits import ZEROS
 from fastguide.grammar.json_schema.multiples import POINT_ZEROS, Forms, shortest_forms
-from fastguide.grammar.json_schema.numbers import limits_of, number
-from fastguide.grammar.json_schema.shapes import Bound, Shape, common_step
+from fastguide.grammar.json_schema.normalise import shapes
+from fastguide.grammar.json_schema.normalise.shapes import Shape
+from fastguide.grammar.json_schema.numbers import Bound, common_step, limits_of, number
 from fastguide.grammar.json_schema.syntax import is_text
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 
 _ONE = Fraction(1)
-
-
-def scalar_options(shape: Shape, allows_point: bool) -> list[Expression]:
-    """The JSON texts of each scalar type that a shape has."""
-    types, options = shape.types, []
-    if types & shapes.STRING:
-        values = string_values(shape)
-        options.append(syntax.ANY_STRING if values is ex.ANY_TEXT else syntax.string(values))
-    if types & shapes.NUMBER:
-        options.append(ex.text(number_spellings(shape, allows_point)))
-    if types & shapes.BOOLEAN:
-        options.append(syntax.BOOLEAN)
-    if types & shapes.NULL:
-        options.append(syntax.NULL)
-    return options
 
 
 def string_values(shape: Shape) -> Expression:

@@ -4,27 +4,28 @@ import functools
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from fastguide.automaton.automaton import Automaton
+from fastguide.automaton.queries import check_emptiness
 from fastguide.errors import GrammarError
-from fastguide.grammar.json_schema import shapes, syntax
-from fastguide.grammar.json_schema.alternatives import Alternatives
-from fastguide.grammar.json_schema.context import NO_DEPTH_LIMIT
-from fastguide.grammar.json_schema.instances import Validator
-from fastguide.grammar.json_schema.normaliser import Normaliser
+from fastguide.grammar.json_schema import syntax
+from fastguide.grammar.json_schema.lower.alternatives import Alternatives
+from fastguide.grammar.json_schema.lower.context import NO_DEPTH_LIMIT
+from fastguide.grammar.json_schema.lower.plain import Plain, scalars
+from fastguide.grammar.json_schema.normalise import shapes
+from fastguide.grammar.json_schema.normalise.instances import Validator
+from fastguide.grammar.json_schema.normalise.normaliser import Normaliser
+from fastguide.grammar.json_schema.normalise.shapes import Schema, place_of
 from fastguide.grammar.json_schema.options import Options
-from fastguide.grammar.json_schema.places import Place
-from fastguide.grammar.json_schema.plain import Plain, scalars
-from fastguide.grammar.json_schema.references import Registry
-from fastguide.grammar.json_schema.shapes import Schema, place_of
+from fastguide.grammar.json_schema.resolve.places import Place
+from fastguide.grammar.json_schema.resolve.references import Registry
 from fastguide.ir import expression as ex
 from fastguide.ir import kinds
 from fastguide.ir.expression import Expression, Member
-from fastguide.ir.program import Prelude, flatten
+from fastguide.ir.program import Prelude
 
 _MAX_STACKED_VALUES = 20  # Deeper values are lowered later, behind a rule, to spare Python's stack.
 
 
-def lower(value: Any, options: Options) -> tuple[Expression, tuple[str, ...]]:
+def lower_schema(value: Any, options: Options) -> tuple[Expression, tuple[str, ...]]:
     """The expression for a schema, and the pointers of the keywords that were left unenforced."""
     lowering = _Lowering(value, options)
     expression = lowering.complete((lowering.registry.root,))
@@ -42,9 +43,7 @@ def explain_unsatisfiable(value: Any, options: Options) -> GrammarError:
     while (key := lowering.normaliser.simplify(culprit)[0]) not in seen:
         seen.add(key)
         parts = lowering.required_parts(culprit)
-        empty = (
-            part for part in parts if Automaton(flatten(lowering.complete(part))).matches_nothing
-        )
+        empty = (part for part in parts if check_emptiness(lowering.complete(part))[0])
         culprit = next(empty, culprit)
         place = place_of(culprit) or place
     limit = "" if options.max_depth is None else f" within max_depth={options.max_depth}"

@@ -35,7 +35,7 @@ def read_schema(schema: Any) -> tuple[Any, bool]:
         elif isinstance(schema, str | bytes):
             document = _parse(schema, "the schema text is not valid JSON (a file needs a Path)")
         else:
-            from fastguide.grammar.json_schema.python_types import describe
+            from fastguide.grammar.json_schema.resolve.python_types import describe
 
             return _copy(describe(schema)), True
     except RecursionError:

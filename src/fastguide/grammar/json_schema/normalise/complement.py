@@ -7,12 +7,10 @@ makes, such as witnesses and excluded values, need no opposite.
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
-from fastguide.grammar.json_schema import shapes
-from fastguide.grammar.json_schema.emptiness import Emptiness
-from fastguide.grammar.json_schema.places import Place
-from fastguide.grammar.json_schema.shapes import (
+from fastguide.grammar.json_schema.normalise import shapes
+from fastguide.grammar.json_schema.normalise.emptiness import Emptiness
+from fastguide.grammar.json_schema.normalise.shapes import (
     NEVER,
-    Bound,
     Condition,
     Rule,
     Schema,
@@ -22,6 +20,8 @@ from fastguide.grammar.json_schema.shapes import (
     constant,
     failing,
 )
+from fastguide.grammar.json_schema.numbers import Bound
+from fastguide.grammar.json_schema.resolve.places import Place
 from fastguide.ir import expression as ex
 
 

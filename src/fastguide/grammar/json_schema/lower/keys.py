@@ -3,13 +3,12 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from fastguide.automaton.automaton import Automaton
-from fastguide.grammar.json_schema.algebra import Algebra
-from fastguide.grammar.json_schema.shapes import Rule, Schema, Shape
+from fastguide.automaton.queries import check_emptiness
+from fastguide.grammar.json_schema.normalise.algebra import Algebra
+from fastguide.grammar.json_schema.normalise.shapes import Rule, Schema, Shape
 from fastguide.grammar.json_schema.syntax import is_text
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
-from fastguide.ir.program import flatten
 from fastguide.native.caches import memoize
 
 _MAX_SEARCH = 2_000_000
@@ -77,9 +76,9 @@ class KeyClasses:
         return [(passing, True), (ex.intersection(keys, failing), False)]
 
     def _is_disjoint(self, first: Expression, second: Expression) -> bool:
-        automaton = Automaton(flatten(ex.text(ex.intersection(first, second))), _MAX_SEARCH)
-        self._algebra.normaliser.spend(40 + automaton.load_work // 16)
-        return automaton.matches_nothing
+        is_empty, work = check_emptiness(ex.text(ex.intersection(first, second)), _MAX_SEARCH)
+        self._algebra.normaliser.spend(40 + work // 16)
+        return is_empty
 
 
 @memoize(maxsize=256)

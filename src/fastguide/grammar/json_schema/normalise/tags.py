@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
-from fastguide.grammar.json_schema.places import Place
-from fastguide.grammar.json_schema.shapes import OBJECT, Shape, identity
+from fastguide.grammar.json_schema.normalise.shapes import OBJECT, Shape, identity
+from fastguide.grammar.json_schema.resolve.places import Place
 
 _Tags: TypeAlias = dict[str | None, set[Any]]
 """The constants that a required member is one of. Under None, those of the value itself."""

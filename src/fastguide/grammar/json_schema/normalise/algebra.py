@@ -7,13 +7,13 @@ import functools
 from collections.abc import Hashable, Iterable, Iterator
 
 from fastguide.errors import LimitError
-from fastguide.grammar.json_schema import shapes
-from fastguide.grammar.json_schema.complement import Complement, container_shape
-from fastguide.grammar.json_schema.emptiness import Emptiness
-from fastguide.grammar.json_schema.instances import Validator
-from fastguide.grammar.json_schema.normaliser import Normaliser
-from fastguide.grammar.json_schema.scalars import string_values
-from fastguide.grammar.json_schema.shapes import (
+from fastguide.grammar.json_schema.normalise import shapes
+from fastguide.grammar.json_schema.normalise.complement import Complement, container_shape
+from fastguide.grammar.json_schema.normalise.emptiness import Emptiness
+from fastguide.grammar.json_schema.normalise.instances import Validator
+from fastguide.grammar.json_schema.normalise.normaliser import Normaliser
+from fastguide.grammar.json_schema.normalise.scalars import string_values
+from fastguide.grammar.json_schema.normalise.shapes import (
     NEVER,
     Condition,
     Schema,

@@ -10,15 +10,15 @@ from collections.abc import Callable
 from typing import Any
 
 from fastguide.errors import GrammarError
-from fastguide.grammar.json_schema import shapes, syntax
-from fastguide.grammar.json_schema.context import allows_point, inside
-from fastguide.grammar.json_schema.keywords import KeywordReader
-from fastguide.grammar.json_schema.normaliser import IN_PLACE, SIGNIFICANT, Normaliser
+from fastguide.grammar.json_schema import syntax
+from fastguide.grammar.json_schema.lower.context import allows_point, inside, scalar_options
+from fastguide.grammar.json_schema.normalise import shapes
+from fastguide.grammar.json_schema.normalise.keywords import KeywordReader
+from fastguide.grammar.json_schema.normalise.normaliser import IN_PLACE, SIGNIFICANT, Normaliser
+from fastguide.grammar.json_schema.normalise.shapes import Schema, Shape
 from fastguide.grammar.json_schema.options import Options
-from fastguide.grammar.json_schema.places import Place, Scope
-from fastguide.grammar.json_schema.references import Registry
-from fastguide.grammar.json_schema.scalars import scalar_options
-from fastguide.grammar.json_schema.shapes import Schema, Shape
+from fastguide.grammar.json_schema.resolve.places import Place, Scope
+from fastguide.grammar.json_schema.resolve.references import Registry
 from fastguide.ir import expression as ex
 from fastguide.ir import kinds
 from fastguide.ir.expression import Expression

@@ -1,13 +1,13 @@
 """Schemas in normal form: a union of shapes, each with one constraint of each kind."""
 
-import math
 import operator
 from collections.abc import Callable, Collection, Hashable, Mapping
 from fractions import Fraction
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
-from fastguide.grammar.json_schema.places import Place
+from fastguide.grammar.json_schema.numbers import Bound, common_step
+from fastguide.grammar.json_schema.resolve.places import Place
 from fastguide.ir.expression import Expression
 
 Term: TypeAlias = "Place | Shape"
@@ -23,11 +23,6 @@ NUMBER = INTEGER | FRACTION
 ANY_TYPE = 2 * OBJECT - 1
 
 _NO_KEYS: Mapping[Any, Any] = MappingProxyType({})
-
-
-class Bound(NamedTuple):
-    value: int | float
-    is_exclusive: bool
 
 
 class Tally(NamedTuple):
@@ -150,10 +145,6 @@ def _joined_members(a: Mapping[str, Schema], b: Mapping[str, Schema]) -> Mapping
     return {**a, **{key: a.get(key, ()) + schema for key, schema in b.items()}}
 
 
-def common_step(a: Fraction, b: Fraction) -> Fraction:
-    return Fraction(math.lcm(a.numerator, b.numerator), math.gcd(a.denominator, b.denominator))
-
-
 _LISTS = """
     minimums maximums avoided_steps patterns items at_least at_most rules witnesses
     declared_patterns conditions sources
@@ -182,11 +173,6 @@ def identity(value: Any) -> Any:
     if isinstance(value, dict):
         return frozenset((key, identity(member)) for key, member in value.items())
     return value
-
-
-def as_written(number: int | float) -> Fraction:
-    """The decimal that a number was written as: `0.1` is a tenth, though no double is."""
-    return Fraction(repr(number)) if isinstance(number, float) else Fraction(number)
 
 
 def place_of(schema: Schema) -> Place | None:

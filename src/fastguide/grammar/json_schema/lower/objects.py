@@ -5,10 +5,10 @@ from typing import TypeAlias
 
 from fastguide.automaton.queries import count_texts
 from fastguide.grammar.json_schema import syntax
-from fastguide.grammar.json_schema.context import Context
-from fastguide.grammar.json_schema.keys import KeyClass, KeyClasses
-from fastguide.grammar.json_schema.keywords import unmatched
-from fastguide.grammar.json_schema.shapes import NEVER, Rule, Schema, Shape, intersect
+from fastguide.grammar.json_schema.lower.context import Context
+from fastguide.grammar.json_schema.lower.keys import KeyClass, KeyClasses
+from fastguide.grammar.json_schema.normalise.keywords import unmatched
+from fastguide.grammar.json_schema.normalise.shapes import NEVER, Rule, Schema, Shape, intersect
 from fastguide.ir import expression as ex
 from fastguide.ir import kinds
 from fastguide.ir.expression import Expression, Member

@@ -1,29 +1,27 @@
 """Testing a value against a schema: an `enum` member, or a key that a schema names."""
 
+from collections.abc import Callable
 from typing import Any
 
-from fastguide.automaton.automaton import Automaton
-from fastguide.grammar.json_schema import shapes
-from fastguide.grammar.json_schema.normaliser import Normaliser
-from fastguide.grammar.json_schema.shapes import (
-    Bound,
+from fastguide.automaton.queries import matcher_of
+from fastguide.grammar.json_schema.normalise import shapes
+from fastguide.grammar.json_schema.normalise.normaliser import Normaliser
+from fastguide.grammar.json_schema.normalise.shapes import (
     Condition,
     Rule,
     Schema,
     Shape,
     Tally,
-    as_written,
     identity,
 )
-from fastguide.ir import expression as ex
+from fastguide.grammar.json_schema.numbers import Bound, as_written
 from fastguide.ir.expression import Expression
-from fastguide.ir.program import flatten
 
 
 class Validator:
     def __init__(self, normaliser: Normaliser) -> None:
         self._normaliser = normaliser
-        self._automata: dict[Expression, Automaton] = {}
+        self._matchers: dict[Expression, Callable[[str], bool]] = {}
         self._verdicts: dict[tuple[Expression, str], bool] = {}
 
     def is_valid(self, value: Any, schema: Schema) -> bool:
@@ -67,9 +65,9 @@ class Validator:
 
     def matches(self, pattern: Expression, value: str) -> bool:
         if (pattern, value) not in self._verdicts:
-            if pattern not in self._automata:
-                self._automata[pattern] = Automaton(flatten(ex.text(pattern)))
-            self._verdicts[pattern, value] = self._automata[pattern].accepts(value)
+            if pattern not in self._matchers:
+                self._matchers[pattern] = matcher_of(pattern)
+            self._verdicts[pattern, value] = self._matchers[pattern](value)
         return self._verdicts[pattern, value]
 
     def type_of(self, value: Any) -> int:

@@ -3,10 +3,10 @@
 from collections.abc import Hashable
 from fractions import Fraction
 
-from fastguide.grammar.json_schema import shapes
-from fastguide.grammar.json_schema.instances import Validator
-from fastguide.grammar.json_schema.normaliser import Normaliser
-from fastguide.grammar.json_schema.shapes import Schema, Shape
+from fastguide.grammar.json_schema.normalise import shapes
+from fastguide.grammar.json_schema.normalise.instances import Validator
+from fastguide.grammar.json_schema.normalise.normaliser import Normaliser
+from fastguide.grammar.json_schema.normalise.shapes import Schema, Shape
 
 _DEPTH = 4  # How far down required members are followed.
 

@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
-from fastguide.grammar.json_schema import shapes
-from fastguide.grammar.json_schema.context import Context
-from fastguide.grammar.json_schema.distinct import distinct_members
-from fastguide.grammar.json_schema.shapes import Schema, Shape, Tally, constant, intersect
+from fastguide.grammar.json_schema.lower.context import Context
+from fastguide.grammar.json_schema.lower.distinct import distinct_members
+from fastguide.grammar.json_schema.normalise import shapes
+from fastguide.grammar.json_schema.normalise.shapes import Schema, Shape, Tally, constant, intersect
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression, Member
 

@@ -3,15 +3,15 @@
 from collections.abc import Callable
 
 from fastguide.errors import LimitError
-from fastguide.grammar.json_schema import shapes, syntax
-from fastguide.grammar.json_schema.algebra import Algebra
-from fastguide.grammar.json_schema.arrays import lower_array
-from fastguide.grammar.json_schema.context import Context, inside
-from fastguide.grammar.json_schema.normaliser import Normaliser
-from fastguide.grammar.json_schema.objects import Objects
+from fastguide.grammar.json_schema import syntax
+from fastguide.grammar.json_schema.lower.arrays import lower_array
+from fastguide.grammar.json_schema.lower.context import Context, inside, scalar_options
+from fastguide.grammar.json_schema.lower.objects import Objects
+from fastguide.grammar.json_schema.normalise import shapes
+from fastguide.grammar.json_schema.normalise.algebra import Algebra
+from fastguide.grammar.json_schema.normalise.normaliser import Normaliser
+from fastguide.grammar.json_schema.normalise.shapes import Schema, Shape, place_of
 from fastguide.grammar.json_schema.options import Options
-from fastguide.grammar.json_schema.scalars import scalar_options
-from fastguide.grammar.json_schema.shapes import Schema, Shape, place_of
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 

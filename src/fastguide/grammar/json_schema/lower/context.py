@@ -1,13 +1,16 @@
-"""What the lowering of arrays and objects needs from that of values."""
+"""What the parts of the lowering share: its settings, the depth limit, and scalars."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from fastguide.grammar.json_schema.algebra import Algebra
+from fastguide.grammar.json_schema import syntax
+from fastguide.grammar.json_schema.normalise import shapes
+from fastguide.grammar.json_schema.normalise.algebra import Algebra
+from fastguide.grammar.json_schema.normalise.scalars import number_spellings, string_values
+from fastguide.grammar.json_schema.normalise.shapes import Schema, Shape
 from fastguide.grammar.json_schema.options import Options
-from fastguide.grammar.json_schema.references import Registry
-from fastguide.grammar.json_schema.shapes import Schema
-from fastguide.grammar.json_schema.syntax import Style
+from fastguide.grammar.json_schema.resolve.references import Registry
+from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 
 NO_DEPTH_LIMIT = -1
@@ -16,7 +19,7 @@ NO_DEPTH_LIMIT = -1
 class Context(NamedTuple):
     algebra: Algebra
     options: Options
-    style: Style
+    style: syntax.Style
     value: Callable[[Schema, int], Expression]  # Takes how many more containers may open.
 
     def constants(self, values: list[Any], depth: int) -> Expression:
@@ -26,6 +29,21 @@ class Context(NamedTuple):
 
     def allows_point(self) -> bool:
         return allows_point(self.algebra.normaliser.registry, self.options)
+
+
+def scalar_options(shape: Shape, allows_point: bool) -> list[Expression]:
+    """The JSON texts of each scalar type that a shape has."""
+    types, options = shape.types, []
+    if types & shapes.STRING:
+        values = string_values(shape)
+        options.append(syntax.ANY_STRING if values is ex.ANY_TEXT else syntax.string(values))
+    if types & shapes.NUMBER:
+        options.append(ex.text(number_spellings(shape, allows_point)))
+    if types & shapes.BOOLEAN:
+        options.append(syntax.BOOLEAN)
+    if types & shapes.NULL:
+        options.append(syntax.NULL)
+    return options
 
 
 def allows_point(registry: Registry, options: Options) -> bool:

@@ -1,8 +1,8 @@
 """`unevaluatedProperties` and `unevaluatedItems`, for a shape that knows which schemas it met."""
 
-from fastguide.grammar.json_schema.keywords import KeywordReader, unmatched
-from fastguide.grammar.json_schema.places import Place
-from fastguide.grammar.json_schema.shapes import Condition, Rule, Schema, Shape
+from fastguide.grammar.json_schema.normalise.keywords import KeywordReader, unmatched
+from fastguide.grammar.json_schema.normalise.shapes import Condition, Rule, Schema, Shape
+from fastguide.grammar.json_schema.resolve.places import Place
 
 
 def unevaluated_properties(keyword: Place, shape: Shape, reader: KeywordReader) -> Shape:

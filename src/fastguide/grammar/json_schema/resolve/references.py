@@ -6,7 +6,7 @@ from collections.abc import Container, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin
 
-from fastguide.grammar.json_schema.places import UNDECLARED, Place, Scope, draft_of
+from fastguide.grammar.json_schema.resolve.places import UNDECLARED, Place, Scope, draft_of
 
 _DATA_KEYWORDS = ("enum", "const", "default", "examples")
 _NAMING_KEYWORDS = {

@@ -9,33 +9,27 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fastguide.errors import GrammarError, UnsupportedError
-from fastguide.grammar.json_schema import formats, shapes
+from fastguide.grammar.json_schema import formats
 from fastguide.grammar.json_schema.multiples import is_enforceable
-from fastguide.grammar.json_schema.options import Options
-from fastguide.grammar.json_schema.places import UNDECLARED, Place
-from fastguide.grammar.json_schema.references import Registry
-from fastguide.grammar.json_schema.scalars import number_spellings
-from fastguide.grammar.json_schema.shapes import (
+from fastguide.grammar.json_schema.normalise import shapes
+from fastguide.grammar.json_schema.normalise.scalars import number_spellings
+from fastguide.grammar.json_schema.normalise.shapes import (
     NEVER,
-    Bound,
     Rule,
     Schema,
     Shape,
     Tally,
-    as_written,
     failing,
     identity,
 )
+from fastguide.grammar.json_schema.numbers import Bound, as_written
+from fastguide.grammar.json_schema.options import HIDDEN_CHECK, NUMBER_TEXT, Options
+from fastguide.grammar.json_schema.resolve.places import UNDECLARED, Place
+from fastguide.grammar.json_schema.resolve.references import Registry
 from fastguide.grammar.regex import ecma
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 from fastguide.native.caches import memoize
-
-# Keywords that only the schemas of Python types have.
-HIDDEN_CHECK = "pydantic"
-"""Marks a check that pydantic makes, but that its schema does not express."""
-NUMBER_TEXT = "pydanticNumber"
-"""The string spells a number that satisfies this schema."""
 
 _complement = memoize(maxsize=512)(ex.complement)  # One object, so it compares equal.
 

@@ -6,12 +6,9 @@ What a value must not satisfy stays in a shape's conditions, for `algebra.py` to
 from collections.abc import Callable, Hashable
 
 from fastguide.errors import LimitError, UnsupportedError
-from fastguide.grammar.json_schema.budget import Budget
-from fastguide.grammar.json_schema.keywords import OWN_KEYWORDS, KeywordReader, key_list
-from fastguide.grammar.json_schema.options import Options
-from fastguide.grammar.json_schema.places import Place
-from fastguide.grammar.json_schema.references import Registry
-from fastguide.grammar.json_schema.shapes import (
+from fastguide.grammar.json_schema.normalise.budget import Budget
+from fastguide.grammar.json_schema.normalise.keywords import OWN_KEYWORDS, KeywordReader, key_list
+from fastguide.grammar.json_schema.normalise.shapes import (
     OBJECT,
     Condition,
     Schema,
@@ -20,8 +17,11 @@ from fastguide.grammar.json_schema.shapes import (
     failing,
     intersect,
 )
-from fastguide.grammar.json_schema.tags import possible_overlaps
-from fastguide.grammar.json_schema.unevaluated import UNEVALUATED
+from fastguide.grammar.json_schema.normalise.tags import possible_overlaps
+from fastguide.grammar.json_schema.normalise.unevaluated import UNEVALUATED
+from fastguide.grammar.json_schema.options import Options
+from fastguide.grammar.json_schema.resolve.places import Place
+from fastguide.grammar.json_schema.resolve.references import Registry
 
 _ANYTHING = [Shape()]
 

@@ -3,12 +3,13 @@
 from typing import Any
 
 from fastguide.automaton.queries import count_texts
-from fastguide.grammar.json_schema import shapes, syntax
-from fastguide.grammar.json_schema.context import Context
+from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.digits import ZEROS
+from fastguide.grammar.json_schema.lower.context import Context
 from fastguide.grammar.json_schema.multiples import POINT_ZEROS
-from fastguide.grammar.json_schema.scalars import number_forms, string_values
-from fastguide.grammar.json_schema.shapes import Schema, Shape, identity
+from fastguide.grammar.json_schema.normalise import shapes
+from fastguide.grammar.json_schema.normalise.scalars import number_forms, string_values
+from fastguide.grammar.json_schema.normalise.shapes import Schema, Shape, identity
 from fastguide.ir import expression as ex
 from fastguide.ir import kinds
 from fastguide.ir.expression import Expression, Member

@@ -11,9 +11,9 @@ import pydantic
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from fastguide.errors import UnsupportedError
-from fastguide.grammar.json_schema.keywords import HIDDEN_CHECK, NUMBER_TEXT
-from fastguide.grammar.json_schema.python_strings import BY_CORE_TYPE, BY_FORMAT
-from fastguide.grammar.json_schema.shapes import as_written, common_step
+from fastguide.grammar.json_schema.numbers import as_written, common_step
+from fastguide.grammar.json_schema.options import HIDDEN_CHECK, NUMBER_TEXT
+from fastguide.grammar.json_schema.resolve.python_strings import BY_CORE_TYPE, BY_FORMAT
 
 # On a union, or after a validator, pydantic writes a constraint under its own name.
 _NUMBER_KEYWORDS = {

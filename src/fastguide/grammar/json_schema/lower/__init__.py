@@ -1,0 +1,1 @@
+"""The third stage: turn shapes, or plain subschemas directly, into expressions."""
