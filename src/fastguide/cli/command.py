@@ -1,10 +1,7 @@
 """The `fastguide` command."""
 
 import argparse
-import functools
 import importlib
-import io
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -32,8 +29,6 @@ _INTERRUPTED = 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
-    if argv is None and sys.getfilesystemencoding() == "ascii":
-        argv = _assume_utf8()
     arguments = parser.parse_args(argv)
     if arguments.command == "warmup":
         return _warm_up()
@@ -114,17 +109,6 @@ def _warm_up() -> int:
     return 0
 
 
-def _assume_utf8() -> list[str]:
-    """An ASCII locale is most often a missing one. Returns the arguments, with paths untouched."""
-    for stream in (sys.stdin, sys.stdout):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding="utf-8")
-    return [
-        each if os.path.exists(each) else os.fsencode(each).decode(errors="surrogateescape")
-        for each in sys.argv[1:]
-    ]
-
-
 def _take_text_from_choices(arguments: argparse.Namespace) -> None:
     """`--choice` takes every word after it, and so the text too, where that comes last."""
     groups = arguments.choice
@@ -166,29 +150,6 @@ def _check(grammar: Grammar, text: str | None) -> int:
 
 
 def _generate(grammar: Grammar, prompt: str, arguments: argparse.Namespace) -> int:
-    from fastguide.cli.generate import TooFewTokensError, stream
+    from fastguide.cli.generate import stream_answer  # It imports torch, which takes seconds.
 
-    try:
-        matcher = stream(
-            grammar,
-            prompt,
-            functools.partial(print, end="", flush=True),
-            model_name=arguments.model,
-            device=arguments.device,
-            max_new_tokens=arguments.max_new_tokens,
-            temperature=arguments.temperature,
-            seed=arguments.seed,
-            finish=not arguments.no_finish,
-        )
-    except TooFewTokensError as error:
-        print(f"fastguide: {error}; raise --max-new-tokens", file=sys.stderr)
-        return _TEXT_DOES_NOT_FIT
-    print()
-    if not matcher.is_finished or matcher.was_limited:
-        what = "may have been closed early" if matcher.is_finished else "was cut off"
-        print(
-            f"fastguide: the answer {what}; raise --max-new-tokens, "
-            "or bound the grammar's strings and arrays",
-            file=sys.stderr,
-        )
-    return 0 if matcher.is_finished else _TEXT_DOES_NOT_FIT
+    return 0 if stream_answer(grammar, prompt, arguments) else _TEXT_DOES_NOT_FIT
