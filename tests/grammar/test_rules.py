@@ -157,6 +157,12 @@ def test_files_as_windows_saves_them(text, encoding, tmp_path):
     assert_language(path, ["é"], ["e"])
 
 
+def test_an_import_that_cannot_be_decoded_is_named(tmp_path):
+    (tmp_path / "units.lark").write_bytes('UNIT: "µm"'.encode("cp1252"))
+    with pytest.raises(GrammarError, match=r"units\.lark: byte 7 is not utf-8; save it as UTF-8"):
+        Grammar.lark("start: UNIT\n%import units.UNIT", import_paths=[tmp_path])
+
+
 def test_imports_come_only_from_named_folders_and_are_kept(tmp_path, monkeypatch):
     (path := tmp_path / "units.lark").write_text('UNIT: "kg" | "m"')
     monkeypatch.chdir(tmp_path)

@@ -14,6 +14,7 @@ from fastguide.grammar.cfg.source import front_end, read_text, syntax_of
 from fastguide.grammar.choice import lower_choices, read_choices
 from fastguide.grammar.input_limits import check_size
 from fastguide.grammar.interegular import read_fsm
+from fastguide.grammar.json_data import Json
 from fastguide.grammar.language import Language
 from fastguide.grammar.regex import python
 from fastguide.grammar.tools import free_text, structural_tags, tool_calls
@@ -31,6 +32,12 @@ _PLAIN_KINDS: _Lowerings = {
     "text": free_text.until,
     "marker": free_text.marker,
     "token": NamedToken,
+}
+# The last argument of each is the options for its schemas.
+_SCHEMA_KINDS: dict[str, Callable[..., tuple[Expression, tuple[str, ...]]]] = {
+    "json": json_schema.lower_schema,
+    "tools": tool_calls.lower,
+    "structural_tag": structural_tags.lower,
 }
 _RULE_SYNTAXES = ("lark", "gbnf")
 
@@ -54,14 +61,14 @@ class Grammar:
     @classmethod
     def json(
         cls,
-        schema: Any,
+        schema: object,
         *,
         whitespace: Literal["flexible", "compact", "spaced"] = "flexible",
         extra_keys: bool | None = None,
         key_order: Literal["schema", "any"] = "schema",
         max_depth: int | None = None,
         strict: bool = True,
-        documents: Mapping[str, Any] | None = None,
+        documents: Mapping[str, object] | None = None,
     ) -> "Grammar":
         """The JSON documents that are valid under a schema.
 
@@ -172,7 +179,7 @@ class Grammar:
     @classmethod
     def tools(
         cls,
-        tools: Iterable[Mapping[str, Any] | Callable[..., Any]],
+        tools: Iterable[Mapping[str, object] | Callable[..., object]],
         *,
         format: Literal["hermes", "qwen", "llama3", "mistral", "mistral-v11"] = "hermes",
         choice: str | Mapping[str, Any] = "auto",
@@ -199,7 +206,7 @@ class Grammar:
     @classmethod
     def structural_tag(
         cls,
-        spec: Any,
+        spec: object,
         *,
         whitespace: Literal["flexible", "compact", "spaced"] = "flexible",
         extra_keys: bool | None = None,
@@ -242,21 +249,21 @@ class Grammar:
     def __ror__(self, other: str) -> "Grammar":
         return _join("union", other, self)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _build, self.source
 
     def __deepcopy__(self, memo: object) -> "Grammar":
         return self
 
 
-def json_grammar(document: Any, options: json_schema.Options) -> Grammar:
-    return _build("json", document, options.as_dict())
+def json_grammar(document: Json, options: json_schema.Options) -> Grammar:
+    return _build("json", document, vars(options).copy())
 
 
 def _json_options(
     whitespace: str, extra_keys: bool | None, key_order: str, strict: bool
-) -> dict[str, Any]:
-    return json_schema.Options(whitespace, extra_keys, key_order, None, strict, False).as_dict()
+) -> dict[str, object]:
+    return vars(json_schema.Options(whitespace, extra_keys, key_order, None, strict, False))
 
 
 def _with_warning(grammar: Grammar) -> Grammar:
@@ -293,16 +300,10 @@ def _build(kind: str, *arguments: Any) -> Grammar:
 
 def _lower(kind: str, *arguments: Any) -> tuple[Expression, tuple[str, ...]]:
     """The expression, and the pointers of what it leaves unenforced."""
-    match kind:
-        case "json":
-            return json_schema.lower_schema(arguments[0], json_schema.Options(**arguments[1]))
-        case "tools":
-            return tool_calls.lower(*arguments)
-        case "structural_tag":
-            return structural_tags.lower(*arguments)
-        case "lark" | "gbnf":
-            return front_end(kind).lower(*arguments), ()
-    return _PLAIN_KINDS[kind](*arguments), ()
+    if kind in _SCHEMA_KINDS:
+        return _SCHEMA_KINDS[kind](*arguments[:-1], json_schema.Options(**arguments[-1]))
+    lower = front_end(kind).lower if kind in _RULE_SYNTAXES else _PLAIN_KINDS[kind]
+    return lower(*arguments), ()
 
 
 def _nothing_matches(kind: str, *arguments: Any) -> GrammarError:

@@ -1,7 +1,6 @@
 """Refusing a grammar for its size or nesting, before any work is done on it."""
 
 import re
-from typing import Any
 
 import numpy as np
 
@@ -27,7 +26,7 @@ def check_json_text(text: str, what: str) -> None:
             raise too_deep(what)
 
 
-def check_json_data(value: Any, what: str) -> None:
+def check_json_data(value: object, what: str) -> None:
     level, depth, count = [value], 0, 0
     while level := [each for each in level if isinstance(each, dict | list | tuple)]:
         depth, count = depth + 1, count + sum(map(len, level))

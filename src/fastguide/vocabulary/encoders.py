@@ -19,9 +19,11 @@ def encoder_of(tokenizer: Any) -> Encoder:
     if hasattr(tokenizer, "get_added_tokens_decoder"):
         return functools.partial(_with_tokenizers, weakref.ref(tokenizer))
     if hasattr(tokenizer, "decode_single_token_bytes"):
-        return functools.partial(_shifted, tokenizer._core_bpe, 0)
+        # Only tiktoken's private core encodes without a reference to the tokenizer.
+        return functools.partial(_shifted, tokenizer._core_bpe, 0)  # noqa: SLF001
     if hasattr(tokenizer, "id_to_byte_piece"):
-        return functools.partial(_shifted, tokenizer._model, tokenizer.num_special_tokens)
+        # Tekken's tiktoken encoding has no public name.
+        return functools.partial(_shifted, tokenizer._model, tokenizer.num_special_tokens)  # noqa: SLF001
     model = getattr(tokenizer, "sp_model", None) or getattr(tokenizer, "_model", None)
     encode: Encoder = (model or copy.copy(tokenizer)).encode
     return encode

@@ -35,7 +35,6 @@ class _Token(NamedTuple):
 
 def lower(text: str, start: str) -> Expression:
     parser = _Parser(text)
-    parser.definitions()
     if start not in parser.defined:
         raise parser.invalid(
             0, f"there is no rule {start!r} to start from; define it, or pass start="
@@ -45,9 +44,7 @@ def lower(text: str, start: str) -> Expression:
 
 
 def place_of_rule(text: str, name: str) -> str:
-    parser = _Parser(text)
-    parser.definitions()
-    return line_and_column(text, parser.defined[name])
+    return line_and_column(text, _Parser(text).defined[name])
 
 
 class _Parser:
@@ -60,6 +57,7 @@ class _Parser:
         self.strings: dict[Expression, str] = {}
         self._first_uses: dict[str, int] = {}
         self._tokens = self._tokenize()[::-1]
+        self._definitions()
 
     def invalid(self, position: int, cause: str) -> GrammarError:
         return GrammarError(f"invalid GBNF at {line_and_column(self.text, position)}: {cause}")
@@ -82,7 +80,7 @@ class _Parser:
     def _rule(self, name: str) -> Expression:
         return self.rules.get(name) or self.rules.setdefault(name, ex.rule())
 
-    def definitions(self) -> None:
+    def _definitions(self) -> None:
         while not self._take("end"):
             kind, name, position = self._tokens.pop()
             if kind != "definition":

@@ -2,7 +2,9 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+
+from lark.grammar import Symbol
+from lark.lexer import Pattern
 
 from fastguide.errors import GrammarError, UnsupportedError
 from fastguide.grammar.cfg.graph import Linker
@@ -19,16 +21,16 @@ from fastguide.ir.machine import Machine
 
 
 def lower(text: str, start: str, imports: dict[str, str]) -> Expression:
-    loaded = load(text, start, dict(imports))
-    alternatives: dict[str, list[Sequence[Any]]] = {}
-    for rule in loaded.rules:
+    expanded, patterns, ignored = load(text, start, dict(imports))
+    alternatives: dict[str, list[Sequence[Symbol]]] = {}
+    for rule in expanded:
         alternatives.setdefault(str(rule.origin.name), []).append(rule.expansion)
     if start not in alternatives:
         raise GrammarError(
             f"invalid Lark at line 1, column 1: there is no rule {start!r} to start from; "
             "define it, or pass start="
         )
-    terminals = _Terminals(text, loaded.terminals, loaded.ignored)
+    terminals = _Terminals(text, patterns, ignored)
     rules = {name: ex.rule() for name in alternatives}
     for name, expansions in alternatives.items():
         rows = [
@@ -63,7 +65,7 @@ def _factored(rows: list[list[Expression]]) -> Expression:
 class _Terminals:
     """Each is one text, with the ignored terminals before it, since tokens so often span both."""
 
-    def __init__(self, text: str, patterns: dict[str, Any], ignored: list[str]) -> None:
+    def __init__(self, text: str, patterns: dict[str, Pattern], ignored: list[str]) -> None:
         self._text = text
         self._patterns = patterns
         self._ignored = [self._machine(name) for name in ignored]
@@ -100,9 +102,8 @@ class _Terminals:
             if 0 in machine.accepting:
                 raise GrammarError("matches the empty text")
         except GrammarError as error:
-            is_inline = name.startswith("__") and pattern.raw and pattern.raw in self._text
             place = place_of_name(self._text, name, is_definition=True)
-            if is_inline:
+            if name.startswith("__") and pattern.raw and pattern.raw in self._text:  # Inline.
                 name, place = pattern.raw, line_and_column(self._text, self._text.find(pattern.raw))
             raise type(error)(f"the terminal {name} at {place} {error}; rewrite it") from None
         return machine

@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterable
 from importlib import resources
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from lark.exceptions import LarkError
+from lark.grammar import Rule
+from lark.lexer import Pattern
 from lark.load_grammar import load_grammar
 
 from fastguide.errors import GrammarError
@@ -17,14 +18,13 @@ _QUOTED_NAME = re.compile(r"'(\w+)'|[Rr]ule (\w+)|[Tt]erminal (\w+)|: (\w+)")
 _NOT_NAMES = r'(?://|#)[^\n]*|"(?:[^"\\\n]|\\.)*"|/(?:[^/\\]|\\.)+/'
 
 
-class Loaded(NamedTuple):
-    rules: list[Any]
-    terminals: dict[str, Any]
-    ignored: list[str]
+def load(
+    text: str, start: str, imports: dict[str, str], folders: Iterable[Path] = ()
+) -> tuple[list[Rule], dict[str, Pattern], list[str]]:
+    """The rules, the pattern of each terminal, and the names of the ignored terminals.
 
-
-def load(text: str, start: str, imports: dict[str, str], folders: Iterable[Path] = ()) -> Loaded:
-    """`imports` holds files by their relative paths. Those read from `folders` are added to it."""
+    `imports` holds files by their relative paths. Those read from `folders` are added to it.
+    """
 
     def find(base: object, path: str) -> tuple[str, str]:
         # Any error but an OSError keeps Lark from looking elsewhere on the disk.
@@ -46,7 +46,7 @@ def load(text: str, start: str, imports: dict[str, str], folders: Iterable[Path]
         terminals, rules, ignored = grammar.compile([start], set())
     except (LarkError, re.error, AssertionError, KeyError) as error:
         raise _located(text, str(error)) from None
-    return Loaded(rules, {terminal.name: terminal.pattern for terminal in terminals}, ignored)
+    return rules, {terminal.name: terminal.pattern for terminal in terminals}, ignored
 
 
 def collect_imports(

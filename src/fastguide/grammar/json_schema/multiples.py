@@ -38,9 +38,8 @@ def is_enforceable(step: Fraction) -> bool:
 @memoize(maxsize=256)
 def shortest_forms(limits: Limits, step: Fraction | None, avoided: tuple[Fraction, ...]) -> Forms:
     """Zero has no sign here, so each value has one form."""
-    whole, real = limits.ranges()
-    positive = _unsigned(whole, real, step, avoided)
-    negative = _unsigned(whole.negated(), real.negated(), step, avoided, lowest=1)
+    positive = _unsigned(*limits, step, avoided)
+    negative = _unsigned(*limits.negated(), step, avoided, lowest=1)
     pairs = zip(positive, negative, strict=True)
     return Forms(*(preflatten(ex.union(plus, ex.concat(MINUS, minus))) for plus, minus in pairs))
 

@@ -69,25 +69,22 @@ class Range(NamedTuple):
 
 
 class Limits(NamedTuple):
-    """Each pair is for digits alone, which parsers may read exactly, and for other spellings."""
+    whole: Range  # For digits alone, which parsers may read exactly.
+    real: Range  # For other spellings.
 
-    lows: tuple[_Limit, _Limit]
-    negated_highs: tuple[_Limit, _Limit]
-
-    def ranges(self) -> tuple[Range, Range]:
-        lows, highs = self
-        return Range(lows[0], highs[0]), Range(lows[1], highs[1])
+    def negated(self) -> "Limits":
+        return Limits(self.whole.negated(), self.real.negated())
 
 
 _NO_LIMIT = _Limit(-_OVERFLOW, True)
-_NO_LIMITS = Limits((_NO_LIMIT, _NO_LIMIT), (_NO_LIMIT, _NO_LIMIT))
+_NO_LIMITS = Limits(Range(_NO_LIMIT, _NO_LIMIT), Range(_NO_LIMIT, _NO_LIMIT))
 
 
 def limits_of(minimums: tuple[Bound, ...], maximums: tuple[Bound, ...]) -> Limits:
     if not minimums and not maximums:
         return _NO_LIMITS
     negated = tuple(Bound(-value, is_exclusive) for value, is_exclusive in maximums)
-    return Limits(_limits(minimums), _limits(negated))
+    return Limits(*map(Range, _limits(minimums), _limits(negated)))
 
 
 def number(
@@ -107,10 +104,9 @@ def _number(
     floats: tuple[bool, ...],  # A float may equal an int, yet be written as another decimal.
 ) -> Expression:
     limits = limits_of(minimums, maximums)
-    whole, real = limits.ranges()
-    positive = negative = _magnitudes(whole, real, is_integer, allows_point)
-    if limits.lows != limits.negated_highs:
-        negative = _magnitudes(whole.negated(), real.negated(), is_integer, allows_point)
+    positive = negative = _magnitudes(*limits, is_integer, allows_point)
+    if limits != limits.negated():
+        negative = _magnitudes(*limits.negated(), is_integer, allows_point)
     return preflatten(ex.union(positive, ex.concat(MINUS, negative)))
 
 

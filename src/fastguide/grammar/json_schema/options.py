@@ -1,10 +1,10 @@
 """The options of `Grammar.json`."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from fastguide import limits
 from fastguide.errors import LimitError
+from fastguide.grammar.json_data import Json
 from fastguide.grammar.json_schema.syntax import STYLES
 
 # Keywords that only the schemas of Python types have.
@@ -24,7 +24,7 @@ class Options:
     max_depth: int | None
     strict: bool
     is_python_type: bool
-    documents: dict[str, Any] | None = None
+    documents: dict[str, Json] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.whitespace, str) or self.whitespace not in STYLES:
@@ -37,9 +37,6 @@ class Options:
             raise ValueError(f"max_depth must be None or an integer from 0, got {self.max_depth!r}")
         if (self.max_depth or 0) > limits.MAX_DEPTH:
             raise LimitError(f"max_depth may be at most {limits.MAX_DEPTH}; None sets no limit")
-
-    def as_dict(self) -> dict[str, Any]:
-        return vars(self).copy()
 
     @property
     def closes_objects(self) -> bool:

@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Container, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from fastguide.grammar.json_data import Json, JsonObject
 from fastguide.ir import charset, kinds
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression, Member
@@ -83,7 +84,7 @@ class Style(NamedTuple):
         rest = ex.unordered(members, self.comma_and_quote, self.close_object, low, high)
         return ex.concat(QUOTE, rest)
 
-    def constants(self, values: Iterable[Any], is_ordered: bool) -> Expression:
+    def constants(self, values: Iterable[Json], is_ordered: bool) -> Expression:
         """Any one of the values, with each scalar spelled as `json.dumps` spells it."""
         scalars, containers = [], []
         for value in values:
@@ -102,7 +103,7 @@ class Style(NamedTuple):
             return ex.words(spellings)
         return ex.literals(filter(is_text, spellings))
 
-    def _constant_object(self, value: dict[Any, Any], is_ordered: bool) -> Expression:
+    def _constant_object(self, value: JsonObject, is_ordered: bool) -> Expression:
         values = {str(key): self.constants([member], is_ordered) for key, member in value.items()}
         if is_ordered:
             return self.in_order(values, values)

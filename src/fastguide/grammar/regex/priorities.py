@@ -5,8 +5,8 @@ them. Once one of them can end, those after it will never be tried.
 """
 
 import re
-from re import _compiler, _parser  # type: ignore[attr-defined]
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
 from fastguide import limits
 from fastguide.errors import GrammarError, LimitError, UnsupportedError
@@ -16,7 +16,10 @@ from fastguide.ir.charset import CharSet
 from fastguide.ir.machine import Machine, partition
 from fastguide.native.caches import memoize
 
-_Way: TypeAlias = "tuple[Any, _Way] | None"
+_Step: TypeAlias = "int | _Loop | _Branch | _Look"
+"""An `int` is the number of a set of characters."""
+
+_Way: TypeAlias = "tuple[_Step, _Way] | None"
 """The steps that remain, as a linked list."""
 
 _END = -1  # In place of the class of the next character.
@@ -26,7 +29,6 @@ _REFUSALS = {
     "ATOMIC_GROUP": "an atomic group",
     "POSSESSIVE_REPEAT": "a possessive repeat",
 }
-_BEFORE, _AFTER = "looks at the text before the terminal", "looks at the text after the terminal"
 
 
 class _Loop(NamedTuple):
@@ -51,18 +53,16 @@ class _Look(NamedTuple):
 @memoize(maxsize=512)
 def whole_matches(pattern: str) -> Machine:
     try:
-        parsed = _parser.parse(pattern)
+        parsed = python.parse(pattern)
     except (re.error, OverflowError) as error:
         raise GrammarError(f"is not a valid regex: {error}") from None
     return _Matcher(parsed).machine().minimal()
 
 
 class _Matcher:
-    """A step is the number of a set of characters, a `_Loop`, a `_Branch` or a `_Look`."""
-
-    def __init__(self, parsed: Any) -> None:
+    def __init__(self, parsed: python.Parsed) -> None:
         self._sets: dict[CharSet, int] = {}
-        self._sequences: list[list[Any]] = []
+        self._sequences: list[list[_Step]] = []
         self._memory = 0  # How many characters a lookbehind needs.
         self._looks_ahead = False
         self._start = self._then(self._sequence(parsed, parsed.state.flags), None)
@@ -71,23 +71,21 @@ class _Matcher:
     def _set(self, members: CharSet) -> int:
         return self._sets.setdefault(members, len(self._sets))
 
-    def _add(self, steps: list[Any]) -> int:
+    def _add(self, steps: list[_Step]) -> int:
         self._sequences.append(steps)
         return len(self._sequences) - 1
 
-    def _sequence(self, items: Any, flags: int) -> int:
+    def _sequence(self, items: python.Parsed, flags: int) -> int:
         return self._add([step for op, part in items for step in self._steps(op.name, part, flags)])
 
-    def _steps(self, name: str, argument: Any, flags: int) -> list[Any]:
+    def _steps(self, name: str, argument: python.Parsed, flags: int) -> list[_Step]:
         if (members := python.characters(name, argument, flags)) is not None:
             return [self._set(members)]
         match name:
             case "BRANCH":
                 return [_Branch(tuple(self._sequence(option, flags) for option in argument[1]))]
             case "SUBPATTERN":
-                _, added, removed, body = argument
-                inner = self._sequence(body, _compiler._combine_flags(flags, added, removed))
-                return self._sequences[inner]
+                return self._sequences[self._sequence(*python.group(argument, flags))]
             case "MAX_REPEAT" | "MIN_REPEAT":
                 body = self._sequence(argument[2], flags)
                 return [_Loop(body, *python.counts(argument), is_lazy=name == "MIN_REPEAT")]
@@ -103,15 +101,16 @@ class _Matcher:
                 return [self._set(charset.from_ranges([]))]
         raise UnsupportedError(f"has {_REFUSALS.get(name, 'an anchor')}")
 
-    def _look(self, steps: list[Any], is_ahead: bool, is_negated: bool) -> _Look:
-        if not all(type(step) is int for step in steps) or (is_ahead and len(steps) != 1):
+    def _look(self, steps: Sequence[_Step], is_ahead: bool, is_negated: bool) -> _Look:
+        sets = tuple(step for step in steps if isinstance(step, int))
+        if len(sets) < len(steps) or (is_ahead and len(steps) != 1):
             what = (
                 "lookahead for more than one character" if is_ahead else "lookbehind with choices"
             )
             raise UnsupportedError(f"has a {what}")
         self._memory = max(self._memory, 0 if is_ahead else len(steps))
         self._looks_ahead |= is_ahead
-        return _Look(tuple(steps), is_ahead, is_negated)
+        return _Look(sets, is_ahead, is_negated)
 
     def _then(self, sequence: int, way: _Way) -> _Way:
         for step in reversed(self._sequences[sequence]):
@@ -123,7 +122,7 @@ class _Matcher:
         pairs = zip(reversed(look.sets), reversed(seen), strict=False)
         matches = all(each != _END and number in self._holders[each] for number, each in pairs)
         if matches and len(seen) < len(look.sets):
-            raise UnsupportedError(_BEFORE)
+            raise UnsupportedError("looks at the text before the terminal")
         return matches != look.is_negated
 
     def _ready(
@@ -142,11 +141,11 @@ class _Matcher:
                 continue
             seen.add(item)
             step, rest = way
-            if type(step) is int:
+            if isinstance(step, int):
                 ready.append((step, rest))
-            elif type(step) is _Look:
+            elif isinstance(step, _Look):
                 stack += [(rest, begun)] if self._passes(step, before, after) else []
-            elif type(step) is _Branch:
+            elif isinstance(step, _Branch):
                 stack += [(self._then(option, rest), begun) for option in reversed(step.options)]
             elif step.high == 0 or way in begun:
                 stack.append((rest, begun - {way}))
@@ -169,7 +168,7 @@ class _Matcher:
                 if self._looks_ahead:
                     ready, would_end = self._ready(ways, before, symbol)
                     if would_end != may_end:
-                        raise UnsupportedError(_AFTER)
+                        raise UnsupportedError("looks at the text after the terminal")
                 if rests := tuple(dict.fromkeys(rest for step, rest in ready if step in holders)):
                     state = (rests, (*before, symbol)[-self._memory :] if self._memory else ())
                     row[symbol] = numbers.setdefault(state, len(numbers))

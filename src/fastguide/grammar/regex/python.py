@@ -1,16 +1,25 @@
-"""Python's dialect. The standard library's own parser reads it, so the syntax is exactly `re`'s."""
+"""Python's dialect. The standard library's own parser reads it, so the syntax is exactly `re`'s.
+
+That parser has no public name, and no other module imports it.
+"""
 
 import re
-from re import _compiler, _parser  # type: ignore[attr-defined]
-from typing import Any
+from re import _compiler, _parser  # type: ignore[attr-defined]  # noqa: PLC2701
+from typing import Any, TypeAlias
 
 from fastguide.errors import GrammarError, UnsupportedError
+from fastguide.grammar.cfg.source import line_and_column
 from fastguide.grammar.regex import assertions, unicode
 from fastguide.ir import charset
 from fastguide.ir import expression as ex
 from fastguide.ir.charset import CharSet
 from fastguide.ir.expression import Expression
 from fastguide.native.caches import memoize
+
+Parsed: TypeAlias = Any
+"""A part of the tree that `re` builds. It has no types, and its form depends on the operator."""
+
+parse = _parser.parse
 
 _ONE_CHARACTER = ("LITERAL", "NOT_LITERAL", "IN", "ANY")
 _NOT_NEWLINE = charset.complement(charset.of("\n"))
@@ -34,9 +43,10 @@ _REFUSALS = {
 def lower(pattern: str, flags: int) -> Expression:
     """The texts, as code points, for which `re.fullmatch` succeeds."""
     try:
-        parsed = _parser.parse(pattern, flags)
+        parsed = parse(pattern, flags)
     except re.error as error:
-        raise GrammarError(f"invalid regex at {_place(pattern, error.pos)}: {error.msg}") from None
+        place = line_and_column(pattern, error.pos or 0)
+        raise GrammarError(f"invalid regex at {place}: {error.msg}") from None
     except (OverflowError, ValueError) as error:
         raise GrammarError(f"invalid regex: {error}") from None
     lowering = _Lowering(pattern)
@@ -44,28 +54,22 @@ def lower(pattern: str, flags: int) -> Expression:
     return lowering.lookbehinds.whole_text(body, is_search=False)
 
 
-def _place(pattern: str, position: int | None) -> str:
-    before = pattern[: position or 0].split("\n")
-    return f"line {len(before)}, column {len(before[-1]) + 1}"
-
-
 class _Lowering:
     def __init__(self, pattern: str) -> None:
         self.pattern = pattern
         self.lookbehinds = assertions.Lookbehinds()
 
-    def sequence(self, items: Any, flags: int) -> Expression:
+    def sequence(self, items: Parsed, flags: int) -> Expression:
         return ex.concat(*[self.item(op.name, argument, flags) for op, argument in items])
 
-    def item(self, name: str, argument: Any, flags: int) -> Expression:
+    def item(self, name: str, argument: Parsed, flags: int) -> Expression:
         if name in _ONE_CHARACTER:
             return _character(name, _frozen(argument), flags)[1]
         match name:
             case "BRANCH":
                 return ex.union(*[self.sequence(option, flags) for option in argument[1]])
             case "SUBPATTERN":
-                _, added, removed, body = argument
-                return self.sequence(body, _compiler._combine_flags(flags, added, removed))
+                return self.sequence(*group(argument, flags))
             case "MAX_REPEAT" | "MIN_REPEAT":  # Laziness picks among matches, and changes none.
                 return ex.repeat(self.sequence(argument[2], flags), *counts(argument))
             case "POSSESSIVE_REPEAT":
@@ -81,11 +85,10 @@ class _Lowering:
                 return ex.NOTHING
         raise self.refusal(name)
 
-    def single(self, items: Any, flags: int, construct: str) -> CharSet:
+    def single(self, items: Parsed, flags: int, construct: str) -> CharSet:
         """The set that a part matches, where the construct works only on one character."""
         if len(items) == 1 and items[0][0].name == "SUBPATTERN":
-            _, added, removed, body = items[0][1]
-            return self.single(body, _compiler._combine_flags(flags, added, removed), construct)
+            return self.single(*group(items[0][1], flags), construct)
         if len(items) != 1 or items[0][0].name not in _ONE_CHARACTER:
             raise self.refusal(construct)
         return _character(items[0][0].name, _frozen(items[0][1]), flags)[0]
@@ -113,35 +116,41 @@ class _Lowering:
         spelling, what, way_out = _REFUSALS.get(name, ("", name, "rewrite the regex without it"))
         matches = re.finditer(rf"({spelling})|\\.|\[\^?\]?(?:\\.|[^\]\\])*\]", self.pattern)
         position = next((match.start() for match in matches if match[1] is not None), 0)
-        place = _place(self.pattern, position)
+        place = line_and_column(self.pattern, position)
         return UnsupportedError(
             f"the regex has {what} at {place}, which is not supported; {way_out}"
         )
 
 
-def characters(name: str, argument: Any, flags: int) -> CharSet | None:
+def characters(name: str, argument: Parsed, flags: int) -> CharSet | None:
     """The set that an item of a parsed regex stands for, if it stands for one character."""
     return _character(name, _frozen(argument), flags)[0] if name in _ONE_CHARACTER else None
 
 
-def counts(repeat: Any) -> tuple[int, int | None]:
+def group(argument: Parsed, flags: int) -> tuple[Parsed, int]:
+    """The body of a group, and the flags within it."""
+    _, added, removed, body = argument
+    return body, _compiler._combine_flags(flags, added, removed)  # noqa: SLF001  (no public name)
+
+
+def counts(repeat: Parsed) -> tuple[int, int | None]:
     low, high, _ = repeat
     return low, None if high == _parser.MAXREPEAT else high
 
 
-def _possessive(character: Expression, repeat: Any) -> Expression:
+def _possessive(character: Expression, repeat: Parsed) -> Expression:
     """It stops only at its maximum, or where it cannot go on."""
     low, high = counts(repeat)
     stuck = ex.concat(ex.repeat(character, low, high), assertions.ahead(character, negated=True))
     return stuck if high is None else ex.union(stuck, ex.repeat(character, high, high))
 
 
-def _frozen(argument: Any) -> Any:
+def _frozen(argument: Parsed) -> Parsed:
     return tuple(argument) if isinstance(argument, list) else argument
 
 
 @memoize(maxsize=4096)
-def _character(name: str, argument: Any, flags: int) -> tuple[CharSet, Expression]:
+def _character(name: str, argument: Parsed, flags: int) -> tuple[CharSet, Expression]:
     members = _exact_case_members(name, argument, flags)
     if flags & re.IGNORECASE and name != "ANY":
         # `re` folds case in its own way, so it is asked about each character that has a case.
@@ -152,7 +161,7 @@ def _character(name: str, argument: Any, flags: int) -> tuple[CharSet, Expressio
     return members, ex.chars(members)
 
 
-def _exact_case_members(name: str, argument: Any, flags: int) -> CharSet:
+def _exact_case_members(name: str, argument: Parsed, flags: int) -> CharSet:
     match name:
         case "LITERAL":
             return charset.of(chr(argument))

@@ -2,7 +2,6 @@
 
 import functools
 import re
-from typing import Any
 
 import numpy as np
 
@@ -21,7 +20,7 @@ def _code_points(end: int) -> str:
 _all_code_points = functools.cache(functools.partial(_code_points, UNICODE_END))
 
 
-def _members(runs: Any, text: str) -> CharSet:
+def _members(runs: re.Pattern[str], text: str) -> CharSet:
     return charset.from_ranges(match.span() for match in runs.finditer(text))
 
 

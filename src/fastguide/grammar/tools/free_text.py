@@ -74,14 +74,14 @@ def _avoiding(barred: frozenset[str], before: str) -> Expression:
         return ex.ANY_TEXT
     if sum(map(len, barred)) > limits.MARKER_CHARACTERS:
         raise LimitError("the markers and triggers are too long; use their common start")
-    starts = sorted({text[:length] for text in barred for length in range(len(text))}, key=_by_size)
-    numbers = {start: number for number, start in enumerate(starts)}
     alphabet = sorted(set("".join(barred)))
     symbols = {character: symbol for symbol, character in enumerate(alphabet)}
-    longer: dict[str, set[str]] = {start: set() for start in starts}
+    longer: dict[str, set[str]] = {}
     for text in barred:
         for length in range(len(text)):
-            longer[text[:length]].add(text[: length + 1])
+            longer.setdefault(text[:length], set()).add(text[: length + 1])
+    starts = sorted(longer, key=lambda start: (len(start), start))
+    numbers = {start: number for number, start in enumerate(starts)}
     moves: list[dict[int, int]] = []
     accepting = set()
     for start in starts:
@@ -97,7 +97,3 @@ def _avoiding(barred: frozenset[str], before: str) -> Expression:
             accepting.add(numbers[start])
     classes = [*map(charset.of, alphabet), charset.complement(charset.of(alphabet))]
     return Machine(classes, moves, accepting).expression()
-
-
-def _by_size(text: str) -> tuple[int, str]:
-    return len(text), text

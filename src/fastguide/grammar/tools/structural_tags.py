@@ -1,45 +1,45 @@
 """Structural tags: XGrammar's tree of formats, which vLLM sends for tool calls."""
 
+import copy
 import json
 import os
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 from fastguide.errors import GrammarError, LimitError, UnsupportedError
 from fastguide.grammar import json_schema
 from fastguide.grammar.cfg.source import front_end, read_text
-from fastguide.grammar.input_limits import check_json_text
+from fastguide.grammar.json_data import Json, parse_json
 from fastguide.grammar.json_schema.syntax import MAX_INDENT, is_text
 from fastguide.grammar.regex import python
 from fastguide.grammar.tools import free_text
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression, NamedToken
 
-_REQUIRED: Any = object()
+T = TypeVar("T")
+D = TypeVar("D")
+
 _COUNTS = {"optional": (0, 1), "star": (0, None), "plus": (1, None)}
 _JSON_TYPES = {str: "a string", list: "an array", dict: "an object", bool: "a boolean"}
 _RUN_OF_WHITESPACE = MAX_INDENT + 2  # The longest that "flexible" admits.
 
 
-def read_spec(spec: Any) -> Any:
+def read_spec(spec: object) -> Json:
     """A private copy, as JSON data."""
     try:
-        if isinstance(spec, str | bytes | os.PathLike):
-            check_json_text(text := read_text(spec), "structural tag")
-            return json.loads(text)
         if isinstance(spec, Mapping):
-            return read_spec(json.dumps(dict(spec)))
+            spec = json.dumps(dict(spec))
+        if isinstance(spec, str | bytes | os.PathLike):
+            return parse_json(spec, "structural tag", "the structural tag is not JSON")
         if hasattr(spec, "model_dump"):
-            return spec.model_dump(mode="json", by_alias=True)
+            dumped: Json = spec.model_dump(mode="json", by_alias=True)
+            return dumped
     except RecursionError:
         raise LimitError("the structural tag is nested too deeply") from None
-    except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, column {error.colno}"
-        raise GrammarError(f"the structural tag is not JSON: {error.msg} at {place}") from None
     raise TypeError(f"a structural tag is a dict, JSON text or a Path, got {type(spec).__name__}")
 
 
-def lower(spec: Any, options: dict[str, Any]) -> tuple[Expression, tuple[str, ...]]:
+def lower(spec: Json, options: json_schema.Options) -> tuple[Expression, tuple[str, ...]]:
     lowering, root = _Lowering(options), _Part(spec, "#")
     if root.get("structures", list, None) is not None:
         expression = lowering.triggered(root, root.each("structures"), ())
@@ -53,7 +53,7 @@ def lower(spec: Any, options: dict[str, Any]) -> tuple[Expression, tuple[str, ..
 class _Part(NamedTuple):
     """A value in the spec. Its accessors check types, and name the place of a fault."""
 
-    value: Any
+    value: Json
     pointer: str
 
     def invalid(self, cause: str) -> GrammarError:
@@ -62,19 +62,22 @@ class _Part(NamedTuple):
     def refusal(self, what: str) -> UnsupportedError:
         return UnsupportedError(f"the structural tag has {what} at {self.pointer}")
 
-    def of_type(self, kind: type) -> Any:
-        if type(self.value) is not kind or (kind is str and not is_text(str(self.value))):
+    def of_type(self, kind: type[T]) -> T:
+        value: object = self.value
+        if type(value) is not kind or (kind is str and not is_text(str(value))):
             raise self.invalid(f"expected {_JSON_TYPES.get(kind, 'an integer')}")
-        return self.value
+        return value
 
     def child(self, key: str) -> "_Part":
-        if self.of_type(dict).get(key) is None:
+        if (value := self.of_type(dict).get(key)) is None:
             raise self.invalid(f"{key!r} is missing")
-        return _Part(self.value[key], f"{self.pointer}/{key}")
+        return _Part(value, f"{self.pointer}/{key}")
 
-    def get(self, key: str, kind: type, default: Any = _REQUIRED) -> Any:
-        is_absent = default is not _REQUIRED and self.of_type(dict).get(key) is None
-        return default if is_absent else self.child(key).of_type(kind)
+    def need(self, key: str, kind: type[T]) -> T:
+        return self.child(key).of_type(kind)
+
+    def get(self, key: str, kind: type[T], default: D) -> T | D:
+        return default if self.of_type(dict).get(key) is None else self.need(key, kind)
 
     def items(self) -> list["_Part"]:
         return [_Part(item, f"{self.pointer}/{n}") for n, item in enumerate(self.of_type(list))]
@@ -102,14 +105,14 @@ class _Part(NamedTuple):
 class _Lowering:
     """`ends` holds what may end the enclosing tag, and so may not occur in its free text."""
 
-    def __init__(self, options: dict[str, Any]) -> None:
+    def __init__(self, options: json_schema.Options) -> None:
         self.options = options
         self.unenforced: list[str] = []
 
     def format(self, part: _Part, ends: tuple[_Part, ...]) -> Expression:
-        match kind := part.get("type", str):
+        match kind := part.need("type", str):
             case "const_string":
-                return free_text.with_special_tokens(part.get("value", str))
+                return free_text.with_special_tokens(part.need("value", str))
             case "token":
                 return part.child("token").token()
             case "any_text" | "any_tokens":
@@ -123,8 +126,8 @@ class _Lowering:
                     raise part.invalid("it has no elements")
                 return (ex.union if kind == "or" else ex.concat)(*elements)
             case "optional" | "star" | "plus" | "repeat":
-                low, high = _COUNTS.get(kind) or (part.get("min", int), part.get("max", int))
-                if low < 0 or (high not in (None, -1) and high < low):
+                low, high = _COUNTS.get(kind) or (part.need("min", int), part.need("max", int))
+                if low < 0 or (high is not None and high != -1 and high < low):
                     raise part.invalid("min and max are not a range of counts")
                 content = self.format(part.child("content"), ends)
                 return ex.repeat(content, low, None if high == -1 else high)
@@ -141,20 +144,20 @@ class _Lowering:
     def schema(self, part: _Part, key: str) -> Expression:
         if (style := part.get("style", str, "json")) != "json" or part.each("excludes"):
             raise part.refusal(f"excludes or the style {style!r}, which are not supported,")
-        options = dict(self.options)
+        options = copy.copy(self.options)
         if part.get("any_order", bool, False):
-            options["key_order"] = "any"
+            options.key_order = "any"
         longest = part.get("max_whitespace_cnt", int, _RUN_OF_WHITESPACE)
-        if longest < _RUN_OF_WHITESPACE and options["whitespace"] != "compact":
-            options["whitespace"] = "spaced" if longest > 0 else "compact"
+        if longest < _RUN_OF_WHITESPACE and options.whitespace != "compact":
+            options.whitespace = "spaced" if longest > 0 else "compact"
         given = part.child(key)
         if not isinstance(given.value, dict | bool | str):
             raise given.invalid("expected a schema")
         try:
-            schema, read = json_schema.read_schema(given.value)[0], json_schema.Options(**options)
-            expression, pointers = json_schema.lower_schema(schema, read)
+            schema = json_schema.read_schema(given.value)[0]
+            expression, pointers = json_schema.lower_schema(schema, options)
             if expression is ex.NOTHING:
-                raise json_schema.explain_unsatisfiable(schema, read)
+                raise json_schema.explain_unsatisfiable(schema, options)
         except GrammarError as error:
             raise type(error)(f"in the schema at {given.pointer}: {error}") from None
         self.unenforced += [given.pointer + pointer.removeprefix("#") for pointer in pointers]
@@ -162,7 +165,7 @@ class _Lowering:
 
     def language(self, part: _Part, kind: str) -> Expression:
         text = (
-            read_text(part.get("grammar", str)) if kind == "grammar" else part.get("pattern", str)
+            read_text(part.need("grammar", str)) if kind == "grammar" else part.need("pattern", str)
         )
         if (syntax := part.get("syntax", str, "ebnf")) not in ("ebnf", "lark"):
             raise part.invalid('syntax must be "ebnf" or "lark"')
@@ -182,7 +185,7 @@ class _Lowering:
         end = part.child("end")
         options = end.items() if isinstance(end.value, list) else [end]
         closing = ex.union(*map(_delimiter, options))
-        if "schema" in part.value:
+        if "schema" in part.of_type(dict):
             content = self.schema(part, "schema")
         else:
             ends = tuple(_name_of(each) for each in options if each.value)
@@ -207,7 +210,7 @@ class _Lowering:
 
     def separated(self, part: _Part) -> Expression:
         tags = one = ex.union(*map(self.tag, part.each("tags")))
-        separator = free_text.with_special_tokens(part.get("separator", str))
+        separator = free_text.with_special_tokens(part.need("separator", str))
         if not part.get("stop_after_first", bool, False):
             tags = ex.concat(one, ex.repeat(ex.concat(separator, one)))
         return tags if part.get("at_least_one", bool, False) else ex.optional(tags)

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 from fastguide.errors import GrammarError
 from fastguide.grammar import json_schema
+from fastguide.grammar.json_data import Json
 from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.regex import python
 from fastguide.grammar.tools import free_text
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 
-Tool = tuple[str, Any, bool]
+Tool = tuple[str, Json, bool]
 """A name, the schema of the arguments, and whether that describes a Python type."""
 
 _MODES = ("auto", "required", "none")
@@ -22,7 +23,7 @@ _SPACE = ex.literals(["", " "])
 _NEWLINE = ex.literals(["", "\n"])
 
 
-def read_tools(tools: Iterable[Any]) -> list[Tool]:
+def read_tools(tools: Iterable[object]) -> list[Tool]:
     if isinstance(tools, Mapping | str) or not isinstance(tools, Iterable):
         raise TypeError(f"expected a list of tools, got {type(tools).__name__}")
     read: dict[str, Tool] = {}
@@ -33,7 +34,7 @@ def read_tools(tools: Iterable[Any]) -> list[Tool]:
     return list(read.values())
 
 
-def _read_tool(tool: Any, number: int) -> Tool:
+def _read_tool(tool: object, number: int) -> Tool:
     if hasattr(tool, "model_dump") and not isinstance(tool, type):
         tool = tool.model_dump(exclude_none=True)
     if isinstance(tool, Mapping):
@@ -58,9 +59,9 @@ def _read_tool(tool: Any, number: int) -> Tool:
     return name, schema, is_python_type
 
 
-def choose(tools: list[Tool], choice: Any) -> tuple[list[Tool], str]:
+def choose(tools: list[Tool], choice: str | Mapping[str, Any]) -> tuple[list[Tool], str]:
     """The tools that may be called, and one of `_MODES` or "named"."""
-    if choice in _MODES:
+    if isinstance(choice, str) and choice in _MODES:
         if choice == "required" and not tools:
             raise GrammarError("a call is required, but there are no tools")
         return ([] if choice == "none" else tools), choice
@@ -71,13 +72,12 @@ def choose(tools: list[Tool], choice: Any) -> tuple[list[Tool], str]:
 
 
 def lower(
-    tools: list[Tool], format: str, mode: str, parallel: bool, options: dict[str, Any]
+    tools: list[Tool], format: str, mode: str, parallel: bool, options: json_schema.Options
 ) -> tuple[Expression, tuple[str, ...]]:
     if format not in _FORMATS:
         raise ValueError(f"format must be one of {list(_FORMATS)}, got {format!r}")
     arguments, unenforced = {}, []
-    given = json_schema.Options(**options)
-    by_origin = [given, dataclasses.replace(given, is_python_type=True)]
+    by_origin = [options, dataclasses.replace(options, is_python_type=True)]
     for name, schema, is_python_type in tools:
         try:
             arguments[name], pointers = json_schema.lower_schema(schema, by_origin[is_python_type])

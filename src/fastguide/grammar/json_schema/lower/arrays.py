@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
+from fastguide.grammar.json_data import Json
 from fastguide.grammar.json_schema.lower.context import Context
 from fastguide.grammar.json_schema.lower.distinct import distinct_members
 from fastguide.grammar.json_schema.normalise import shapes
@@ -73,15 +74,15 @@ def _prefix_length(shape: Shape) -> int:
     return max([len(shape.prefix_items), *(each.start for each in shape.at_least + shape.at_most)])
 
 
-def _listed_tuples(context: Context, shape: Shape) -> list[tuple[object, ...]] | None:
+def _listed_tuples(context: Context, shape: Shape) -> list[Json] | None:
     """All the arrays of a shape, if it is a tuple of enums with few of them."""
     algebra, length = context.algebra, len(shape.prefix_items)
     if algebra.has_values(shape.items) and (shape.max_items is None or shape.max_items > length):
         return None
-    arrays: list[tuple[object, ...]] = [()]
+    arrays: list[tuple[Json, ...]] = [()]
     longest = arrays.copy()
     for item in shape.prefix_items:
-        values: list[object] = []
+        values: list[Json] = []
         for alternative in algebra.shapes(item):
             if alternative.values is None and alternative.types & ~(shapes.NULL | shapes.BOOLEAN):
                 return None

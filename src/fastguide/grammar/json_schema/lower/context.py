@@ -1,8 +1,9 @@
 """What the parts of the lowering share: its settings, the depth limit, and scalars."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from fastguide.grammar.json_data import Json
 from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.normalise import shapes
 from fastguide.grammar.json_schema.normalise.algebra import Algebra
@@ -22,7 +23,7 @@ class Context(NamedTuple):
     style: syntax.Style
     value: Callable[[Schema, int], Expression]  # Takes how many more containers may open.
 
-    def constants(self, values: list[Any], depth: int) -> Expression:
+    def constants(self, values: list[Json], depth: int) -> Expression:
         if depth != NO_DEPTH_LIMIT:
             values = [value for value in values if _depth_of(value) <= depth]
         return self.style.constants(values, is_ordered=self.options.key_order == "schema")
@@ -56,7 +57,7 @@ def inside(depth: int) -> int:
     return depth - 1 if depth > 0 else depth
 
 
-def _depth_of(value: Any) -> int:
+def _depth_of(value: Json) -> int:
     if not isinstance(value, dict | list | tuple):
         return 0
     return 1 + max(map(_depth_of, value.values() if isinstance(value, dict) else value), default=0)

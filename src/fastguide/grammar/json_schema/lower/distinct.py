@@ -1,8 +1,7 @@
 """The items of an array with `uniqueItems`, as members whose values differ."""
 
-from typing import Any
-
 from fastguide.automaton.queries import count_texts
+from fastguide.grammar.json_data import Json
 from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.digits import ZEROS
 from fastguide.grammar.json_schema.lower.context import Context
@@ -43,7 +42,7 @@ def _listed(
 ) -> list[Member]:
     """A `few` scalars are a member each. That needs no captures, so an FSM can hold them."""
     validator = context.algebra.validator
-    values: dict[Any, Any] = {}
+    values: dict[object, Json] = {}
     for shape in alternatives:
         for value in (None, True, False) if shape.values is None else shape.values.values():
             is_scalar = type(value) in (int, float, str)
@@ -65,15 +64,10 @@ def _numbers(context: Context, alternatives: list[Shape]) -> list[Member]:
     """Only a number's shortest form is captured, and not the zeros after it."""
     if not alternatives:
         return []
-    forms = [number_forms(shape) for shape in alternatives]
-    wholes, fractions = (
-        ex.union(*(f.wholes for f in forms)),
-        ex.union(*(f.fractions for f in forms)),
-    )
+    wholes, short, fractions = number_forms(*alternatives)
     members = [_pool(fractions, after=ex.text(ZEROS))] if fractions is not ex.NOTHING else []
     is_real = all(shape.types & shapes.FRACTION for shape in alternatives)
     if not (is_real or context.allows_point()):
         return [*members, _pool(wholes)]
-    short = ex.union(*(form.short_wholes for form in forms))
     long = ex.intersection(wholes, ex.complement(short))
     return [*members, _pool(short, after=ex.text(ex.optional(POINT_ZEROS))), _pool(long)]

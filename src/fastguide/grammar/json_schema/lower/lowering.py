@@ -2,10 +2,10 @@
 
 import functools
 from collections.abc import Hashable, Iterator
-from typing import Any
 
 from fastguide.automaton.queries import check_emptiness
 from fastguide.errors import GrammarError
+from fastguide.grammar.json_data import Json
 from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.lower.alternatives import Alternatives
 from fastguide.grammar.json_schema.lower.context import NO_DEPTH_LIMIT
@@ -25,7 +25,7 @@ from fastguide.ir.program import Prelude
 _MAX_STACKED_VALUES = 20  # Deeper values are lowered later, behind a rule, to spare Python's stack.
 
 
-def lower_schema(value: Any, options: Options) -> tuple[Expression, tuple[str, ...]]:
+def lower_schema(value: Json, options: Options) -> tuple[Expression, tuple[str, ...]]:
     """The expression for a schema, and the pointers of the keywords that were left unenforced."""
     lowering = _Lowering(value, options)
     expression = lowering.complete((lowering.registry.root,))
@@ -34,7 +34,7 @@ def lower_schema(value: Any, options: Options) -> tuple[Expression, tuple[str, .
     return expression, tuple(lowering.normaliser.keywords.unenforced)
 
 
-def explain_unsatisfiable(value: Any, options: Options) -> GrammarError:
+def explain_unsatisfiable(value: Json, options: Options) -> GrammarError:
     """Follow required parts down to the innermost schema that has no value."""
     lowering = _Lowering(value, options)
     place = lowering.registry.root
@@ -57,7 +57,7 @@ def explain_unsatisfiable(value: Any, options: Options) -> GrammarError:
 class _Lowering:
     """Each subschema is lowered once, by the short way if it can be. Cycles become rules."""
 
-    def __init__(self, value: Any, options: Options) -> None:
+    def __init__(self, value: Json, options: Options) -> None:
         self.registry = Registry(value, options.documents or {})
         self.options = options
         self.normaliser = Normaliser(self.registry, options)

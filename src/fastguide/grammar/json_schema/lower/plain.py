@@ -7,13 +7,13 @@ import functools
 import itertools
 import marshal
 from collections.abc import Callable
-from typing import Any
 
 from fastguide.errors import GrammarError
+from fastguide.grammar.json_data import Json, JsonObject
 from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.lower.context import allows_point, inside, scalar_options
 from fastguide.grammar.json_schema.normalise import shapes
-from fastguide.grammar.json_schema.normalise.keywords import KeywordReader
+from fastguide.grammar.json_schema.normalise.keywords import TYPES, KeywordReader
 from fastguide.grammar.json_schema.normalise.normaliser import IN_PLACE, SIGNIFICANT, Normaliser
 from fastguide.grammar.json_schema.normalise.shapes import Schema, Shape
 from fastguide.grammar.json_schema.options import Options
@@ -32,15 +32,8 @@ _SCALAR_KEYWORDS = frozenset(
 )
 _OBJECT_KEYWORDS = frozenset(("type", "properties", "required", "additionalProperties"))
 _ARRAY_KEYWORDS = frozenset(("type", "items", "minItems", "maxItems"))
-_SCALAR_TYPES = {
-    "string": shapes.STRING,
-    "integer": shapes.INTEGER,
-    "number": shapes.NUMBER,
-    "boolean": shapes.BOOLEAN,
-    "null": shapes.NULL,
-}
+_SCALAR_TYPES = {name: TYPES[name] for name in ("string", "integer", "number", "boolean", "null")}
 _EVERY_TYPE = ["string", "number", "boolean", "null", "array", "object"]
-_TYPE_NAMES = {*_EVERY_TYPE, "integer"}
 _BEYOND_TYPE = SIGNIFICANT - {"type"} | {"nullable"}
 _MAX_NESTING = 6  # On one path. Further parts go through `value`, which spares Python's stack.
 _MAX_KEPT_BYTES = 1024
@@ -97,16 +90,18 @@ class Plain:
             return self._value((), depth)
         if "enum" in keywords:
             is_bare = len(keywords) == (2 if name == "string" else 1)
-            return self._strings(value["enum"]) if is_bare else None
+            listed = place.keywords["enum"]
+            is_plain = is_bare and type(listed) is list and {*map(type, listed)} == {str}
+            return self._style.strings(listed) if is_plain else None
         if "anyOf" in keywords:
             return self._any_of(place, depth) if len(keywords) == 1 else None
         if name and keywords <= _SCALAR_KEYWORDS and (scalar := self._scalar(place, keywords)):
             return scalar
         return self._several_types(place, keywords, depth) if depth else None
 
-    def _part(self, value: Any, parent: Place, key: str, depth: int) -> Expression:
-        is_bare = type(value) is dict and _BEYOND_TYPE.isdisjoint(value)
-        if is_bare and type(name := value.get("type")) is str and name in _SCALAR_TYPES:
+    def _part(self, value: Json, parent: Place, key: str, depth: int) -> Expression:
+        name = value.get("type") if type(value) is dict and _BEYOND_TYPE.isdisjoint(value) else None
+        if type(name) is str and name in _SCALAR_TYPES:
             return scalars(name != "integer" or allows_point(self._registry, self._options))[name]
         if known := self._parts.get(identity := (id(value), parent.scope, depth)):
             return known  # A schema that was built in Python can hold one dict many times.
@@ -118,12 +113,8 @@ class Plain:
         self._parts[identity] = expression = expression or self._value((place,), depth)
         return expression
 
-    def _strings(self, listed: Any) -> Expression | None:
-        is_plain = type(listed) is list and {*map(type, listed)} == {str}
-        return self._style.strings(listed) if is_plain else None
-
     def _scalar(self, place: Place, keywords: frozenset[str]) -> Expression | None:
-        packed = marshal.dumps({name: place.value[name] for name in keywords}, _EXACT_MARSHAL)
+        packed = marshal.dumps({name: place.keywords[name] for name in keywords}, _EXACT_MARSHAL)
         if place.scope.is_wide or len(packed) > _MAX_KEPT_BYTES:
             return None
         with_point = allows_point(self._registry, self._options)
@@ -131,7 +122,7 @@ class Plain:
 
     def _any_of(self, place: Place, depth: int) -> Expression | None:
         """A branch that applies other schemas in place could be on a cycle that is an error."""
-        if type(place.value["anyOf"]) is not list or not place.value["anyOf"]:
+        if type(place.keywords["anyOf"]) is not list or not place.keywords["anyOf"]:
             return None
         branches = [self._normaliser.simplify((each,))[1] for each in place["anyOf"].elements()]
         for term in itertools.chain(*branches):
@@ -144,14 +135,14 @@ class Plain:
     def _several_types(
         self, place: Place, keywords: frozenset[str], depth: int
     ) -> Expression | None:
-        names = place.value.get("type", _EVERY_TYPE)
-        if type(names) is not list or {*map(type, names)} != {str} or set(names) - _TYPE_NAMES:
+        names = place.keywords.get("type", _EVERY_TYPE)
+        if type(names) is not list or {*map(type, names)} != {str} or set(names) - TYPES.keys():
             return None
         if "object" in names:
             keywords -= _OBJECT_KEYWORDS
         if keywords - (_ARRAY_KEYWORDS if "array" in names else {"type"}):
             return None
-        if not self._has_plain_members(place.value) or not _has_plain_items(place.value):
+        if not self._has_plain_members(place.keywords) or not _has_plain_items(place.keywords):
             return None
         bare = scalars(allows_point(self._registry, self._options))
         options = [bare[name] for name in names if name in bare]
@@ -160,11 +151,11 @@ class Plain:
         return ex.union(*options)
 
     def _array(self, place: Place, depth: int) -> Expression:
-        value = place.value
+        value = place.keywords
         item = self._part(value.get("items", True), place, "items", depth)
         return ex.items(self._style.brackets, item, value.get("minItems", 0), value.get("maxItems"))
 
-    def _has_plain_members(self, value: dict[str, Any]) -> bool:
+    def _has_plain_members(self, value: JsonObject) -> bool:
         properties, required = value.get("properties", {}), value.get("required", [])
         if type(properties) is not dict or type(required) is not list:
             return False
@@ -173,9 +164,9 @@ class Plain:
         return self._options.key_order == "schema" and properties.keys() >= set(required)
 
     def _object(self, place: Place, depth: int) -> Expression:
-        value, part = place.value, self._part
+        value, part = place.keywords, self._part
         parent = Place(value.get("properties", {}), place, "properties", place.scope)
-        named = {key: part(each, parent, key, depth) for key, each in parent.value.items()}
+        named = {key: part(each, parent, key, depth) for key, each in parent.keywords.items()}
         is_closed = "properties" in value and self._options.closes_objects
         if type(extras := value.get("additionalProperties", not is_closed)) is bool:
             unnamed = self._value((), depth) if extras else ex.NOTHING
@@ -184,7 +175,7 @@ class Plain:
         return self._style.in_order(named, set(value.get("required", ())), unnamed=unnamed)
 
 
-def _has_plain_items(value: dict[str, Any]) -> bool:
+def _has_plain_items(value: JsonObject) -> bool:
     low, high = value.get("minItems", 0), value.get("maxItems", kinds.UNBOUNDED)
     if type(low) is not int or type(high) is not int or not 0 <= low < kinds.UNBOUNDED:
         return False

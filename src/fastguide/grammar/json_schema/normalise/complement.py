@@ -5,8 +5,8 @@ makes, such as witnesses and excluded values, need no opposite.
 """
 
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any
 
+from fastguide.grammar.json_data import JsonArray, JsonObject
 from fastguide.grammar.json_schema.normalise import shapes
 from fastguide.grammar.json_schema.normalise.emptiness import Emptiness
 from fastguide.grammar.json_schema.normalise.shapes import (
@@ -49,7 +49,7 @@ class Complement:
 
     def failures(self, shape: Shape, kind: int, given: Shape) -> Iterator[Shape]:
         """How a value of `given` and of one type can fail `shape`, apart from its conditions."""
-        ways: Callable[[Shape, Shape], Iterator[dict[str, Any]]] = {
+        ways: Callable[[Shape, Shape], Iterator[dict[str, object]]] = {
             shapes.NUMBER: _number_failures,
             shapes.STRING: _string_failures,
             shapes.ARRAY: self._array_failures,
@@ -75,7 +75,7 @@ class Complement:
             return NEVER
         return () if self._is_empty(given + schema) else other
 
-    def _array_failures(self, shape: Shape, given: Shape) -> Iterator[dict[str, Any]]:
+    def _array_failures(self, shape: Shape, given: Shape) -> Iterator[dict[str, object]]:
         yield from _count_failures(shape, "items")
         for index, item in enumerate(shape.prefix_items):
             if (other := self._failing_part(item, given.item(index))) is not NEVER:
@@ -94,7 +94,7 @@ class Complement:
         for tally in shape.at_most:
             yield {"at_least": (tally._replace(limit=tally.limit + 1),)}
 
-    def _object_failures(self, shape: Shape, given: Shape) -> Iterator[dict[str, Any]]:
+    def _object_failures(self, shape: Shape, given: Shape) -> Iterator[dict[str, object]]:
         yield from _count_failures(shape, "properties")
         member = self._validator.member
         named = shape.named_keys() | (given.named_keys() if shape.rules else {})
@@ -120,7 +120,7 @@ def _same_keys(first: Rule, second: Rule) -> bool:
     return a == b
 
 
-def _number_failures(shape: Shape, given: Shape) -> Iterator[dict[str, Any]]:
+def _number_failures(shape: Shape, given: Shape) -> Iterator[dict[str, object]]:
     for value, is_exclusive in shape.minimums:
         yield {"maximums": (Bound(value, not is_exclusive),)}
     for value, is_exclusive in shape.maximums:
@@ -129,14 +129,14 @@ def _number_failures(shape: Shape, given: Shape) -> Iterator[dict[str, Any]]:
         yield {"avoided_steps": (shape.step,)}
 
 
-def _string_failures(shape: Shape, given: Shape) -> Iterator[dict[str, Any]]:
+def _string_failures(shape: Shape, given: Shape) -> Iterator[dict[str, object]]:
     yield from _count_failures(shape, "length")
     for pattern in shape.patterns:
         if pattern not in given.patterns:
             yield {"patterns": (ex.complement(pattern),)}
 
 
-def _count_failures(shape: Shape, counted: str) -> Iterator[dict[str, Any]]:
+def _count_failures(shape: Shape, counted: str) -> Iterator[dict[str, object]]:
     least, most = f"min_{counted}", f"max_{counted}"
     if getattr(shape, least):
         yield {most: getattr(shape, least) - 1}
@@ -144,7 +144,7 @@ def _count_failures(shape: Shape, counted: str) -> Iterator[dict[str, Any]]:
         yield {least: getattr(shape, most) + 1}
 
 
-def container_shape(value: list[Any] | tuple[Any, ...] | dict[str, Any]) -> Shape:
+def container_shape(value: JsonArray | JsonObject) -> Shape:
     """The shape of one array or object, in terms of its parts."""
     if isinstance(value, dict):
         members = {key: (constant(member),) for key, member in value.items()}
@@ -162,5 +162,5 @@ def _in_any_reading(term: Term) -> Hashable:
     return term.identity
 
 
-def _hashable(constraint: Any) -> Any:
+def _hashable(constraint: object) -> object:
     return tuple(constraint.items()) if isinstance(constraint, dict) else constraint

@@ -1,9 +1,9 @@
 """Testing a value against a schema: an `enum` member, or a key that a schema names."""
 
 from collections.abc import Callable
-from typing import Any
 
 from fastguide.automaton.queries import matcher_of
+from fastguide.grammar.json_data import Json, JsonArray, JsonObject
 from fastguide.grammar.json_schema.normalise import shapes
 from fastguide.grammar.json_schema.normalise.normaliser import Normaliser
 from fastguide.grammar.json_schema.normalise.shapes import (
@@ -24,13 +24,13 @@ class Validator:
         self._matchers: dict[Expression, Callable[[str], bool]] = {}
         self._verdicts: dict[tuple[Expression, str], bool] = {}
 
-    def is_valid(self, value: Any, schema: Schema) -> bool:
+    def is_valid(self, value: Json, schema: Schema) -> bool:
         for term in schema:
             if not any(self.fits(value, shape) for shape in self._normaliser.shapes((term,))):
                 return False
         return True
 
-    def values_of(self, shape: Shape) -> list[Any]:
+    def values_of(self, shape: Shape) -> list[Json]:
         """The `enum` members that the shape's other constraints allow."""
         return [value for value in (shape.values or {}).values() if self.fits(value, shape)]
 
@@ -47,20 +47,22 @@ class Validator:
     def covers(self, rule: Rule, key: str) -> bool:
         return key not in rule.exempt and self.is_valid(key, rule.keys)
 
-    def fits(self, value: Any, shape: Shape) -> bool:
+    def fits(self, value: Json, shape: Shape) -> bool:
         kind = self.type_of(value)
         if not shape.types & kind:
             return False
         if shape.values is not None and identity(value) not in shape.values:
             return False
-        if kind == shapes.STRING:
+        if type(value) is str:
             fits = self._string_fits(value, shape)
-        elif kind == shapes.ARRAY:
+        elif type(value) is list or type(value) is tuple:
             fits = self._array_fits(value, shape)
-        elif kind == shapes.OBJECT:
+        elif type(value) is dict:
             fits = self._object_fits(value, shape)
+        elif type(value) is int or type(value) is float:
+            fits = _number_fits(value, shape)
         else:
-            fits = not kind & shapes.NUMBER or _number_fits(value, shape)
+            fits = True
         return fits and all(self._meets(value, condition) for condition in shape.conditions)
 
     def matches(self, pattern: Expression, value: str) -> bool:
@@ -70,13 +72,13 @@ class Validator:
             self._verdicts[pattern, value] = self._matchers[pattern](value)
         return self._verdicts[pattern, value]
 
-    def type_of(self, value: Any) -> int:
+    def type_of(self, value: Json) -> int:
         if isinstance(value, float):
             is_integer = value.is_integer() and self._normaliser.registry.root.scope.draft > 4
             return shapes.INTEGER if is_integer else shapes.FRACTION
         return _TYPES[type(value)]
 
-    def _meets(self, value: Any, condition: Condition) -> bool:
+    def _meets(self, value: Json, condition: Condition) -> bool:
         self._normaliser.spend(1)
         if self.is_valid(value, condition.test) and self.is_valid(value, condition.then):
             return True
@@ -88,7 +90,7 @@ class Validator:
             return False
         return all(self.matches(pattern, value) for pattern in shape.patterns)
 
-    def _array_fits(self, items: list[Any], shape: Shape) -> bool:
+    def _array_fits(self, items: JsonArray, shape: Shape) -> bool:
         def count(tally: Tally) -> int:
             return sum(self.is_valid(item, tally.schema) for item in items[tally.start :])
 
@@ -100,7 +102,7 @@ class Validator:
             and all(count(tally) <= tally.limit for tally in shape.at_most)
         )
 
-    def _object_fits(self, members: dict[str, Any], shape: Shape) -> bool:
+    def _object_fits(self, members: JsonObject, shape: Shape) -> bool:
         def is_witnessed(rule: Rule) -> bool:
             keys = (key for key in members if self.covers(rule, key))
             return any(self.is_valid(members[key], rule.values) for key in keys)

@@ -6,9 +6,10 @@ These are the keywords that test the value itself, or lead into its items and me
 import json
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import ClassVar
 
 from fastguide.errors import GrammarError, UnsupportedError
+from fastguide.grammar.json_data import Json, are_strings
 from fastguide.grammar.json_schema import formats
 from fastguide.grammar.json_schema.multiples import is_enforceable
 from fastguide.grammar.json_schema.normalise import shapes
@@ -33,7 +34,7 @@ from fastguide.native.caches import memoize
 
 _complement = memoize(maxsize=512)(ex.complement)  # One object, so it compares equal.
 
-_TYPES = {
+TYPES = {
     "null": shapes.NULL,
     "boolean": shapes.BOOLEAN,
     "integer": shapes.INTEGER,
@@ -60,8 +61,8 @@ class KeywordReader:
 
     def read(self, schema: Place) -> Shape:
         shape = Shape()
-        for name in schema.value:
-            if (handler := _HANDLERS.get(name)) and (keyword := self._keyword(schema, name)):
+        for name in schema.keywords:
+            if (handler := self.HANDLERS.get(name)) and (keyword := self._keyword(schema, name)):
                 try:
                     handler(self, shape, keyword, schema)
                 except UnsupportedError as error:
@@ -77,7 +78,7 @@ class KeywordReader:
             ) from None
         self.unenforced[keyword.pointer] = None
 
-    def regex(self, pattern: Any, place: Place) -> Expression:
+    def regex(self, pattern: Json, place: Place) -> Expression:
         if not isinstance(pattern, str):
             raise place.invalid("expected a string")
         try:
@@ -89,7 +90,7 @@ class KeywordReader:
 
     def key_patterns(self, schema: Place) -> list[tuple[Expression, Place]]:
         """The patterns of `patternProperties`, each with its subschema."""
-        if "patternProperties" not in schema.value:
+        if "patternProperties" not in schema.keywords:
             return []
         found = []
         for pattern, place in schema["patternProperties"].members().items():
@@ -103,10 +104,10 @@ class KeywordReader:
     def _type(self, shape: Shape, keyword: Place, schema: Place) -> None:
         names, types = keyword.value, 0
         for name in names if isinstance(names, list | tuple) else (names,):
-            if not isinstance(name, str) or name not in _TYPES:
-                raise keyword.invalid(f"{name!r} is not one of {', '.join(_TYPES)}")
-            types |= _TYPES[name]
-        if "nullable" in schema.value and schema.scope.draft == UNDECLARED:
+            if not isinstance(name, str) or name not in TYPES:
+                raise keyword.invalid(f"{name!r} is not one of {', '.join(TYPES)}")
+            types |= TYPES[name]
+        if "nullable" in schema.keywords and schema.scope.draft == UNDECLARED:
             types |= shapes.NULL if _flag(schema["nullable"]) else 0
         shape.types = types
 
@@ -114,7 +115,7 @@ class KeywordReader:
         values = [keyword.value] if keyword.key == "const" else keyword.value
         if not isinstance(values, list | tuple):
             raise keyword.invalid("expected an array")
-        if not all(type(value) is str for value in values):
+        if not are_strings(values):
             try:
                 json.dumps(values, allow_nan=False)
             except (TypeError, ValueError) as error:
@@ -137,7 +138,7 @@ class KeywordReader:
             return
         if type(value) is not int and (type(value) is not float or math.isnan(value)):
             raise keyword.invalid(f"expected a number, got {value!r}")
-        is_exclusive = is_exclusive or schema.value.get("exclusive" + name.title()) is True
+        is_exclusive = is_exclusive or schema.keywords.get("exclusive" + name.title()) is True
         if name.endswith("inimum"):
             shape.minimums += (Bound(value, is_exclusive),)
         else:
@@ -145,7 +146,7 @@ class KeywordReader:
 
     def _multiple_of(self, shape: Shape, keyword: Place, schema: Place) -> None:
         value = keyword.value
-        if type(value) not in (int, float) or not 0 < value < math.inf:
+        if (type(value) is not int and type(value) is not float) or not 0 < value < math.inf:
             raise keyword.invalid(f"expected a number above 0, got {value!r}")
         if not is_enforceable(as_written(value)):
             raise keyword.unsupported("it has too many significant digits; use up to nine")
@@ -174,7 +175,7 @@ class KeywordReader:
 
     def _prefix_items(self, shape: Shape, keyword: Place, schema: Place) -> None:
         # Before 2020-12, `items` covers these positions too.
-        others = schema.value.get("items")
+        others = schema.keywords.get("items")
         if isinstance(others, list | tuple):
             raise keyword.invalid("it cannot stand beside a list of items")
         is_shared = others is not None and schema.scope.draft < 2020
@@ -186,12 +187,12 @@ class KeywordReader:
             shape.items = (keyword,)
             return
         shape.prefix_items = tuple((item,) for item in keyword.elements())
-        if "additionalItems" in schema.value:
+        if "additionalItems" in schema.keywords:
             shape.items = (schema["additionalItems"],)
 
     def _contains(self, shape: Shape, keyword: Place, schema: Place) -> None:
         least, most = (
-            self._keyword(schema, name) if name in schema.value else None
+            self._keyword(schema, name) if name in schema.keywords else None
             for name in ("minContains", "maxContains")
         )
         # Where validators ignore a `minContains` of 0, they still want one such item.
@@ -220,12 +221,35 @@ class KeywordReader:
     def _additional_properties(self, shape: Shape, keyword: Place, schema: Place) -> None:
         shape.speaks_of_extras = True
         if keyword.value is not True:
-            names = schema.value.get("properties", ())
+            names = schema.keywords.get("properties", ())
             keys = unmatched([pattern for pattern, _ in self.key_patterns(schema)])
             shape.rules += (Rule(keys, names, (keyword,)),)
 
     def _property_names(self, shape: Shape, keyword: Place, schema: Place) -> None:
         shape.rules += (Rule((failing((keyword,)),), (), NEVER),)
+
+    HANDLERS: ClassVar[dict[str, Callable[["KeywordReader", Shape, Place, Place], None]]] = {
+        "type": _type,
+        "enum": _values,
+        "const": _values,
+        "multipleOf": _multiple_of,
+        "pattern": _pattern,
+        "format": _format,
+        HIDDEN_CHECK: _hidden_check,
+        NUMBER_TEXT: _number_text,
+        "prefixItems": _prefix_items,
+        "items": _items,
+        "contains": _contains,
+        "uniqueItems": _unique_items,
+        "properties": _properties,
+        "required": _required,
+        "patternProperties": _pattern_properties,
+        "additionalProperties": _additional_properties,
+        "propertyNames": _property_names,
+        **dict.fromkeys(_COUNTS, _count),
+        **dict.fromkeys(("minimum", "exclusiveMinimum"), _bound),
+        **dict.fromkeys(("maximum", "exclusiveMaximum"), _bound),
+    }
 
 
 def unmatched(patterns: Sequence[Expression]) -> Schema:
@@ -235,17 +259,16 @@ def unmatched(patterns: Sequence[Expression]) -> Schema:
 
 def key_list(keyword: Place) -> dict[str, None]:
     keys = keyword.value
-    if not isinstance(keys, list | tuple) or not all(type(key) is str for key in keys):
+    if not isinstance(keys, list | tuple) or not are_strings(keys):
         raise keyword.invalid("expected an array of property names")
     return dict.fromkeys(keys)
 
 
 def _count(keyword: Place) -> int:
     count = keyword.value
-    is_integer = type(count) is int or (type(count) is float and count.is_integer())
-    if not is_integer or count < 0:
-        raise keyword.invalid(f"expected an integer from 0, got {count!r}")
-    return int(count)
+    if (type(count) is int or (type(count) is float and count.is_integer())) and count >= 0:
+        return int(count)
+    raise keyword.invalid(f"expected an integer from 0, got {count!r}")
 
 
 def _flag(keyword: Place) -> bool:
@@ -254,26 +277,4 @@ def _flag(keyword: Place) -> bool:
     return keyword.value
 
 
-_HANDLERS: dict[str, Callable[[KeywordReader, Shape, Place, Place], None]] = {
-    "type": KeywordReader._type,
-    "enum": KeywordReader._values,
-    "const": KeywordReader._values,
-    "multipleOf": KeywordReader._multiple_of,
-    "pattern": KeywordReader._pattern,
-    "format": KeywordReader._format,
-    HIDDEN_CHECK: KeywordReader._hidden_check,
-    NUMBER_TEXT: KeywordReader._number_text,
-    "prefixItems": KeywordReader._prefix_items,
-    "items": KeywordReader._items,
-    "contains": KeywordReader._contains,
-    "uniqueItems": KeywordReader._unique_items,
-    "properties": KeywordReader._properties,
-    "required": KeywordReader._required,
-    "patternProperties": KeywordReader._pattern_properties,
-    "additionalProperties": KeywordReader._additional_properties,
-    "propertyNames": KeywordReader._property_names,
-    **dict.fromkeys(_COUNTS, KeywordReader._count),
-    **dict.fromkeys(("minimum", "exclusiveMinimum"), KeywordReader._bound),
-    **dict.fromkeys(("maximum", "exclusiveMaximum"), KeywordReader._bound),
-}
-OWN_KEYWORDS = frozenset(_HANDLERS)
+OWN_KEYWORDS = frozenset(KeywordReader.HANDLERS)

@@ -4,6 +4,7 @@ What a value must not satisfy stays in a shape's conditions, for `algebra.py` to
 """
 
 from collections.abc import Callable, Hashable
+from typing import ClassVar
 
 from fastguide.errors import LimitError, UnsupportedError
 from fastguide.grammar.json_schema.normalise.budget import Budget
@@ -60,7 +61,7 @@ class Normaliser:
 
     def _skip_reference(self, place: Place) -> Place:
         """Step over a `$ref` that has nothing beside it, so that its uses share their work."""
-        value = place.value
+        value = place.keywords
         if place.scope.draft > 7 and (len(SIGNIFICANT.intersection(value)) > 1 or "$id" in value):
             return place
         return self._target(place["$ref"]) or place
@@ -103,7 +104,7 @@ class Normaliser:
 
     def _combine(self, place: Place, is_tracked: bool) -> list[Shape]:
         """The parts combine in the order in which they are written, which orders the keys."""
-        value = place.value
+        value = place.keywords
         if "$ref" in value and place.scope.draft <= 7:  # These drafts ignore its siblings.
             return self._reference(place["$ref"], is_tracked)
         keyword_of = self.registry.keyword
@@ -115,8 +116,8 @@ class Normaliser:
             if name == own:
                 shape = self.keywords.read(place)
                 shapes = [shape.replace(sources=(place,)) if is_tracked else shape]
-            elif name in _APPLICATORS and (keyword := keyword_of(place, name)):
-                shapes = _APPLICATORS[name](self, keyword, is_tracked)
+            elif name in self.APPLICATORS and (keyword := keyword_of(place, name)):
+                shapes = self.APPLICATORS[name](self, keyword, is_tracked)
             else:
                 continue
             result = self._product(result, shapes)
@@ -177,7 +178,8 @@ class Normaliser:
         assert keyword.parent is not None
         schema = keyword.parent.within(keyword.scope)
         then, otherwise = (
-            self._checked(schema[name]) if name in schema.value else () for name in ("then", "else")
+            self._checked(schema[name]) if name in schema.keywords else ()
+            for name in ("then", "else")
         )
         if not then and not otherwise and not is_tracked:
             return _ANYTHING
@@ -213,6 +215,16 @@ class Normaliser:
             self.spend(count)
         return [intersect(a, b) for a in left for b in right if a.types & b.types]
 
+    APPLICATORS: ClassVar[dict[str, Callable[["Normaliser", Place, bool], list[Shape]]]] = {
+        "allOf": _all_of,
+        "anyOf": _any_of,
+        "oneOf": _one_of,
+        "not": _not,
+        "if": _if,
+        **dict.fromkeys(("$ref", "$dynamicRef", "$recursiveRef"), _reference),
+        **dict.fromkeys(("dependencies", "dependentRequired", "dependentSchemas"), _dependencies),
+    }
+
 
 def _size(shape: Shape) -> int:
     return len(shape.properties or shape.required)
@@ -224,16 +236,5 @@ def _branches(keyword: Place) -> list[Place]:
     return keyword.elements()
 
 
-_APPLICATORS: dict[str, Callable[[Normaliser, Place, bool], list[Shape]]] = {
-    "allOf": Normaliser._all_of,
-    "anyOf": Normaliser._any_of,
-    "oneOf": Normaliser._one_of,
-    "not": Normaliser._not,
-    "if": Normaliser._if,
-    **dict.fromkeys(("$ref", "$dynamicRef", "$recursiveRef"), Normaliser._reference),
-    **dict.fromkeys(
-        ("dependencies", "dependentRequired", "dependentSchemas"), Normaliser._dependencies
-    ),
-}
-IN_PLACE = frozenset((*_APPLICATORS, *UNEVALUATED))
+IN_PLACE = frozenset((*Normaliser.APPLICATORS, *UNEVALUATED))
 SIGNIFICANT = IN_PLACE | OWN_KEYWORDS

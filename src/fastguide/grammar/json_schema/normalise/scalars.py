@@ -40,8 +40,12 @@ def number_spellings(shape: Shape, allows_point: bool) -> Expression:
     return ex.union(wholes, pointed, ex.concat(fractions, ZEROS))
 
 
-def number_forms(shape: Shape) -> Forms:
-    parts = [shortest_forms(limits_of(*bounds), *_steps(shape)) for bounds in _ranges(shape)]
+def number_forms(*alternatives: Shape) -> Forms:
+    parts = [
+        shortest_forms(limits_of(*bounds), *_steps(shape))
+        for shape in alternatives
+        for bounds in _ranges(shape)
+    ]
     return Forms(*(ex.union(*options) for options in zip(*parts, strict=True)))
 
 
@@ -55,7 +59,7 @@ def _ranges(shape: Shape) -> list[tuple[tuple[Bound, ...], tuple[Bound, ...]]]:
     """The bounds, cut at each excluded number."""
     if not shape.excluded:
         return [(shape.minimums, shape.maximums)]
-    cuts = sorted(value for value in shape.excluded if type(value) is not str)
+    cuts = sorted(value for value in shape.excluded if not isinstance(value, str))
     edges = [(), *((Bound(cut, is_exclusive=True),) for cut in cuts), ()]
     return [
         (shape.minimums + low, shape.maximums + high) for low, high in itertools.pairwise(edges)

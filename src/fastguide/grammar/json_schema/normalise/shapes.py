@@ -4,8 +4,9 @@ import operator
 from collections.abc import Callable, Collection, Hashable, Mapping
 from fractions import Fraction
 from types import MappingProxyType
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, Never, TypeAlias
 
+from fastguide.grammar.json_data import Json
 from fastguide.grammar.json_schema.numbers import Bound, common_step
 from fastguide.grammar.json_schema.resolve.places import Place
 from fastguide.ir.expression import Expression
@@ -22,7 +23,7 @@ NULL, BOOLEAN, INTEGER, FRACTION, STRING, ARRAY, OBJECT = (1 << bit for bit in r
 NUMBER = INTEGER | FRACTION
 ANY_TYPE = 2 * OBJECT - 1
 
-_NO_KEYS: Mapping[Any, Any] = MappingProxyType({})
+_NO_KEYS: Mapping[str, Never] = MappingProxyType({})
 
 
 class Tally(NamedTuple):
@@ -57,8 +58,8 @@ class Shape:
     """Each constraint applies only to values of its own type. A shape stores only those it has."""
 
     types: int = ANY_TYPE
-    values: dict[Any, Any] | None = None  # `enum` and `const`, by `identity`.
-    excluded: frozenset[Any] = frozenset()  # Strings and numbers.
+    values: dict[Hashable, Json] | None = None  # `enum` and `const`, by `identity`.
+    excluded: frozenset[str | float] = frozenset()  # Strings and numbers.
 
     minimums: tuple[Bound, ...] = ()
     maximums: tuple[Bound, ...] = ()
@@ -93,20 +94,20 @@ class Shape:
     choices: frozenset[Hashable] = frozenset()  # How they were met. More choices, fewer values.
     sources: tuple[Place, ...] = ()  # The schemas that apply, where `unevaluated*` must know.
 
-    def __init__(self, **constraints: Any) -> None:
+    def __init__(self, **constraints: object) -> None:
         self.__dict__ = constraints
 
     @property
     def identity(self) -> Hashable:
         return self
 
-    def replace(self, **constraints: Any) -> "Shape":
+    def replace(self, **constraints: object) -> "Shape":
         return Shape(**self.__dict__ | constraints)
 
     def item(self, index: int) -> Schema:
         return self.prefix_items[index] if index < len(self.prefix_items) else self.items
 
-    def named_keys(self) -> dict[str, Any]:
+    def named_keys(self) -> dict[str, object]:
         """In the order in which they are written."""
         return {**(self.properties or _NO_KEYS), **self.required, **self.implied, **self.present}
 
@@ -122,7 +123,7 @@ def failing(schema: Schema) -> Shape:
     return Shape(conditions=(Condition(NEVER, NEVER, schema, ()),))
 
 
-def constant(*values: Any) -> Shape:
+def constant(*values: Json) -> Shape:
     return Shape(values={identity(value): value for value in values})
 
 
@@ -137,7 +138,7 @@ def intersect(a: Shape, b: Shape) -> Shape:
     return Shape(**merged)
 
 
-def _common_values(a: dict[Any, Any], b: dict[Any, Any]) -> dict[Any, Any]:
+def _common_values(a: dict[Hashable, Json], b: dict[Hashable, Json]) -> dict[Hashable, Json]:
     return {key: value for key, value in a.items() if key in b}
 
 
@@ -149,7 +150,7 @@ _LISTS = """
     minimums maximums avoided_steps patterns items at_least at_most rules witnesses
     declared_patterns conditions sources
 """
-_MERGES: dict[str, Callable[[Any, Any], Any]] = {
+_MERGES: dict[str, Callable[..., object]] = {
     "types": operator.and_,
     "values": _common_values,
     "step": common_step,
@@ -164,7 +165,7 @@ _MERGES: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def identity(value: Any) -> Any:
+def identity(value: Json) -> Hashable:
     """A key that is equal for equal JSON values: `1` equals `1.0`, but not `true`."""
     if isinstance(value, bool):
         return bool, value

@@ -1,13 +1,14 @@
 """Telling the branches of a `oneOf` apart by their constants, without comparing every pair."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from typing import Any, TypeAlias
+from collections.abc import Hashable, Iterable
+from typing import TypeAlias
 
+from fastguide.grammar.json_data import Json
 from fastguide.grammar.json_schema.normalise.shapes import OBJECT, Shape, identity
 from fastguide.grammar.json_schema.resolve.places import Place
 
-_Tags: TypeAlias = dict[str | None, set[Any]]
+_Tags: TypeAlias = dict[str | None, set[Hashable]]
 """The constants that a required member is one of. Under None, those of the value itself."""
 
 
@@ -52,11 +53,11 @@ def _tags_of(shape: Shape, context: Shape) -> _Tags:
     return tags
 
 
-def _constants(schema: Place) -> list[Any] | None:
+def _constants(schema: Place) -> list[Json] | None:
     """Only those that stand right here: following a reference could lead back to the `oneOf`."""
     value = schema.value
     if type(value) is not dict or "$ref" in value or "$schema" in value:
         return None
     if "const" in value and schema.scope.draft > 4:
         return [value["const"]]
-    return value["enum"] if type(value.get("enum")) is list else None
+    return listed if type(listed := value.get("enum")) is list else None

@@ -11,7 +11,7 @@ def unevaluated_properties(keyword: Place, shape: Shape, reader: KeywordReader) 
     for source in shape.sources:
         if _takes_the_rest(source, "additionalProperties", keyword):
             return Shape()
-        names.update(source.value.get("properties", ()))
+        names.update(source.keywords.get("properties", ()))
         patterns += [pattern for pattern, _ in reader.key_patterns(source)]
     return Shape(rules=(Rule(unmatched(patterns), names, (keyword,)),), speaks_of_extras=True)
 
@@ -20,14 +20,14 @@ def unevaluated_items(keyword: Place, shape: Shape, reader: KeywordReader) -> Sh
     count = 0
     others: Schema = (keyword,)
     for source in shape.sources:
-        prefix = source.value.get("items")
+        prefix = source.keywords.get("items")
         is_tuple = isinstance(prefix, list | tuple)
         if _takes_the_rest(source, "additionalItems" if is_tuple else "items", keyword):
             return Shape()
         if source.scope.draft >= 2020 and not is_tuple:
-            prefix = source.value.get("prefixItems")
+            prefix = source.keywords.get("prefixItems")
         count = max(count, len(prefix or ()))
-        if "contains" in source.value and source.scope.draft >= 2020:
+        if "contains" in source.keywords and source.scope.draft >= 2020:
             contained = source["contains"]
             either = Condition((contained,), (), (contained.opposite(),), others)
             others = (Shape(conditions=(either,)),)
@@ -35,8 +35,8 @@ def unevaluated_items(keyword: Place, shape: Shape, reader: KeywordReader) -> Sh
 
 
 def _takes_the_rest(source: Place, name: str, keyword: Place) -> bool:
-    is_own = keyword.parent is not None and source.value is keyword.parent.value
-    return name in source.value or (keyword.key in source.value and not is_own)
+    is_own = keyword.parent is not None and source.keywords is keyword.parent.value
+    return name in source.keywords or (keyword.key in source.keywords and not is_own)
 
 
 UNEVALUATED = {

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from fastguide.errors import GrammarError, LimitError, UnsupportedError
+from fastguide.grammar.json_data import Json
 
 UNDECLARED = 2021
 """The draft of a schema that names none: the latest, and the older spellings too."""
@@ -41,14 +42,17 @@ class Place:
 
     __slots__ = ("key", "parent", "scope", "value")
 
-    def __init__(self, value: Any, parent: "Place | None", key: str | int, scope: Scope) -> None:
+    keywords: dict[str, Any]
+    """`value` again, for code that has checked that it is an object, and the keywords in it."""
+
+    def __init__(self, value: Json, parent: "Place | None", key: str | int, scope: Scope) -> None:
         self.value = value
         self.parent = parent
         self.key = key
         self.scope = scope
 
     def __getitem__(self, key: str | int) -> "Place":
-        return Place(self.value[key], self, key, self.scope)
+        return Place(self.value[key], self, key, self.scope)  # type: ignore[index]
 
     def within(self, scope: Scope) -> "Place":
         return Place(self.value, self.parent, self.key, scope)
@@ -91,6 +95,9 @@ class Place:
     def locate(self, error: LimitError) -> LimitError:
         """The error, with this place if it names none yet."""
         return error if str(error).startswith("at ") else LimitError(f"at {self.pointer}: {error}")
+
+
+Place.keywords = vars(Place)["value"]  # One slot under two names, so the type costs no time.
 
 
 def draft_of(place: Place, inherited: int) -> int:

@@ -5,8 +5,9 @@ Each function takes a core schema of pydantic's.
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
+from fastguide.grammar.json_data import Json, JsonObject
 from fastguide.grammar.json_schema.formats import (
     DATE,
     HEX,
@@ -17,7 +18,8 @@ from fastguide.grammar.json_schema.formats import (
     uri_character,
 )
 
-Described = dict[str, Any]
+CoreSchema: TypeAlias = Any
+"""One of pydantic's dozens of TypedDicts, whose keys depend on its `type`."""
 
 _LABEL = "[A-Za-z0-9](?:-?[A-Za-z0-9])*"
 _RESERVED_DOMAINS = ("arpa", "invalid", "local", "localhost", "onion", "test")
@@ -26,16 +28,16 @@ _PORT = ":(?:[1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-
 _V4_PREFIX, _V6_PREFIX = "(?:/(?:[12]?[0-9]|3[0-2]))?", "(?:/(?:[1-9]?[0-9]|1[01][0-9]|12[0-8]))?"
 
 
-def _matching(pattern: str, **others: Any) -> Described:
+def _matching(pattern: str, **others: Json) -> JsonObject:
     return {"type": "string", "pattern": f"^(?:{pattern})$", **others}
 
 
-def _time(schema: Any) -> str:
+def _time(schema: CoreSchema) -> str:
     offset = {"aware": OFFSET, "naive": ""}.get(schema.get("tz_constraint"), OFFSET + "?")
     return rf"{MINUTE}:[0-5][0-9](?:\.[0-9]{{1,6}})?{offset}"
 
 
-def _duration(schema: Any) -> Described:
+def _duration(schema: CoreSchema) -> JsonObject:
     """Any of the units, in order. Six digits of each stay within a `timedelta`."""
 
     def some_of(*units: str) -> str:
@@ -48,12 +50,12 @@ def _duration(schema: Any) -> Described:
     return _matching(f"-?P(?:{some_of(*(n + unit for unit in 'YMWD'))}(?:{time})?|{time})")
 
 
-def _uuid(schema: Any) -> Described:
+def _uuid(schema: CoreSchema) -> JsonObject:
     version, variant = (schema["version"], "[89ABab]") if schema.get("version") else (HEX, HEX)
     return _matching(f"{HEX}{{8}}-{HEX}{{4}}-{version}{HEX}{{3}}-{variant}{HEX}{{3}}-{HEX}{{12}}")
 
 
-def _url(schema: Any) -> Described:
+def _url(schema: CoreSchema) -> JsonObject:
     schemes = schema.get("allowed_schemes") or ["http", "https", "ftp", "ws", "wss", "file"]
     names = "|".join(re.sub("[+.]", r"\\\g<0>", name) for name in schemes if name != "file")
     # A host that ends in a number is read as an IP address.
@@ -66,14 +68,14 @@ def _url(schema: Any) -> Described:
     return _matching(rf"(?:{'|'.join(starts)})(?:\?{rest})?(?:#{rest})?", **length)
 
 
-def _email() -> Described:
+def _email() -> JsonObject:
     atom = "[A-Za-z0-9_%+'-]+"
     reserved = rf"\.(?:{'|'.join(_RESERVED_DOMAINS)})$"
     address = rf"{atom}(?:\.{atom})*@(?:{_LABEL}\.)+[a-z]{{2,}}"
     return _matching(address, maxLength=_MAX_EMAIL) | {"not": {"pattern": reserved}}
 
 
-BY_CORE_TYPE: dict[str, Callable[[Any], Described]] = {
+BY_CORE_TYPE: dict[str, Callable[[CoreSchema], JsonObject]] = {
     "date": lambda schema: _matching(DATE),
     "time": lambda schema: _matching(_time(schema)),
     "datetime": lambda schema: _matching(f"{DATE}T{_time(schema)}"),
@@ -82,7 +84,7 @@ BY_CORE_TYPE: dict[str, Callable[[Any], Described]] = {
     "url": _url,
     "multi-host-url": _url,
 }
-BY_FORMAT: dict[str, Described] = {
+BY_FORMAT: dict[str, JsonObject] = {
     "email": _email(),
     "ipv4": _matching(IPV4),
     "ipv6": _matching(IPV6),

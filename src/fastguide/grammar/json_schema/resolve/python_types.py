@@ -7,13 +7,13 @@ import re
 from fractions import Fraction
 from typing import Any
 
-import pydantic
+from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from fastguide.errors import UnsupportedError
 from fastguide.grammar.json_schema.numbers import as_written, common_step
 from fastguide.grammar.json_schema.options import HIDDEN_CHECK, NUMBER_TEXT
-from fastguide.grammar.json_schema.resolve.python_strings import BY_CORE_TYPE, BY_FORMAT
+from fastguide.grammar.json_schema.resolve.python_strings import BY_CORE_TYPE, BY_FORMAT, CoreSchema
 
 # On a union, or after a validator, pydantic writes a constraint under its own name.
 _NUMBER_KEYWORDS = {
@@ -53,7 +53,7 @@ _OPAQUE_KINDS = {
 
 
 class _Generator(GenerateJsonSchema):
-    def generate_inner(self, schema: Any) -> JsonSchemaValue:
+    def generate_inner(self, schema: CoreSchema) -> JsonSchemaValue:
         described = dict(super().generate_inner(schema))
         kind, function = schema["type"], _own_function(schema)
         check = self._hidden_check(schema)
@@ -90,7 +90,7 @@ class _Generator(GenerateJsonSchema):
             added[HIDDEN_CHECK] = check
         return {"anyOf": [described], **added} if added else described
 
-    def decimal_schema(self, schema: Any) -> JsonSchemaValue:
+    def decimal_schema(self, schema: CoreSchema) -> JsonSchemaValue:
         """A number, or a string that spells one. pydantic's schema puts no bounds on the string."""
         described = super().decimal_schema(schema)
         number = described.get("anyOf", [described])[0]
@@ -104,7 +104,7 @@ class _Generator(GenerateJsonSchema):
                 options = [_within(options[0], 1, 0), _within(options[0], 0, -1)]
         return {"anyOf": [*options, *({"type": "string", NUMBER_TEXT: each} for each in options)]}
 
-    def tagged_union_schema(self, schema: Any) -> JsonSchemaValue:
+    def tagged_union_schema(self, schema: CoreSchema) -> JsonSchemaValue:
         """The tag picks the branch, so it must be there even if it has a default."""
         described = super().tagged_union_schema(schema)
         union: JsonSchemaValue = {"anyOf": described["oneOf"]}
@@ -114,7 +114,7 @@ class _Generator(GenerateJsonSchema):
             return union | {HIDDEN_CHECK: "a tag that the branches name differently"}
         return union | {"required": [described["discriminator"]["propertyName"]]}
 
-    def set_schema(self, schema: Any) -> JsonSchemaValue:
+    def set_schema(self, schema: CoreSchema) -> JsonSchemaValue:
         """pydantic drops repeats, so they matter only to a minimum length."""
         described = super().set_schema(schema)
         if not self._types_of(described.get("items", {})) <= _SCALAR_TYPES:
@@ -127,7 +127,7 @@ class _Generator(GenerateJsonSchema):
         """Sorting would reorder the fields of a model that has one named `properties`."""
         return value
 
-    def _keys(self, schema: Any) -> JsonSchemaValue:
+    def _keys(self, schema: CoreSchema) -> JsonSchemaValue:
         """A key is a string, from which pydantic parses a number or a boolean."""
         described = self.generate_inner(schema)
         if schema["type"] == "bool":
@@ -140,7 +140,7 @@ class _Generator(GenerateJsonSchema):
             return {HIDDEN_CHECK: "keys that are not strings"}
         return described
 
-    def _hidden_check(self, schema: Any) -> str | None:
+    def _hidden_check(self, schema: CoreSchema) -> str | None:
         kind, config = schema["type"], self._config
         if (function := _own_function(schema)) and function not in _KNOWN_FUNCTIONS:
             return "this value with a function"
@@ -189,13 +189,13 @@ def _is_exact(step: float) -> bool:
     return as_written(step) == step
 
 
-def _is_url(schema: Any) -> bool:
+def _is_url(schema: CoreSchema) -> bool:
     while "schema" in schema:
         schema = schema["schema"]
     return bool(schema["type"].endswith("url"))
 
 
-def _own_function(schema: Any) -> str | None:
+def _own_function(schema: CoreSchema) -> str | None:
     """The name of the validator, if it is one of pydantic's and not the user's."""
     function = schema["function"].get("function") if schema["type"].startswith("function") else None
     function = getattr(function, "func", function)
@@ -203,7 +203,7 @@ def _own_function(schema: Any) -> str | None:
     return getattr(function, "__name__", "unnamed") if is_own else None
 
 
-def _hidden_string_check(schema: Any, strips_by_default: bool) -> str | None:
+def _hidden_string_check(schema: CoreSchema, strips_by_default: bool) -> str | None:
     pattern = schema.get("pattern")
     if isinstance(pattern, re.Pattern) and pattern.flags & ~re.UNICODE:
         return "the pattern with flags"
@@ -212,16 +212,15 @@ def _hidden_string_check(schema: Any, strips_by_default: bool) -> str | None:
     return "that the string is ASCII" if schema.get("ascii_only") else None
 
 
-def describe(python_type: Any) -> Any:
-    if isinstance(python_type, int | float | list | tuple | set | pydantic.BaseModel):
+def describe(python_type: Any) -> JsonSchemaValue:
+    if isinstance(python_type, int | float | list | tuple | set | BaseModel):
         raise TypeError(
             "a schema is a dict, a bool, JSON text, a Path or a type, "
             f"got an instance of {type(python_type).__name__}"
         )
     try:
-        is_adapter = isinstance(python_type, pydantic.TypeAdapter)
-        adapter = python_type if is_adapter else pydantic.TypeAdapter(python_type)
+        adapter = python_type if isinstance(python_type, TypeAdapter) else TypeAdapter(python_type)
         return adapter.json_schema(schema_generator=_Generator)
-    except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
+    except (PydanticUserError, PydanticUndefinedAnnotation) as error:
         cause = error.message.splitlines()[0]
         raise UnsupportedError(f"pydantic cannot describe {python_type!r}: {cause}") from error

@@ -3,9 +3,10 @@
 import functools
 import marshal
 from collections.abc import Container, Hashable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import unquote, urljoin
 
+from fastguide.grammar.json_data import Json, JsonObject
 from fastguide.grammar.json_schema.resolve.places import UNDECLARED, Place, Scope, draft_of
 
 _DATA_KEYWORDS = ("enum", "const", "default", "examples")
@@ -46,7 +47,7 @@ class _Index(NamedTuple):
 
 
 class Registry:
-    def __init__(self, schema: Any, documents: Mapping[str, Any]) -> None:
+    def __init__(self, schema: Json, documents: Mapping[str, Json]) -> None:
         scope = Scope(UNDECLARED, {}, is_foreign=False)
         self.root = Place(schema, None, "", scope)
         scope.draft = scope.opposite.draft = draft_of(self.root, UNDECLARED)
@@ -73,7 +74,7 @@ class Registry:
 
     def enter(self, schema: Place) -> Place:
         """A schema with an id, in the scope that it opens."""
-        if "$schema" in schema.value or (schema.scope.draft >= 2019 and self._is_dynamic):
+        if "$schema" in schema.keywords or (schema.scope.draft >= 2019 and self._is_dynamic):
             return self._arrive(schema, schema.scope)
         return schema
 
@@ -108,7 +109,7 @@ class Registry:
 
     def _outermost(self, reference: Place, target: Place) -> Place:
         """A dynamic reference that lands on a dynamic anchor goes to the first of that name."""
-        name = reference.value.partition("#")[2]
+        name = str(reference.value).partition("#")[2]
         if not isinstance(target.value, dict) or name not in _dynamic_anchors(target.value):
             return target
         of_root = self._index.dynamic_anchors.get(self._resource_of(self.root).address, {})
@@ -159,11 +160,11 @@ class Registry:
         return index
 
 
-def _may_have_id(value: Any) -> bool:
+def _may_have_id(value: Json) -> bool:
     return type(value) is dict and ("$id" in value or "id" in value)
 
 
-def _id_of(value: dict[str, Any], draft: int) -> str | None:
+def _id_of(value: JsonObject, draft: int) -> str | None:
     if "$ref" in value and draft <= 7:
         return None
     identifier = value.get("id" if draft == 4 else "$id")
@@ -173,11 +174,11 @@ def _id_of(value: dict[str, Any], draft: int) -> str | None:
 
 
 def _descend(resource: _Resource, schema: Place) -> _Resource:
-    identifier = _id_of(schema.value, resource.draft)
+    identifier = _id_of(schema.keywords, resource.draft)
     if not identifier or identifier.startswith("#"):
         return resource
     address = _join(resource.address, identifier).partition("#")[0]
-    if resource.draft == UNDECLARED and "$id" not in schema.value:
+    if resource.draft == UNDECLARED and "$id" not in schema.keywords:
         return resource._replace(address=address)  # Today's validators see no resource here.
     may_switch = resource.draft >= 2019 and schema.parent is not None
     return _Resource(
@@ -185,7 +186,7 @@ def _descend(resource: _Resource, schema: Place) -> _Resource:
     )
 
 
-def _dynamic_anchors(value: dict[str, Any]) -> list[str]:
+def _dynamic_anchors(value: JsonObject) -> list[str]:
     names = [_RECURSIVE_ANCHOR] if value.get("$recursiveAnchor") is True else []
     return [*names, name] if isinstance(name := value.get("$dynamicAnchor"), str) else names
 

@@ -5,12 +5,12 @@ import marshal
 import os
 from collections.abc import Mapping
 from decimal import Decimal
-from pathlib import Path
 from typing import Any
 
 from fastguide import limits
 from fastguide.errors import GrammarError
 from fastguide.grammar import input_limits
+from fastguide.grammar.json_data import Json, JsonObject, parse_json
 
 # What the APIs of model providers wrap a schema in, by the wrapper's `type`.
 _WRAPPER_PATHS = {
@@ -23,7 +23,7 @@ _DATA_TYPES = (dict, bool, Mapping)  # Asking about `Mapping` is slow, so `dict`
 _CONTAINER_CODES = b"{[()\xfb\xdb\xa8\xa9"  # In marshal's format. Few of them cannot nest deeply.
 
 
-def read_schema(schema: Any) -> tuple[Any, bool]:
+def read_schema(schema: object) -> tuple[Json, bool]:
     """The schema as JSON data, and whether it describes a Python type."""
     if schema is None:
         raise TypeError("the schema is None; pass True to allow any JSON value")
@@ -31,9 +31,11 @@ def read_schema(schema: Any) -> tuple[Any, bool]:
         if isinstance(schema, _DATA_TYPES):
             document = _copy(schema)
         elif isinstance(schema, os.PathLike):
-            document = _parse(Path(schema).read_bytes(), f"{os.fspath(schema)} is not valid JSON")
+            document = parse_json(schema, "schema", f"{os.fspath(schema)} is not valid JSON")
         elif isinstance(schema, str | bytes):
-            document = _parse(schema, "the schema text is not valid JSON (a file needs a Path)")
+            document = parse_json(
+                schema, "schema", "the schema text is not valid JSON (a file needs a Path)"
+            )
         else:
             from fastguide.grammar.json_schema.resolve.python_types import describe
 
@@ -45,7 +47,7 @@ def read_schema(schema: Any) -> tuple[Any, bool]:
     return document, False
 
 
-def read_documents(documents: Any) -> dict[str, Any]:
+def read_documents(documents: object) -> dict[str, Json]:
     """Other schemas, by the address under which a `$ref` names them."""
     if not isinstance(documents, Mapping) or not all(isinstance(key, str) for key in documents):
         raise TypeError("documents must map addresses, such as 'common.json', to schemas")
@@ -59,25 +61,7 @@ def read_documents(documents: Any) -> dict[str, Any]:
     return read
 
 
-def _parse(text: str | bytes, complaint: str) -> Any:
-    try:
-        if isinstance(text, bytes):
-            text = text.decode(json.detect_encoding(text), "surrogatepass")
-        input_limits.check_json_text(text, "schema")
-        return json.loads(text.removeprefix("\ufeff"))
-    except GrammarError:
-        raise
-    except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, column {error.colno}"
-        raise GrammarError(f"{complaint}: {error.msg} at {place}") from None
-    except UnicodeDecodeError as error:
-        cause = f"byte {error.start} is not {error.encoding}; save it as UTF-8"
-        raise GrammarError(f"{complaint}: {cause}") from None
-    except ValueError as error:
-        raise GrammarError(f"{complaint}: {error}") from None
-
-
-def _copy(schema: Any) -> Any:
+def _copy(schema: Any) -> Json:
     """A grammar pickles as its source, so later changes by the caller must not reach it."""
     try:
         packed = marshal.dumps(schema)  # Several times quicker than JSON text.
@@ -86,16 +70,17 @@ def _copy(schema: Any) -> Any:
     input_limits.check_size(len(packed), "schema")
     if not 0 < len(packed) - len(packed.translate(None, _CONTAINER_CODES)) <= limits.NESTING:
         input_limits.check_json_data(schema, "schema")
-    if packed and (copy := marshal.loads(packed)) == schema:  # It turns numpy's scalars to bytes.
+    copy: Json = marshal.loads(packed) if packed else None
+    if packed and copy == schema:  # marshal turns numpy's scalars to bytes.
         return copy
     try:
         text = json.dumps(schema, default=_as_json)
     except (TypeError, ValueError) as error:
         raise GrammarError(f"the schema is not JSON data: {error}") from None
-    return _parse(text, "the schema is not JSON data")
+    return parse_json(text, "schema", "the schema is not JSON data")
 
 
-def _as_json(value: Any) -> Any:
+def _as_json(value: object) -> object:
     if isinstance(value, Mapping):
         return dict(value)
     if hasattr(value, "tolist"):
@@ -105,7 +90,7 @@ def _as_json(value: Any) -> Any:
     raise TypeError(f"it holds {value!r}")
 
 
-def _refuse_wrapper(document: dict[str, Any]) -> None:
+def _refuse_wrapper(document: JsonObject) -> None:
     """Read as a schema, a wrapper has no known keyword, and would allow any JSON."""
     kind = document.get("type")
     path = _WRAPPER_PATHS.get(kind) if isinstance(kind, str) else None
