@@ -120,8 +120,7 @@ def test_check_a_grammar_that_imports_from_its_folder(tmp_path):
 
 
 def test_check_under_an_ascii_locale():
-    """Python itself takes the C locale for a missing one, and uses UTF-8."""
-    environment = os.environ | {"LC_ALL": "C", "PYTHONUTF8": ""}
+    environment = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
     command = [sys.executable, "-m", "fastguide", "check", "--regex", "é{2}", "éè"]
     result = subprocess.run(command, env=environment, capture_output=True)
     assert "column 2: found 'è'" in result.stdout.decode(), result.stderr

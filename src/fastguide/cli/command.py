@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -28,6 +29,8 @@ _INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     parser = _parser()
     arguments = parser.parse_args(argv)
     if arguments.command == "warmup":
@@ -37,7 +40,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error("generate needs a prompt")
     try:
         grammar = _grammar(arguments)
-        text = sys.stdin.read().removesuffix("\n") if arguments.text == "-" else arguments.text
+        text = (
+            _text(sys.stdin.read()).removesuffix("\n") if arguments.text == "-" else arguments.text
+        )
         return (
             _check(grammar, text)
             if arguments.command == "check"
@@ -55,9 +60,11 @@ def _parser() -> argparse.ArgumentParser:
     kind = shared.add_mutually_exclusive_group(required=True)
     kind.add_argument("--json", metavar="SCHEMA", help="a JSON Schema: a file, or the JSON itself")
     kind.add_argument("--grammar", metavar="FILE", type=Path, help="a grammar in Lark or GBNF")
-    kind.add_argument("--regex", metavar="PATTERN", help="a Python regex, matched in full")
     kind.add_argument(
-        "--choice", action="append", nargs="+", help="allowed texts; it may be repeated"
+        "--regex", metavar="PATTERN", type=_text, help="a Python regex, matched in full"
+    )
+    kind.add_argument(
+        "--choice", action="append", nargs="+", type=_text, help="allowed texts; it may be repeated"
     )
     shared.add_argument("--whitespace", choices=list(STYLES), default="flexible", help="for JSON")
     shared.add_argument("--key-order", choices=["schema", "any"], default="schema", help="for JSON")
@@ -77,7 +84,9 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
 
     generate = commands.add_parser("generate", parents=[shared], help="stream a model's answer")
-    generate.add_argument("text", metavar="PROMPT", nargs="?", help="or - for standard input")
+    generate.add_argument(
+        "text", metavar="PROMPT", nargs="?", type=_text, help="or - for standard input"
+    )
     generate.add_argument("--model", default=DEFAULT_MODEL, help="default: %(default)s")
     generate.add_argument("--device", help="default: cuda if there is one, else cpu")
     generate.add_argument("--max-new-tokens", type=int, default=512, help="default: %(default)s")
@@ -88,7 +97,9 @@ def _parser() -> argparse.ArgumentParser:
     generate.add_argument("--seed", type=int, help="for sampling")
 
     check = commands.add_parser("check", parents=[shared], help="test a grammar, with no model")
-    check.add_argument("text", metavar="TEXT", nargs="?", help="or - for standard input")
+    check.add_argument(
+        "text", metavar="TEXT", nargs="?", type=_text, help="or - for standard input"
+    )
 
     commands.add_parser("warmup", help="compile the kernels now, as for an image")
     return parser
@@ -109,6 +120,11 @@ def _warm_up() -> int:
     return 0
 
 
+def _text(given: str) -> str:
+    """Read as UTF-8 the bytes that the locale could not decode. Paths must stay as they are."""
+    return given.encode(errors="surrogateescape").decode(errors="surrogateescape")
+
+
 def _take_text_from_choices(arguments: argparse.Namespace) -> None:
     """`--choice` takes every word after it, and so the text too, where that comes last."""
     groups = arguments.choice
@@ -127,7 +143,7 @@ def _grammar(arguments: argparse.Namespace) -> Grammar:
         return Grammar.choice(choice for group in arguments.choice for choice in group)
     is_inline = arguments.json.lstrip().startswith("{") or arguments.json in ("true", "false")
     return Grammar.json(
-        arguments.json if is_inline else Path(arguments.json),
+        _text(arguments.json) if is_inline else Path(arguments.json),
         whitespace=arguments.whitespace,
         extra_keys=False if arguments.no_extra_keys else None,
         key_order=arguments.key_order,
@@ -137,7 +153,7 @@ def _grammar(arguments: argparse.Namespace) -> Grammar:
 
 def _document(option: str) -> tuple[str, Path]:
     address, _, file = option.rpartition("=")
-    return address or file, Path(file)
+    return _text(address or file), Path(file)
 
 
 def _check(grammar: Grammar, text: str | None) -> int:
