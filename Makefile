@@ -30,6 +30,7 @@ lint: $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # Each runs the commands in docs/benchmarks.md, and rewrites their tables and charts.
 bench: $(VENV)/.bench

@@ -12,11 +12,11 @@ from pathlib import Path
 from time import perf_counter
 
 import torch
-from fastguide.integrations.guide_cache import shared_guides
-from fastguide.integrations.request_grammar import Constraint
 
 import fastguide
 from benchmarks import report, sentences
+from fastguide.integrations.guide_cache import shared_guides
+from fastguide.integrations.request_grammar import Constraint
 from harness import hard_cases, inputs
 
 STAGES = 10

@@ -9,6 +9,7 @@ import random
 import re
 import subprocess
 import sys
+import threading
 
 import pytest
 import torch
@@ -195,6 +196,12 @@ def assert_fsm_follows(fsm, guide, rng, rows=4, steps=80, prefix=()):
         assert logits.equal(expected), [spell(guide.vocabulary, m.row.tokens()) for m in matchers]
         if taken.max() < 0:
             return
+
+
+def wait_for_fsms():
+    for thread in threading.enumerate():
+        if thread.name == "fastguide-fsm":
+            thread.join()
 
 
 def guide_for(schema, **options):

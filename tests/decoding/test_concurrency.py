@@ -12,10 +12,10 @@ import pytest
 import torch
 
 import fastguide
-from fastguide import Grammar, LimitError, json_guide, limits, mask_logits, regex_guide
+from fastguide import Batch, Grammar, json_guide, limits, mask_logits, regex_guide
 from fastguide.automaton import automaton, memory
-from fastguide.masks import engine, vocabulary_cache
-from fastguide.masks.lexeme import tables
+from fastguide.device import mask_pool
+from fastguide.masks import engine, rows, vocabulary_cache
 from fastguide.native import records
 from harness import hard_cases
 from tests import support
@@ -56,23 +56,55 @@ def test_eight_threads_get_the_masks_of_one(lacking):
     assert [result.result() for result in results] == expected
 
 
-def test_other_sequences_go_on_during_a_slow_step(monkeypatch):
-    monkeypatch.setattr(limits, "WORK_PER_CALL", 3_000_000)
-    vocabulary = support.vocabulary_of(support.SINGLE_BYTES)
-    slow = regex_guide("a|b(?=[xy]*x[xy]{30}$)[xy]*y[xy]{30}", vocabulary).matcher()
-    quick, lexemes = (
-        regex_guide("a*", vocabulary).matcher(),
-        vocabulary_cache.cache_of(vocabulary.tables).lexemes,
-    )
-    allowed, steps_meanwhile = [quick.advance(97), quick.allowed_tokens()], 0
-    with ThreadPoolExecutor(1) as pool:
-        result = pool.submit(slow.advance, ord("b"))
-        while not result.done():
-            was_writing = lexemes.access == tables.WRITING
-            assert [quick.advance(97), quick.allowed_tokens()] == allowed
-            steps_meanwhile += was_writing and lexemes.access == tables.WRITING
-    assert isinstance(result.exception(), LimitError)
-    assert steps_meanwhile
+@pytest.mark.parametrize("lacking", [b"", b"~"])
+def test_known_masks_do_not_wait_for_another_guides_slow_step(lacking, monkeypatch):
+    """The slow step is held up in its kernel until the quick ones have all been taken."""
+    vocabulary = support.vocabulary_of([t for t in support.SINGLE_BYTES if t != lacking])
+    quick, slow = regex_guide("a*b", vocabulary), regex_guide("[0-9]+", vocabulary).matcher()
+    is_slow, may_go_on, write = threading.Event(), threading.Event(), rows.write_with_lock.run
+
+    def quick_steps():
+        batch, matcher = Batch([quick] * 2, max_tokens=[None, 4]), quick.matcher(max_tokens=4)
+        logits = [batch.step(torch.zeros(2, 257), [token] * 2) for token in b"aab"]
+        alone = [(matcher.advance(token), matcher.allowed_tokens()) for token in b"aab"]
+        return torch.cat(logits).tolist(), alone, batch.was_limited
+
+    def held_up(*arguments):
+        is_slow.set()
+        assert may_go_on.wait(60)
+        return write(*arguments)
+
+    expected = quick_steps()
+    slow.row.compiled.engine.automaton.arena.work_limit = 0  # So that it needs the lock.
+    monkeypatch.setattr(rows.write_with_lock, "run", held_up)
+    with ThreadPoolExecutor(2) as pool:
+        result = pool.submit(mask_logits, torch.zeros(257), [slow])
+        try:
+            assert is_slow.wait(60)
+            assert pool.submit(quick_steps).result(30) == expected
+        finally:
+            may_go_on.set()
+    result.result()
+
+
+def test_caches_can_be_read_and_cleared_under_busy_threads():
+    vocabulary, text = support.awkward_vocabulary(), '{"a": [1, "b", {"c": null}]}'
+    expected = masks_along(json_guide(True, vocabulary), text)
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            results = [
+                pool.submit(lambda: masks_along(json_guide(True, vocabulary), text))
+                for _ in range(40)
+            ]
+            while not results[-1].done():
+                fastguide.cache_info()
+                vocabulary_cache.cache_of(vocabulary.tables).clear()
+                mask_pool.pool_of(vocabulary, torch.device("cpu")).clear()
+    finally:
+        sys.setswitchinterval(interval)
+    assert [result.result() for result in results] == [expected] * 40
 
 
 def test_a_slow_compile_lets_other_threads_run(monkeypatch):

@@ -1,4 +1,4 @@
-"""The processor's one-call step, against matchers that are driven row by row."""
+"""The processor outside `generate`, against matchers that are driven row by row."""
 
 import random
 
@@ -6,32 +6,18 @@ import pytest
 import torch
 
 import fastguide
-from fastguide import GuideProcessor, json_guide, regex_guide
-from fastguide.decoding import lockstep
+from fastguide import Batch, GuideProcessor, json_guide, regex_guide
+from fastguide.decoding import row_tracker
 from tests import support
 
 
-@pytest.fixture
-def steps_taken(monkeypatch):
-    taken, step = [], lockstep.Lockstep.step
-
-    def counted(*arguments):
-        taken.append((masked := step(*arguments)) is not None)
-        return masked
-
-    monkeypatch.setattr(lockstep.Lockstep, "step", counted)
-    monkeypatch.setattr(lockstep, "_SPARE_TOKENS", 7)
-    return taken
+@pytest.fixture(autouse=True)
+def _little_room(monkeypatch):
+    monkeypatch.setattr(row_tracker, "_SPARE_COLUMNS", 7)
 
 
-def warm_guide(text):
-    """A new mask may need a shared table to grow, and then the one-call step declines."""
-    guide = regex_guide(text, support.byte_vocabulary())
-    matcher = guide.matcher()
-    for token in text.encode():
-        assert matcher.allowed_tokens() == [token]
-        matcher.advance(token)
-    return guide
+def byte_guide(text):
+    return regex_guide(text, support.byte_vocabulary())
 
 
 def expected_after(guide, tokens):
@@ -42,7 +28,7 @@ def expected_after(guide, tokens):
 
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.usefixtures("cache_setting")
-def test_masks_are_those_of_matchers(seed, steps_taken):
+def test_masks_are_those_of_matchers(seed):
     """Rows stop, go wrong and swap places, and caches are cleared under them."""
     rng, vocabulary = random.Random(seed), support.awkward_vocabulary()
     any_json = json_guide({"type": "array", "minItems": 4}, vocabulary)
@@ -62,8 +48,6 @@ def test_masks_are_those_of_matchers(seed, steps_taken):
             rows[0], rows[1] = rows[1], rows[0]
         if step == 25:
             fastguide.clear_caches()
-    assert True in steps_taken
-    assert False in steps_taken
 
 
 @pytest.mark.parametrize(
@@ -76,24 +60,35 @@ def test_masks_are_those_of_matchers(seed, steps_taken):
         lambda ids, scores: (ids, scores.requires_grad_()),
     ],
 )
-def test_other_tensors_take_the_general_way(change, steps_taken):
-    guide = warm_guide("abcd")
+def test_other_kinds_of_tensor(change):
+    guide = byte_guide("abcd")
     for length in range(4):
         ids, scores = torch.tensor([list(b"?abc"[: length + 1])]), torch.zeros(1, 257)
         masked = guide(*(change(ids, scores) if length == 2 else (ids, scores)))
         assert support.finite(masked[0]) == [b"abcd"[length]]
-    assert steps_taken == [True, False]
 
 
-def test_another_prompt_of_the_next_length_is_a_new_call(steps_taken):
-    guide = warm_guide("ab")
+def test_another_prompt_of_the_next_length_is_a_new_call():
+    guide = byte_guide("ab")
     prompts = [[1, 2], [1, 2, ord("a")], [0, 2, ord("a"), ord("b")]]
     masks = [support.finite(guide(torch.tensor([ids]), torch.zeros(1, 257))[0]) for ids in prompts]
-    assert (masks, steps_taken) == ([[ord("a")], [ord("b")], [ord("a")]], [True, False])
+    assert masks == [[ord("a")], [ord("b")], [ord("a")]]
 
 
-def test_a_row_that_was_emptied_gets_its_legal_tokens_back(steps_taken):
-    guide, banned = warm_guide("ab"), torch.full((1, 257), -torch.inf)
+def test_a_row_that_was_emptied_gets_its_legal_tokens_back():
+    guide, banned = byte_guide("ab"), torch.full((1, 257), -torch.inf)
     guide(torch.tensor([[0]]), banned)
     assert support.finite(guide(torch.tensor([[0, ord("a")]]), banned)[0]) == [ord("b")]
-    assert steps_taken == [True]
+
+
+def test_a_step_that_was_interrupted_can_be_tried_again(monkeypatch):
+    def interrupt(*arguments, **options):
+        raise KeyboardInterrupt
+
+    guide, ids, scores = byte_guide("abc"), torch.tensor([list(b"?ab")]), torch.zeros(1, 257)
+    guide(ids[:, :1], scores)
+    with monkeypatch.context() as patch:
+        patch.setattr(Batch, "step", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            guide(ids[:, :2], scores)
+    assert [support.finite(guide(ids[:, :n], scores)[0]) for n in (2, 3)] == [[98], [99]]

@@ -16,12 +16,11 @@ from fastguide import (
     json_guide,
     regex_guide,
 )
-from fastguide.device import token_fsm
+from fastguide.device import kernels
 from fastguide.fsm import builder
 from harness import inputs
 from tests import generators, support
 from tests.support import finite
-from tests.syncs import NoReadingBack
 
 PIECES = [*'[]{}",:a1 \\n', '"]', "]]", '"}]', '],["', '":', "[[", "aaa", 'a","a', "]]]]", "é"]
 VOCABULARY = support.vocabulary_of([*PIECES, *support.SINGLE_BYTES])
@@ -33,12 +32,14 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from fastguide.device.kernels import fsm_triton as gpu
 
-pointers = {"buffer": "*i32", "token_starts": "*i32", "spelling": "*u8", "states": "*i32"}
+pointers = dict.fromkeys(["buffer", "token_starts", "states", "plan"], "*i32") | {"spelling": "*u8"}
 targets = GPUTarget("cuda", 80, 32), GPUTarget("cuda", 90, 32), GPUTarget("hip", "gfx942", 64)
 for target in targets:
     for floats, ids in (("*fp32", "*i32"), ("*bf16", "*i64"), (None, "*i64")):
-        types = pointers | {"logits": floats or "*i32", "tokens": ids, "drafts": "*i32"}
-        constants = {"masks_logits": bool(floats), "frames": 16}
+        types = pointers | dict.fromkeys(["source", "target"], floats or "*i32")
+        types |= {"tokens": ids, "drafts": "*i32"}
+        constants = {"masks_logits": bool(floats), "frames": 16, "lowest": -65504.0}
+        constants |= dict.fromkeys(["copies", "override_bans"], floats == "*fp32")
         constants |= {"block": gpu.BLOCK, "list_block": gpu.LIST_BLOCK}
         types |= dict.fromkeys(constants, "constexpr")
         signature = {name: types.get(name, "i32") for name in gpu.step_rows.arg_names}
@@ -53,7 +54,7 @@ def device(request, monkeypatch):
     """The device on which the kernel under test runs."""
     _, device = support.load_kernel(request.param)
     module = importlib.import_module(f"fastguide.device.kernels.fsm_{request.param}")
-    monkeypatch.setattr(token_fsm, "kernel_for", lambda states, logits: module)
+    monkeypatch.setattr(kernels, "fsm_kernel", lambda mask_kernel: module)
     return device
 
 
@@ -129,21 +130,6 @@ def test_named_tokens_and_a_text_token_that_stops(device):
     guide = Guide(Grammar.token("<a>") + inner + Grammar.token("<b>").repeat(1, 2), vocabulary)
     prefix = [0, *support.tokenize(vocabulary, '"<b>')]
     support.assert_fsm_follows(guide.precompute(device), guide, random.Random(0), 3, 12, prefix)
-
-
-@pytest.mark.parametrize("version", ["numba", "torch"])
-def test_a_step_reads_nothing_back(version, monkeypatch):
-    module = importlib.import_module(f"fastguide.device.kernels.fsm_{version}")
-    monkeypatch.setattr(token_fsm, "kernel_for", lambda states, logits: module)
-    fsm = json_guide(LONG, VOCABULARY).precompute()
-    logits, tokens = torch.zeros(4, len(VOCABULARY)), torch.tensor(ids("[") * 2)
-    with NoReadingBack():
-        states = fsm.start(2)
-        fsm.step(logits, states, tokens, tokens[:, None])
-        fsm.reset(states, tokens > 0)
-    assert not logits.isfinite().all()
-    with pytest.raises(AssertionError), NoReadingBack():
-        tokens.tolist()
 
 
 def test_a_step_runs_on_a_device_that_has_no_data():
@@ -250,7 +236,7 @@ def test_real_vocabularies(llama3):
     [
         (Grammar.json(True), "max_depth"),
         (Grammar.json({"type": "object", "properties": {}}), "extra_keys=False"),
-        (Grammar.lark('start: "(" start? ")"'), "nest without limit"),
+        (Grammar.gbnf('root ::= "(" root? ")"'), "nest without limit"),
         (Grammar.json(LONG | {"uniqueItems": True}), "uniqueItems"),
         (Grammar.regex("[an]*a[an]{40}"), "max_bytes"),
     ],

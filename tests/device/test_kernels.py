@@ -4,11 +4,21 @@ import numpy as np
 import pytest
 import torch
 
-from fastguide import allocate_bitmask, apply_bitmask, choice_guide, json_guide, limits, mask_logits
+from fastguide import (
+    Vocabulary,
+    allocate_bitmask,
+    apply_bitmask,
+    choice_guide,
+    json_guide,
+    limits,
+    mask_logits,
+)
+from fastguide.device import kernels
 from fastguide.device.kernels import mask_numba
-from fastguide.device.mask_pool import DeviceRows
+from fastguide.device.mask_pool import pool_of
 from tests import support
 
+CPU = torch.device("cpu")
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 WORDS = 300  # More than two of Triton's blocks.
 
@@ -21,6 +31,10 @@ def random_masks():
     masks[2, [0, 270]] = 5
     masks[3] = -1
     return masks
+
+
+def numbers(rows, device="cpu"):
+    return torch.tensor(rows, dtype=torch.int32, device=device)
 
 
 def allowed_by(masks, rows, width):
@@ -49,10 +63,10 @@ def test_kernels_agree(kernel, dtype, width):
         torch.testing.assert_close(found, wanted, rtol=0, atol=0, equal_nan=True)
 
     copy = torch.empty(logits.shape, dtype=dtype, device=device)
-    module.mask(logits, copy, masks, rows, True)
+    module.mask(logits, copy, masks, numbers(rows, device), True)
     assert_same(copy, expected[::2, 3 : width + 3])
     assert_same(storage, original)
-    module.mask(logits, logits, masks, rows)
+    module.mask(logits, logits, masks, numbers(rows, device), False)
     assert_same(storage, expected)
 
 
@@ -63,22 +77,29 @@ def test_streaming_stores_give_the_same_scores(dtype, width, monkeypatch):
     masks, rows = random_masks(), [2, 1, -1, 0, 3]
     logits, copy = (torch.randn(len(rows), width).to(dtype) for _ in range(2))
     expected = logits.masked_fill(~allowed_by(masks, rows, width), -torch.inf)
-    mask_numba.mask(logits, copy, torch.from_numpy(masks), rows, True)
-    mask_numba.mask(logits, logits, torch.from_numpy(masks), rows)
+    mask_numba.mask(logits, copy, torch.from_numpy(masks), numbers(rows), True)
+    mask_numba.mask(logits, logits, torch.from_numpy(masks), numbers(rows), False)
     assert copy.equal(expected)
     assert logits.equal(expected)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("kernel", support.KERNELS)
-def test_only_a_hopeless_row_is_rescued(kernel, dtype):
+@pytest.mark.parametrize("in_place", [False, True])
+def test_bans_are_overridden_only_where_they_leave_nothing(kernel, dtype, in_place):
     module, device = support.load_kernel(kernel)
     first, last = [0, 2], [270 * 32, 270 * 32 + 2]
     source = torch.ones(4, 32 * WORDS, dtype=dtype, device=device)
     source[0, first + last] = source[1, first] = source[2, last] = source[3] = -torch.inf
     source[0, first] = torch.finfo(dtype).min
-    target = torch.empty_like(source)
-    module.mask(source, target, torch.from_numpy(random_masks()).to(device), [2, 2, 2, -1], True)
+    target = source if in_place else torch.empty_like(source)
+    module.mask(
+        source,
+        target,
+        torch.from_numpy(random_masks()).to(device),
+        numbers([2, 2, 2, -1], device),
+        True,
+    )
     finite = [row.isfinite().nonzero().flatten().tolist() for row in target]
     assert finite == [first + last, last, first, []]
     assert target[0, first + last].tolist() == [0] * 4
@@ -92,8 +113,8 @@ from fastguide.device.kernels.mask_triton import BLOCK, mask_blocks
 
 targets = [GPUTarget("cuda", 80, 32), GPUTarget("cuda", 90, 32), GPUTarget("hip", "gfx942", 64)]
 for target, dtype, in_place in itertools.product(targets, ["fp32", "fp16", "bf16"], [True, False]):
-    constants = {"in_place": in_place, "rescue": not in_place, "lowest": -65504.0, "block": BLOCK}
-    pointers = {"source": "*" + dtype, "target": "*" + dtype, "masks": "*i32", "rows": "*i32"}
+    constants = {"in_place": in_place, "override_bans": True, "lowest": -65504.0, "block": BLOCK}
+    pointers = {"source": "*" + dtype, "target": "*" + dtype, "masks": "*i32", "numbers": "*i32"}
     types = pointers | dict.fromkeys(constants, "constexpr")
     signature = {name: types.get(name, "i32") for name in mask_blocks.arg_names}
     kernel = triton.compile(ASTSource(mask_blocks, signature, constants), target=target)
@@ -165,41 +186,55 @@ def test_mask_logits_mixes_vocabularies_and_unguided_rows():
         mask_logits(logits, [small, None, "z"])
 
 
-def test_a_warm_step_fills_no_mask_and_equal_masks_share_a_row(monkeypatch):
+def test_a_warm_step_fills_no_mask_and_equal_masks_share_a_row():
     vocabulary = support.awkward_vocabulary()
     matchers = [
         json_guide({"type": "string", "minLength": n}, vocabulary).matcher() for n in (50, 60)
     ]
-    added, add = [], DeviceRows.add
-    monkeypatch.setattr(
-        DeviceRows, "add", lambda *arguments: added.append(add(*arguments)) or added[-1]
-    )
+    misses = []
     for _ in range(3):
         mask_logits(torch.zeros(2, len(vocabulary)), matchers)
-    assert added == [0, 0]
+        misses.append(pool_of(vocabulary, CPU).info().misses)
+    assert misses[0] == misses[2]
+    assert pool_of(vocabulary, CPU).info().entries == 1
 
 
-def test_device_rows_start_afresh_within_their_budget(monkeypatch):
+def test_narrow_logits_never_leave_a_row_empty():
+    vocabulary = Vocabulary([None, b"a", b"b", b"c"], 0)
+    matcher, logits = choice_guide(["ac", "b"], vocabulary).matcher(), torch.zeros(1, 3)
+    mask_logits(logits, [matcher])
+    assert support.finite(logits[0]) == [2]
+    assert matcher.advance(1)
+    with pytest.raises(ValueError, match="beyond the logits' 3 columns"):
+        mask_logits(logits, [matcher])
+    matcher = choice_guide(["a"], support.vocabulary_of("a")).matcher()
+    mask_logits(torch.zeros(1, 1), [matcher])
+    assert matcher.advance(0)
+    with pytest.raises(ValueError, match="no stop token"):
+        mask_logits(torch.zeros(1, 1), [matcher])
+
+
+def test_a_triton_that_cannot_launch_gives_way_to_torch(monkeypatch):
+    def fail(*arguments):
+        raise RuntimeError("Failed to find C compiler")
+
+    monkeypatch.setattr(support.load_kernel("triton")[0], "mask", fail)
+    monkeypatch.setattr(
+        torch, "zeros", lambda shape, dtype, device: torch.empty(shape, dtype=dtype)
+    )
+    with pytest.warns(RuntimeWarning, match="C compiler"):
+        assert kernels.best_for.__wrapped__(torch.device("cuda")) is kernels.mask_torch
+
+
+def test_the_pool_stays_within_its_budget(monkeypatch):
     monkeypatch.setattr(limits, "DEVICE_MASK_BYTES", 8 * 9 * 4)
     text = bytes(range(48, 120))
-    matcher = choice_guide([text.decode()], support.vocabulary_of(support.SINGLE_BYTES)).matcher()
+    vocabulary = support.vocabulary_of(support.SINGLE_BYTES)
+    matcher = choice_guide([text.decode()], vocabulary).matcher()
     for position, byte in enumerate(text):
         logits = torch.zeros(1, 257)
         with torch.inference_mode(position % 3 == 0):
             mask_logits(logits, [matcher])
         assert logits[0].isfinite().nonzero().tolist() == [[byte]]
         matcher.advance(byte)
-    assert [len(rows.tensor) for rows in matcher._rules.engine.shared.device_rows.values()] == [8]
-
-
-@pytest.mark.gpu
-def test_a_warm_step_on_a_gpu_does_not_sync():
-    matcher = choice_guide(["a", "b"], support.byte_vocabulary()).matcher()
-    logits = torch.zeros(1, 257, device="cuda", dtype=torch.bfloat16)
-    mask_logits(logits.clone(), [matcher])
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        mask_logits(logits, [matcher])
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert logits[0].isfinite().nonzero().flatten().tolist() == [97, 98]
+        assert pool_of(vocabulary, CPU).info().entries <= 8

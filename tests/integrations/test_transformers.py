@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-import threading
+from collections import Counter
 from typing import Annotated, Literal
 
 import pytest
@@ -16,6 +16,7 @@ from fastguide import GuideProcessor, choice_guide, json_guide, regex_guide
 from fastguide.integrations import transformers as integration
 from harness import inputs
 from tests import support
+from tests.stand_in import StandIn
 
 DISTILGPT2 = "distilbert/distilgpt2"
 PROMPTS = [
@@ -226,11 +227,56 @@ def test_precomputing_changes_no_output(mode):
     prompts, processor = PROMPTS[mode == "drafts" :], guide.processor(precompute=True)
     expected = generate(DISTILGPT2, guide.processor(), prompts, **options)
     assert generate(DISTILGPT2, processor, prompts, **options) == expected
-    for thread in threading.enumerate():
-        if thread.name == "fastguide-fsm":
-            thread.join()
+    support.wait_for_fsms()
     assert generate(DISTILGPT2, processor, prompts, **options) == expected
     assert processor._last.batch.is_precomputed == (mode not in ("beams", "drafts"))
+
+
+@pytest.mark.parametrize("mode", ["greedy", "beams", "assistant"])
+@pytest.mark.parametrize("pattern", [" yes| no", "[0-9]{3}"])
+def test_a_new_prompt_is_never_taken_for_the_last_call_going_on(pattern, mode):
+    """Each prompt is the one before, or the start of its output, and one more token."""
+    guide = regex_guide(pattern, load(DISTILGPT2)[1])
+    options = MODES.get(mode, {"assistant_model": load(support.GPT2)[0]})
+    for prompt in ("Is water wet", "Is water wet?", "Is water wet? no", "Is water wet? no1"):
+        for text in generate(DISTILGPT2, guide, [prompt], **options):
+            assert re.fullmatch(pattern, text), prompt
+
+
+def test_a_call_within_a_call_disturbs_neither():
+    guide, inner = regex_guide("[0-9]{3}-[a-c]{4}", load(DISTILGPT2)[1]), []
+
+    def asks_again(input_ids, scores):
+        inner.extend(generate(DISTILGPT2, guide, ["Code:"]))
+        return guide(input_ids, scores)
+
+    assert set(generate(DISTILGPT2, asks_again, ["Code:"])) == set(inner)
+    assert re.fullmatch("[0-9]{3}-[a-c]{4}", inner[0])
+
+
+@pytest.mark.parametrize("mode", ["sampling", "beams", "drafts", "budget", "precomputed"])
+def test_what_a_step_costs_a_device(mode, monkeypatch):
+    """The model runs on the CPU, and the processor is given its tensors on the stand-in."""
+    guide, costs = json_guide(Person, load(DISTILGPT2)[1], whitespace="compact"), []
+    budget, precomputes = 30 if mode == "budget" else None, mode == "precomputed"
+    processor = guide.processor(max_new_tokens=budget, precompute=precomputes)
+    options = MODES.get(mode, {"prompt_lookup_num_tokens": 3} if mode == "drafts" else {})
+    prompts = PROMPTS[mode == "drafts" :]
+
+    def on_device(input_ids, scores):
+        with device, device.counting() as counts:
+            masked = processor(device.put(input_ids), device.put(scores))
+        costs.append(counts)
+        support.wait_for_fsms()
+        return device.get(masked)
+
+    device = StandIn(monkeypatch)
+    for text in generate(DISTILGPT2, on_device, prompts, **options):
+        Person.model_validate_json(text)
+    # The first steps set up the pool and the FSM. The one allocation is that of the result.
+    most = Counter(launches=1, allocations=1) + Counter(() if precomputes else ("reads", "uploads"))
+    assert costs[-1] == most
+    assert all(each <= most for each in costs[2:])
 
 
 @pytest.mark.gpu

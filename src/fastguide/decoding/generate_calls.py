@@ -4,8 +4,8 @@ Two calls can show the very same ids, so ids cannot tell. But a processor runs i
 whose frame is on the stack, and state that is kept in that frame lives exactly as long as the call.
 """
 
+import inspect
 import sys
-from types import FrameType
 from typing import NamedTuple
 
 _GENERATION = "transformers.generation.utils"
@@ -19,7 +19,7 @@ class GenerateCall(NamedTuple):
 
 def current_call() -> GenerateCall | None:
     """The call that this thread is in. An assistant's belong to the one that it drafts for."""
-    frame: FrameType | None = sys._getframe(1) if _GENERATION in sys.modules else None
+    frame = inspect.currentframe() if _GENERATION in sys.modules else None
     call, is_drafting, rows_are_stable = None, False, False
     while frame:
         name = frame.f_code.co_name

@@ -24,10 +24,15 @@ def _extend(seen: ArrayObject, length: int, ids: ArrayObject) -> bool:
         differences = 0
         for position in range(length):
             differences |= old[position] ^ new[position]
-        if differences:
+        if differences or new[length] < 0:
             return False
         old[length] = new[length]
     return True
+
+
+def _unskippable(ids: Integers) -> Integers:
+    """A negative id is padding, which ends a row. A batch would skip it."""
+    return ids & np.iinfo(np.int64).max
 
 
 class RowTracker:
@@ -70,13 +75,13 @@ class RowTracker:
         if shared < self._length:
             self.batch.rollback(self._length - shared)
         self._remember(ids)
-        return ids[:, shared:]
+        return _unskippable(ids[:, shared:])
 
     def start_again(self, ids: Integers) -> Integers:
         """Go on with a new batch, and return the tokens that it has yet to take."""
         self.batch = self._new_batch()
         self._remember(ids)
-        return ids[:, self._prompt_length :]
+        return _unskippable(ids[:, self._prompt_length :])
 
     def _keys(self, outputs: Integers) -> list[tuple[object, bytes]]:
         return list(zip(self._guides, map(np.ndarray.tobytes, outputs), strict=True))

@@ -73,7 +73,7 @@ class PendingRead:
 
 def _version_of(tensor: torch.Tensor) -> int | None:
     """It rises when the tensor is written to, except in inference mode."""
-    return None if tensor.is_inference() else tensor._version
+    return None if tensor.is_inference() else tensor._version  # noqa: SLF001
 
 
 class StreamOrder:

@@ -34,7 +34,7 @@ def new_lock(rank: Rank) -> "threading.RLock":
 def _release_all() -> None:
     """A forked process has none of the threads that held them."""
     for lock in ranks:
-        lock._at_fork_reinit()  # type: ignore[attr-defined]
+        lock._at_fork_reinit()  # type: ignore[attr-defined]  # noqa: SLF001
 
 
 if hasattr(os, "register_at_fork"):

@@ -2,7 +2,9 @@
 
 import logging
 import random
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,11 +15,12 @@ from vllm.config import ModelConfig
 from vllm.v1.sample.logits_processor import BatchUpdate, MoveDirectionality
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsContext, LogitsProcRequestState
 
-from fastguide import Guide, LimitError, Matcher
-from fastguide.integrations.vllm import VLLMGuideProcessor, guided_args
+from fastguide import Guide, LimitError
+from fastguide.device import transfers
+from fastguide.integrations.vllm import VLLMGuideProcessor, guided_args, requests
 from fastguide.integrations.vllm.arguments import read_constraint
 from tests.integrations.engines.cases import CASES, MODEL
-from tests.syncs import NoReadingBack
+from tests.stand_in import DEVICE, StandIn
 
 WIDTH, STOP, SLOTS, LENGTH = 49152, 2, 6, 200
 
@@ -32,10 +35,12 @@ def config():
 class Request:
     """Its masks come from a new matcher each time, which knows nothing of rows or slots."""
 
-    def __init__(self, rng, config):
+    def __init__(self, rng, config, cases=()):
         from vllm.tokenizers import cached_tokenizer_from_config
 
-        kind, source, _ = rng.choice([*CASES, ("json_object", True, None), (None, None, None)])
+        kind, source, _ = rng.choice(
+            cases or [*CASES, ("json_object", True, None), (None, None, None)]
+        )
         self.params = SamplingParams(extra_args=kind and guided_args(**{kind: source}))
         self.params.update_from_generation_config({}, STOP)
         self.prompt, self.output, self.guide = [5] * rng.randrange(1, 9), [], None
@@ -95,15 +100,15 @@ def test_rows_that_move_leave_return_and_shrink(config):
 
 
 class SlotRunner:
-    def __init__(self, config):
-        self.tokens = torch.zeros(SLOTS, LENGTH, dtype=torch.int32)
+    def __init__(self, config, device):
+        self.device, self.tokens = device, device.put(torch.zeros(SLOTS, LENGTH, dtype=torch.int32))
         self.prompt_len, self.prefill_len = np.zeros((2, SLOTS), np.int32)
         buffers = (
             SimpleNamespace(gpu=self.tokens),
             SimpleNamespace(np=self.prompt_len),
             SimpleNamespace(np=self.prefill_len),
         )
-        states = LogitsProcRequestState(torch.device("cpu"), SLOTS, WIDTH, *buffers, None)
+        states = LogitsProcRequestState(DEVICE, SLOTS, WIDTH, *buffers, None)
         self.processor, self.requests = VLLMGuideProcessor(config, states), {}
 
     def add(self, slot, request):
@@ -116,22 +121,49 @@ class SlotRunner:
         rows = []
         for slot, drafts in drafts_by_slot.items():
             ids = self.requests[slot].prompt + self.requests[slot].output
-            self.tokens[slot, : len(ids)] = torch.tensor(ids)
+            self.device.get(self.tokens)[slot, : len(ids)] = torch.tensor(ids)
             ids = ids[:-1] if slot in unfinished else ids
             rows += [(slot, n, t, len(ids) - 1 + n) for n, t in enumerate([ids[-1], *drafts])]
         slots, offsets, ids, positions = torch.tensor(rows).T
-        order = np.array(list(drafts_by_slot))
-        context = LogitsContext(slots.int(), None, order, offsets.int(), ids.int(), positions, None)
-        self.processor.apply_staged_writes()
-        return iter(self.processor.apply(torch.zeros(len(rows), WIDTH), context))
+        order, put = np.array(list(drafts_by_slot)), self.device.put
+        lengths = np.array([max(positions[slots == slot].tolist()) + 1 for slot in order])
+        columns = map(put, (offsets.int(), ids.int(), positions))
+        context = LogitsContext(put(slots.int()), None, order, *columns, lengths)
+        with self.device.counting() as self.counts:
+            self.processor.apply_staged_writes()
+            logits = self.processor.apply(put(torch.zeros(len(rows), WIDTH)), context)
+        return iter(self.device.get(logits))
+
+    @property
+    def is_precomputed(self):
+        return self.processor._requests.batch.is_precomputed
 
 
-@pytest.mark.parametrize(("arena_bytes", "most_drafts"), [(0, 2), (12 << 20, 2), (12 << 20, 0)])
-def test_slots_with_drafts_reuse_and_resumption(config, arena_bytes, most_drafts, monkeypatch):
-    """With an arena, requests move to the device whenever their FSMs are ready."""
+@pytest.fixture
+def device(monkeypatch):
+    """The processor warms up on a thread of its own, which has to see the stand-in too."""
+
+    class Thread(ThreadPoolExecutor):
+        def submit(self, function, *arguments):
+            def run():
+                with device:
+                    return function(*arguments)
+
+            return super().submit(run)
+
+    monkeypatch.setattr(requests, "ThreadPoolExecutor", Thread)
+    with StandIn(monkeypatch) as device:
+        yield device
+
+
+@pytest.mark.parametrize(("arena_bytes", "most_drafts"), [(0, 0), (12 << 20, 2), (12 << 20, 0)])
+def test_slots_with_drafts_reuse_and_resumption(
+    config, arena_bytes, most_drafts, device, monkeypatch
+):
+    """With an arena and no drafts, steps move to FSMs whenever all their requests have one."""
     monkeypatch.setenv("FASTGUIDE_VLLM_FSM_BYTES", str(arena_bytes))
     monkeypatch.setattr(config, "num_speculative_tokens", most_drafts)
-    rng, runner, steps_on_device = random.Random(1), SlotRunner(config), 0
+    rng, runner, steps_on_device = random.Random(1), SlotRunner(config, device), 0
     for _ in range(100):
         slot, unfinished = rng.randrange(SLOTS), []
         if rng.random() < 0.4 or not runner.requests:
@@ -146,7 +178,8 @@ def test_slots_with_drafts_reuse_and_resumption(config, arena_bytes, most_drafts
                 legal = rng.choice(runner.requests[slot].allowed(drafted))
                 drafted.append(rng.choice([legal, legal, legal, -1, 300]))
         rows = runner.apply(drafts, unfinished)
-        steps_on_device += bool(arena_bytes and runner.processor._slots._device.fsms)
+        steps_on_device += runner.is_precomputed
+        assert not runner.counts["blocking copies"]
         for slot, drafted in drafts.items():
             request = runner.requests[slot]
             masks = [finite(next(rows)) for _ in range(len(drafted) + 1)]
@@ -157,19 +190,49 @@ def test_slots_with_drafts_reuse_and_resumption(config, arena_bytes, most_drafts
             assert all(masks)
             taken = rng.randrange(taken + 1)
             request.output += [*drafted[:taken], rng.choice(masks[taken])]
-    assert steps_on_device > 20 or not arena_bytes
+    assert (steps_on_device > 10) == bool(arena_bytes and not most_drafts)
 
 
-def test_a_step_on_the_device_reads_nothing_back(config):
-    runner, request = SlotRunner(config), Request(random.Random(1), config)
-    runner.add(0, request)
-    while not runner.processor._slots._device.fsms:
-        runner.apply({0: []})
+@pytest.mark.parametrize(
+    ("arena_bytes", "drafts", "cost"),
+    [
+        (0, [], {"reads": 1, "uploads": 1, "launches": 1}),
+        # The rows' numbers are uploaded, into a small tensor from torch's cache.
+        (12 << 20, [], {"uploads": 1, "launches": 1, "allocations": 1}),
+        # Three of vLLM's tensors are stacked first, so that one read brings them all.
+        (12 << 20, [-1], {"reads": 1, "uploads": 1, "launches": 2, "allocations": 1}),
+    ],
+    ids=["host", "FSM", "drafts"],
+)
+def test_what_a_step_costs(config, arena_bytes, drafts, cost, device, monkeypatch):
+    monkeypatch.setenv("FASTGUIDE_VLLM_FSM_BYTES", str(arena_bytes))
+    monkeypatch.setattr(config, "num_speculative_tokens", len(drafts))
+    runner, rng = SlotRunner(config, device), random.Random(1)
+    for slot, case in enumerate([CASES[0], CASES[1], (None, None, None)]):
+        runner.add(slot, Request(rng, config, [case]))
+    runner.apply(dict.fromkeys(range(3), drafts))
+    while "reads" not in cost and not runner.is_precomputed:
         time.sleep(0.01)
-    request.output.append(request.allowed()[0])
-    with NoReadingBack():
-        rows = runner.apply({0: [-1]})
-    assert finite(next(rows)) == request.allowed()
+        runner.apply(dict.fromkeys(range(3), drafts))
+    for _ in range(5):
+        for request in runner.requests.values():
+            request.output.append(rng.choice(request.allowed()))
+        rows = list(runner.apply(dict.fromkeys(range(3), drafts)))[:: len(drafts) + 1]
+        assert runner.counts == cost
+        assert list(map(finite, rows)) == [each.allowed() for each in runner.requests.values()]
+
+
+def test_nothing_is_allocated_on_the_thread_whose_memory_sleep_discards(
+    config, device, monkeypatch
+):
+    threads, allocate = set(), transfers.allocate
+    monkeypatch.setattr(
+        transfers, "allocate", lambda *a: threads.add(threading.get_ident()) or allocate(*a)
+    )
+    monkeypatch.setattr(config, "num_speculative_tokens", 0)
+    SlotRunner(config, device)
+    assert threads
+    assert threading.get_ident() not in threads
 
 
 def test_a_fault_in_one_request_stops_only_that_one(config, monkeypatch, caplog):
@@ -178,14 +241,13 @@ def test_a_fault_in_one_request_stops_only_that_one(config, monkeypatch, caplog)
     outputs = [[], [], [300]]
     added = [(row, each, [5], outputs[row]) for row, each in enumerate(params)]
     processor.update_state(BatchUpdate(3, [], added, []))
-    doomed, fill = processor._batch._guided[0][0].matcher, Matcher.fill_bitmask
+    doomed = processor._requests.batch._rows.sequences[processor._batch._guided[0].row]
+    doomed.compiled.engine.masks.is_busy = True  # So that its mask is left to Python.
 
-    def fill_or_raise(matcher, *arguments):
-        if matcher is doomed:
-            raise LimitError("too much work")
-        fill(matcher, *arguments)
+    def reach_limit(*arguments):
+        raise LimitError("too much work")
 
-    monkeypatch.setattr(Matcher, "fill_bitmask", fill_or_raise)
+    monkeypatch.setattr(doomed, "with_lock", reach_limit)
     monkeypatch.setattr(logging.getLogger("vllm"), "propagate", True)
     first, second, third = map(finite, processor.apply(torch.zeros(3, WIDTH)))
     assert first == third == [STOP] != second

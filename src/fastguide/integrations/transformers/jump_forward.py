@@ -51,7 +51,7 @@ class _Loop:
             self._streamer.put(input_ids.cpu())
         before, after = _around_the_mask(logits_processor)
         # The prompt goes in alone, since it may hold images or be given as embeddings.
-        outputs = model._prefill(input_ids, generation_config, model_kwargs)
+        outputs = model._prefill(input_ids, generation_config, model_kwargs)  # noqa: SLF001
         while True:
             tokens = self._matcher.forced_tokens()
             if not tokens:
@@ -102,7 +102,7 @@ def _forward(
     """Feed the last `count` tokens."""
     is_seq2seq = model.config.is_encoder_decoder
     model_kwargs.update(
-        model._update_model_kwargs_for_generation(outputs, model_kwargs, is_seq2seq, count)
+        model._update_model_kwargs_for_generation(outputs, model_kwargs, is_seq2seq, count)  # noqa: SLF001
     )
     length = count if model_kwargs["use_cache"] else None
     inputs = model.prepare_inputs_for_generation(

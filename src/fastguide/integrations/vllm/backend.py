@@ -99,7 +99,7 @@ class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
     """No method raises, since that would kill the engine. After a fault, it accepts no token."""
 
     # vLLM fills one tensor for ever, and a numpy array is much quicker to check.
-    _view: tuple[torch.Tensor | None, NDArray[np.int32]] = (None, allocate_bitmask(0, 1))
+    view: tuple[torch.Tensor | None, NDArray[np.int32]] = (None, allocate_bitmask(0, 1))
 
     def __init__(
         self, new_matcher: Callable[..., Matcher], vocab_size: int, ignores_stop: bool
@@ -142,9 +142,9 @@ class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
         del self._tokens[kept:]
 
     def fill_bitmask(self, bitmask: torch.Tensor, batch_index: int) -> None:
-        tensor, rows = self._view
+        tensor, rows = self.view
         if tensor is not bitmask:
-            _, rows = type(self)._view = bitmask, bitmask.numpy()
+            _, rows = _Grammar.view = bitmask, bitmask.numpy()
         try:
             if self.find_budget:
                 self._start_budget(self.find_budget)

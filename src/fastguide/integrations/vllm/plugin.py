@@ -33,7 +33,7 @@ def register() -> None:
         from vllm.v1.structured_output import StructuredOutputManager, backend_xgrammar, utils
         from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
-        create = StructuredOutputManager._create_grammar
+        create = StructuredOutputManager._create_grammar  # noqa: SLF001
         validate = backend_xgrammar.validate_xgrammar_grammar
     except (ImportError, AttributeError) as error:
         raise _misfit(str(error)) from error
@@ -64,7 +64,7 @@ def register() -> None:
 
     create_grammar.is_fastguide = True  # type: ignore[attr-defined]
     is_static = names[0] != "self"
-    StructuredOutputManager._create_grammar = (
+    StructuredOutputManager._create_grammar = (  # noqa: SLF001
         staticmethod(create_grammar) if is_static else create_grammar
     )
     backend_xgrammar.validate_xgrammar_grammar = functools.partial(backend.validate, validate)

@@ -1,0 +1,46 @@
+"""The order of the locks, watched in a process that uses every one of them."""
+
+import subprocess
+import sys
+
+PROGRAM = """
+import threading, types
+from fastguide.native import locks
+
+held, taken = threading.local(), set()
+
+class Watched:
+    def __init__(self):
+        self.lock = threading.RLock()
+
+    def __enter__(self):
+        stack = vars(held).setdefault("stack", [])
+        assert self in stack or all(locks.ranks[each] < locks.ranks[self] for each in stack)
+        self.lock.acquire()
+        stack.append(self)
+        taken.add(locks.ranks[self])
+
+    def __exit__(self, *error):
+        held.stack.pop()
+        self.lock.release()
+
+locks.threading = types.SimpleNamespace(RLock=Watched)
+
+import pickle, torch, fastguide
+from fastguide.integrations.guide_cache import shared_guides
+from fastguide.integrations.request_grammar import Constraint
+
+vocabulary = pickle.loads(pickle.dumps(fastguide.Vocabulary([b"a", b"b", None], 2)))
+guide = shared_guides.get(Constraint("regex", "a+b"), vocabulary, (2,))
+for options in ({"max_tokens": 3}, {"precompute": True}, {"precompute": "background"}):
+    batch = fastguide.Batch([guide, fastguide.regex_guide("a", vocabulary)], **options)
+    fastguide.clear_caches()
+    batch.step(torch.zeros(2, 3), [0, 0])
+    assert batch.status == ["running"] * 2 and fastguide.cache_info()
+guide(torch.zeros(1, 1, dtype=torch.long), torch.zeros(1, 1 << 20))
+assert taken == set(locks.Rank), taken
+"""
+
+
+def test_locks_are_taken_in_order():
+    subprocess.run([sys.executable, "-c", PROGRAM], check=True)
