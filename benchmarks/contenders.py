@@ -11,9 +11,10 @@ import numpy as np
 import torch
 
 from benchmarks.workload import PLACES, Workload
-from fastguide import Batch, Matcher, allocate_bitmask, mask_logits
+from fastguide import Batch, Matcher, allocate_bitmask, limits, mask_logits
 
 RIVALS = ("xgrammar", "llguidance")
+FSM_BYTES = 512 << 20  # With Llama 3's tokens, the 32 FSMs together exceed the default limit.
 
 
 class Scene:
@@ -122,6 +123,10 @@ class _OurBatch(Contender):
             self.batch.reset(row, guide)
         self.batch.advance(self.prefixes)
 
+    def prepare(self) -> None:
+        if self.precomputes and not self.batch.is_precomputed:
+            raise RuntimeError("the batch has left its FSMs, and would be timed on the host")
+
     def step(self) -> None:
         self.batch.step(self.scene.logits, self.scene.tokens)
 
@@ -133,6 +138,10 @@ class Host(_OurBatch):
 
 class FSM(_OurBatch):
     precomputes = True
+
+    def __init__(self, scene: Scene) -> None:
+        limits.FSM_BYTES = max(limits.FSM_BYTES, FSM_BYTES)
+        super().__init__(scene)
 
 
 class ReplayedFSM(FSM):
