@@ -7,6 +7,7 @@ used again too early, or read too early, gives a wrong result. It also counts wh
 
 import collections
 import contextlib
+import copy
 import functools
 import importlib
 import types
@@ -83,7 +84,7 @@ class StandIn(TorchDispatchMode):
         mask = importlib.import_module(f"fastguide.device.kernels.mask_{kernel}")
         fsm = kernels.fsm_kernel(mask)
         own = types.SimpleNamespace(mask=functools.partial(self.launch, mask.mask))
-        own_fsm = types.SimpleNamespace(step=functools.partial(self.launch, fsm.step))
+        own_fsm = types.SimpleNamespace(step=functools.partial(self._launch_fsm, fsm.step))
 
         def answer(module, name, question, value):
             usual = getattr(module, name)
@@ -115,6 +116,11 @@ class StandIn(TorchDispatchMode):
             isinstance(each, OnDevice) for each in tree_leaves(arguments) if torch.is_tensor(each)
         )
         self.stream.queue.append(lambda: function(*_inner(arguments)))
+
+    def _launch_fsm(self, step, machines, launch):
+        if scores := copy.copy(launch.scores):
+            scores.source, scores.target = scores.source.inner, scores.target.inner
+        self.launch(step, machines, launch._replace(scores=scores))
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         kwargs = dict(kwargs or {})

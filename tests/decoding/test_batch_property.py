@@ -124,9 +124,12 @@ class Trial:
         rng = self.rng
         scores = torch.rand(len(expected), self.width).to(self.dtype)
         scores[[row for row in range(len(expected)) if rng.random() < 0.15]] = -torch.inf
-        overrides, out = rng.random() < 0.5, rng.choice([None, self.put(torch.zeros_like(scores))])
+        overrides, out = (
+            rng.random() < 0.5,
+            rng.choice([None, "new", self.put(torch.zeros_like(scores))]),
+        )
         result = call(logits := self.put(scores), out=out, override_bans=overrides)
-        assert result is (logits if out is None else out)
+        assert isinstance(out, str) or result is (logits if out is None else out)
         wanted = torch.full_like(scores, -torch.inf)
         for row, allowed in enumerate(expected):
             is_restored = overrides and scores[row, 0].isinf() and len(allowed) < self.width

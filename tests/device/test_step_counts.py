@@ -134,10 +134,12 @@ def test_an_fsm_is_uploaded_once(device, guide, monkeypatch):
     assert sizes.count(words) == 1
 
 
+@pytest.mark.filterwarnings("ignore:the rows are stepped on the host")
 def test_a_full_arena_passes(device, guide, monkeypatch):
     other = choice_guide([TEXT[::-1].decode()], guide.vocabulary)
     monkeypatch.setattr(limits, "FSM_BYTES", guide.precompute().nbytes * 3 // 2)
-    first, second = (Batch([each], device=DEVICE, precompute=True) for each in (guide, other))
+    with pytest.warns(RuntimeWarning, match="limits.FSM_BYTES"):
+        first, second = (Batch([each], device=DEVICE, precompute=True) for each in (guide, other))
     for is_precomputed in (False, True):
         assert finite(device.get(second.mask(new_logits(device)))[0]) == [TEXT[-1]]
         assert second.is_precomputed == is_precomputed

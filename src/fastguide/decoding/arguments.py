@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 Ids: TypeAlias = "torch.Tensor | NDArray[np.integer] | Sequence[int] | Sequence[Sequence[int]]"
 
-_INT64 = np.dtype(np.int64)
+INT64 = np.dtype(np.int64)
 
 
 def is_tensor(value: object) -> "TypeGuard[torch.Tensor]":
@@ -33,10 +33,8 @@ def is_nested(values: object) -> TypeGuard[Sequence[Sequence[int]]]:
 
 def integers(values: Ids, name: str) -> Integers:
     """An int64 array. Lists of different lengths are padded with SKIPPED."""
-    if type(values) is np.ndarray and values.dtype is _INT64:
-        return values  # type: ignore[return-value]
     if is_tensor(values):
-        array = values.cpu().numpy()
+        array = (values if values.is_cpu else values.cpu()).numpy()
     elif is_nested(values):
         array = np.full((len(values), max(map(len, values))), SKIPPED)
         for row, each in zip(array, values, strict=True):
@@ -45,7 +43,7 @@ def integers(values: Ids, name: str) -> Integers:
         array = np.asarray(values)
     if array.dtype.kind not in "iu" and array.size:
         raise TypeError(f"{name} must be integers of 64 bits or fewer, got {array.dtype}")
-    return array.astype(_INT64, copy=False)
+    return array.astype(INT64, copy=False)
 
 
 def check_shape(shape: tuple[int, ...], rows: int, name: str) -> None:

@@ -2,18 +2,20 @@
 
 import operator
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Literal, TypeAlias, TypeVar, cast, get_args
+
+import numpy as np
 
 from fastguide import device as devices
 from fastguide.decoding import arguments
-from fastguide.decoding.arguments import Ids, integers, is_tensor
+from fastguide.decoding.arguments import INT64, Ids, integers, is_tensor
 from fastguide.decoding.bitmask import Bitmask, locate_row
 from fastguide.decoding.compiled import Compiler, TokenIds
 from fastguide.decoding.host_rows import HostRows
 from fastguide.decoding.host_step import NO_TOKENS, Integers, Selection
 from fastguide.decoding.sequence import Sequence
 from fastguide.errors import LimitError
-from fastguide.masks.rows import LIMIT_REACHED, RUNNING, UNGUIDED
+from fastguide.masks.rows import LIMIT_REACHED, UNGUIDED
 from fastguide.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -26,7 +28,9 @@ if TYPE_CHECKING:
 L = TypeVar("L", bound="Logits")
 Status: TypeAlias = Literal["running", "stopped", "illegal token", "limit reached", "unguided"]
 
-_STATUSES: tuple[Status, ...] = ("running", "stopped", "illegal token", "limit reached", "unguided")
+# By the status of a row.
+_STATUSES = np.array(get_args(Status), object)
+_HAS_ENDED = np.array([False, True, True, True, False])
 
 
 class Batch:
@@ -69,6 +73,7 @@ class Batch:
         self._device = None if device is None else devices.resolve(device)
         self._vocabulary: Vocabulary | None = None  # The largest of the guides'.
         self._pool: MaskPool | None = None
+        self._scores: Scores | None = None  # The last step's, without its tensors.
         self._prefetched: list[PendingRead] = []
         self._precomputed: PrecomputedRows | None = None
         if precompute:
@@ -86,17 +91,17 @@ class Batch:
     @property
     def status(self) -> list[Status]:
         """By row: "running", "stopped", "illegal token", "limit reached" or "unguided"."""
-        return [_STATUSES[each.status] for each in self._sequences()]
+        return cast(list[Status], _STATUSES[self._current().statuses()].tolist())
 
     @property
     def is_finished(self) -> list[bool]:
         """By row, whether it has ended. An unguided row never does."""
-        return [each.status not in (RUNNING, UNGUIDED) for each in self._sequences()]
+        return cast(list[bool], _HAS_ENDED[self._current().statuses()].tolist())
 
     @property
     def is_accepting(self) -> list[bool]:
         """By row, whether its text is complete and valid. Any text is, for an unguided row."""
-        return [bool(each.state & 1) for each in self._sequences()]
+        return [bool(each.state & 1) for each in self._current().sequences]
 
     @property
     def was_limited(self) -> list[bool]:
@@ -112,9 +117,9 @@ class Batch:
     def errors(self) -> list[LimitError | None]:
         """By row, the limit that has ended it, if any."""
         rows = self._rows.sequences
-        return [
-            each.error and (each.error if each.status == LIMIT_REACHED else None) for each in rows
-        ]
+        if not self._rows.history.has_errors:
+            return [None] * len(rows)
+        return [each.error if each.status == LIMIT_REACHED else None for each in rows]
 
     @property
     def is_precomputed(self) -> bool:
@@ -126,7 +131,7 @@ class Batch:
         logits: L,
         *,
         rows: "Ids | None" = None,
-        out: L | None = None,
+        out: L | Literal["new"] | None = None,
         override_bans: bool = False,
     ) -> L:
         """Set the score of every forbidden token to -inf, and return the result.
@@ -134,7 +139,7 @@ class Batch:
         Args:
             logits: `[rows, width]` floats: a tensor on any device, or a numpy array.
             rows: The batch's row for each row of logits, or -1 for none. By default all, in order.
-            out: Where to write, leaving the logits alone. By default they are masked in place.
+            out: Where to write, or "new" for a new tensor. By default they are masked in place.
             override_bans: If all the legal tokens of a row are -inf already, give them the score 0.
         """
         return self.step(logits, None, rows=rows, out=out, override_bans=override_bans)
@@ -154,7 +159,7 @@ class Batch:
         drafts: "Ids | None" = None,
         *,
         rows: "Ids | None" = None,
-        out: L | None = None,
+        out: L | Literal["new"] | None = None,
         override_bans: bool = False,
     ) -> L:
         """`advance` and then `mask`, in one call.
@@ -162,16 +167,18 @@ class Batch:
         A row with k `drafts` has k + 1 rows of logits, each masked after one more draft. The row
         does not take the drafts. They are `[rows, k]` ids, or a list of any length for each row.
         """
-        scores = devices.Scores(logits, out, override_bans, drafts is not None)
+        scores, self._scores = self._scores, None
+        if not (scores and scores.move_on(logits, out, override_bans)):
+            scores = devices.Scores(logits, out, override_bans, drafts is not None)
         chosen = None if rows is None else self._choose(rows, token_ids is not None)
         count = len(self._rows.sequences if chosen is None else chosen)
         drafted = None if drafts is None else (drafts, arguments.draft_counts(drafts, count))
         if scores.count != (expected := count + int(drafted[1].sum()) if drafted else count):
             raise ValueError(f"expected {expected} rows of logits, got {scores.count}")
-        if scores.width != self._width or scores.device != self._device:
+        if not scores.bound_kernel and (scores.width, scores.device) != (self._width, self._device):
             self._move_to(scores)
         if not (self._precomputed and self._precomputed.step(scores, token_ids, drafted, chosen)):
-            selection = self._rows.choose(chosen)
+            selection = self._rows.all if chosen is None else self._rows.choose(chosen)
             tokens = NO_TOKENS if token_ids is None else self._read(token_ids, count)
             if drafted and count:
                 read = self._read(drafted[0], count, "drafts").reshape(count, -1)
@@ -180,7 +187,8 @@ class Batch:
             selection.step(tokens, self._pool, scores) if self._pool else scores.leave_unmasked()
         if self._prefetched and token_ids is not None:
             self._prefetched.clear()
-        return logits if out is None else out
+        self._scores = scores
+        return scores.release()  # type: ignore[return-value]
 
     def prefetch(self, token_ids: Ids) -> None:
         """Start to read a device's tensor, and return at once. Call it before the forward pass.
@@ -193,7 +201,7 @@ class Batch:
 
     def fill_bitmask(self, bitmask: Bitmask) -> None:
         """Overwrite the first rows of an int32 bitmask on the CPU with the tokens allowed next."""
-        if self._sequences():
+        if self._current().sequences:
             words = self._vocabulary.tables.trie.row_words if self._vocabulary else 0
             locate_row(bitmask, len(self) - 1, words)
             self._rows.all.write(*locate_row(bitmask, 0, words))
@@ -208,7 +216,9 @@ class Batch:
     def rollback(self, counts: int | Iterable[int]) -> None:
         """Undo the last tokens, stop tokens and illegal ones too. Give one count, or one by row."""
         listed = arguments.one_for_each(counts, len(self), "counts")
-        for row, (count, sequence) in enumerate(zip(listed, self._sequences(), strict=True)):
+        for row, (count, sequence) in enumerate(
+            zip(listed, self._current().sequences, strict=True)
+        ):
             if (
                 count is None
                 or count < 0
@@ -269,14 +279,13 @@ class Batch:
     def _find_pool(self) -> None:
         if self._vocabulary and self._device:
             self._pool = devices.pool_of(self._vocabulary, self._device)
-            with self._pool.lock:
-                self._pool.table_for(len(self))
+            self._pool.enlarge(len(self))
 
     def _move_to(self, scores: "Scores") -> None:
         """Logits that lack some tokens need guides without them, or a row could hit a dead end."""
         fitting = self._rows.misfits(scores.width)
         for row, sequence in fitting.items():
-            Selection.of([sequence]).advance(self._sequences()[row].tokens()[None])
+            Selection.of([sequence]).advance(self._current().sequences[row].tokens()[None])
             self._rows.replace(row, sequence)
         self._width, self._device = scores.width, scores.device
         self._find_pool()
@@ -288,16 +297,16 @@ class Batch:
             arguments.check_distinct(chosen)
         return chosen
 
-    def _sequences(self) -> list[Sequence]:
+    def _current(self) -> Selection:
         """The rows, with every token that FSMs have taken for them."""
         if self._precomputed:
             self._precomputed.catch_up()
-        return self._rows.sequences
+        return self._rows.all
 
     def _read(self, ids: Ids, count: int, name: str = "token_ids") -> Integers:
         if self._prefetched:
             ids = next((each.wait() for each in self._prefetched if each.is_of(ids)), ids)
-        tokens = integers(ids, name)
+        tokens = ids if type(ids) is np.ndarray and ids.dtype is INT64 else integers(ids, name)
         if tokens.shape != (count,):
             arguments.check_shape(tokens.shape, count, name)
-        return tokens
+        return tokens  # type: ignore[return-value]

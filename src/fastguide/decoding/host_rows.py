@@ -1,6 +1,7 @@
 """A batch's rows on the host. They share one history, so a fork costs the same at any length."""
 
 import ctypes
+import functools
 
 import numpy as np
 
@@ -49,10 +50,10 @@ class HostRows:
 
     def misfits(self, width: int) -> dict[int, Sequence]:
         """A new sequence for each row whose guide is compiled for other tokens than the logits'."""
-        fitting = {}
+        fitting, compile_for = {}, functools.cache(lambda each, stops: each.compile(stops, width))
         for row, old in enumerate(self.sequences):
             if old.status != UNGUIDED:
-                compiled = old.compiler.compile(old.compiled.stop_ids, width)
+                compiled = compile_for(old.compiler, old.compiled.stop_ids)
                 if compiled.engine is not old.compiled.engine:
                     fitting[row] = self.new(old.compiler, compiled, old.budget)
         return fitting

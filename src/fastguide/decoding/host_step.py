@@ -9,9 +9,17 @@ from numpy.typing import NDArray
 
 from fastguide.decoding.sequence import Sequence
 from fastguide.errors import LimitError
-from fastguide.masks.batch_step import DONE, NEEDS_MASKS, advance_rows, step_rows, write_rows
+from fastguide.masks.batch_step import (
+    DONE,
+    NEEDS_MASKS,
+    advance_rows,
+    read_statuses,
+    step_rows,
+    write_rows,
+)
 from fastguide.masks.history import History
 from fastguide.masks.locking import DECLINED
+from fastguide.masks.token_moves import TokenMoves
 from fastguide.native import address_of
 
 if TYPE_CHECKING:
@@ -23,6 +31,8 @@ Integers = NDArray[np.int64]
 NO_TOKENS: Integers = np.zeros(0, np.int64)
 NO_SEQUENCE = Sequence(History())
 """An unguided row, which no kernel ever changes."""
+
+_MOVES = TokenMoves()
 
 
 class Selection(NamedTuple):
@@ -40,9 +50,13 @@ class Selection(NamedTuple):
     def at(self, index: int) -> Sequence:
         return self.sequences[self.indices[index]]
 
+    def statuses(self) -> Integers:
+        read_statuses.run(self.addresses, statuses := np.empty_like(self.addresses))
+        return statuses
+
     def advance(self, tokens: Integers) -> None:
         position = 0
-        while (position := advance_rows.run(self.addresses, tokens, position)) != DONE:
+        while (position := advance_rows.run(_MOVES, self.addresses, tokens, position)) != DONE:
             position = self._follow(tokens, position)
 
     def write(self, address: int, words: int) -> None:
@@ -62,9 +76,9 @@ class Selection(NamedTuple):
         bitmasks: list[NDArray[np.int32]] = []
         while True:
             with pool.lock:
-                table = pool.table_for(scores.count)
+                table = pool.table if scores.count < pool.capacity else pool.enlarge(scores.count)
                 address = address_of(written) if bitmasks else 0
-                position = step_rows.run(table, self.addresses, tokens, position, address)
+                position = step_rows.run(_MOVES, self.addresses, tokens, position, table, address)
                 if position == DONE:
                     return pool.apply(scores)
                 declined = np.flatnonzero(table.arrays["numbers"][: scores.count] == DECLINED)

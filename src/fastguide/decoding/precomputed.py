@@ -114,6 +114,8 @@ class PrecomputedRows:
         """Bring these rows up to date on the device, if each of them can be there."""
         if self._device is None:
             return False
+        if 0 not in self._is_placed.tobytes():  # Far quicker than `all`.
+            return True
         stale = np.flatnonzero(~self._is_placed)
         if rows is not None and len(stale):
             stale = stale[np.isin(stale, rows)]
@@ -135,6 +137,11 @@ class PrecomputedRows:
             if self._device.place(stale, fsms, outputs):
                 self._is_placed[stale] = True
                 return True
+            if self._waits:
+                message = (
+                    "the rows are stepped on the host: their FSMs need a larger limits.FSM_BYTES"
+                )
+                warnings.warn(message, RuntimeWarning, 4)
         if self._device.is_captured:
             raise RuntimeError("a step of this batch is in a graph, so each row must have an FSM")
         return False

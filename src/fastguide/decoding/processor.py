@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from fastguide import device
 from fastguide.decoding.arguments import Ids, integers, reusable
 from fastguide.decoding.batch import Batch
 from fastguide.decoding.compiled import TokenIds
@@ -83,19 +82,13 @@ class GuideProcessor:
 
         A row that reaches a limit is stopped, with a warning. If all have, it raises.
         """
-        shape = scores.shape
-        if input_ids.ndim != 2 or len(shape) != 2 or input_ids.shape[0] != shape[0]:
-            raise ValueError(
-                "expected input_ids [rows, length] and scores [rows, width], "
-                f"got {tuple(input_ids.shape)} and {tuple(shape)}"
-            )
-        masked = device.empty_like(scores)
-        if call := current_call():
-            tracker, tokens = self._follow_in_generate(call, input_ids, shape[1])
-        else:
-            tracker, tokens = self._follow_by_ids(input_ids, shape[1])
+        tokens: Ids | None
+        shape, call = scores.shape, current_call()
+        tracker = self._by_width.get(shape[-1]) if call is None and input_ids.ndim == 2 else None
+        if tracker is None or (tokens := tracker.follow(input_ids)) is None:
+            tracker, tokens = self._follow(call, input_ids, shape)
         self._last, batch, tracker.is_in_step = tracker, tracker.batch, False
-        batch.step(scores, tokens, out=masked, override_bans=True)
+        masked = batch.step(scores, tokens, out="new", override_bans=True)
         tracker.is_in_step = True
         if any(errors := batch.errors):
             if all(errors) and errors[0]:
@@ -119,10 +112,28 @@ class GuideProcessor:
         self._precomputes = state.get("precomputes", False)
         self.reset()
 
+    def _follow(
+        self, call: GenerateCall | None, input_ids: "torch.Tensor", shape: "torch.Size"
+    ) -> "tuple[RowTracker, Ids | None]":
+        """Outside `generate`, rows that do not go on from the last ones are new prompts."""
+        if input_ids.ndim != 2 or len(shape) != 2 or input_ids.shape[0] != shape[0]:
+            raise ValueError(
+                "expected input_ids [rows, length] and scores [rows, width], "
+                f"got {tuple(input_ids.shape)} and {tuple(shape)}"
+            )
+        if call:
+            return self._follow_in_generate(call, input_ids, shape[1])
+        tracker = None if shape[1] in self._by_width else self._last
+        tokens = tracker.follow(input_ids) if tracker else None
+        if tracker is None or tokens is None:
+            tracker = self._new_tracker(integers(input_ids, "input_ids"), shape[1])
+        self._by_width[shape[1]] = tracker
+        return tracker, tokens
+
     def _follow_in_generate(
         self, call: GenerateCall, input_ids: "torch.Tensor", width: int
     ) -> "tuple[RowTracker, Ids | None]":
-        """Every step of a call has the same prompts, so only the output is ever read."""
+        """Every step of a call has the same prompts, so only the output leaves a device."""
         models = cast(dict[int, _Model], call.state.setdefault(self._key, {}))
         count, length = input_ids.shape
         model = models.get(width)
@@ -133,26 +144,19 @@ class GuideProcessor:
                     "an assistant model must have the tokenizer of the main one"
                 )
             precomputes = self._precomputes and call.rows_are_stable
-            tracker = self._new_tracker(np.zeros((count, 0), np.int64), width, precomputes)
+            prompts = input_ids if input_ids.is_cpu else np.zeros((count, 0), np.int64)
+            tracker = self._new_tracker(integers(prompts, "input_ids"), width, precomputes)
             models[width] = _Model(tracker, length, length)
             return tracker, None
         is_next, model.length = length == model.length + 1, length
-        if call.rows_are_stable and is_next:
-            return model.tracker, input_ids[:, -1]
-        output = integers(input_ids[:, model.prompt_length :], "input_ids")
-        tokens = None if call.rows_are_stable else model.tracker.follow(output)
-        return model.tracker, model.tracker.start_again(output) if tokens is None else tokens
-
-    def _follow_by_ids(
-        self, input_ids: "torch.Tensor", width: int
-    ) -> "tuple[RowTracker, Ids | None]":
-        """Outside `generate`, rows that do not go on from the last ones are new prompts."""
-        ids = integers(input_ids, "input_ids")
-        tracker = self._by_width.get(width, self._last)
-        tokens = tracker.follow(ids) if tracker else None
-        if tracker is None or tokens is None:
-            tracker = self._new_tracker(ids, width)
-        self._by_width[width] = tracker
+        tracker = model.tracker
+        if not input_ids.is_cpu:
+            if call.rows_are_stable and is_next:
+                return tracker, input_ids[:, -1]
+            tracker.is_in_step &= not call.rows_are_stable  # It has not seen the steps before.
+            input_ids = input_ids[:, model.prompt_length :].cpu()
+        if (tokens := tracker.follow(input_ids)) is None:
+            tokens = tracker.start_again(integers(input_ids, "input_ids"))
         return tracker, tokens
 
     def _new_tracker(self, prompts: Integers, width: int, precomputes: bool = False) -> RowTracker:

@@ -1,32 +1,44 @@
 """Following `input_ids` from one step to the next. They say nothing of beams or of rewinds."""
 
+import sys
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fastguide.decoding.arguments import integers
 from fastguide.decoding.batch import Batch
 from fastguide.decoding.host_step import Integers
-from fastguide.native import ArrayObject, longs_at
-from fastguide.native.addresses import array_entry
+from fastguide.native import I64, Record, Table, entry, longs_at, record
+
+if TYPE_CHECKING:
+    import torch
 
 _SPARE_COLUMNS = 512
 
 
-@array_entry
-def _extend(seen: ArrayObject, length: int, ids: ArrayObject) -> bool:
-    """Whether each row of `ids` is that of `seen` and one more token, which is then added to it."""
-    count, room = longs_at(seen.shape)[0], longs_at(seen.shape)[1]
-    shape, strides = longs_at(ids.shape), longs_at(ids.strides)
-    if shape[0] != count or shape[1] != length + 1 or length == room or strides[1] != 8:
+@record
+class _Seen(Record):
+    length: I64
+    room: I64
+    ids: Table[I64]  # Rows of `room` ids, of which the first `length` are those of the last step.
+    newest: Table[I64]  # The last of each row.
+
+
+@entry
+def _extend(seen: _Seen, ids: int, count: int, length: int) -> bool:
+    """Whether each row at `ids` is the one seen and one more token, which is then added to it."""
+    if count != seen.newest.size or length != seen.length + 1 or length > seen.room:
         return False
     for row in range(count):
-        old, new = longs_at(seen.address + 8 * row * room), longs_at(ids.address + row * strides[0])
+        old, new = longs_at(seen.ids.data + 8 * row * seen.room), longs_at(ids + 8 * row * length)
         differences = 0
-        for position in range(length):
+        for position in range(seen.length):
             differences |= old[position] ^ new[position]
-        if differences or new[length] < 0:
+        if differences or new[seen.length] < 0:
             return False
-        old[length] = new[length]
+        old[seen.length] = seen.newest[row] = new[seen.length]
+    seen.length = length
     return True
 
 
@@ -49,20 +61,29 @@ class RowTracker:
     ) -> None:
         self.batch, self._new_batch, self._guides = new_batch(), new_batch, guides
         self.is_in_step = True  # The caller says whether the batch has taken just what it was told.
-        self._prompt_length = prompts.shape[1]
+        self._prompt_length, self._extend = prompts.shape[1], _extend.run
+        self._seen = _Seen()
+        self._seen.store("newest", np.zeros(len(prompts)))
+        self._newest, self._int64 = self._seen.arrays["newest"], sys.modules["torch"].int64
         self._remember(prompts)
 
-    def follow(self, ids: Integers) -> Integers | None:
+    def follow(self, input_ids: "torch.Tensor") -> Integers | None:
         """Reorder and rewind the batch, and return the tokens that it has yet to take.
 
         None if some row is not the start of an earlier one, with at most one more token.
         """
-        if self.is_in_step and _extend.run(self._seen, self._length, ids):
-            self._length += 1
-            return ids[:, -1]
-        start, seen = self._prompt_length, self._seen[:, : self._length]
+        is_plain = input_ids.dtype is self._int64 and input_ids.is_cpu and input_ids.is_contiguous()
+        may_extend = is_plain and self.is_in_step
+        if may_extend and self._extend(self._seen, input_ids.data_ptr(), *input_ids.shape):
+            return self._newest
+        ids, start, length = (
+            integers(input_ids, "input_ids"),
+            self._prompt_length,
+            self._seen.length,
+        )
+        seen = self._seen.arrays["ids"].reshape(-1, self._seen.room)
         shared = max(ids.shape[1] - 1, start)
-        if shared > self._length or not np.array_equal(ids[:, :start], seen[:, :start]):
+        if shared > length or not np.array_equal(ids[:, :start], seen[:, :start]):
             return None
         rows = dict(zip(self._keys(seen[:, start:shared]), range(len(seen)), strict=True))
         parents = [rows.get(key, -1) for key in self._keys(ids[:, start:shared])]
@@ -72,8 +93,8 @@ class RowTracker:
             return self.start_again(ids)
         self.is_in_step = False
         self.batch.select(parents)
-        if shared < self._length:
-            self.batch.rollback(self._length - shared)
+        if shared < length:
+            self.batch.rollback(length - shared)
         self._remember(ids)
         return _unskippable(ids[:, shared:])
 
@@ -87,6 +108,5 @@ class RowTracker:
         return list(zip(self._guides, map(np.ndarray.tobytes, outputs), strict=True))
 
     def _remember(self, ids: Integers) -> None:
-        count, self._length = ids.shape
-        self._seen = np.empty((count, self._length + _SPARE_COLUMNS), np.int64)
-        self._seen[:, : self._length] = ids
+        self._seen.store("ids", np.pad(ids, ((0, 0), (0, _SPARE_COLUMNS))).ravel())
+        self._seen.length, self._seen.room = ids.shape[1], ids.shape[1] + _SPARE_COLUMNS

@@ -33,7 +33,7 @@ class Sequence(Row):
         self.link("history", history)
         self.past = history
         self.head, self.status, self.state = NO_STEP, UNGUIDED, 1
-        self.max_tokens = self.limited_at = NO_BUDGET
+        self.max_tokens = self.limited_at = self.max_cost = NO_BUDGET
 
     def start(self, compiler: Compiler, compiled: CompiledGuide, max_tokens: int | None) -> None:
         """Put a new row at the start of a guide. Too small a budget raises a `ValueError`."""
@@ -69,7 +69,7 @@ class Sequence(Row):
             if self.take(token):
                 return
         except LimitError as error:
-            self.error, status = error, LIMIT_REACHED
+            self.error, self.past.has_errors, status = error, True, LIMIT_REACHED
         rows.force.run(self, token, DEAD_END, status)
 
     def write(self, address: int, words: int) -> None:
@@ -85,7 +85,7 @@ class Sequence(Row):
             self.write(address, words)
 
     def end(self, error: LimitError) -> None:
-        self.error = error
+        self.error, self.past.has_errors = error, True
         self.status, self.state, self.ended_at = LIMIT_REACHED, DEAD_END, self.length
 
     def was_limited(self) -> bool:

@@ -6,17 +6,15 @@ from fastguide.lazy import exports
 
 if TYPE_CHECKING:
     from fastguide.device.apply import Scores
-    from fastguide.device.buffers import empty_like
     from fastguide.device.mask_pool import pool_of
     from fastguide.device.transfers import PendingRead, resolve
 
-__all__ = ["PendingRead", "Scores", "empty_like", "pool_of", "resolve"]
+__all__ = ["PendingRead", "Scores", "pool_of", "resolve"]
 
 __getattr__ = exports(
     __name__,
     {
         "apply": "Scores",
-        "buffers": "empty_like",
         "mask_pool": "pool_of",
         "transfers": "PendingRead resolve",
     },

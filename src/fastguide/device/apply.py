@@ -1,42 +1,81 @@
 """Checking logits, and handing them to a kernel."""
 
-from typing import TypeAlias
+from collections.abc import Callable
+from typing import Final, Literal, TypeAlias, cast
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from fastguide.device import kernels, transfers
+from fastguide.device.buffers import allocator_for
+from fastguide.device.kernels import mask_numba
 
 Logits: TypeAlias = torch.Tensor | NDArray[np.floating]
+
+NEW: Final = "new"
+_Tensor = torch.Tensor
 
 
 class Scores:
     """Logits that are safe to mask, as 2-D tensors. Without `out`, `target` is `source`."""
 
-    __slots__ = ("count", "device", "kernel", "override_bans", "source", "target", "width")
+    bound_kernel: Callable[..., None] | None = None  # Once the same layout has come twice.
 
     def __init__(
         self,
         logits: Logits,
-        out: Logits | None = None,
+        out: Logits | Literal["new"] | None = None,
         override_bans: bool = False,
         has_drafts: bool = False,
     ) -> None:
         self.source = source = self.target = _as_rows(logits, out is None, has_drafts)
-        self.count, self.width = shape = source.shape
-        self.device, self.override_bans = source.device, override_bans
+        self.count, self.width = self._shape = source.shape
+        self.device, self._dtype, self.override_bans = source.device, source.dtype, override_bans
         self.kernel = kernels.kernel_for(source)
-        if out is not None and out is not logits:
-            self.target = target = _as_rows(out, True, has_drafts)
-            if (
-                target.shape != shape
-                or target.dtype != source.dtype
-                or target.device != self.device
-            ):
+        self._copies = isinstance(out, str) and out == NEW
+        self._allocate = allocator_for(source)
+        self.result = logits
+        if self._copies:
+            self.target = self._allocate(source)
+            self.result = self.target.view(logits.shape)
+            self.result = self.result if isinstance(logits, _Tensor) else self.result.numpy()
+        elif out is not None and out is not logits:
+            self.target, self.result = _as_rows(out, True, has_drafts), cast(Logits, out)
+            found = self.target.shape, self.target.dtype, self.target.device
+            if found != (self._shape, self._dtype, self.device):
                 raise ValueError("out must have the shape, type and device of the logits")
-            if target.stride(1) != 1 or target.requires_grad:
+            if kernels.kernel_for(self.target) is not self.kernel:
                 self.kernel = kernels.mask_torch
+
+    def move_on(self, logits: object, out: object, override_bans: bool) -> bool:
+        """Stand for the next step's logits, if they are plain and in every way like these.
+
+        After a forward pass, the CPU's caches hold none of Python's code or torch's, so all the
+        checks of a new object would take as long as masking a row.
+        """
+        if not (
+            type(logits) is _Tensor
+            and (out is NEW if self._copies else out is None)
+            and override_bans is self.override_bans
+            and logits.shape == self._shape
+            and logits.dtype is self._dtype
+            and logits.is_cpu
+            and logits.is_contiguous()
+            and not logits.requires_grad
+            and self.kernel is mask_numba
+        ):
+            return False
+        self.source = logits
+        self.target = self.result = self._allocate(logits) if self._copies else logits
+        self.bound_kernel = self.bound_kernel or mask_numba.bind(logits, self.target, override_bans)
+        return True
+
+    def release(self) -> Logits:
+        """The result. Nothing here refers to the logits any longer."""
+        result = self.result
+        del self.source, self.target, self.result
+        return result
 
     def mask(self, masks: torch.Tensor, numbers: torch.Tensor) -> None:
         if self.count and self.width:
@@ -61,7 +100,7 @@ class Scores:
         self.mask(masks, torch.arange(count, dtype=torch.int32, device=self.device))
 
 
-def _as_rows(logits: Logits, is_written: bool, has_drafts: bool) -> torch.Tensor:
+def _as_rows(logits: object, is_written: bool, has_drafts: bool) -> torch.Tensor:
     if not isinstance(logits, torch.Tensor):
         if not isinstance(logits, np.ndarray) or (is_written and not logits.flags.writeable):
             raise TypeError(

@@ -4,6 +4,7 @@ Fresh memory costs a page fault every 4 KiB, which takes several times longer th
 """
 
 import weakref
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -29,10 +30,13 @@ _lock = new_lock(Rank.BUFFERS)
 _loans: list[_Loan] = []
 
 
-def empty_like(scores: torch.Tensor) -> torch.Tensor:
-    """`generate` always uses float32."""
-    if scores.nbytes < _LEAST_BYTES or scores.dtype is not torch.float32 or not scores.is_cpu:
-        return torch.empty_like(scores)
+def allocator_for(scores: torch.Tensor) -> Callable[[torch.Tensor], torch.Tensor]:
+    """What makes an empty tensor like these scores. `generate` always uses float32."""
+    is_lent = scores.nbytes >= _LEAST_BYTES and scores.dtype is torch.float32 and scores.is_cpu
+    return _lend if is_lent else torch.empty_like
+
+
+def _lend(scores: torch.Tensor) -> torch.Tensor:
     shape = scores.shape
     with _lock:
         oldest = _loans.pop(0) if len(_loans) == _KEPT else None

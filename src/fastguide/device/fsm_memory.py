@@ -9,7 +9,6 @@ import torch
 from numpy.typing import NDArray
 
 from fastguide.device import kernels, transfers
-from fastguide.device.apply import Scores
 from fastguide.device.kernels.fsm_arguments import Launch, Machines
 from fastguide.errors import LimitError
 from fastguide.fsm import layout
@@ -73,13 +72,11 @@ class FSMMemory:
             row[layout.STACK :].reshape(2, -1)[:, : len(places)] = places, saved
         return row
 
-    def launch(self, launch: Launch, scores: Scores | None = None) -> None:
-        if scores and scores.width:
-            launch = launch._replace(
-                source=scores.source, target=scores.target, override_bans=scores.override_bans
-            )
+    def launch(self, launch: Launch) -> None:
+        if launch.scores and not launch.scores.width:
+            launch = launch._replace(scores=None)
         if launch.rows:
-            kernel = scores.kernel if scores else kernels.best_for(self.device)
+            kernel = launch.scores.kernel if launch.scores else kernels.best_for(self.device)
             kernels.fsm_kernel(kernel).step(self._machines, launch)
 
     def _find_room(self, length: int) -> int | None:

@@ -66,6 +66,7 @@ class FSMRows:
         self.is_captured = False  # Then steps go on without the host, and the states must not move.
         self.bases = np.zeros(0, np.int64)
         self._logged = np.zeros(0, np.int64)  # For each row, a bound on the tokens in its log.
+        self._most_logged = 0  # A bound on those, which is quicker to keep.
         known = _shared.setdefault(vocabulary, {})
         self._fsms = known.get(device) or known.setdefault(device, _SharedFSMs(vocabulary, device))
         self._fsms.users[id(self)] = self
@@ -77,7 +78,9 @@ class FSMRows:
         return vocabulary is self.vocabulary and device == self.device
 
     def has_room(self, tokens: int) -> bool:
-        return bool(self._logged.max(initial=0) + tokens <= LOG_LENGTH)
+        if self._most_logged + tokens > LOG_LENGTH:
+            self._most_logged = int(self._logged.max(initial=0))
+        return self._most_logged + tokens <= LOG_LENGTH
 
     def place(self, rows: Integers, fsms: Sequence[Tables | None], outputs: Integers) -> bool:
         """Start some rows, and let them take their outputs so far. False if there is no room."""
@@ -112,13 +115,14 @@ class FSMRows:
         if rows is not None or (isinstance(drafts, np.ndarray) and counts is not None):
             plan = _plan(np.arange(count) if rows is None else rows, counts)
         if tokens is not None:
-            self._logged[slice(None) if rows is None else rows[rows >= 0]] += tokens.shape[1]
+            self._most_logged += (length := tokens.shape[1])
+            self._logged[slice(None) if rows is None else rows[rows >= 0]] += length
         self.is_captured = self.is_captured or transfers.is_capturing(self.device)
         taken, drafting, planned = self._on_device(tokens, drafts, plan)
-        launch = Launch(count, self._states, taken, drafting, plan=planned, log_length=LOG_LENGTH)
+        launch = Launch(count, self._states, taken, drafting, planned, LOG_LENGTH, scores)
         with self._fsms.lock:
             self._before_using()
-            self._fsms.memory.launch(launch, scores)
+            self._fsms.memory.launch(launch)
 
     def drain(self, is_wanted: NDArray[np.bool_]) -> Integers | None:
         """Empty the logs, and return those of some rows, padded with -1. None if all are empty."""

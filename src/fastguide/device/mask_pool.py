@@ -22,7 +22,7 @@ _MAX_MASKS = 1 << 15  # For a small vocabulary, the index would outweigh the mas
 
 
 class MaskPool:
-    """Hold `lock` from `table_for` until `apply` has returned."""
+    """Hold `lock` from numbering rows in `table` until `apply` has returned."""
 
     def __init__(self, words: int, device: torch.device) -> None:
         self.lock = new_lock(Rank.DEVICE)
@@ -34,18 +34,21 @@ class MaskPool:
         with self.lock:
             self._allocate(0)
 
-    def table_for(self, rows: int) -> MaskTable:
-        """The table, with a capacity for so many rows. It is allocated whole, and never grows."""
-        if rows >= self._capacity:
-            usual = min(limits.DEVICE_MASK_BYTES // (4 * self._words), _MAX_MASKS)
-            self._allocate(max(usual, 2 * rows, 1))
-        return self._table
+    def enlarge(self, rows: int) -> MaskTable:
+        """Give the table a capacity above so many rows. Mostly it is allocated once, and whole."""
+        with self.lock:
+            if rows >= self.capacity:
+                usual = min(limits.DEVICE_MASK_BYTES // (4 * self._words), _MAX_MASKS)
+                self._allocate(max(usual, 2 * rows, 1))
+            return self.table
 
     def apply(self, scores: Scores) -> None:
         """Mask the scores, by the numbers that are in the table."""
+        if run := scores.bound_kernel:
+            return run(scores.source.data_ptr(), scores.target.data_ptr(), *self._addresses)
         if not self._is_mirrored:
             return scores.mask(self._masks, self._numbers)
-        table, start = self._table, self._table.uploaded * self._words
+        table, start = self.table, self.table.uploaded * self._words
         end = table.count * self._words
         self._order.before_using(self._memory)
         new = table.arrays["masks"][start:end], table.arrays["numbers"][: scores.count]
@@ -54,13 +57,13 @@ class MaskPool:
         return scores.mask(self._masks, self._memory[end : end + scores.count])
 
     def info(self) -> CacheInfo:
-        table = self._table
+        table = self.table
         nbytes = self._memory.nbytes if self._is_mirrored else 4 * self._words * table.count
         return CacheInfo(table.count, nbytes, table.asked - table.missed, table.missed)
 
     def _allocate(self, capacity: int) -> None:
-        self._capacity = 0  # Until the end, so that an interrupt leaves it to be done again.
-        self._table = table = MaskTable(self._words, capacity)
+        self.capacity = 0  # Until the end, so that an interrupt leaves it to be done again.
+        self.table = table = MaskTable(self._words, capacity)
         self._order = transfers.StreamOrder(self._device)
         self._numbers = torch.from_numpy(table.arrays["numbers"])
         if self._is_mirrored:
@@ -68,7 +71,8 @@ class MaskPool:
         else:
             self._memory = torch.from_numpy(table.arrays["masks"])
         self._masks = self._memory[: capacity * self._words].view(capacity, self._words)
-        self._capacity = capacity
+        self._addresses = table.masks.data, self._words, table.numbers.data
+        self.capacity = capacity
 
 
 _pools: "weakref.WeakKeyDictionary[Vocabulary, dict[torch.device, MaskPool]]" = (

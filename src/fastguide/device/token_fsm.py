@@ -90,7 +90,7 @@ class _Runner:
                 f"expected {rows} rows of logits on {self.device}, "
                 f"got {scores.count} on {scores.device}"
             )
-        self.memory.launch(Launch(len(states), states, tokens, drafts), scores)
+        self.memory.launch(Launch(len(states), states, tokens, drafts, scores=scores))
 
     def _start_row(self, tables: Tables | None, base: int) -> torch.Tensor:
         return transfers.to_device(self.device, self.memory.start_row(tables, base))[0]

@@ -22,6 +22,7 @@ class Step(Record):
 @record
 class History(Record):
     free: I64
+    has_errors: I64  # Whether any row has ever reached a limit.
     steps: Table[Step]
 
     def __init__(self) -> None:

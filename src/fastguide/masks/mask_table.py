@@ -23,6 +23,7 @@ from fastguide.native import (
     copy_words,
     kernel,
     linked,
+    prefetch_lanes,
     record,
     span,
     words_at,
@@ -50,7 +51,7 @@ class Key(Record):
 @record
 class Digest(Record):
     hash: U32
-    successor: I32  # The mask's number plus one, or _FREE.
+    ordinal: I32  # The mask's number plus one, or _FREE.
 
 
 _KEY_WORDS, _DIGEST_WORDS = ctypes.sizeof(Key) // 4, ctypes.sizeof(Digest) // 4
@@ -93,6 +94,12 @@ def make_room(table: MaskTable, rows: int) -> None:
 
 
 @kernel
+def prefetch_key(table: MaskTable, row: Row) -> None:
+    slot = mix(mix(row.serial, _ANY_BUDGET), row.state)
+    prefetch_lanes(span(table.keys, slot & (table.keys.capacity - 1)), 0)
+
+
+@kernel
 def _find_key(keys: Table[Key], serial: int, state: int, tokens_left: int) -> Key:
     slot = mix(mix(serial, tokens_left), state)
     while True:
@@ -120,11 +127,11 @@ def _number_new_mask(table: MaskTable) -> int:
     slot = hashed = mix(total >> 32, total)
     while True:
         digest = table.digests[slot & (table.digests.capacity - 1)]
-        if digest.successor == _FREE:
+        if digest.ordinal == _FREE:
             table.count += 1
-            digest.hash, digest.successor = hashed, table.count
+            digest.hash, digest.ordinal = hashed, table.count
             return table.count - 1
-        number = digest.successor - 1
+        number = digest.ordinal - 1
         if digest.hash == hashed and _are_equal(mask, span(table.masks, number * words), words):
             return number
         slot += 1

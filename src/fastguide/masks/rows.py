@@ -42,7 +42,7 @@ RUNNING, STOPPED, ILLEGAL_TOKEN, LIMIT_REACHED, UNGUIDED = range(5)
 REFUSED, TAKEN = 0, 1
 
 NO_BUDGET = 1 << 30
-MAX_TOKEN = (1 << 31) - 1
+MAX_TOKEN = UNKNOWN_COST = (1 << 31) - 1
 NOT_NARROWED = 0  # In place of a budget mask's address, or of its number in a memo.
 _C_ARRAY = 0x501  # numpy's flags for contiguous, aligned and writable.
 
@@ -63,6 +63,7 @@ class Row(Record):
     length: I32
     status: I32
     max_tokens: I32
+    max_cost: I32  # The most tokens that finishing takes after any next one, or UNKNOWN_COST.
     vocab_size: I32
     ended_at: I32  # The length at which it stopped RUNNING.
     limited_at: I32  # The first length at which its budget masked a token, or NO_BUDGET.
@@ -95,9 +96,15 @@ def find_budget_mask(guide: GuideTables, node: int, tokens_left: int) -> int:
 
 
 @kernel
+def is_within_budget(row: Row) -> bool:
+    """Whether the row itself shows that its budget masks nothing here."""
+    return row.max_tokens == NO_BUDGET or row.max_cost < row.max_tokens - row.length
+
+
+@kernel
 def budget_mask_of(row: Row, has_lock: bool) -> int:
     """As `find_budget_mask`, for any row. It notes the first place where the budget bites."""
-    if row.max_tokens == NO_BUDGET or row.status != RUNNING:
+    if is_within_budget(row) or row.status != RUNNING:
         return NOT_NARROWED
     if not has_lock and not _may_try(row):
         return DECLINED
@@ -111,7 +118,7 @@ def budget_mask_of(row: Row, has_lock: bool) -> int:
 def record_token(row: Row, token: int, state: StateId, status: int) -> None:
     """Move a row on to a state. One that has ended keeps its status."""
     row.head = add_step(row.history, row.head, row.state, token)
-    row.length += 1
+    row.length, row.max_cost = row.length + 1, UNKNOWN_COST
     if row.status == RUNNING:
         row.state, row.status, row.ended_at = state, status, row.length
 
@@ -211,7 +218,7 @@ def roll_back(row: Row, count: int) -> None:
     for _ in range(count):
         row.state, head = row.history.steps[head].state, row.history.steps[head].parent
     move_use(row.history, row.head, head)
-    row.head, row.length = head, row.length - count
+    row.head, row.length, row.max_cost = head, row.length - count, UNKNOWN_COST
     if row.length < row.ended_at:
         row.status = RUNNING
     if row.length < row.limited_at:
@@ -247,5 +254,5 @@ def replay(guide: GuideTables, state: StateId, row: Row) -> int:
         if state < DEAD_END:
             return state
         oldest = step.child
-    row.state = state
+    row.state, row.max_cost = state, UNKNOWN_COST
     return OK

@@ -252,4 +252,4 @@ def test_a_fault_in_one_request_stops_only_that_one(config, monkeypatch, caplog)
     first, second, third = map(finite, processor.apply(torch.zeros(3, WIDTH)))
     assert first == third == [STOP] != second
     assert "too much work" in caplog.text
-    assert "300, which was masked" in caplog.text
+    assert "a token that was masked" in caplog.text

@@ -20,7 +20,7 @@ import torch
 
 from fastguide.device.kernels import mask_numba, mask_torch
 
-__all__ = ["fsm_kernel", "is_compiled_for", "kernel_for", "mask_torch"]
+__all__ = ["fsm_kernel", "is_compiled_for", "kernel_for", "mask_numba", "mask_torch"]
 
 
 def kernel_for(logits: torch.Tensor) -> ModuleType:

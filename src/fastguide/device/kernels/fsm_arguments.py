@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import torch
 
+from fastguide.device.apply import Scores
+
 # The columns of a plan.
 STATE_ROW, FIRST_LOGITS, DRAFT_COUNT = range(3)
 PLAN_LENGTH = 3
@@ -28,16 +30,14 @@ class Machines(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """`fsm_torch` only masks `target` in place, with no plan or log. A batch never uses it."""
+    """`fsm_torch` only masks in place, with no plan or log. A batch never uses it."""
 
     rows: int
     states: torch.Tensor
     tokens: torch.Tensor | None = None  # `[rows, k]`, as are the drafts.
     drafts: torch.Tensor | None = None
-    source: torch.Tensor | None = None
-    target: torch.Tensor | None = None
-    override_bans: bool = False
     # For each row: its row of `states` or -1 for none, its first row of logits, and its drafts.
     plan: torch.Tensor | None = None
     # After the stack, a row of `states` then has a count of the tokens taken, and room for so many.
     log_length: int = 0
+    scores: Scores | None = None

@@ -169,7 +169,7 @@ def _step_rows(call: _Call, scratch: int, first: int, end: int) -> None:
 
 
 def step(machines: Machines, launch: Launch) -> None:
-    call, source, target = _Call(), launch.source, launch.target
+    call, kept = _Call(), []
     call.buffer, call.buffer_length = machines.buffer.data_ptr(), len(machines.buffer)
     call.token_starts, call.vocab_size = machines.token_starts.data_ptr(), machines.vocab_size
     call.spelling.data, call.spelling.capacity = (
@@ -181,13 +181,16 @@ def step(machines: Machines, launch: Launch) -> None:
     call.plan = 0 if launch.plan is None else launch.plan.data_ptr()
     for name, ids in (("token", launch.tokens), ("draft", launch.drafts)):
         if ids is not None:
-            call.store(f"{name}s", ids.numpy().ravel())
+            kept.append(ids := ids.long().contiguous())
+            table = getattr(call, f"{name}s")
+            table.data, table.capacity = ids.data_ptr(), ids.numel()
             setattr(call, f"{name}_count", ids.shape[1])
-    if source is not None and target is not None:
-        call.item_bytes, call.width = source.element_size(), source.shape[1]
+    if scores := launch.scores:
+        source, target = scores.source, scores.target
+        call.item_bytes, call.width = source.element_size(), scores.width
         call.source, call.source_bytes = source.data_ptr(), source.stride(0) * call.item_bytes
         call.target, call.target_bytes = target.data_ptr(), target.stride(0) * call.item_bytes
-        call.ban, call.flags = MINUS_INFINITY[source.dtype], flags_for(source, launch.override_bans)
+        call.ban, call.flags = MINUS_INFINITY[source.dtype], flags_for(source, scores.override_bans)
 
     def work(first: int, end: int) -> None:
         scratch = np.empty(layout.STACK + 2 * call.frames + call.vocab_size // 32 + 1, np.int32)

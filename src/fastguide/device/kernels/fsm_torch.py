@@ -112,9 +112,9 @@ def step(machines: Machines, launch: Launch) -> None:
         for token in torch.split(launch.tokens, 1, dim=1):
             rows.advance(token)
         rows.store(launch.states)
-    if launch.target is not None:
+    if launch.scores:
         drafts = () if launch.drafts is None else torch.split(launch.drafts, 1, dim=1)
-        rows.mask(launch.target[:: len(drafts) + 1])
+        rows.mask(launch.scores.target[:: len(drafts) + 1])
         for position, token in enumerate(drafts, 1):
             rows.advance(token)
-            rows.mask(launch.target[position :: len(drafts) + 1])
+            rows.mask(launch.scores.target[position :: len(drafts) + 1])

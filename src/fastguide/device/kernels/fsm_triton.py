@@ -291,8 +291,8 @@ def step_rows(
 def step(machines: Machines, launch: Launch) -> None:
     """`states` stands in for each tensor that is not given, and is then not read through it."""
     states, tokens, drafts, plan = launch.states, launch.tokens, launch.drafts, launch.plan
-    source, target = (states if each is None else each for each in (launch.source, launch.target))
-    masks_logits = source is not states
+    scores = launch.scores
+    source, target = (scores.source, scores.target) if scores else (states, states)
     if tokens is not None and tokens.shape[1] > 1:
         tokens = tokens.contiguous()
     with on_device_of(states):
@@ -305,10 +305,10 @@ def step(machines: Machines, launch: Launch) -> None:
             *(source, source.stride(0), target, target.stride(0)),
             min(source.shape[1], 32 * ((machines.vocab_size + 31) // 32)),
             source.shape[1],
-            masks_logits=masks_logits,
+            masks_logits=scores is not None,
             copies=source is not target,
-            override_bans=launch.override_bans,
-            lowest=torch.finfo(source.dtype).min if masks_logits else 0.0,
+            override_bans=bool(scores and scores.override_bans),
+            lowest=torch.finfo(source.dtype).min if scores else 0.0,
             frames=machines.frames,
             block=BLOCK,
             list_block=LIST_BLOCK,

@@ -93,19 +93,19 @@ def copy_row_at(old: int, new: int, item_bytes: int, width: int) -> None:
 
 @long_entry
 def mask_rows(
-    source: int,
+    first: int,
+    end: int,
     source_stride: int,
-    target: int,
     target_stride: int,
     item_bytes: int,
     width: int,
     ban: int,
     flags: int,
+    source: int,
+    target: int,
     masks: int,
     mask_words: int,
     numbers: int,
-    first: int,
-    end: int,
 ) -> None:
     """`source`, `target`, `masks` and `numbers` are addresses."""
     covered = min(width, 32 * mask_words)
@@ -149,6 +149,20 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_name_prefix="fastguide")
 
 
+def _layout(source: torch.Tensor, target: torch.Tensor, override_bans: bool) -> tuple[int, ...]:
+    sizes = source.stride(0), target.stride(0), source.element_size(), source.shape[1]
+    return *sizes, MINUS_INFINITY[source.dtype], flags_for(source, override_bans)
+
+
+def bind(
+    source: torch.Tensor, target: torch.Tensor, override_bans: bool
+) -> Callable[..., None] | None:
+    """`mask_rows` for logits laid out as these are, if one thread would do them all."""
+    if source.nbytes >= 2 * _BYTES_FOR_A_THREAD:
+        return None
+    return functools.partial(mask_rows.run, 0, len(source), *_layout(source, target, override_bans))
+
+
 def mask(
     source: torch.Tensor,
     target: torch.Tensor,
@@ -156,11 +170,7 @@ def mask(
     numbers: torch.Tensor,
     override_bans: bool,
 ) -> None:
-    (count, width), dtype = source.shape, source.dtype
-    work = functools.partial(
-        mask_rows.run,
-        *(source.data_ptr(), source.stride(0), target.data_ptr(), target.stride(0)),
-        *(dtype.itemsize, width, MINUS_INFINITY[dtype], flags_for(source, override_bans)),
-        *(masks.data_ptr(), masks.shape[1], numbers.data_ptr()),
-    )
-    in_parallel(work, count, width * dtype.itemsize)
+    arguments = *_layout(source, target, override_bans), source.data_ptr(), target.data_ptr()
+    arguments += masks.data_ptr(), masks.shape[1], numbers.data_ptr()
+    count = source.shape[0]
+    in_parallel(lambda *rows: mask_rows.run(*rows, *arguments), count, source.nbytes // count)
