@@ -144,9 +144,12 @@ def comparisons(
         check_masks(rows, start, width)
 
     def against(
-        baseline: Callable[..., Step], logits: torch.Tensor | None, **options: Any
+        baseline: Callable[..., Step],
+        logits: torch.Tensor | None,
+        batch: Callable[..., Step] = start_batch,
+        **options: Any,
     ) -> dict[str, list[float]]:
-        starts = {"baseline": baseline} | ({"batch": start_batch} if has_batch else {})
+        starts = {"baseline": baseline} | ({"batch": batch} if has_batch else {})
         runs = {
             name: partial(one_round, partial(start, rows, logits), script, **options)
             for name, start in starts.items()
@@ -154,6 +157,15 @@ def comparisons(
         return interleaved(runs, rounds)
 
     yield "`advance`, against a loop over matchers", against(start_loop, None)
+    if has_batch:
+        from fastguide.decoding.host_step import MOVES
+
+        def start_anew(rows: list[Row], logits: None) -> Step:
+            MOVES.arrays["moves"].view("u1").fill(0)
+            return start_batch(rows, logits)
+
+        title = "the same, after emptying the cache of whole-token moves"
+        yield title, against(start_loop, None, batch=start_anew)
     untouched = torch.zeros(len(rows), width)
     with without_masking():
         times = against(start_loop, untouched)

@@ -60,7 +60,7 @@ class Fastguide:
         self.options = options
         self.vocabulary = fastguide.Vocabulary.from_tokenizer(tokenizer)
         self.bitmask = bitmask
-        cache_of(self.vocabulary)  # Empty tables, which the first guide would otherwise set up.
+        cache_of(self.vocabulary.tables)  # Or the first guide would set up its empty tables.
         # Loads the kernels, on a vocabulary of its own so that no cache is filled.
         tiny = fastguide.Vocabulary([b"a", None], 1)
         fastguide.grammar_guide('start: "a"', tiny).matcher().allowed_tokens()

@@ -55,7 +55,6 @@ def one_round(
 
 def print_table(rounds: int) -> None:
     guide = fastguide.json_guide(SCHEMA, inputs.llama3_tiktoken())
-    guide.precompute()  # Loads the kernels, so that the processor's FSM is ready within a round.
     some = [None if prompt % 8 == 7 else guide for prompt in range(ROWS // BEAMS)]
     plain, scores = calls(has_beams=False), torch.randn(ROWS, len(guide.vocabulary))
     ways = {

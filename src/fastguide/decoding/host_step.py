@@ -32,7 +32,7 @@ NO_TOKENS: Integers = np.zeros(0, np.int64)
 NO_SEQUENCE = Sequence(History())
 """An unguided row, which no kernel ever changes."""
 
-_MOVES = TokenMoves()
+MOVES = TokenMoves()
 
 
 class Selection(NamedTuple):
@@ -44,7 +44,7 @@ class Selection(NamedTuple):
 
     @classmethod
     def of(cls, sequences: List[Sequence]) -> "Selection":
-        addresses = np.fromiter(map(ctypes.addressof, sequences), np.int64, len(sequences))
+        addresses = np.array([*map(ctypes.addressof, sequences)], np.int64)
         return cls(sequences, range(len(sequences)), addresses)
 
     def at(self, index: int) -> Sequence:
@@ -56,7 +56,7 @@ class Selection(NamedTuple):
 
     def advance(self, tokens: Integers) -> None:
         position = 0
-        while (position := advance_rows.run(_MOVES, self.addresses, tokens, position)) != DONE:
+        while (position := advance_rows.run(MOVES, self.addresses, tokens, position)) != DONE:
             position = self._follow(tokens, position)
 
     def write(self, address: int, words: int) -> None:
@@ -78,7 +78,7 @@ class Selection(NamedTuple):
             with pool.lock:
                 table = pool.table if scores.count < pool.capacity else pool.enlarge(scores.count)
                 address = address_of(written) if bitmasks else 0
-                position = step_rows.run(_MOVES, self.addresses, tokens, position, table, address)
+                position = step_rows.run(MOVES, self.addresses, tokens, position, table, address)
                 if position == DONE:
                     return pool.apply(scores)
                 declined = np.flatnonzero(table.arrays["numbers"][: scores.count] == DECLINED)

@@ -1,5 +1,6 @@
 """Masking logits from a bitmask, or from matchers."""
 
+import threading
 from collections.abc import Sequence as List
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,8 @@ from fastguide.masks.history import History
 
 if TYPE_CHECKING:
     from fastguide.device.apply import Logits
+
+_last = threading.local()  # What is known about the logits of the last call.
 
 
 def apply_bitmask(logits: "Logits", bitmask: Bitmask) -> None:
@@ -33,8 +36,10 @@ def mask_logits(
     The masks stay on the logits' device. With `override_bans`, a row whose legal tokens are all
     -inf already gets the score 0 for them. For many rows, a `Batch` is much quicker.
     """
-    scores = device.Scores(logits, None, override_bans)
-    if not isinstance(matchers, List):
+    scores = vars(_last).pop("scores", None)
+    if not (scores and scores.move_on(logits, None, override_bans)):
+        scores = device.Scores(logits, None, override_bans)
+    if not isinstance(matchers, (list, List)):
         raise TypeError(f"expected a list of matchers, got {type(matchers).__name__}")
     if len(matchers) != scores.count:
         raise ValueError(f"got {len(matchers)} matchers for {scores.count} rows of logits")
@@ -52,6 +57,8 @@ def mask_logits(
     if widest and scores.width:
         pool = device.pool_of(widest.compiler.vocabulary, scores.device)
         Selection.of(rows).step(NO_TOKENS, pool, scores, raises=True)
+    scores.release()
+    _last.scores = scores
 
 
 def _within(matcher: Matcher, width: int) -> Sequence:

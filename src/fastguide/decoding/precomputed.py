@@ -5,6 +5,7 @@ host takes them too when something is asked that only it can answer. A row is *p
 state on the device is current. The host's own steps, resets and rollbacks end that.
 """
 
+import math
 import warnings
 from typing import Literal
 
@@ -70,11 +71,12 @@ class PrecomputedRows:
         self.took_last_step = is_suitable and self._place(rows)
         if self._device and self.took_last_step:
             tokens = None if token_ids is None else self._ids(token_ids, count, "token_ids")
-            length = 0 if tokens is None else tokens.shape[1]
+            length = 0 if tokens is None else math.prod(tokens.shape[1:])
             if not self._device.has_room(length):
                 self.catch_up()
             if length <= LOG_LENGTH:
                 drafts = drafted and (self._ids(drafted[0], count, "drafts"), drafted[1])
+                self._device.count_tokens(length, rows)
                 self._device.step(count, scores, tokens, drafts, rows)
                 return True
         self.catch_up()
@@ -93,7 +95,7 @@ class PrecomputedRows:
             self._device.select(rows)
 
     def _ids(self, ids: Ids, count: int, name: str) -> "torch.Tensor | Integers":
-        """As `[count, k]`. A tensor that is on the FSMs' device stays there."""
+        """A tensor that is on the FSMs' device stays there."""
         assert self._device
         result: torch.Tensor | Integers
         if (
@@ -105,7 +107,7 @@ class PrecomputedRows:
         else:
             result = arguments.integers(ids, name)
         arguments.check_shape(result.shape, count, name)
-        return result[:, None] if result.ndim == 1 else result
+        return result
 
     def _fsm_of(self, sequence: Sequence) -> Tables | None:
         return fsm_of(sequence.compiled, self._waits) if sequence.budget is None else None

@@ -65,7 +65,8 @@ class FSMRows:
         self.vocabulary, self.device = vocabulary, device
         self.is_captured = False  # Then steps go on without the host, and the states must not move.
         self.bases = np.zeros(0, np.int64)
-        self._logged = np.zeros(0, np.int64)  # For each row, a bound on the tokens in its log.
+        self._logged = np.zeros(0, np.int64)  # With the next, a bound on each row's log.
+        self._logged_by_all = 0
         self._most_logged = 0  # A bound on those, which is quicker to keep.
         known = _shared.setdefault(vocabulary, {})
         self._fsms = known.get(device) or known.setdefault(device, _SharedFSMs(vocabulary, device))
@@ -78,9 +79,18 @@ class FSMRows:
         return vocabulary is self.vocabulary and device == self.device
 
     def has_room(self, tokens: int) -> bool:
+        """Whether every row's log can take so many more."""
         if self._most_logged + tokens > LOG_LENGTH:
-            self._most_logged = int(self._logged.max(initial=0))
+            self._most_logged = self._longest_log()
         return self._most_logged + tokens <= LOG_LENGTH
+
+    def count_tokens(self, tokens: int, rows: Integers | None) -> None:
+        """Note that some rows, or all, are about to be given so many."""
+        self._most_logged += tokens
+        if rows is None:
+            self._logged_by_all += tokens
+        else:
+            self._logged[rows[rows >= 0]] += tokens
 
     def place(self, rows: Integers, fsms: Sequence[Tables | None], outputs: Integers) -> bool:
         """Start some rows, and let them take their outputs so far. False if there is no room."""
@@ -96,7 +106,7 @@ class FSMRows:
             starts[:, :-1] = list(map(self._fsms.memory.start_row, fsms, self.bases[rows]))
             placed, tokens, plan = transfers.to_device(self.device, starts, outputs, _plan(rows))
             self._states[plan[:, 0], : self._log + 1] = placed
-            self._logged[rows] = 0
+            self._logged[rows] = -self._logged_by_all
             if outputs.size:
                 self._fsms.memory.launch(Launch(len(rows), self._states, tokens, plan=plan))
         return True
@@ -114,9 +124,6 @@ class FSMRows:
         plan = None
         if rows is not None or (isinstance(drafts, np.ndarray) and counts is not None):
             plan = _plan(np.arange(count) if rows is None else rows, counts)
-        if tokens is not None:
-            self._most_logged += (length := tokens.shape[1])
-            self._logged[slice(None) if rows is None else rows[rows >= 0]] += length
         self.is_captured = self.is_captured or transfers.is_capturing(self.device)
         taken, drafting, planned = self._on_device(tokens, drafts, plan)
         launch = Launch(count, self._states, taken, drafting, planned, LOG_LENGTH, scores)
@@ -126,11 +133,11 @@ class FSMRows:
 
     def drain(self, is_wanted: NDArray[np.bool_]) -> Integers | None:
         """Empty the logs, and return those of some rows, padded with -1. None if all are empty."""
-        if not (self.is_captured or self._logged.any()):
+        if not (self.is_captured or self._longest_log()):
             return None
         self._order.before_using(self._states)
         logs = self._states[: len(self.bases), self._log :]
-        longest = int(logs[:, 0].max()) if self.is_captured else int(self._logged.max())
+        longest = int(logs[:, 0].max()) if self.is_captured else self._longest_log()
         read = logs[:, : 1 + min(longest, LOG_LENGTH)].cpu().numpy()
         counts = read[:, :1] * is_wanted[: len(read), None]
         if counts.max() > LOG_LENGTH:
@@ -140,13 +147,13 @@ class FSMRows:
             )
         tokens = np.where(np.arange(read.shape[1] - 1) < counts, read[:, 1:], -1).astype(np.int64)
         logs[:, 0].zero_()
-        self._logged[:] = 0
+        self._logged[:] = self._logged_by_all = 0
         return tokens
 
     def select(self, rows: Integers) -> None:
         """Only the columns in use are copied."""
         self._order.before_using(self._states)
-        end = self._log + 1 + (LOG_LENGTH if self.is_captured else self._logged.max(initial=0))
+        end = self._log + 1 + (LOG_LENGTH if self.is_captured else self._longest_log())
         chosen = self._states[transfers.to_device(self.device, rows)[0], :end]
         bases, logged = self.bases[rows], self._logged[rows]
         self.resize(len(rows))
@@ -157,13 +164,16 @@ class FSMRows:
         """Make room for so many rows. New ones have yet to be placed."""
         if more := max(count - len(self.bases), 0):
             self.bases = np.pad(self.bases, (0, more), constant_values=layout.UNGUIDED)
-            self._logged = np.pad(self._logged, (0, more))
+            self._logged = np.pad(self._logged, (0, more), constant_values=-self._logged_by_all)
         if count > len(old := self._states):
             if self.is_captured:
                 raise RuntimeError("a step of this batch is in a graph, so it cannot gain rows")
             self._order.before_using(old)
             self._states = transfers.allocate((max(count, 2 * len(old)), old.shape[1]), self.device)
             self._states[: len(old)] = old
+
+    def _longest_log(self) -> int:
+        return int((self._logged + self._logged_by_all).max(initial=0))
 
     def _before_using(self) -> None:
         self._fsms.order.before_using(self._fsms.memory.buffer)

@@ -81,8 +81,10 @@ _pools: "weakref.WeakKeyDictionary[Vocabulary, dict[torch.device, MaskPool]]" = 
 
 
 def pool_of(vocabulary: Vocabulary, device: torch.device) -> MaskPool:
-    pools, words = _pools.setdefault(vocabulary, {}), vocabulary.tables.trie.row_words
-    return pools.get(device) or pools.setdefault(device, MaskPool(words, device))
+    pools = _pools.get(vocabulary) or _pools.setdefault(vocabulary, {})
+    if device not in pools:
+        pools.setdefault(device, MaskPool(vocabulary.tables.trie.row_words, device))
+    return pools[device]
 
 
 def _all_pools() -> Iterator[MaskPool]:

@@ -30,11 +30,11 @@ class Machines(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """`fsm_torch` only masks in place, with no plan or log. A batch never uses it."""
+    """`fsm_torch` masks only in place, with 2-D ids and no plan or log. Batches never use it."""
 
     rows: int
     states: torch.Tensor
-    tokens: torch.Tensor | None = None  # `[rows, k]`, as are the drafts.
+    tokens: torch.Tensor | None = None  # `[rows]` or `[rows, k]`, as are the drafts.
     drafts: torch.Tensor | None = None
     # For each row: its row of `states` or -1 for none, its first row of logits, and its drafts.
     plan: torch.Tensor | None = None

@@ -184,7 +184,7 @@ def step(machines: Machines, launch: Launch) -> None:
             kept.append(ids := ids.long().contiguous())
             table = getattr(call, f"{name}s")
             table.data, table.capacity = ids.data_ptr(), ids.numel()
-            setattr(call, f"{name}_count", ids.shape[1])
+            setattr(call, f"{name}_count", table.capacity // launch.rows)
     if scores := launch.scores:
         source, target = scores.source, scores.target
         call.item_bytes, call.width = source.element_size(), scores.width

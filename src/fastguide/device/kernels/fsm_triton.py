@@ -293,15 +293,23 @@ def step(machines: Machines, launch: Launch) -> None:
     states, tokens, drafts, plan = launch.states, launch.tokens, launch.drafts, launch.plan
     scores = launch.scores
     source, target = (scores.source, scores.target) if scores else (states, states)
-    if tokens is not None and tokens.shape[1] > 1:
+    if tokens is not None and tokens.ndim > 1:
         tokens = tokens.contiguous()
     with on_device_of(states):
         step_rows[(launch.rows,)](
             *(machines.buffer, machines.token_starts, machines.spelling, machines.vocab_size),
             *(states, states.stride(0), launch.log_length),
             *((states, 0) if plan is None else (plan, 1)),
-            *((states, 0, 0) if tokens is None else (tokens, tokens.stride(0), tokens.shape[1])),
-            *((states, 0) if drafts is None else (drafts.contiguous(), drafts.shape[1])),
+            *(
+                (states, 0, 0)
+                if tokens is None
+                else (tokens, tokens.stride(0), tokens.numel() // launch.rows)
+            ),
+            *(
+                (states, 0)
+                if drafts is None
+                else (drafts.contiguous(), drafts.numel() // launch.rows)
+            ),
             *(source, source.stride(0), target, target.stride(0)),
             min(source.shape[1], 32 * ((machines.vocab_size + 31) // 32)),
             source.shape[1],
