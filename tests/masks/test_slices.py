@@ -100,7 +100,7 @@ def test_an_escape_is_one_character(limit):
 def test_most_of_a_real_vocabulary_needs_no_sweep(pattern, llama3):
     matcher = regex_guide(f"{pattern}/slices", llama3).matcher()
     assert len(matcher.allowed_tokens()) > 15_000
-    assert vocabulary_cache.cache_of(llama3.tables).lexemes.sweep.contents.visited < len(llama3) / 3
+    assert vocabulary_cache.cache_of(llama3.tables).lexemes.links["sweep"].visited < len(llama3) / 3
 
 
 def test_too_many_doubtful_tokens_fall_back_on_a_sweep(llama3):

@@ -81,15 +81,15 @@ class Compiler:
         self.eos_token_ids = self.stop_ids(eos_token_ids)
         named = source.named if isinstance(source, Language) else ()
         self.named = {token: _id_of(token, vocabulary) for token in named}
-        self._made: weakref.WeakValueDictionary[int, CompiledGuide] = weakref.WeakValueDictionary()
-        self._compile = functools.lru_cache(_MAX_COMPILED)(
-            functools.partial(_compile, source, self._made)
-        )
-        self.default = self._compile(*self._key(self.eos_token_ids, sys.maxsize))
+        self._source = source
+        self._made: list[weakref.ref[CompiledGuide]] = []
+        self._others: Callable[..., CompiledGuide] | None = None  # Most guides never need any.
+        self._default_key = self._key(self.eos_token_ids, sys.maxsize)
+        self.default = _compile(source, self._made, *self._default_key)
 
     @property
     def nbytes(self) -> int:
-        made = alive(self._made.valuerefs())
+        made = alive(self._made)
         fsms = sum(each.fsm.words.nbytes for each in made if isinstance(each.fsm, tuple))
         return fsms + sum(engine.nbytes for engine in {each.engine for each in made})
 
@@ -105,8 +105,13 @@ class Compiler:
         """For these stop ids, with only the tokens that logits of this width have."""
         if eos_token_ids is None and width is None:
             return self.default
-        width = sys.maxsize if width is None else width
-        return self._compile(*self._key(self.stop_ids(eos_token_ids), width))
+        key = self._key(self.stop_ids(eos_token_ids), sys.maxsize if width is None else width)
+        if key == self._default_key:
+            return self.default
+        if self._others is None:
+            compile_anew = functools.partial(_compile, self._source, self._made)
+            self._others = functools.lru_cache(_MAX_COMPILED)(compile_anew)
+        return self._others(*key)
 
     def _key(
         self, stop_ids: tuple[int, ...], width: int
@@ -130,19 +135,19 @@ class Compiler:
 
 def _compile(
     source: Language | NewEngine,
-    made: "weakref.WeakValueDictionary[int, CompiledGuide]",
+    made: list[weakref.ref[CompiledGuide]],
     tables: TokenTables,
     named: _Named,
     stop_ids: tuple[int, ...],
 ) -> CompiledGuide:
     if isinstance(source, Language):
-        alike = (each.engine for each in alive(made.valuerefs()) if each.key == (tables, named))
+        alike = (each.engine for each in alive(made) if each.key == (tables, named))
         engine = next(alike, None)
         engine = engine or Engine(functools.partial(source.automaton, dict(named)), tables)
         compiled = CompiledGuide(engine, stop_ids, source, named)
     else:
         compiled = CompiledGuide(source(tables), stop_ids, None, named)
-    made[compiled.serial] = compiled
+    made[:] = map(weakref.ref, [*alive(made), compiled])
     return compiled
 
 

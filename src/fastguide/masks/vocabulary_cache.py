@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Iterator
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from fastguide.native import FULL, load_entries
 from fastguide.native.caches import CacheInfo, alive, clearers, reporters
 from fastguide.native.locks import Rank, new_lock
 from fastguide.vocabulary.tables import TokenTables
+from fastguide.vocabulary.trie import Trie
 
 _FIRST_ROWS = 2048
 _VARIANT_SHARE = 32  # The tokens of one odd request start with so much less room.
@@ -49,7 +50,9 @@ class VocabularyCache:
         self._holder: _Engine | None = None  # Still set if an interrupt or a fork cut it short.
         self._trie = vocabulary.trie
         self._first_rows = _FIRST_ROWS // _VARIANT_SHARE if vocabulary.is_variant else _FIRST_ROWS
-        self._nodes = nodes = vocabulary.slices.forest.contents.label.size  # No fewer than a trie.
+        self._nodes = nodes = cast(
+            Trie, vocabulary.slices.links["forest"]
+        ).label.size  # No fewer than a trie.
         self.lexemes = LexemeCache(reached=nodes, group_ends=TOKEN_END + 1)
         self.lexemes.link("trie", self._trie)
         self.lexemes.link("slices", vocabulary.slices)

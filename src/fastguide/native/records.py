@@ -113,7 +113,8 @@ class Record(ctypes.Structure):
         self.store(name, np.array(rows, np.int64).view(self.table_dtypes[name]).ravel())
 
     def link(self, name: str, other: "Record") -> None:
-        setattr(self, name, ctypes.pointer(other))
+        """Kernels follow the field. Python finds the other record in `links`."""
+        setattr(self, name, ctypes.addressof(other))
         self.links[name] = other
 
     def shallow_copy(self) -> Self:
@@ -161,7 +162,7 @@ def address_of(array: NDArray[Any]) -> int:
 def _storage(field: Any) -> Any:
     if get_origin(field) is Annotated:
         return get_args(field)[1]
-    return Table if get_origin(field) is Table else ctypes.POINTER(field)
+    return Table if get_origin(field) is Table else ctypes.c_int64
 
 
 def _dtype(element: Any) -> np.dtype[Any]:
