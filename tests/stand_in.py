@@ -158,7 +158,8 @@ class StandIn(TorchDispatchMode):
             self.stream.synchronize()
             is_read = function is _aten._local_scalar_dense.default
             self.counts.update(["reads"] if is_read else ["launches", "allocations"])
-        return tree_map_only(torch.Tensor, OnDevice, run())
+        with torch.inference_mode(function.is_view and args[0].is_inference()):
+            return tree_map_only(torch.Tensor, OnDevice, run())
 
     def _pin(self, tensor):
         self._pinned.add(tensor.untyped_storage())

@@ -94,7 +94,7 @@ def test_generate_with_few_tokens(arguments, status, output, note, capsys):
     [
         ("person", r'(?s)\{\s*"name": ?".*",\s*"age": ?\d+\s*\}\n'),
         ("batch", r"(positive|negative)\n\d{4}\n.+\n"),
-        ("own_loop", r".* is \d+(\.\d+){3}\n"),
+        ("own_loop", r".* is \d+(\.\d+){3} \(stopped\)\n.* in \d{4} \(stopped\)\n"),
         ("sql", r"SELECT .* FROM (cities|rivers).*;\n"),
         ("reasoning", r"Answer\(is_prime=(True|False)\)\n"),
         ("tools", r"\{'name': '(add|capital)', 'arguments': .*\} -> \S+\n"),

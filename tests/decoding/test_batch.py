@@ -1,5 +1,7 @@
 """What `test_batch_property` does not reach: failures, odd logits and bad arguments."""
 
+import copy
+import pickle
 import subprocess
 import sys
 
@@ -52,6 +54,7 @@ def test_a_limit_ends_one_row(prefix, monkeypatch):
     batch.advance([256, ord("d"), 256])
     assert batch.status == ["stopped", "running", "limit reached"]
     assert batch.errors[1] is None
+    assert batch.errors[2].__traceback__ is None  # It would keep the callers' tensors alive.
 
 
 @pytest.mark.parametrize("precompute", [False, True])
@@ -71,6 +74,14 @@ def test_numpy_logits_and_logits_with_an_axis_for_drafts(guide):
     assert list(map(finite, torch.from_numpy(logits[0]))) == [[A, B], [STOP], [STOP]]
     frozen, out = np.broadcast_to(np.float32(1), (1, 4)), np.empty((1, 4), np.float32)
     assert batch.mask(frozen, out=out).tolist() == [[1, 1, -np.inf, -np.inf]]
+
+
+@pytest.mark.parametrize("precompute", [False, True])
+def test_the_last_positions_of_a_models_logits(guide, precompute):
+    batch, logits = Batch([guide] * 2, precompute=precompute), torch.zeros(2, 3, 4)
+    batch.step(logits[:, -2:], [A, -1], [[B], [A]])
+    found = [list(map(finite, rows)) for rows in logits]
+    assert found == [[[A, B, C, STOP], [A, B], [STOP]], [[A, B, C, STOP], [A], [A, B]]]
 
 
 def test_no_rows_and_no_guides():
@@ -147,6 +158,11 @@ def test_the_history_of_beams_and_reused_rows_is_freed(guide):
         (lambda batch, guide: batch.step(torch.zeros(2, 4).long(), [B, B]), TypeError),
         (lambda batch, guide: batch.mask(torch.zeros(2, 4), out=torch.zeros(2, 5)), ValueError),
         (lambda batch, guide: batch.fill_bitmask(np.zeros((1, 1), np.int32)), IndexError),
+        (lambda batch, guide: batch.mask(x := torch.zeros(4).expand(2, 4), out=x), ValueError),
+        (lambda batch, guide: batch.mask((x := torch.zeros(3, 4))[:2], out=x[1:]), ValueError),
+        (lambda batch, guide: batch.mask(x := np.broadcast_to(0.0, (2, 4)), out=x), TypeError),
+        (lambda batch, guide: copy.copy(batch), TypeError),
+        (lambda batch, guide: pickle.dumps(Batch([None])), TypeError),
         (lambda batch, guide: batch.select([0, 2]), IndexError),
         (lambda batch, guide: batch.rollback([1, 2]), ValueError),
         (lambda batch, guide: batch.rollback(-1), ValueError),

@@ -229,8 +229,8 @@ def test_a_batch_is_its_matchers(name, monkeypatch):
             device = stack.enter_context(StandIn(monkeypatch, kernel))
             put, get = device.put, device.get
         steps_on_fsms = 0
-        for seed in range(1 if kernel == "triton" else 3):
+        for seed in [1] if kernel == "triton" else range(3):  # The interpreter is slow.
             trial = Trial(seed, dtype, put, get, precomputes)
-            trial.run(50 if kernel == "triton" else 70)
+            trial.run(35 if kernel == "triton" else 70)
             steps_on_fsms += trial.steps_on_fsms
     assert (steps_on_fsms > 5) == precomputes

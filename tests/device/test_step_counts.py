@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from fastguide import Batch, FSMArena, choice_guide, json_guide, limits, mask_logits, regex_guide
-from fastguide.device import transfers
+from fastguide.device import fsm_rows, transfers
 from tests import support
 from tests.stand_in import DEVICE, StandIn, Stream
 from tests.support import finite
@@ -88,6 +88,16 @@ def test_a_prefetched_tensor_that_has_changed_is_read_again(device, guide):
     assert batch.status == ["running"]
 
 
+def test_a_buffer_can_be_prefetched_again_in_inference_mode(device, guide):
+    with torch.inference_mode():
+        batch, drafts = Batch([guide]), device.put([[0]])
+        for draft, expected in ((0, 256), (TEXT[0], TEXT[1]), (0, 256)):
+            batch.prefetch(drafts)
+            batch.prefetch(drafts.fill_(draft))
+            logits = batch.step(new_logits(device, 2), None, drafts)
+            assert finite(device.get(logits)[1]) == [expected]
+
+
 @pytest.mark.parametrize("streams", [1, 3])
 def test_the_host_can_run_far_ahead_of_a_pool_that_is_always_full(
     device, guide, monkeypatch, streams
@@ -161,6 +171,7 @@ def test_the_fsm_classes_never_block(device):
 
 
 def test_a_graph_takes_only_steps_that_need_no_host(device, guide, monkeypatch):
+    monkeypatch.setattr(fsm_rows, "LOG_LENGTH", 8)
     on_host, on_fsm = (Batch([guide], device=DEVICE, precompute=each) for each in (False, True))
     ids, logits = device.put([TEXT[0]]), new_logits(device)
     with monkeypatch.context() as patch:
@@ -178,8 +189,20 @@ def test_a_graph_takes_only_steps_that_need_no_host(device, guide, monkeypatch):
     assert [replayed(token) for token in b"abc"] == [b"b", b"c", b"d"]
     on_fsm.rollback(2)
     assert (replayed(ord("b")), on_fsm.status) == (b"c", ["running"])
-    with pytest.raises(RuntimeError, match="in a graph"), pytest.warns(RuntimeWarning):
-        on_fsm.reset(0, guide, max_tokens=99)
+    for call in (
+        lambda: on_fsm.reset(0, guide, max_tokens=99),
+        lambda: on_fsm.append(guide),
+        lambda: on_fsm.select([0, 0, 0]),
+        lambda: on_fsm.mask(torch.zeros(1, 257)),
+        lambda: on_fsm.mask(device.put(torch.zeros(1, 257).double())),
+    ):
+        with pytest.raises(RuntimeError, match="in a graph"):
+            call()
+    assert (replayed(ord("c")), on_fsm.status) == (b"d", ["running"])
+    for token in TEXT[3:20]:
+        replayed(token)
+    assert on_fsm.status == ["limit reached"]
+    assert "is_finished" in str(on_fsm.errors[0])
 
 
 @pytest.mark.gpu

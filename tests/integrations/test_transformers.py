@@ -1,8 +1,10 @@
 """Real models, in each mode of `generate`."""
 
 import functools
+import itertools
 import json
 import re
+import traceback
 from collections import Counter
 from typing import Annotated, Literal
 
@@ -241,6 +243,39 @@ def test_a_new_prompt_is_never_taken_for_the_last_call_going_on(pattern, mode):
     for prompt in ("Is water wet", "Is water wet?", "Is water wet? no", "Is water wet? no1"):
         for text in generate(DISTILGPT2, guide, [prompt], **options):
             assert re.fullmatch(pattern, text), prompt
+
+
+@pytest.mark.parametrize("is_on_device", [False, True])
+def test_each_span_that_a_wrapper_guides_starts_afresh(is_on_device, monkeypatch):
+    tokenizer, device, steps = load(DISTILGPT2)[1], StandIn(monkeypatch), itertools.count()
+    guide = regex_guide("[0-9]", tokenizer)
+
+    def guides_every_fourth(input_ids, scores):
+        if next(steps) % 4:
+            return torch.where(
+                torch.arange(scores.shape[1]) == tokenizer.encode("!")[0], scores, -torch.inf
+            )
+        if not is_on_device:
+            return guide(input_ids, scores)
+        with device:
+            return device.get(guide(device.put(input_ids), device.put(scores)))
+
+    (text,) = generate(DISTILGPT2, guides_every_fourth, ["Code:"], max_new_tokens=9)
+    assert re.fullmatch("[0-9]!!![0-9]!!![0-9]", text)
+
+
+def test_an_assistant_on_another_device(monkeypatch):
+    guide, device = regex_guide("(a b ){9}[0-9]", load(DISTILGPT2)[1]), StandIn(monkeypatch)
+
+    def main_model_on_device(input_ids, scores):
+        if any(frame.name == "get_candidates" for frame in traceback.extract_stack()):
+            return guide(input_ids, scores)
+        with device:
+            return device.get(guide(device.put(input_ids), device.put(scores)))
+
+    options = {"assistant_model": load(support.GPT2)[0]}
+    (text,) = generate(DISTILGPT2, main_model_on_device, ["Code:"], **options)
+    assert guide.accepts(text)
 
 
 def test_a_call_within_a_call_disturbs_neither():

@@ -1,8 +1,9 @@
 """The `Batch`: many sequences, advanced and masked in one call."""
 
+import math
 import operator
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal, TypeAlias, TypeVar, cast, get_args
+from typing import TYPE_CHECKING, Literal, NoReturn, TypeAlias, TypeVar, cast, get_args
 
 import numpy as np
 
@@ -74,7 +75,7 @@ class Batch:
         self._vocabulary: Vocabulary | None = None  # The largest of the guides'.
         self._pool: MaskPool | None = None
         self._scores: Scores | None = None  # The last step's, without its tensors.
-        self._prefetched: list[PendingRead] = []
+        self._prefetched: dict[int, PendingRead] = {}  # By the `id` of its tensor.
         self._precomputed: PrecomputedRows | None = None
         if precompute:
             from fastguide.decoding import precomputed
@@ -84,6 +85,9 @@ class Batch:
         budgets = arguments.one_for_each(max_tokens, len(guides), "max_tokens")
         self._rows.assign(list(map(self._new_sequence, guides, budgets)))
         self._after_change(range(len(guides)))
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Batch cannot be copied or pickled; fork its rows with `select`")
 
     def __len__(self) -> int:
         return len(self._rows.sequences)
@@ -197,7 +201,7 @@ class Batch:
         be prefetched too.
         """
         if is_tensor(token_ids) and not token_ids.is_cpu and not self.is_precomputed:
-            self._prefetched.append(devices.PendingRead(token_ids))
+            self._prefetched[id(token_ids)] = devices.PendingRead(token_ids)
 
     def fill_bitmask(self, bitmask: Bitmask) -> None:
         """Overwrite the first rows of an int32 bitmask on the CPU with the tokens allowed next."""
@@ -216,14 +220,9 @@ class Batch:
     def rollback(self, counts: int | Iterable[int]) -> None:
         """Undo the last tokens, stop tokens and illegal ones too. Give one count, or one by row."""
         listed = arguments.one_for_each(counts, len(self), "counts")
-        for row, (count, sequence) in enumerate(
-            zip(listed, self._current().sequences, strict=True)
-        ):
-            if (
-                count is None
-                or count < 0
-                or (count > sequence.length and sequence.status != UNGUIDED)
-            ):
+        for row, sequence in enumerate(self._current().sequences):
+            count, most = listed[row], math.inf if sequence.status == UNGUIDED else sequence.length
+            if count is None or not 0 <= count <= most:
                 raise ValueError(
                     f"cannot roll back {count} tokens: row {row} has taken {sequence.length}"
                 )
@@ -239,8 +238,10 @@ class Batch:
         max_tokens: int | None = None,
         eos_token_ids: TokenIds = None,
     ) -> int:
-        """Add a row, and return its number. The stop ids are by default the batch's."""
+        """Add a row, and return its number. It inherits the batch's stop ids, but no budget."""
         sequence = self._new_sequence(guide, max_tokens, eos_token_ids)
+        if self._precomputed:
+            self._precomputed.reserve(len(self) + 1)
         self._rows.assign([*self._rows.sequences, sequence])
         self._after_change([len(self) - 1])
         return len(self) - 1
@@ -265,11 +266,14 @@ class Batch:
             return Sequence(self._rows.history)
         if not isinstance(compiler := getattr(guide, "compiler", None), Compiler):
             raise TypeError(f"expected a Guide or None, got {type(guide).__name__}")
+        stop_ids = self._stop_ids if eos_token_ids is None else eos_token_ids
+        sequence = self._rows.new(compiler, compiler.compile(stop_ids, self._width), max_tokens)
+        if self._precomputed:
+            self._precomputed.admit(sequence)
         if compiler.vocabulary is not self._vocabulary:
             self._vocabulary = arguments.wider(compiler.vocabulary, self._vocabulary)
             self._find_pool()
-        stop_ids = self._stop_ids if eos_token_ids is None else eos_token_ids
-        return self._rows.new(compiler, compiler.compile(stop_ids, self._width), max_tokens)
+        return sequence
 
     def _after_change(self, rows: Iterable[int]) -> None:
         """These rows are new, or have changed on the host."""
@@ -284,6 +288,8 @@ class Batch:
     def _move_to(self, scores: "Scores") -> None:
         """Logits that lack some tokens need guides without them, or a row could hit a dead end."""
         fitting = self._rows.misfits(scores.width)
+        if self._precomputed and (fitting or scores.device != self._device):
+            self._precomputed.refuse_if_captured("move to logits of another width or device")
         for row, sequence in fitting.items():
             Selection.of([sequence]).advance(self._current().sequences[row].tokens()[None])
             self._rows.replace(row, sequence)
@@ -304,8 +310,8 @@ class Batch:
         return self._rows.all
 
     def _read(self, ids: Ids, count: int, name: str = "token_ids") -> Integers:
-        if self._prefetched:
-            ids = next((each.wait() for each in self._prefetched if each.is_of(ids)), ids)
+        if self._prefetched and (read := self._prefetched.pop(id(ids), None)):
+            ids = read.wait()
         tokens = ids if type(ids) is np.ndarray and ids.dtype is INT64 else integers(ids, name)
         if tokens.shape != (count,):
             arguments.check_shape(tokens.shape, count, name)

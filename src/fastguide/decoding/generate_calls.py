@@ -8,27 +8,29 @@ import inspect
 import sys
 from typing import NamedTuple
 
+# transformers' own loops, which never change the prompts. In the first, each row gains one token
+# at each step, and keeps its place.
+SAMPLING, BEAMS, ASSISTED = _LOOPS = "_sample", "_beam_search", "_assisted_decoding"
+
 _GENERATION = "transformers.generation.utils"
 _KEY = "<fastguide>"  # No variable can have this name.
 
 
 class GenerateCall(NamedTuple):
     state: dict[object, object]
-    rows_are_stable: bool  # In this loop each row gets one token, and keeps its place.
+    loop: str | None  # None for any other loop.
 
 
 def current_call() -> GenerateCall | None:
     """The call that this thread is in. An assistant's belong to the one that it drafts for."""
     frame = inspect.currentframe() if _GENERATION in sys.modules else None
-    call, is_drafting, rows_are_stable = None, False, False
+    call, loop, callee, is_drafting = None, None, None, False
     while frame:
         name = frame.f_code.co_name
-        if name == "generate" and frame.f_globals.get("__name__") == _GENERATION:
-            if call is None or is_drafting:
-                call, is_drafting = frame, False
+        is_generate = name == "generate" and frame.f_globals.get("__name__") == _GENERATION
+        if is_generate and (call is None or is_drafting):
+            call, loop, is_drafting = frame, callee if callee in _LOOPS else None, False
         elif name == "get_candidates":
-            is_drafting, rows_are_stable = True, False
-        elif name == "_sample" and call is None:
-            rows_are_stable = frame.f_globals.get("__name__") == _GENERATION
-        frame = frame.f_back
-    return call and GenerateCall(call.f_locals.setdefault(_KEY, {}), rows_are_stable)
+            is_drafting = True
+        frame, callee = frame.f_back, name
+    return call and GenerateCall(call.f_locals.setdefault(_KEY, {}), loop)

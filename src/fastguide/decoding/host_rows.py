@@ -11,7 +11,7 @@ from fastguide.decoding.sequence import Sequence
 from fastguide.errors import LimitError
 from fastguide.masks.batch_step import copy_rows
 from fastguide.masks.history import History
-from fastguide.masks.rows import UNGUIDED, roll_back
+from fastguide.masks.rows import LIMIT_REACHED, UNGUIDED, roll_back
 
 SKIPPED = -1
 """In place of a token or of a row. As a row, it indexes an unguided one after the last."""
@@ -52,7 +52,7 @@ class HostRows:
         """A new sequence for each row whose guide is compiled for other tokens than the logits'."""
         fitting, compile_for = {}, functools.cache(lambda each, stops: each.compile(stops, width))
         for row, old in enumerate(self.sequences):
-            if old.status != UNGUIDED:
+            if old.status not in (UNGUIDED, LIMIT_REACHED):
                 compiled = compile_for(old.compiler, old.compiled.stop_ids)
                 if compiled.engine is not old.compiled.engine:
                     fitting[row] = self.new(old.compiler, compiled, old.budget)

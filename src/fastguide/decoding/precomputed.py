@@ -21,11 +21,16 @@ from fastguide.decoding.sequence import Sequence
 from fastguide.device import kernels
 from fastguide.device.apply import Scores
 from fastguide.device.fsm_rows import LOG_LENGTH, FSMRows
+from fastguide.errors import LimitError
 from fastguide.fsm.builder import Tables
-from fastguide.masks.rows import LIMIT_REACHED, UNGUIDED
+from fastguide.masks.rows import LIMIT_REACHED, RUNNING, UNGUIDED
 from fastguide.vocabulary import Vocabulary
 
 _ID_TYPES = (torch.int32, torch.int64)
+_OVERFLOW = (
+    f"a graph took more than {LOG_LENGTH:,} tokens, and the row's status was lost; "
+    "read `is_finished` at least that often"
+)
 
 
 class PrecomputedRows:
@@ -36,6 +41,26 @@ class PrecomputedRows:
         self._host, self._waits = host, mode != "background"
         self._device: FSMRows | None = None
         self._is_placed = np.zeros(0, bool)
+
+    def admit(self, sequence: Sequence) -> None:
+        """Build the FSM of a new guided row, if the batch waits for those."""
+        if (self._waits or self._is_captured) and self._fsm_of(sequence) is None:
+            self.refuse_if_captured("take a row whose FSM is not ready")
+            cause = sequence.compiled.fsm if sequence.budget is None else "it has a budget"
+            warnings.warn(f"a row is stepped on the host: {cause}", RuntimeWarning, 4)
+
+    def reserve(self, rows: int) -> None:
+        if self._device:
+            self._device.resize(rows)
+
+    def refuse_if_captured(self, action: str) -> None:
+        """A graph would go on replaying the states as they were."""
+        if self._is_captured:
+            raise RuntimeError(f"a step of this batch is in a graph, so it cannot {action}")
+
+    @property
+    def _is_captured(self) -> bool:
+        return bool(self._device and self._device.is_captured)
 
     def note_change(
         self, rows: list[int], vocabulary: Vocabulary | None, device: torch.device | None
@@ -49,13 +74,8 @@ class PrecomputedRows:
             self.catch_up()
             self._is_placed[:] = False
             self._device = FSMRows(vocabulary, device) if kernels.is_compiled_for(device) else None
-        if self._device:
-            self._device.resize(len(self._is_placed))
-        for sequence in map(self._host.sequences.__getitem__, rows if self._waits else ()):
-            if sequence.status != UNGUIDED and self._fsm_of(sequence) is None:
-                cause = sequence.compiled.fsm if sequence.budget is None else "it has a budget"
-                warnings.warn(f"a row is stepped on the host: {cause}", RuntimeWarning, 4)
-        if self._device and (self._waits or self._device.is_captured):
+        self.reserve(len(self._is_placed))
+        if self._waits or self._is_captured:
             self._place(None)
 
     def step(
@@ -66,7 +86,7 @@ class PrecomputedRows:
         rows: Integers | None,
     ) -> bool:
         """Take a step if every row in it has an FSM. If not, leave the rows ready for the host."""
-        count = len(self._is_placed if rows is None else rows)
+        count = len(self._host.sequences if rows is None else rows)
         is_suitable = scores is None or scores.kernel is not kernels.mask_torch
         self.took_last_step = is_suitable and self._place(rows)
         if self._device and self.took_last_step:
@@ -79,6 +99,7 @@ class PrecomputedRows:
                 self._device.count_tokens(length, rows)
                 self._device.step(count, scores, tokens, drafts, rows)
                 return True
+        self.refuse_if_captured("take a step on the host")
         self.catch_up()
         self._is_placed[slice(None) if rows is None else rows[rows != SKIPPED]] = False
         self.took_last_step = False
@@ -86,13 +107,17 @@ class PrecomputedRows:
 
     def catch_up(self) -> None:
         """Read what the device has logged, if anything."""
-        if self._device and (tokens := self._device.drain(self._is_placed)) is not None:
+        if self._device and (drained := self._device.drain(self._is_placed)):
+            tokens, overflowed = drained
             self._host.choose(np.arange(len(tokens))).advance(tokens)
+            for sequence in map(self._host.sequences.__getitem__, overflowed):
+                if sequence.status == RUNNING:
+                    sequence.end(LimitError(_OVERFLOW))
 
     def select(self, rows: Integers) -> None:
-        self._is_placed = self._is_placed[rows]
         if self._device:
             self._device.select(rows)
+        self._is_placed = self._is_placed[rows]
 
     def _ids(self, ids: Ids, count: int, name: str) -> "torch.Tensor | Integers":
         """A tensor that is on the FSMs' device stays there."""
@@ -110,7 +135,10 @@ class PrecomputedRows:
         return result
 
     def _fsm_of(self, sequence: Sequence) -> Tables | None:
-        return fsm_of(sequence.compiled, self._waits) if sequence.budget is None else None
+        is_usable = sequence.budget is None and sequence.status not in (LIMIT_REACHED, UNGUIDED)
+        if self._device and is_usable:
+            is_usable = sequence.compiler.vocabulary is self._device.vocabulary
+        return fsm_of(sequence.compiled, self._waits) if is_usable else None
 
     def _place(self, rows: Integers | None) -> bool:
         """Bring these rows up to date on the device, if each of them can be there."""
@@ -119,31 +147,22 @@ class PrecomputedRows:
         if 0 not in self._is_placed.tobytes():  # Far quicker than `all`.
             return True
         stale = np.flatnonzero(~self._is_placed)
-        if rows is not None and len(stale):
-            stale = stale[np.isin(stale, rows)]
-        if not len(stale):
-            return True
-        fsms: list[Tables | None] = []
-        sequences = [self._host.sequences[row] for row in stale.tolist()]
+        stale = stale if rows is None else stale[np.isin(stale, rows)]
+        sequences, fsms = [self._host.sequences[row] for row in stale.tolist()], []
         for sequence in sequences:
-            fsm = None if sequence.status == UNGUIDED else self._fsm_of(sequence)
-            if sequence.status != UNGUIDED and not (
-                fsm
-                and sequence.status != LIMIT_REACHED
-                and sequence.compiler.vocabulary is self._device.vocabulary
-            ):
-                break
-            fsms.append(fsm)
-        if len(fsms) == len(sequences):
-            outputs = arguments.integers([each.tokens() for each in sequences], "tokens")
-            if self._device.place(stale, fsms, outputs):
-                self._is_placed[stale] = True
-                return True
+            fsms.append(self._fsm_of(sequence))
+            if fsms[-1] is None and sequence.status != UNGUIDED:
+                return False
+        try:
+            self._device.load(stale, fsms)
+        except LimitError:
+            self.refuse_if_captured("hold more FSMs than fit in limits.FSM_BYTES")
             if self._waits:
-                message = (
-                    "the rows are stepped on the host: their FSMs need a larger limits.FSM_BYTES"
-                )
+                message = "the rows are stepped on the host: their FSMs exceed limits.FSM_BYTES"
                 warnings.warn(message, RuntimeWarning, 4)
-        if self._device.is_captured:
-            raise RuntimeError("a step of this batch is in a graph, so each row must have an FSM")
-        return False
+            return False
+        if sequences:
+            outputs = arguments.integers([each.tokens() for each in sequences], "tokens")
+            self._device.place(stale, fsms, outputs)
+            self._is_placed[stale] = True
+        return True

@@ -3,14 +3,14 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
 from fastguide.decoding.arguments import Ids, integers, reusable
 from fastguide.decoding.batch import Batch
 from fastguide.decoding.compiled import TokenIds
-from fastguide.decoding.generate_calls import GenerateCall, current_call
+from fastguide.decoding.generate_calls import ASSISTED, SAMPLING, GenerateCall, current_call
 from fastguide.decoding.host_step import Integers
 from fastguide.decoding.row_tracker import RowTracker
 from fastguide.errors import LimitError
@@ -25,11 +25,31 @@ _MAX_PADDING = 1024  # Models with one tokenizer round its size up by less than 
 
 @dataclass
 class _Model:
-    """What one model of a `generate` call has shown. An assistant of another width is a second."""
+    """What one model has shown. An assistant of another width, or on the CPU, is a second."""
 
     tracker: RowTracker
+    skips_prompts: bool  # They are known to stay the same, so they need not leave the device.
     prompt_length: int
     length: int
+
+    def follow(self, input_ids: "torch.Tensor", loop: str | None) -> "Ids | None":
+        """The tokens that the batch has yet to take, or None if these are other rows."""
+        tracker, (count, length) = self.tracker, input_ids.shape
+        if count != len(tracker.batch) or length < self.prompt_length:
+            return None
+        gained, self.length = length - self.length, length
+        if self.skips_prompts and loop == SAMPLING:
+            if gained:
+                return input_ids[:, -1] if gained == 1 else None
+            return tracker.start_again(integers(input_ids[:, self.prompt_length :], "input_ids"))
+        ids = input_ids[:, self.prompt_length :].cpu() if self.skips_prompts else input_ids
+        tokens = tracker.follow(ids)
+        if tokens is None and loop == ASSISTED:  # It has missed what the other model accepted.
+            return tracker.start_again(integers(ids, "input_ids"))
+        return tokens
+
+
+_Models: TypeAlias = dict[tuple[int, bool], _Model]  # By width, and by `skips_prompts`.
 
 
 class GuideProcessor:
@@ -74,7 +94,7 @@ class GuideProcessor:
     def reset(self) -> None:
         """Take the next rows as new prompts. Only a loop other than `generate` needs this."""
         self._last: RowTracker | None = None
-        self._by_width: dict[int, RowTracker] = {}
+        self._models: _Models = {}  # For calls from outside `generate`.
         self._key = object()  # Under which a `generate` call keeps this processor's state.
 
     def __call__(self, input_ids: "torch.Tensor", scores: "torch.Tensor") -> "torch.Tensor":
@@ -84,7 +104,8 @@ class GuideProcessor:
         """
         tokens: Ids | None
         shape, call = scores.shape, current_call()
-        tracker = self._by_width.get(shape[-1]) if call is None and input_ids.ndim == 2 else None
+        model = None if call or input_ids.ndim != 2 else self._models.get((shape[-1], False))
+        tracker = model.tracker if model else None
         if tracker is None or (tokens := tracker.follow(input_ids)) is None:
             tracker, tokens = self._follow(call, input_ids, shape)
         self._last, batch, tracker.is_in_step = tracker, tracker.batch, False
@@ -115,49 +136,31 @@ class GuideProcessor:
     def _follow(
         self, call: GenerateCall | None, input_ids: "torch.Tensor", shape: "torch.Size"
     ) -> "tuple[RowTracker, Ids | None]":
-        """Outside `generate`, rows that do not go on from the last ones are new prompts."""
+        """The rows that these ids go on from, and their new tokens. Other ids are new prompts."""
         if input_ids.ndim != 2 or len(shape) != 2 or input_ids.shape[0] != shape[0]:
             raise ValueError(
                 "expected input_ids [rows, length] and scores [rows, width], "
                 f"got {tuple(input_ids.shape)} and {tuple(shape)}"
             )
-        if call:
-            return self._follow_in_generate(call, input_ids, shape[1])
-        tracker = None if shape[1] in self._by_width else self._last
-        tokens = tracker.follow(input_ids) if tracker else None
-        if tracker is None or tokens is None:
-            tracker = self._new_tracker(integers(input_ids, "input_ids"), shape[1])
-        self._by_width[shape[1]] = tracker
-        return tracker, tokens
-
-    def _follow_in_generate(
-        self, call: GenerateCall, input_ids: "torch.Tensor", width: int
-    ) -> "tuple[RowTracker, Ids | None]":
-        """Every step of a call has the same prompts, so only the output leaves a device."""
-        models = cast(dict[int, _Model], call.state.setdefault(self._key, {}))
-        count, length = input_ids.shape
-        model = models.get(width)
-        if model is None or count != len(model.tracker.batch) or length < model.prompt_length:
-            if any(abs(width - other) > _MAX_PADDING for other in models):
-                raise ValueError(
-                    "two models with different tokenizers are calling this guide in turn; "
-                    "an assistant model must have the tokenizer of the main one"
-                )
-            precomputes = self._precomputes and call.rows_are_stable
-            prompts = input_ids if input_ids.is_cpu else np.zeros((count, 0), np.int64)
+        (count, length), width, loop = input_ids.shape, shape[1], call.loop if call else None
+        models = cast(_Models, call.state.setdefault(self._key, {})) if call else self._models
+        if loop == ASSISTED and any(abs(width - other) > _MAX_PADDING for other, _ in models):
+            raise ValueError(
+                "two models with different tokenizers are calling this guide in turn; "
+                "an assistant model must have the tokenizer of the main one"
+            )
+        skips_prompts = loop is not None and not input_ids.is_cpu
+        model = models.get(key := (width, skips_prompts))
+        if model is None and call is None:  # The rows may go on with logits of another width.
+            model = next(reversed(models.values()), None)
+        tokens = model.follow(input_ids, loop) if model else None
+        if model is None or tokens is None:
+            prompts = np.zeros((count, 0), np.int64) if skips_prompts else input_ids
+            precomputes = self._precomputes and loop == SAMPLING
             tracker = self._new_tracker(integers(prompts, "input_ids"), width, precomputes)
-            models[width] = _Model(tracker, length, length)
-            return tracker, None
-        is_next, model.length = length == model.length + 1, length
-        tracker = model.tracker
-        if not input_ids.is_cpu:
-            if call.rows_are_stable and is_next:
-                return tracker, input_ids[:, -1]
-            tracker.is_in_step &= not call.rows_are_stable  # It has not seen the steps before.
-            input_ids = input_ids[:, model.prompt_length :].cpu()
-        if (tokens := tracker.follow(input_ids)) is None:
-            tokens = tracker.start_again(integers(input_ids, "input_ids"))
-        return tracker, tokens
+            model = _Model(tracker, skips_prompts, length, length)
+        models[key] = model
+        return model.tracker, tokens
 
     def _new_tracker(self, prompts: Integers, width: int, precomputes: bool = False) -> RowTracker:
         rows_per_guide, remainder = divmod(len(prompts), len(self._guides))

@@ -43,12 +43,12 @@ class Sequence(Row):
         self.serial, self.vocab_size = compiled.serial, compiled.engine.vocabulary.size
         self.status, self.state = RUNNING, compiled.engine.start
         if max_tokens is not None:
-            if operator.index(max_tokens) < (least := compiled.budgets.min_tokens()):
+            self.max_tokens = max(min(operator.index(max_tokens), NO_BUDGET - 1), 0)
+            if max_tokens < (least := compiled.budgets.min_tokens()):
                 raise ValueError(
                     f"a budget of {max_tokens} tokens is too small: this grammar needs {least}, "
                     "its stop token included"
                 )
-            self.max_tokens = min(max_tokens, NO_BUDGET - 1)
 
     @property
     def budget(self) -> int | None:
@@ -69,7 +69,8 @@ class Sequence(Row):
             if self.take(token):
                 return
         except LimitError as error:
-            self.error, self.past.has_errors, status = error, True, LIMIT_REACHED
+            self._keep(error)
+            status = LIMIT_REACHED
         rows.force.run(self, token, DEAD_END, status)
 
     def write(self, address: int, words: int) -> None:
@@ -85,7 +86,7 @@ class Sequence(Row):
             self.write(address, words)
 
     def end(self, error: LimitError) -> None:
-        self.error, self.past.has_errors = error, True
+        self._keep(error)
         self.status, self.state, self.ended_at = LIMIT_REACHED, DEAD_END, self.length
 
     def was_limited(self) -> bool:
@@ -114,3 +115,7 @@ class Sequence(Row):
         twin.compiler, twin.compiled, twin.past = self.compiler, self.compiled, self.past.copy()
         twin.link("history", twin.past)
         return twin
+
+    def _keep(self, error: LimitError) -> None:
+        """A copy, since the error's traceback holds the callers' frames, and so their tensors."""
+        self.error, self.past.has_errors = LimitError(*error.args), True

@@ -29,24 +29,35 @@ class Scores:
         override_bans: bool = False,
         has_drafts: bool = False,
     ) -> None:
-        self.source = source = self.target = _as_rows(logits, out is None, has_drafts)
+        in_place = out is None or out is logits
+        self._copies = isinstance(out, str) and out == NEW
+        given = _as_tensor(logits, in_place)
+        self.source = source = self.target = _as_rows(given, in_place, has_drafts)
         self.count, self.width = self._shape = source.shape
         self.device, self._dtype, self.override_bans = source.device, source.dtype, override_bans
         self.kernel = kernels.kernel_for(source)
-        self._copies = isinstance(out, str) and out == NEW
         self._allocate = allocator_for(source)
-        self.result = logits
+        self.result, written = logits, given
         if self._copies:
             self.target = self._allocate(source)
-            self.result = self.target.view(logits.shape)
-            self.result = self.result if isinstance(logits, _Tensor) else self.result.numpy()
-        elif out is not None and out is not logits:
-            self.target, self.result = _as_rows(out, True, has_drafts), cast(Logits, out)
-            found = self.target.shape, self.target.dtype, self.target.device
-            if found != (self._shape, self._dtype, self.device):
-                raise ValueError("out must have the shape, type and device of the logits")
-            if kernels.kernel_for(self.target) is not self.kernel:
-                self.kernel = kernels.mask_torch
+            written = self.target.view(given.shape)
+            self.result = written if isinstance(logits, _Tensor) else written.numpy()
+        elif not in_place:
+            self.result, written = cast(Logits, out), _as_tensor(out, True)
+            self.target = self._checked_target(_as_rows(written, True, has_drafts))
+        # A slice such as `logits[:, -3:]` has no 2-D view, so it is masked in a copy.
+        is_copy = written.ndim == 3 and written.data_ptr() != self.target.data_ptr()
+        self._written_back = written if is_copy else None
+
+    def _checked_target(self, target: torch.Tensor) -> torch.Tensor:
+        if (target.shape, target.dtype, target.device) != (self._shape, self._dtype, self.device):
+            raise ValueError("out must have the shape, type and device of the logits")
+        is_dense = target.is_contiguous() and self.source.is_contiguous()
+        if is_dense and 0 < abs(target.data_ptr() - self.source.data_ptr()) < target.nbytes:
+            raise ValueError("out overlaps the logits; pass the logits themselves, or other memory")
+        if kernels.kernel_for(target) is not self.kernel:
+            self.kernel = kernels.mask_torch
+        return target
 
     def move_on(self, logits: object, out: object, override_bans: bool) -> bool:
         """Stand for the next step's logits, if they are plain and in every way like these.
@@ -73,7 +84,9 @@ class Scores:
 
     def release(self) -> Logits:
         """The result. Nothing here refers to the logits any longer."""
-        result = self.result
+        result, written, self._written_back = self.result, self._written_back, None
+        if written is not None:
+            written.copy_(self.target.view(written.shape))
         del self.source, self.target, self.result
         return result
 
@@ -100,20 +113,24 @@ class Scores:
         self.mask(masks, torch.arange(count, dtype=torch.int32, device=self.device))
 
 
-def _as_rows(logits: object, is_written: bool, has_drafts: bool) -> torch.Tensor:
-    if not isinstance(logits, torch.Tensor):
-        if not isinstance(logits, np.ndarray) or (is_written and not logits.flags.writeable):
-            raise TypeError(
-                f"logits must be a tensor or a writable array, got {type(logits).__name__}"
-            )
+def _as_tensor(logits: object, is_written: bool) -> torch.Tensor:
+    if isinstance(logits, np.ndarray) and (logits.flags.writeable or not is_written):
         logits = torch.from_numpy(np.require(logits, requirements="W"))
+    if not isinstance(logits, torch.Tensor):
+        raise TypeError(f"logits must be a tensor or a writable array, got {type(logits).__name__}")
     if not logits.dtype.is_floating_point:
         raise TypeError(f"logits must be floats, got {logits.dtype}")
+    return logits
+
+
+def _as_rows(logits: torch.Tensor, is_written: bool, has_drafts: bool) -> torch.Tensor:
     rows = logits
-    if (dimensions := logits.ndim) != 2:
-        if dimensions != 1 and not (dimensions == 3 and has_drafts):
-            raise ValueError(f"logits must be [rows, width] or [width], got {[*logits.shape]}")
-        rows = logits.view(logits.shape[:-1].numel(), logits.shape[-1])
+    if (dimensions := logits.ndim) == 3 and has_drafts:
+        rows = logits.flatten(0, 1)
+    elif dimensions == 1:
+        rows = logits.unsqueeze(0)
+    elif dimensions != 2:
+        raise ValueError(f"logits must be [rows, width] or [width], got {[*logits.shape]}")
     if is_written and not rows.is_contiguous():
         count, width = rows.shape
         if count > 1 and rows.stride(1) == 1 and rows.stride(0) < width:

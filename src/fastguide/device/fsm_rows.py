@@ -13,7 +13,6 @@ from fastguide.device import transfers
 from fastguide.device.apply import Scores
 from fastguide.device.fsm_memory import FSMMemory
 from fastguide.device.kernels.fsm_arguments import Launch
-from fastguide.errors import LimitError
 from fastguide.fsm import layout
 from fastguide.fsm.builder import Tables
 from fastguide.native.caches import alive, clearers
@@ -92,16 +91,18 @@ class FSMRows:
         else:
             self._logged[rows[rows >= 0]] += tokens
 
-    def place(self, rows: Integers, fsms: Sequence[Tables | None], outputs: Integers) -> bool:
-        """Start some rows, and let them take their outputs so far. False if there is no room."""
+    def load(self, rows: Integers, fsms: Sequence[Tables | None]) -> None:
+        """Bring the FSMs for some rows to the device. Raises `LimitError` if there is no room."""
         with self._fsms.lock:
             self._before_using()
             self.bases[rows] = layout.UNGUIDED
-            try:
-                for row, fsm in zip(rows.tolist(), fsms, strict=True):
-                    self.bases[row] = self._fsms.base_of(fsm)
-            except LimitError:
-                return False
+            for row, fsm in zip(rows.tolist(), fsms, strict=True):
+                self.bases[row] = self._fsms.base_of(fsm)
+
+    def place(self, rows: Integers, fsms: Sequence[Tables | None], outputs: Integers) -> None:
+        """Start some rows on the FSMs loaded for them, and let them take their outputs so far."""
+        with self._fsms.lock:
+            self._before_using()
             starts = np.zeros((len(rows), self._log + 1), np.int32)
             starts[:, :-1] = list(map(self._fsms.memory.start_row, fsms, self.bases[rows]))
             placed, tokens, plan = transfers.to_device(self.device, starts, outputs, _plan(rows))
@@ -109,7 +110,6 @@ class FSMRows:
             self._logged[rows] = -self._logged_by_all
             if outputs.size:
                 self._fsms.memory.launch(Launch(len(rows), self._states, tokens, plan=plan))
-        return True
 
     def step(
         self,
@@ -131,24 +131,19 @@ class FSMRows:
             self._before_using()
             self._fsms.memory.launch(launch)
 
-    def drain(self, is_wanted: NDArray[np.bool_]) -> Integers | None:
-        """Empty the logs, and return those of some rows, padded with -1. None if all are empty."""
-        if not (self.is_captured or self._longest_log()):
+    def drain(self, is_wanted: NDArray[np.bool_]) -> tuple[Integers, Integers] | None:
+        """Empty the logs. Returns those of some rows, padded with -1, and which have overflowed."""
+        if not (self.is_captured or self._longest_log()) or not len(is_wanted):
             return None
         self._order.before_using(self._states)
-        logs = self._states[: len(self.bases), self._log :]
+        logs = self._states[: min(len(self.bases), len(is_wanted)), self._log :]
         longest = int(logs[:, 0].max()) if self.is_captured else self._longest_log()
         read = logs[:, : 1 + min(longest, LOG_LENGTH)].cpu().numpy()
         counts = read[:, :1] * is_wanted[: len(read), None]
-        if counts.max() > LOG_LENGTH:
-            raise LimitError(
-                f"a graph has taken more than {LOG_LENGTH:,} tokens since the rows' status was "
-                "last read; read `is_finished` at least that often"
-            )
         tokens = np.where(np.arange(read.shape[1] - 1) < counts, read[:, 1:], -1).astype(np.int64)
         logs[:, 0].zero_()
         self._logged[:] = self._logged_by_all = 0
-        return tokens
+        return tokens, np.flatnonzero(counts > LOG_LENGTH)
 
     def select(self, rows: Integers) -> None:
         """Only the columns in use are copied."""
@@ -162,15 +157,16 @@ class FSMRows:
 
     def resize(self, count: int) -> None:
         """Make room for so many rows. New ones have yet to be placed."""
-        if more := max(count - len(self.bases), 0):
-            self.bases = np.pad(self.bases, (0, more), constant_values=layout.UNGUIDED)
-            self._logged = np.pad(self._logged, (0, more), constant_values=-self._logged_by_all)
         if count > len(old := self._states):
             if self.is_captured:
                 raise RuntimeError("a step of this batch is in a graph, so it cannot gain rows")
             self._order.before_using(old)
-            self._states = transfers.allocate((max(count, 2 * len(old)), old.shape[1]), self.device)
-            self._states[: len(old)] = old
+            larger = transfers.allocate((max(count, 2 * len(old)), old.shape[1]), self.device)
+            larger[: len(old)] = old
+            self._states = larger
+        if more := max(count - len(self.bases), 0):
+            self.bases = np.pad(self.bases, (0, more), constant_values=layout.UNGUIDED)
+            self._logged = np.pad(self._logged, (0, more), constant_values=-self._logged_by_all)
 
     def _longest_log(self) -> int:
         return int((self._logged + self._logged_by_all).max(initial=0))

@@ -91,6 +91,8 @@ class _Runner:
                 f"got {scores.count} on {scores.device}"
             )
         self.memory.launch(Launch(len(states), states, tokens, drafts, scores=scores))
+        if scores:
+            scores.release()
 
     def _start_row(self, tables: Tables | None, base: int) -> torch.Tensor:
         return transfers.to_device(self.device, self.memory.start_row(tables, base))[0]

@@ -62,10 +62,10 @@ class PendingRead:
         self._copy = tensor.to("cpu", non_blocking=stream is not None)
         self._event = stream and stream.record_event()
 
-    def is_of(self, tensor: object) -> bool:
-        return tensor is self._tensor and _version_of(self._tensor) == self._version
-
     def wait(self) -> torch.Tensor:
+        """The copy or, if the tensor has been written to since, the tensor itself."""
+        if _version_of(self._tensor) != self._version:
+            return self._tensor
         if self._event:
             self._event.synchronize()
         return self._copy

@@ -16,6 +16,7 @@ from typing import (
     Any,
     ClassVar,
     Generic,
+    NoReturn,
     Protocol,
     Self,
     TypeVar,
@@ -116,6 +117,9 @@ class Record(ctypes.Structure):
         """Kernels follow the field. Python finds the other record in `links`."""
         setattr(self, name, ctypes.addressof(other))
         self.links[name] = other
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a record holds addresses, so it cannot be pickled or copied like this")
 
     def shallow_copy(self) -> Self:
         """A record with the same fields, which shares this one's tables and links."""

@@ -48,6 +48,8 @@ def best_for(device: torch.device) -> ModuleType:
         masks = torch.zeros((1, 1), dtype=torch.int32, device=device)
         logits = torch.zeros((1, 32), dtype=torch.float32, device=device)
         kernel.mask(logits, logits, masks, masks[0], False)
+    except torch.OutOfMemoryError:
+        raise
     except Exception as error:
         message = (
             f"fastguide masks with plain torch, which is slower, since Triton fails: {error!r}"

@@ -134,7 +134,8 @@ def _take_tokens(call: _Call, fsm: Words, row: Words, number: int) -> None:
         token = call.tokens[position]
         _advance(call, fsm, row, token)
         if token >= 0 and call.log_length:
-            row[log + 1 + min(row[log], call.log_length - 1)] = min(token, _MAX_TOKEN)
+            if row[log] < call.log_length:
+                row[log + 1 + row[log]] = min(token, _MAX_TOKEN)
             row[log] += 1
 
 
