@@ -131,6 +131,9 @@ class StandIn(TorchDispatchMode):
             return self._pin(function(*args, **kwargs))
         if not is_from_device and not goes_to_device:
             return function(*args, **kwargs)
+        if function.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
+            with self:  # In inference mode, such an operation arrives whole.
+                return function.decompose(*args, **kwargs)
         if function is _aten.copy_.default:
             return self._copy(*args, **kwargs)
         if function is _aten._to_copy.default and is_from_device != goes_to_device:

@@ -57,6 +57,8 @@ def _mask_row(
     for word in range(covered >> 5):
         if mask[word]:
             prefetch_lanes(source, (word << 5) + _LOOKAHEAD)
+        if is_copy and not streams:  # An ordinary store has to read its cache line first.
+            prefetch_lanes(target, (word << 5) + _LOOKAHEAD)
         if streams and (is_copy or mask[word] == 0):
             stream_lanes(source, target, word << 5, mask[word], ban)
         elif is_copy or mask[word] != -1:
