@@ -52,7 +52,7 @@ RECURSION_DEPTH = 1_500
 # Memory.
 
 GUIDE_BYTES = 128 << 20
-"""One guide's states, transitions and masks. Beyond this, they start afresh."""
+"""One guide's states, transitions and masks. Beyond this, they are cleared."""
 
 AUTOMATON_BYTES = 512 << 20
 """The same, when the sequences under way need more than that."""
@@ -61,13 +61,13 @@ BUDGET_MASK_BYTES = 16 << 20
 """One guide's masks that a token budget has narrowed. The oldest are dropped."""
 
 LEXEME_CACHE_BYTES = 256 << 20
-"""One vocabulary's shared masks. They start afresh when they are full."""
+"""One vocabulary's shared masks. They are cleared when they are full."""
 
 DEVICE_MASK_BYTES = 128 << 20
-"""One vocabulary's mask rows on one device. They start afresh when they are full."""
+"""One vocabulary's mask rows on one device. They are cleared when they are full."""
 
 GUIDE_CACHE_BYTES = 256 << 20
 """The guides that a server keeps for later requests. Those used longest ago are dropped."""
 
 FSM_BYTES = 256 << 20
-"""The default size of one precomputed FSM, and of an arena of them."""
+"""The default size of one precomputed FSM and of an arena, and the room for batches' FSMs."""
