@@ -1,4 +1,11 @@
-"""The exceptions that fastguide raises for a grammar."""
+"""The exceptions that fastguide raises for a grammar, and the way it warns."""
+
+import inspect
+import warnings
+from typing import Any
+
+_MAX_REMEMBERED = 1_000
+_warned: dict[Any, Any] = {}
 
 
 class GrammarError(ValueError):
@@ -14,3 +21,20 @@ class LimitError(GrammarError):
 
     row: int | None = None
     """From `mask_logits`, the row whose matcher reached the limit. No row has been masked."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line that called into fastguide, however deep in the package this is.
+
+    Python would remember each message for ever, and in a server the clients choose them. So the
+    record of what has been shown is kept here, and is bounded.
+    """
+    frame = inspect.currentframe()
+    assert frame is not None
+    while frame.f_back and str(frame.f_globals.get("__name__")).split(".")[0] == "fastguide":
+        frame = frame.f_back
+    if len(_warned) > _MAX_REMEMBERED:
+        _warned.clear()
+    module = frame.f_globals.get("__name__", "<string>")
+    file, line = frame.f_code.co_filename, frame.f_lineno
+    warnings.warn_explicit(message, category, file, line, module, _warned)
