@@ -232,3 +232,28 @@ def test_grammars_join_pickle_and_copy():
 def test_bad_grammars(text, error, message):
     with pytest.raises(error, match=message):
         guide_for(text)
+
+
+def test_ignored_text_can_be_bounded():
+    text = 'start: "a" "b" ";"\n%ignore / +/\n%ignore /#[^\\n]*\\n/'
+    accepted, rejected = ["ab;", "   a b   ;", "a#x\nb;"], ["a    b;", "a#xy\nb;", "ab; ", "ab;#\n"]
+    assert_language(text, accepted, rejected, max_ignored=3)
+    assert_language(text, accepted + rejected, [])
+    guide = guide_for('start: "a" ";"\n%ignore " "', max_ignored=0)
+    assert list(filter(pickle.loads(pickle.dumps(guide)).accepts, ["a;", "a ;", "a; "])) == ["a;"]
+    with pytest.raises(ValueError, match="max_ignored must be"):
+        guide_for(text, max_ignored=-1)
+
+
+def test_a_grammar_shows_what_it_was_made_from():
+    number = Grammar.regex("[0-9]+") | Grammar.choice(["one", "two"])
+    assert repr(Grammar.text(until=":") + " " + number.repeat(1, 2)) == (
+        "(Grammar.text(until=[':']) + Grammar.literal(' ') + "
+        "(Grammar.regex('[0-9]+') | Grammar.choice(['one', 'two'])).repeat(1, 2))"
+    )
+    assert repr(Grammar.json({"type": "string"})) == "Grammar.json({'type': 'string'})"
+    assert repr(Grammar.lark('start: "a"')) == """Grammar.lark('start: "a"')"""
+    assert len(repr(Grammar.choice(map(str, range(10_000))))) < 100
+    for _ in range(2000):
+        number = number.optional()
+    assert len(repr(number)) < 100

@@ -69,9 +69,10 @@ def grammar_guide(
     syntax: Literal["lark", "gbnf"] | None = None,
     start: str | None = None,
     import_paths: Iterable[str | os.PathLike[str]] = (),
+    max_ignored: int | None = None,
     eos_token_ids: TokenIds = None,
     leading_space: bool = False,
 ) -> Guide:
     """A guide to the texts of a grammar in Lark or GBNF. See `Grammar.lark` and `Grammar.gbnf`."""
-    grammar = read_rules(text, syntax, start, import_paths)
+    grammar = read_rules(text, syntax, start, import_paths, max_ignored)
     return Guide(grammar, tokenizer, eos_token_ids=eos_token_ids, leading_space=leading_space)

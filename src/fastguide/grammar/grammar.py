@@ -12,6 +12,7 @@ from fastguide.errors import GrammarError, LimitError
 from fastguide.grammar import json_schema
 from fastguide.grammar.cfg.source import front_end, read_text, syntax_of
 from fastguide.grammar.choice import lower_choices, read_choices
+from fastguide.grammar.description import describe
 from fastguide.grammar.input_limits import check_size
 from fastguide.grammar.interegular import read_fsm
 from fastguide.grammar.json_data import Json
@@ -120,6 +121,7 @@ class Grammar:
         *,
         start: str = "start",
         import_paths: Iterable[str | os.PathLike[str]] = (),
+        max_ignored: int | None = None,
     ) -> "Grammar":
         """The texts that Lark's Earley parser accepts with its `dynamic_complete` lexer.
 
@@ -127,11 +129,15 @@ class Grammar:
             text: The grammar, or the `Path` of a file.
             start: The rule to start from.
             import_paths: Folders that `%import` may read, besides Lark's own library.
+            max_ignored: The most characters that `%ignore` admits before a terminal. With a
+                bound, it admits none after the last terminal.
         """
         from fastguide.grammar.cfg.lark_loading import collect_imports
 
+        if max_ignored is not None and (max_ignored := operator.index(max_ignored)) < 0:
+            raise ValueError(f"max_ignored must be None or an integer from 0, got {max_ignored}")
         text = read_text(text)
-        return _build("lark", text, start, collect_imports(text, start, import_paths))
+        return _build("lark", text, start, collect_imports(text, start, import_paths), max_ignored)
 
     @classmethod
     def gbnf(cls, text: str | os.PathLike[str], *, start: str = "root") -> "Grammar":
@@ -249,6 +255,9 @@ class Grammar:
     def __ror__(self, other: str) -> "Grammar":
         return _join("union", other, self)
 
+    def __repr__(self) -> str:
+        return describe(self.source)
+
     def __reduce__(self) -> tuple[object, ...]:
         return _build, self.source
 
@@ -336,11 +345,14 @@ def read_rules(
     syntax: str | None,
     start: str | None,
     import_paths: Iterable[str | os.PathLike[str]],
+    max_ignored: int | None = None,
 ) -> Grammar:
     """A grammar in Lark or GBNF. Without `syntax`, the text tells which."""
     if syntax not in (None, *_RULE_SYNTAXES):
         raise ValueError(f'syntax must be "lark", "gbnf" or None, got {syntax!r}')
     text = read_text(text)
     if (syntax or syntax_of(text)) == "lark":
-        return Grammar.lark(text, start=start or "start", import_paths=import_paths)
+        return Grammar.lark(
+            text, start=start or "start", import_paths=import_paths, max_ignored=max_ignored
+        )
     return Grammar.gbnf(text, start=start or "root")

@@ -20,7 +20,9 @@ from fastguide.ir.expression import Expression
 from fastguide.ir.machine import Machine
 
 
-def lower(text: str, start: str, imports: dict[str, str]) -> Expression:
+def lower(
+    text: str, start: str, imports: dict[str, str], max_ignored: int | None = None
+) -> Expression:
     expanded, patterns, ignored = load(text, start, dict(imports))
     alternatives: dict[str, list[Sequence[Symbol]]] = {}
     for rule in expanded:
@@ -30,7 +32,7 @@ def lower(text: str, start: str, imports: dict[str, str]) -> Expression:
             f"invalid Lark at line 1, column 1: there is no rule {start!r} to start from; "
             "define it, or pass start="
         )
-    terminals = _Terminals(text, patterns, ignored)
+    terminals = _Terminals(text, patterns, ignored, max_ignored)
     rules = {name: ex.rule() for name in alternatives}
     for name, expansions in alternatives.items():
         rows = [
@@ -65,7 +67,10 @@ def _factored(rows: list[list[Expression]]) -> Expression:
 class _Terminals:
     """Each is one text, with the ignored terminals before it, since tokens so often span both."""
 
-    def __init__(self, text: str, patterns: dict[str, Pattern], ignored: list[str]) -> None:
+    def __init__(
+        self, text: str, patterns: dict[str, Pattern], ignored: list[str], longest: int | None
+    ) -> None:
+        self._longest = longest
         self._text = text
         self._patterns = patterns
         self._ignored = [self._machine(name) for name in ignored]
@@ -77,19 +82,24 @@ class _Terminals:
             pattern = self._patterns.get(name)
             if pattern is None or pattern.type != "str" or pattern.flags or not pattern.value:
                 machine = self._machine(name)
-                text = ex.text(
-                    ex.concat(self._gap(machine.first_characters()), machine.expression())
-                )
+                text = self._after_gap(machine.first_characters(), machine.expression())
             elif self._ignored:
-                gap = self._gap(charset.of(pattern.value[0]))
-                text = ex.text(ex.concat(gap, ex.words([pattern.value])))
+                text = self._after_gap(charset.of(pattern.value[0]), ex.words([pattern.value]))
             else:
                 text = ex.literal(pattern.value)
             self._lowered[name] = text
         return self._lowered[name]
 
     def trailing(self) -> Expression:
-        return ex.text(self._gap(())) if self._ignored else ex.BLANK
+        return ex.text(self._gap(())) if self._ignored and self._longest is None else ex.BLANK
+
+    def _after_gap(self, first: CharSet, terminal: Expression) -> Expression:
+        whole = ex.concat(self._gap(first), terminal)
+        if self._longest is not None and self._ignored:
+            loose = ex.repeat(ex.union(*[machine.expression() for machine in self._ignored]))
+            short = ex.concat(ex.with_length(loose, 0, self._longest), terminal)
+            whole = ex.intersection(whole, short)
+        return ex.text(whole)
 
     def _machine(self, name: str) -> Machine:
         if (pattern := self._patterns.get(name)) is None:
