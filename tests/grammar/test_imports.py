@@ -6,7 +6,13 @@ from pathlib import Path
 import fastguide.grammar
 
 FOLDER = Path(fastguide.grammar.__file__).parent
-STAGES = ["json_schema", "resolve", "normalise", "lower"]  # The first holds what is shared.
+STAGES = [
+    "json_schema",
+    "resolve",
+    "normalise",
+    "styles",
+    "lower",
+]  # The first holds what is shared.
 
 
 def test_a_stage_of_json_schema_imports_no_later_one():

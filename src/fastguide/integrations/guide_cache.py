@@ -34,7 +34,8 @@ class GuideCache:
                     self._sweep()
                 return guide
             self.misses += 1
-        guide = Guide(constraint.grammar(), vocabulary, eos_token_ids=stops)
+        # A server decodes the reply after its prompt, where a first space would show.
+        guide = Guide(constraint.grammar(), vocabulary, eos_token_ids=stops, leading_space=False)
         with self._lock:
             entry = guide, _BYTES_PER_CHARACTER * len(constraint.text)
             guide, _ = self._guides.setdefault(key, entry)

@@ -1,5 +1,7 @@
 """JSON Schema, in three stages: `resolve` references, `normalise` keywords, `lower` to expressions.
 
+`styles` has the spellings other than JSON, for the last stage.
+
 A stage imports only from the stages before it, and from the modules here. Those hold the options
 and the text of JSON's punctuation, numbers and formats, and import from no stage.
 """

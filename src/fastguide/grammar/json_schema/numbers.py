@@ -4,11 +4,13 @@ A number is finite as a double. It meets each bound exactly, as the schema wrote
 a parser has rounded it to a double. Digits are bounded, because models loop on them.
 """
 
+import functools
 import math
 import sys
 from fractions import Fraction
 from typing import NamedTuple
 
+from fastguide.automaton.queries import check_emptiness
 from fastguide.grammar.json_schema.digits import (
     MAX_DIGITS,
     POINT,
@@ -17,6 +19,7 @@ from fastguide.grammar.json_schema.digits import (
     digit,
     one_of,
 )
+from fastguide.grammar.regex import python
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 from fastguide.ir.program import preflatten
@@ -93,6 +96,19 @@ def number(
     """The numbers within bounds. With `allows_point`, an integer may also be written `1.0`."""
     floats = tuple(isinstance(bound.value, float) for bound in minimums + maximums)
     return _number(minimums, maximums, is_integer, allows_point, floats)
+
+
+@memoize(maxsize=256)
+def short_decimals(spellings: Expression, may_be_finer: bool) -> Expression:
+    """Those with no exponent, no sign on zero and at most six places, unless there are none."""
+    short = ex.intersection(spellings, _short_decimals())
+    return spellings if may_be_finer and check_emptiness(ex.text(short))[0] else short
+
+
+@functools.cache
+def _short_decimals() -> Expression:
+    small = "|".join(f"0{{{zeros}}}[1-9][0-9]{{0,{5 - zeros}}}" for zeros in range(6))
+    return preflatten(python.lower(rf"(0|-?[1-9][0-9]*)(\.[0-9]{{1,6}})?|-0\.({small})", 0))
 
 
 @memoize(maxsize=256)

@@ -25,6 +25,12 @@ class Options:
     strict: bool
     is_python_type: bool
     documents: dict[str, Json] | None = None
+    # The rest are for servers, tool calls and structural tags.
+    is_xgrammar: bool = False  # Admit only what XGrammar's reading of the schema does.
+    allows_point: bool = True  # Whether an integer may be written `1.0`, where its draft allows.
+    style: str = "json"
+    excludes: tuple[str, ...] = ()  # Texts that no string or key may hold.
+    max_whitespace: int | None = None  # The longest run, where that is less than the style's own.
 
     def __post_init__(self) -> None:
         if not isinstance(self.whitespace, str) or self.whitespace not in STYLES:
@@ -40,4 +46,6 @@ class Options:
 
     @property
     def closes_objects(self) -> bool:
-        return self.is_python_type if self.extra_keys is None else not self.extra_keys
+        if self.extra_keys is None:
+            return self.is_python_type or self.is_xgrammar
+        return not self.extra_keys

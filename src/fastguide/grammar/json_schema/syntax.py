@@ -1,27 +1,22 @@
 """JSON's punctuation and literals, in each style of whitespace."""
 
 import json
-from collections.abc import Container, Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Container, Hashable, Iterable
+from typing import NamedTuple, TypeVar, cast
 
 from fastguide.grammar.json_data import Json, JsonObject
 from fastguide.ir import charset, kinds
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression, Member
 
+T = TypeVar("T")
+
 MAX_INDENT = 64
 
 QUOTE = ex.literal('"')
 NULL = ex.literal("null")
 BOOLEAN = ex.literals(["true", "false"])
-
-
-def string(value: Expression) -> Expression:
-    """The JSON strings, in every spelling, whose value matches an expression over code points."""
-    return ex.concat(QUOTE, ex.text(value, kinds.QUOTED))
-
-
-ANY_STRING = string(ex.ANY_TEXT)
+ANY_STRING = ex.concat(QUOTE, ex.text(ex.ANY_TEXT, kinds.QUOTED))
 
 spell = json.JSONEncoder(ensure_ascii=False).encode
 _spell_string = json.encoder.encode_basestring  # The same for a string, in one C call.
@@ -37,31 +32,112 @@ def rest_of_key(key: str) -> Expression:
     return ex.literal(_spell_string(key)[1:]) if is_text(key) else ex.NOTHING
 
 
-class Style(NamedTuple):
-    open_array: Expression
-    close_array: Expression
-    empty_array_end: Expression
-    open_object: Expression
-    close_object: Expression
-    empty_object_end: Expression
-    comma: Expression
-    comma_and_quote: Expression
-    colon: Expression
-    brackets: Expression  # This and the next are the punctuation of `ex.items` and `ex.fields`.
-    braces: Expression
+class Gaps(NamedTuple):
+    """The whitespace of a style."""
+
+    inside: Expression  # After an opening bracket, and before a closing one.
+    after_comma: Expression
+    after_colon: Expression
+
+
+class Style:
+    """How values are spelled. This is JSON; `styles/` has the others, which override parts of it.
+
+    The lowering writes no text of its own, so every keyword holds in every style.
+    """
+
+    is_xgrammar = False  # Whether scalars are spelled only as XGrammar spells them.
+    is_untyped = False  # Whether a string can have the same text as another value.
+    boolean, null = BOOLEAN, NULL
+
+    def __init__(self, gaps: Gaps) -> None:
+        self.shared: dict[Hashable, object] = {}  # See `once_for_each_style`.
+        inside, after_comma, after_colon = self.gaps = gaps
+        self.open_array = ex.concat(ex.literal("["), inside)
+        self.empty_array_end = ex.literal("]")
+        self.close_array = ex.concat(inside, self.empty_array_end)
+        self.open_object = ex.concat(ex.literal("{"), inside)
+        self.empty_object_end = ex.literal("}")
+        self.close_object = ex.concat(inside, self.empty_object_end)
+        self.comma = ex.concat(ex.literal(","), after_comma)
+        self.colon = ex.concat(ex.literal(":"), after_colon)
+        self.before_first_key, self.before_next_key = QUOTE, ex.concat(self.comma, QUOTE)
+        # The punctuation of `ex.items` and `ex.fields`.
+        self.brackets = ex.links(
+            self.open_array, self.empty_array_end, ex.BLANK, ex.BLANK, self.comma, self.close_array
+        )
+        between = QUOTE, self.colon, self.before_next_key
+        self.braces = ex.links(self.open_object, self.empty_object_end, *between, self.close_object)
+
+    def string(self, values: Expression) -> Expression:
+        """The strings, in every spelling, whose value matches an expression over code points."""
+        if values is ex.ANY_TEXT:
+            return ANY_STRING
+        return ex.concat(QUOTE, ex.text(values, kinds.QUOTED))
+
+    def comparable(self, values: Expression) -> Expression:
+        """Those of the values that `captured_string` can spell."""
+        return values
+
+    def captured_string(self, values: Expression) -> Expression:
+        """A string as the entry of a distinct member, whose `TEXT` is its value."""
+        return ex.concat(QUOTE, ex.text(values, kinds.QUOTED))
+
+    def strings(self, values: list[str]) -> Expression:
+        """Any one of the strings, each in its usual spelling."""
+        spellings = map(_spell_string, values)
+        if "".join(values).isascii():
+            return ex.words(spellings)
+        return ex.literals(filter(is_text, spellings))
+
+    def number(self, text: Expression) -> Expression:
+        return text
+
+    def scalars(self, values: list[Json]) -> Expression:
+        """Any one of some numbers, booleans and nulls."""
+        return ex.literals(map(spell, values))
+
+    def constants(self, values: Iterable[Json], is_ordered: bool) -> Expression:
+        """Any one of the values."""
+        strings: list[str] = []
+        scalars: list[Json] = []
+        containers = []
+        for value in values:
+            if isinstance(value, dict):
+                containers.append(self._constant_object(value, is_ordered))
+            elif isinstance(value, list | tuple):
+                items = [self.constants([item], is_ordered) for item in value]
+                containers.append(self.array(_row(items, self.comma, self.close_array), not items))
+            elif isinstance(value, str):
+                strings.append(value)
+            else:
+                scalars.append(value)
+        return ex.union(self.strings(strings), self.scalars(scalars), *containers)
 
     def array(self, items: Expression, may_be_empty: bool) -> Expression:
         """`items` is one item or more, and the closing bracket."""
         ends = ex.union(self.empty_array_end, items) if may_be_empty else items
         return ex.frame(self.open_array, ends)
 
+    def items(self, item: Expression, low: int, high: int | None) -> Expression:
+        """An array of `low` to `high` items, where `high` is not 0."""
+        return ex.items(self.brackets, item, low, high)
+
     def object(self, members: Expression, may_be_empty: bool) -> Expression:
         """`members` is one member or more, and the closing brace."""
         ends = ex.union(self.empty_object_end, members) if may_be_empty else members
         return ex.frame(self.open_object, ends)
 
+    def entry(self, key: str, value: Expression) -> Expression:
+        """A named member, from after its key's opening quote."""
+        return ex.concat(rest_of_key(key), self.colon, value)
+
+    def writable_keys(self, keys: Expression, is_free: bool) -> Expression:
+        """Those of the keys that `member` can spell. No keyword speaks of a free key's text."""
+        return keys
+
     def member(self, keys: Expression, value: Expression) -> Expression:
-        """A member, from after its key's opening quote."""
+        """A member with any of some keys, from after the opening quote."""
         return ex.concat(ex.text(keys, kinds.QUOTED), self.colon, value)
 
     def in_order(
@@ -81,34 +157,29 @@ class Style(NamedTuple):
 
     def any_order(self, members: list[Member], low: int = 0, high: int | None = None) -> Expression:
         """One of these members or more, and the closing brace."""
-        rest = ex.unordered(members, self.comma_and_quote, self.close_object, low, high)
-        return ex.concat(QUOTE, rest)
-
-    def constants(self, values: Iterable[Json], is_ordered: bool) -> Expression:
-        """Any one of the values, with each scalar spelled as `json.dumps` spells it."""
-        scalars, containers = [], []
-        for value in values:
-            if isinstance(value, dict):
-                containers.append(self._constant_object(value, is_ordered))
-            elif isinstance(value, list | tuple):
-                items = [self.constants([item], is_ordered) for item in value]
-                containers.append(self.array(_row(items, self.comma, self.close_array), not items))
-            elif is_text(spelling := spell(value)):
-                scalars.append(spelling)
-        return ex.union(ex.literals(scalars), *containers)
-
-    def strings(self, values: list[str]) -> Expression:
-        spellings = map(_spell_string, values)
-        if "".join(values).isascii():
-            return ex.words(spellings)
-        return ex.literals(filter(is_text, spellings))
+        rest = ex.unordered(members, self.before_next_key, self.close_object, low, high)
+        return ex.concat(self.before_first_key, rest)
 
     def _constant_object(self, value: JsonObject, is_ordered: bool) -> Expression:
         values = {str(key): self.constants([member], is_ordered) for key, member in value.items()}
         if is_ordered:
             return self.in_order(values, values)
-        entries = (ex.concat(rest_of_key(key), self.colon, each) for key, each in values.items())
-        return self.object(self.any_order([Member(each, 1, 1) for each in entries]), not values)
+        entries = [Member(self.entry(key, each), 1, 1) for key, each in values.items()]
+        return self.object(self.any_order(entries), not values)
+
+
+def once_for_each_style(make: Callable[..., T]) -> Callable[..., T]:
+    """A cache that lasts as long as the style that is its first argument.
+
+    A prelude knows its parts by identity, so they must never be made again.
+    """
+
+    def shared(style: Style, *others: Hashable) -> T:
+        if (known := style.shared.get((make, others))) is None:
+            known = style.shared.setdefault((make, others), make(style, *others))
+        return cast(T, known)
+
+    return shared
 
 
 def _row(parts: list[Expression], separator: Expression, close: Expression) -> Expression:
@@ -116,31 +187,23 @@ def _row(parts: list[Expression], separator: Expression, close: Expression) -> E
     return ex.concat(*separated[1:], close) if parts else ex.NOTHING
 
 
-def _style(inside: Expression, after_comma: Expression, after_colon: Expression) -> Style:
-    def enclosure(opening: str, closing: str) -> tuple[Expression, Expression, Expression]:
-        end = ex.literal(closing)
-        return ex.concat(ex.literal(opening), inside), ex.concat(inside, end), end
-
-    open_array, close_array, end_array = arrays = enclosure("[", "]")
-    open_object, close_object, end_object = objects = enclosure("{", "}")
-    comma, colon = ex.concat(ex.literal(","), after_comma), ex.concat(ex.literal(":"), after_colon)
-    comma_and_quote = ex.concat(comma, QUOTE)
-    brackets = ex.links(open_array, end_array, ex.BLANK, ex.BLANK, comma, close_array)
-    braces = ex.links(open_object, end_object, QUOTE, colon, comma_and_quote, close_object)
-    return Style(*arrays, *objects, comma, comma_and_quote, colon, brackets, braces)
-
-
 def _gap() -> Expression:
     """At most one space, then at most one line break with its indentation."""
     space, newline, blank = (ex.chars(charset.of(members)) for members in (" ", "\n", " \t"))
     indented = ex.concat(newline, ex.repeat(blank, 0, MAX_INDENT))
-    return ex.text(ex.concat(ex.optional(space), ex.optional(indented)))
+    return ex.concat(ex.optional(space), ex.optional(indented))
 
 
-_GAP, _SPACE = _gap(), ex.literal(" ")
+def flexible(longest: int | None = None) -> Gaps:
+    """Compact, spaced or indented, with at most `longest` characters in a run."""
+    gap = ex.text(_gap() if longest is None else ex.with_length(_gap(), 0, longest))
+    return Gaps(gap, gap, ex.optional(_SPACE))
+
+
+_SPACE = ex.literal(" ")
 
 STYLES = {
-    "flexible": _style(_GAP, _GAP, ex.optional(_SPACE)),
-    "compact": _style(ex.BLANK, ex.BLANK, ex.BLANK),
-    "spaced": _style(ex.BLANK, _SPACE, _SPACE),
+    "flexible": Style(flexible()),
+    "compact": Style(Gaps(ex.BLANK, ex.BLANK, ex.BLANK)),
+    "spaced": Style(Gaps(ex.BLANK, _SPACE, _SPACE)),
 }

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
 from fastguide.errors import GrammarError, LimitError, UnsupportedError
-from fastguide.grammar import json_schema
+from fastguide.grammar import json_schema, markers
 from fastguide.grammar.cfg.source import front_end, read_text
 from fastguide.grammar.json_data import Json, parse_json
 from fastguide.grammar.json_schema.syntax import MAX_INDENT, is_text
@@ -112,7 +112,7 @@ class _Lowering:
     def format(self, part: _Part, ends: tuple[_Part, ...]) -> Expression:
         match kind := part.need("type", str):
             case "const_string":
-                return free_text.with_special_tokens(part.need("value", str))
+                return markers.with_special_tokens(part.need("value", str))
             case "token":
                 return part.child("token").token()
             case "any_text" | "any_tokens":
@@ -210,7 +210,7 @@ class _Lowering:
 
     def separated(self, part: _Part) -> Expression:
         tags = one = ex.union(*map(self.tag, part.each("tags")))
-        separator = free_text.with_special_tokens(part.need("separator", str))
+        separator = markers.with_special_tokens(part.need("separator", str))
         if not part.get("stop_after_first", bool, False):
             tags = ex.concat(one, ex.repeat(ex.concat(separator, one)))
         return tags if part.get("at_least_one", bool, False) else ex.optional(tags)
@@ -222,7 +222,7 @@ class _Lowering:
             if len(pair := rule.items()) != 2:
                 raise rule.invalid("expected a pattern and a format")
             trigger = pair[0].marker()
-            start = pair[0].token() if by_token else free_text.with_special_tokens(trigger)
+            start = pair[0].token() if by_token else markers.with_special_tokens(trigger)
             branch = ex.concat(start, self.format(pair[1], ()))
             branches[trigger] = ex.union(branches.get(trigger, ex.NOTHING), branch)
         return free_text.dispatch(branches, part.barred(()), part.get("loop", bool, True))
@@ -235,4 +235,4 @@ def _name_of(delimiter: _Part) -> _Part:
 def _delimiter(part: _Part) -> Expression:
     if type(part.value) is dict:
         return part.child("token").token()
-    return free_text.with_special_tokens(part.of_type(str))
+    return markers.with_special_tokens(part.of_type(str))

@@ -3,37 +3,50 @@
 from collections.abc import Callable
 
 from fastguide.errors import LimitError
-from fastguide.grammar.json_schema import syntax
+from fastguide.grammar.json_data import Json
 from fastguide.grammar.json_schema.lower.arrays import lower_array
 from fastguide.grammar.json_schema.lower.context import Context, inside, scalar_options
+from fastguide.grammar.json_schema.lower.lookalikes import without_lookalikes
 from fastguide.grammar.json_schema.lower.objects import Objects
 from fastguide.grammar.json_schema.normalise import shapes
 from fastguide.grammar.json_schema.normalise.algebra import Algebra
-from fastguide.grammar.json_schema.normalise.normaliser import Normaliser
 from fastguide.grammar.json_schema.normalise.shapes import Schema, Shape, place_of
 from fastguide.grammar.json_schema.options import Options
+from fastguide.grammar.json_schema.styles.markup import Elements
+from fastguide.grammar.json_schema.syntax import Style
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 
 
 class Alternatives:
+    """With `element`, a value is the content of one, and `style` is only for its containers."""
+
     def __init__(
-        self, normaliser: Normaliser, options: Options, value: Callable[[Schema, int], Expression]
+        self,
+        algebra: Algebra,
+        options: Options,
+        style: Style,
+        value: Callable[[Schema, int], Expression],
+        element: Elements | None = None,
     ) -> None:
-        self._normaliser, self._algebra = normaliser, Algebra(normaliser)
-        self._context = Context(self._algebra, options, syntax.STYLES[options.whitespace], value)
+        self._normaliser, self._algebra = algebra.normaliser, algebra
+        self._context = Context(algebra, options, style, value)
         self._objects = Objects(self._context)
+        self._element, self._style = element, element or style
 
     def lower(self, schema: Schema, depth: int) -> Expression:
         try:
             alternatives = self._algebra.shapes(schema)
             if len(schema) > 1:
                 self._normaliser.spend(4 * len(alternatives))
+            if self._style.is_untyped:
+                if any(not vars(shape) for shape in alternatives):  # Any text is then some value.
+                    return self._style.string(ex.ANY_TEXT)
+                alternatives = without_lookalikes(alternatives, self._algebra.validator)
             options = [self._shape(shape, depth) for shape in alternatives if shape.values is None]
             if len(options) < len(alternatives):
                 listed = map(self._algebra.validator.values_of, alternatives)
-                values = [value for each in listed for value in each]
-                options.append(self._context.constants(values, depth))
+                options.append(self._constants([each for part in listed for each in part], depth))
             return ex.union(*options)
         except LimitError as error:
             raise (place_of(schema) or self._normaliser.registry.root).locate(error) from None
@@ -41,9 +54,24 @@ class Alternatives:
     def _shape(self, shape: Shape, depth: int) -> Expression:
         if shape.choices:
             self._normaliser.spend(8 + 3 * len(shape.named_keys()))
-        options = scalar_options(shape, self._context.allows_point())
+        options = scalar_options(shape, self._context.allows_point(), self._style)
         if shape.types & shapes.ARRAY and depth != 0:
-            options.append(lower_array(self._context, shape, inside(depth)))
+            options.append(self._typed("array", lower_array(self._context, shape, inside(depth))))
         if shape.types & shapes.OBJECT and depth != 0:
-            options.append(self._objects.lower(shape, inside(depth)))
+            options.append(self._typed("object", self._objects.lower(shape, inside(depth))))
         return ex.union(*options)
+
+    def _constants(self, values: list[Json], depth: int) -> Expression:
+        if self._element is None:
+            return self._context.constants(values, depth)
+        arrays: list[Json] = [each for each in values if isinstance(each, list | tuple)]
+        objects: list[Json] = [each for each in values if isinstance(each, dict)]
+        scalars = [each for each in values if not isinstance(each, list | tuple | dict)]
+        return ex.union(
+            self._element.constants(scalars, is_ordered=True),
+            self._typed("array", self._context.constants(arrays, depth)),
+            self._typed("object", self._context.constants(objects, depth)),
+        )
+
+    def _typed(self, name: str, container: Expression) -> Expression:
+        return self._element.typed(name, container) if self._element else container

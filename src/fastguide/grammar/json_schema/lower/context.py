@@ -9,6 +9,7 @@ from fastguide.grammar.json_schema.normalise import shapes
 from fastguide.grammar.json_schema.normalise.algebra import Algebra
 from fastguide.grammar.json_schema.normalise.scalars import number_spellings, string_values
 from fastguide.grammar.json_schema.normalise.shapes import Schema, Shape
+from fastguide.grammar.json_schema.numbers import short_decimals
 from fastguide.grammar.json_schema.options import Options
 from fastguide.grammar.json_schema.resolve.references import Registry
 from fastguide.ir import expression as ex
@@ -32,24 +33,33 @@ class Context(NamedTuple):
         return allows_point(self.algebra.normaliser.registry, self.options)
 
 
-def scalar_options(shape: Shape, allows_point: bool) -> list[Expression]:
-    """The JSON texts of each scalar type that a shape has."""
+def scalar_options(shape: Shape, allows_point: bool, style: syntax.Style) -> list[Expression]:
+    """The texts of each scalar type that a shape has."""
     types, options = shape.types, []
     if types & shapes.STRING:
-        values = string_values(shape)
-        options.append(syntax.ANY_STRING if values is ex.ANY_TEXT else syntax.string(values))
+        options.append(style.string(string_values(shape)))
     if types & shapes.NUMBER:
-        options.append(ex.text(number_spellings(shape, allows_point)))
+        spellings = number_spellings(shape, allows_point)
+        if style.is_xgrammar:
+            spellings = _as_xgrammar_spells(shape, spellings)
+        options.append(style.number(ex.text(spellings)))
     if types & shapes.BOOLEAN:
-        options.append(syntax.BOOLEAN)
+        options.append(style.boolean)
     if types & shapes.NULL:
-        options.append(syntax.NULL)
+        options.append(style.null)
     return options
+
+
+def _as_xgrammar_spells(shape: Shape, spellings: Expression) -> Expression:
+    if shape.types & shapes.FRACTION and not (shape.minimums or shape.maximums):
+        return spellings
+    return short_decimals(spellings, may_be_finer=bool(shape.types & shapes.FRACTION))
 
 
 def allows_point(registry: Registry, options: Options) -> bool:
     """Whether an integer may be written `1.0`."""
-    return not (registry.uses_draft_4 or options.is_python_type)
+    is_bare = registry.uses_draft_4 or options.is_python_type or options.is_xgrammar
+    return options.allows_point and not is_bare
 
 
 def inside(depth: int) -> int:

@@ -27,14 +27,19 @@ def distinct_members(
         return None
     members = _listed(context, alternatives, unlisted, depth, 0 if is_tallied else _FEW_VALUES)
     if strings := [string_values(shape) for shape in unlisted if shape.types & shapes.STRING]:
-        members.append(_pool(ex.union(*strings), kinds.QUOTED))
+        members.append(_strings(context, ex.union(*strings)))
     return members + _numbers(context, [shape for shape in unlisted if shape.types & shapes.NUMBER])
 
 
-def _pool(values: Expression, encoding: int = kinds.UTF8, after: Expression = ex.BLANK) -> Member:
-    before = syntax.QUOTE if encoding == kinds.QUOTED else ex.BLANK
+def _strings(context: Context, values: Expression) -> Member:
+    values = context.style.comparable(values)
     count = None if values is ex.ANY_TEXT else count_texts(values)
-    return Member(ex.concat(before, ex.text(values, encoding), after), 0, count, kinds.DISTINCT)
+    return Member(context.style.captured_string(values), 0, count, kinds.DISTINCT)
+
+
+def _pool(context: Context, numbers: Expression, after: Expression = ex.BLANK) -> Member:
+    entry = context.style.number(ex.concat(ex.text(numbers), after))
+    return Member(entry, 0, count_texts(numbers), kinds.DISTINCT)
 
 
 def _listed(
@@ -49,15 +54,17 @@ def _listed(
             is_covered = is_scalar and any(validator.fits(value, other) for other in unlisted)
             if not is_covered and validator.fits(value, shape):
                 values.setdefault(identity(value), value)
-    members, spellings = [], []
-    for value in values.values():
-        if isinstance(value, list | tuple | dict):
-            members.append(Member(context.constants([value], depth), 0, 1))
-        elif syntax.is_text(spelling := syntax.spell(value)):
-            spellings.append(spelling)
-    if len(spellings) <= few:
-        return [*members, *(Member(ex.literal(spelling), 0, 1) for spelling in spellings)]
-    return [*members, Member(ex.text(ex.words(spellings)), 0, len(spellings), kinds.DISTINCT)]
+    strings = [each for each in values.values() if type(each) is str and syntax.is_text(each)]
+    numbers = [each for each in values.values() if type(each) in (int, float)]
+    if len(strings) + len(numbers) <= few:
+        return [Member(context.constants([each], depth), 0, 1) for each in values.values()]
+    others = (each for each in values.values() if type(each) not in (str, int, float))
+    members = [Member(context.constants([each], depth), 0, 1) for each in others]
+    if type(context.style) is syntax.Style:  # One pool, in which each has its usual spelling.
+        spellings = [*map(syntax.spell, strings + numbers)]
+        return [*members, Member(ex.text(ex.words(spellings)), 0, len(spellings), kinds.DISTINCT)]
+    pools = _strings(context, ex.words(strings)), _pool(context, ex.words(map(repr, numbers)))
+    return [*members, *pools]
 
 
 def _numbers(context: Context, alternatives: list[Shape]) -> list[Member]:
@@ -65,9 +72,15 @@ def _numbers(context: Context, alternatives: list[Shape]) -> list[Member]:
     if not alternatives:
         return []
     wholes, short, fractions = number_forms(*alternatives)
-    members = [_pool(fractions, after=ex.text(ZEROS))] if fractions is not ex.NOTHING else []
+    members = (
+        [_pool(context, fractions, after=ex.text(ZEROS))] if fractions is not ex.NOTHING else []
+    )
     is_real = all(shape.types & shapes.FRACTION for shape in alternatives)
     if not (is_real or context.allows_point()):
-        return [*members, _pool(wholes)]
+        return [*members, _pool(context, wholes)]
     long = ex.intersection(wholes, ex.complement(short))
-    return [*members, _pool(short, after=ex.text(ex.optional(POINT_ZEROS))), _pool(long)]
+    return [
+        *members,
+        _pool(context, short, after=ex.text(ex.optional(POINT_ZEROS))),
+        _pool(context, long),
+    ]

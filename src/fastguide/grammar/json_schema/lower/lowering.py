@@ -8,15 +8,19 @@ from fastguide.errors import GrammarError
 from fastguide.grammar.json_data import Json
 from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.lower.alternatives import Alternatives
+from fastguide.grammar.json_schema.lower.arguments import lower_arguments
 from fastguide.grammar.json_schema.lower.context import NO_DEPTH_LIMIT
 from fastguide.grammar.json_schema.lower.plain import Plain, scalars
 from fastguide.grammar.json_schema.normalise import shapes
+from fastguide.grammar.json_schema.normalise.algebra import Algebra
 from fastguide.grammar.json_schema.normalise.instances import Validator
 from fastguide.grammar.json_schema.normalise.normaliser import Normaliser
 from fastguide.grammar.json_schema.normalise.shapes import Schema, place_of
+from fastguide.grammar.json_schema.normalise.xgrammar import XGrammarReader
 from fastguide.grammar.json_schema.options import Options
 from fastguide.grammar.json_schema.resolve.places import Place
 from fastguide.grammar.json_schema.resolve.references import Registry
+from fastguide.grammar.json_schema.styles import spelling_of
 from fastguide.ir import expression as ex
 from fastguide.ir import kinds
 from fastguide.ir.expression import Expression, Member
@@ -28,7 +32,7 @@ _MAX_STACKED_VALUES = 20  # Deeper values are lowered later, behind a rule, to s
 def lower_schema(value: Json, options: Options) -> tuple[Expression, tuple[str, ...]]:
     """The expression for a schema, and the pointers of the keywords that were left unenforced."""
     lowering = _Lowering(value, options)
-    expression = lowering.complete((lowering.registry.root,))
+    expression = lowering.whole()
     # These refer back to it, which would delay freeing it.
     del lowering.plain, lowering.alternatives
     return expression, tuple(lowering.normaliser.keywords.unenforced)
@@ -61,15 +65,26 @@ class _Lowering:
         self.registry = Registry(value, options.documents or {})
         self.options = options
         self.normaliser = Normaliser(self.registry, options)
-        self.plain = Plain(self.normaliser, options, self.value)
+        if options.is_xgrammar:
+            self.normaliser.keywords = XGrammarReader(self.registry, options)
+        self.spelling = spelling_of(options)
+        self.plain = Plain(self.normaliser, options, self.spelling.values, self.value)
         self.alternatives: Alternatives | None = None  # Most schemas need none.
         self._lowered: dict[Hashable, Expression | None] = {}  # None while it is being lowered.
         self._postponed: list[tuple[Expression, Schema, int]] = []
         self._stacked = 0
 
+    def whole(self) -> Expression:
+        if self.spelling.arguments is None:
+            return self.complete((self.registry.root,))
+        algebra = Algebra(self.normaliser)
+        return self._with_rules(lower_arguments(algebra, self.options, self.spelling, self.value))
+
     def complete(self, schema: Schema) -> Expression:
-        max_depth = self.options.max_depth
-        expression = self.value(schema, NO_DEPTH_LIMIT if max_depth is None else max_depth)
+        depth = NO_DEPTH_LIMIT if self.options.max_depth is None else self.options.max_depth
+        return self._with_rules(self.value(schema, depth))
+
+    def _with_rules(self, expression: Expression) -> Expression:
         while self._postponed:
             rule, schema, depth = self._postponed.pop()
             ex.define(rule, self._either_way(schema, depth))
@@ -88,8 +103,9 @@ class _Lowering:
     def value(self, schema: Schema, depth: int) -> Expression:
         """`depth` is how many more arrays and objects may open."""
         identity, schema = self.normaliser.simplify(schema) if schema else ((), ())
-        if not schema and depth == NO_DEPTH_LIMIT:
-            return _any_json(self.options.whitespace, self.options.key_order)
+        style = self.spelling.values
+        if not schema and depth == NO_DEPTH_LIMIT and not style.is_untyped:
+            return _any_value(style, self.options.key_order)
         key = (identity, depth)
         if key in self._lowered:
             known = self._lowered[key] = self._lowered[key] or ex.rule()
@@ -110,28 +126,34 @@ class _Lowering:
 
     def _either_way(self, schema: Schema, depth: int) -> Expression:
         only = schema[0] if len(schema) == 1 and type(schema[0]) is Place else None
-        if only and (expression := self.plain.lower(only, depth)):
+        style = self.spelling.values
+        if only and not style.is_untyped and (expression := self.plain.lower(only, depth)):
             return expression
         if self.alternatives is None:
-            self.alternatives = Alternatives(self.normaliser, self.options, self.value)
+            self.alternatives = Alternatives(
+                Algebra(self.normaliser), self.options, style, self.value
+            )
         return self.alternatives.lower(schema, depth)
 
 
 @functools.cache
 def prelude(whitespace: str, key_order: str) -> Prelude:
     """The parts that nearly every schema has."""
-    parts = *syntax.STYLES[whitespace], *scalars(True).values(), *scalars(False).values()
-    return Prelude(_any_json(whitespace, key_order), *parts)
+    style = syntax.STYLES[whitespace]
+    punctuation = [each for each in vars(style).values() if isinstance(each, Expression)]
+    parts = *punctuation, *scalars(style)[True].values(), *scalars(style)[False].values()
+    return Prelude(_any_value(style, key_order), *parts)
 
 
-@functools.cache
-def _any_json(whitespace: str, key_order: str) -> Expression:
-    style, value = syntax.STYLES[whitespace], ex.rule()
+@syntax.once_for_each_style
+def _any_value(style: syntax.Style, key_order: str) -> Expression:
+    value = ex.rule()
     if key_order == "schema":
         objects = style.in_order({}, (), unnamed=value)
     else:
-        member = Member(style.member(ex.ANY_TEXT, value), flags=kinds.DISTINCT)
+        keys = style.writable_keys(ex.ANY_TEXT, is_free=True)
+        member = Member(style.member(keys, value), flags=kinds.DISTINCT)
         objects = style.object(style.any_order([member]), may_be_empty=True)
-    others = [each for name, each in scalars(True).items() if name != "integer"]
-    ex.define(value, ex.union(*others, ex.items(style.brackets, value, 0, None), objects))
+    others = [each for name, each in scalars(style)[True].items() if name != "integer"]
+    ex.define(value, ex.union(*others, style.items(value, 0, None), objects))
     return value

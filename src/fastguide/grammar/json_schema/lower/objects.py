@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from fastguide.automaton.queries import count_texts
-from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.lower.context import Context
 from fastguide.grammar.json_schema.lower.keys import KeyClass, KeyClasses
 from fastguide.grammar.json_schema.normalise.keywords import unmatched
@@ -75,18 +74,19 @@ class Objects:
         entries = []
         for key, each in named.items():
             flags = kinds.IN_ORDER if self._is_ordered and _is_declared(shape, key) else 0
-            entries.append(Member(self._entry(key, each), int(key in needed), 1, flags))
+            entries.append(Member(style.entry(key, each), int(key in needed), 1, flags))
         # A repeated key must not count twice, or replace the value that a witness needs.
         is_distinct = not self._is_ordered or bool(extras) or shape.min_properties > len(needed) + 1
         for number, key_class in enumerate(classes):
             musts = [values for chosen, values in extras if chosen == number]
-            keys = self._classes.without(key_class.keys, named)
+            keys = self._other_keys(key_class, named)
             entries += self._extra_entries(keys, key_class, musts, is_distinct, depth)
         members = style.any_order(entries, shape.min_properties, shape.max_properties)
         return style.object(members, may_be_empty=not (needed or extras or shape.min_properties))
 
-    def _entry(self, key: str, value: Expression) -> Expression:
-        return ex.concat(syntax.rest_of_key(key), self._context.style.colon, value)
+    def _other_keys(self, each: KeyClass, named: dict[str, Expression]) -> Expression:
+        keys = self._classes.without(each.keys, named)
+        return self._context.style.writable_keys(keys, is_free=each.keys is ex.ANY_TEXT)
 
     def _extra_entries(
         self, keys: Expression, each: KeyClass, musts: list[Schema], is_distinct: bool, depth: int
@@ -111,7 +111,7 @@ class Objects:
         style, options = self._context.style, []
         for each in classes:
             if (value := self._context.value(each.values, depth)) is not ex.NOTHING:
-                options.append(style.member(self._classes.without(each.keys, named), value))
+                options.append(style.member(self._other_keys(each, named), value))
         return ex.union(*options)
 
 

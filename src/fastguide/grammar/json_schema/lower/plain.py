@@ -3,7 +3,6 @@
 `Plain.lower` returns None for anything else, and for anything wrong, which the long way reports.
 """
 
-import functools
 import itertools
 import marshal
 from collections.abc import Callable
@@ -40,17 +39,21 @@ _MAX_KEPT_BYTES = 1024
 _EXACT_MARSHAL = 2  # Later versions write equal values differently, by whether they are shared.
 
 
-@functools.cache
-def scalars(allows_point: bool) -> dict[str, Expression]:
+@syntax.once_for_each_style
+def scalars(style: syntax.Style) -> dict[bool, dict[str, Expression]]:
+    """Each scalar type with no constraint, by whether an integer may have a point."""
     return {
-        name: scalar_options(Shape(types=types), allows_point)[0]
-        for name, types in _SCALAR_TYPES.items()
+        allows_point: {
+            name: scalar_options(Shape(types=types), allows_point, style)[0]
+            for name, types in _SCALAR_TYPES.items()
+        }
+        for allows_point in (False, True)
     }
 
 
 @memoize(maxsize=1024)
 def _read_scalar(
-    keywords: bytes, draft: int, allows_point: bool, is_python_type: bool
+    keywords: bytes, draft: int, allows_point: bool, is_python_type: bool, style: syntax.Style
 ) -> Expression | None:
     options = Options("compact", None, "schema", None, strict=True, is_python_type=is_python_type)
     schema = Place(marshal.loads(keywords), None, "", Scope(draft, {}, is_foreign=False))
@@ -58,7 +61,7 @@ def _read_scalar(
         shape = KeywordReader(Registry(True, {}), options).read(schema)
         if shape.types & (shapes.ARRAY | shapes.OBJECT):
             return None
-        return ex.union(*scalar_options(shape, allows_point))
+        return ex.union(*scalar_options(shape, allows_point, style))
     except GrammarError:
         return None
 
@@ -67,10 +70,15 @@ class Plain:
     """`value` lowers any schema. Parts that cannot be on a cycle need not go through it."""
 
     def __init__(
-        self, normaliser: Normaliser, options: Options, value: Callable[[Schema, int], Expression]
+        self,
+        normaliser: Normaliser,
+        options: Options,
+        style: syntax.Style,
+        value: Callable[[Schema, int], Expression],
     ) -> None:
         self._normaliser, self._options, self._value = normaliser, options, value
-        self._registry, self._style = normaliser.registry, syntax.STYLES[options.whitespace]
+        self._registry, self._style = normaliser.registry, style
+        self._scalars = scalars(style)
         self._nesting = 0
         self._parts: dict[tuple[int, Scope, int], Expression] = {}
 
@@ -95,6 +103,8 @@ class Plain:
             return self._style.strings(listed) if is_plain else None
         if "anyOf" in keywords:
             return self._any_of(place, depth) if len(keywords) == 1 else None
+        if self._options.is_xgrammar and (not name or "pattern" in keywords):
+            return None  # It reads these otherwise.
         if name and keywords <= _SCALAR_KEYWORDS and (scalar := self._scalar(place, keywords)):
             return scalar
         return self._several_types(place, keywords, depth) if depth else None
@@ -102,7 +112,8 @@ class Plain:
     def _part(self, value: Json, parent: Place, key: str, depth: int) -> Expression:
         name = value.get("type") if type(value) is dict and _BEYOND_TYPE.isdisjoint(value) else None
         if type(name) is str and name in _SCALAR_TYPES:
-            return scalars(name != "integer" or allows_point(self._registry, self._options))[name]
+            with_point = name != "integer" or allows_point(self._registry, self._options)
+            return self._scalars[with_point][name]
         if known := self._parts.get(identity := (id(value), parent.scope, depth)):
             return known  # A schema that was built in Python can hold one dict many times.
         place, expression = Place(value, parent, key, parent.scope), None
@@ -118,7 +129,9 @@ class Plain:
         if place.scope.is_wide or len(packed) > _MAX_KEPT_BYTES:
             return None
         with_point = allows_point(self._registry, self._options)
-        return _read_scalar(packed, place.scope.draft, with_point, self._options.is_python_type)
+        return _read_scalar(
+            packed, place.scope.draft, with_point, self._options.is_python_type, self._style
+        )
 
     def _any_of(self, place: Place, depth: int) -> Expression | None:
         """A branch that applies other schemas in place could be on a cycle that is an error."""
@@ -144,7 +157,7 @@ class Plain:
             return None
         if not self._has_plain_members(place.keywords) or not _has_plain_items(place.keywords):
             return None
-        bare = scalars(allows_point(self._registry, self._options))
+        bare = self._scalars[allows_point(self._registry, self._options)]
         options = [bare[name] for name in names if name in bare]
         options += [self._array(place, inside(depth))] if "array" in names else []
         options += [self._object(place, inside(depth))] if "object" in names else []
@@ -153,7 +166,7 @@ class Plain:
     def _array(self, place: Place, depth: int) -> Expression:
         value = place.keywords
         item = self._part(value.get("items", True), place, "items", depth)
-        return ex.items(self._style.brackets, item, value.get("minItems", 0), value.get("maxItems"))
+        return self._style.items(item, value.get("minItems", 0), value.get("maxItems"))
 
     def _has_plain_members(self, value: JsonObject) -> bool:
         properties, required = value.get("properties", {}), value.get("required", [])

@@ -1,0 +1,57 @@
+"""The ways in which models spell a tool's arguments. Each is a `Style` for the one lowering."""
+
+from typing import NamedTuple
+
+from fastguide.grammar.json_schema import syntax
+from fastguide.grammar.json_schema.options import Options
+from fastguide.grammar.json_schema.styles.braces import Gemma, Keywords, Python
+from fastguide.grammar.json_schema.styles.guarded import GuardedJson, Settings
+from fastguide.grammar.json_schema.styles.markup import MARKUPS, Elements, Parameters
+from fastguide.grammar.json_schema.syntax import Style
+from fastguide.native.caches import memoize
+
+NAMES = ("json", "gemma", "pythonic", *MARKUPS)
+
+
+class Spelling(NamedTuple):
+    values: Style
+    arguments: Style | None = None  # For the outermost object, if that differs.
+    members: Elements | None = None  # For its members' values, if `values` is only for their parts.
+
+
+_PLAIN = {name: Spelling(style) for name, style in syntax.STYLES.items()}
+
+
+def spelling_of(options: Options) -> Spelling:
+    is_guarded = options.excludes or options.is_xgrammar or options.max_whitespace is not None
+    if options.style == "json" and not is_guarded:
+        return _PLAIN[options.whitespace]
+    return _spelling(
+        options.style,
+        options.whitespace,
+        options.max_whitespace,
+        frozenset(options.excludes),
+        options.is_xgrammar,
+    )
+
+
+@memoize(maxsize=64)
+def _spelling(
+    name: str, whitespace: str, longest: int | None, barred: frozenset[str], is_xgrammar: bool
+) -> Spelling:
+    json = syntax.STYLES["compact" if longest == 0 else whitespace]
+    gaps = syntax.flexible(longest) if longest and whitespace == "flexible" else json.gaps
+    settings = Settings(gaps, barred, is_xgrammar)
+    if name == "json":
+        return Spelling(GuardedJson(settings))
+    if name == "gemma":
+        return Spelling(Gemma(settings))
+    if name == "pythonic":
+        return Spelling(Python(settings), Keywords(settings))
+    markup = MARKUPS[name]
+    settings = settings._replace(barred=barred | set(markup.barred))
+    elements = Elements(settings, markup, has_gaps=longest != 0)
+    arguments = Parameters(settings, markup, has_gaps=longest != 0)
+    if markup.item:
+        return Spelling(elements, arguments)
+    return Spelling(GuardedJson(settings), arguments, elements)

@@ -1,0 +1,186 @@
+"""What the other styles share: strings that must not hold a marker. And JSON with such strings."""
+
+from collections.abc import Container
+from typing import NamedTuple
+
+from fastguide.automaton.queries import check_emptiness
+from fastguide.grammar.json_schema import syntax
+from fastguide.grammar.json_schema.syntax import QUOTE, Gaps, Style, is_text
+from fastguide.grammar.markers import avoiding
+from fastguide.ir import charset, kinds
+from fastguide.ir import expression as ex
+from fastguide.ir.expression import Expression
+from fastguide.native.caches import memoize
+
+CONTROLS = "".join(map(chr, range(32)))
+_IN_ESCAPES = '"/bfnrtu0123456789abcdefABCDEF'
+
+
+def one_of(characters: str) -> Expression:
+    return ex.chars(charset.of(characters))
+
+
+def none_of(characters: str) -> Expression:
+    return ex.chars(charset.complement(charset.of(characters)))
+
+
+def narrowed(values: Expression, others: Expression) -> Expression:
+    """Their intersection. A length stays outermost, where masks can be cut to it."""
+    if values.kind == kinds.LENGTH:
+        high = None if values.high == kinds.UNBOUNDED else values.high
+        return ex.with_length(ex.intersection(values.operands[0], others), values.low, high)
+    return ex.intersection(values, others)
+
+
+def _unicode_escapes() -> tuple[Expression, Expression]:
+    """What follows the backslash, for a character of the first plane and for a surrogate pair."""
+    digit, u, d = one_of("0123456789abcdefABCDEF"), one_of("u"), one_of("dD")
+    first_two = ex.union(
+        ex.concat(one_of("0123456789abcefABCEF"), digit), ex.concat(d, one_of("01234567"))
+    )
+    high, low = (ex.concat(u, d, one_of(each), digit, digit) for each in ("89abAB", "cdefCDEF"))
+    return ex.concat(u, first_two, digit, digit), ex.concat(high, one_of("\\"), low)
+
+
+def string_body(quote: str, escapes: Expression) -> Expression:
+    """The text between two quotes, escapes and all."""
+    return ex.repeat(ex.union(none_of(CONTROLS + "\\" + quote), ex.concat(one_of("\\"), escapes)))
+
+
+UNICODE_ESCAPE, _SURROGATE_PAIR = _unicode_escapes()
+UNESCAPED = ex.repeat(none_of(CONTROLS + '\\"'))
+_JSON_BODY = string_body('"', ex.union(one_of('"\\/bfnrt'), UNICODE_ESCAPE, _SURROGATE_PAIR))
+
+_IDENTIFIER_START = "_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+IDENTIFIER = ex.concat(
+    one_of(_IDENTIFIER_START), ex.repeat(one_of(_IDENTIFIER_START + "0123456789"))
+)
+_IN_BARE_KEY = charset.union(
+    charset.of(_IDENTIFIER_START + "0123456789-.$@#/+"), charset.between("\xc0", "\u167f")
+)
+_BARE_KEY = ex.repeat(ex.chars(charset.union(_IN_BARE_KEY, charset.between("\u3001", "\ud7ff"))), 1)
+
+
+class Settings(NamedTuple):
+    gaps: Gaps
+    barred: frozenset[str]  # No string or key may hold one of these, as it is written.
+    is_xgrammar: bool
+
+
+class Guarded(Style):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings.gaps)
+        self.barred, self.is_xgrammar = settings.barred, settings.is_xgrammar
+        self.unbarred = avoiding(self.barred)
+
+    def is_writable(self, text: str) -> bool:
+        return is_text(text) and not any(each in text for each in self.barred)
+
+
+class GuardedJson(Guarded):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._any_string, self._values = syntax.ANY_STRING, self.unbarred
+        if self.barred:
+            body = ex.text(ex.intersection(_JSON_BODY, self.unbarred))
+            self._any_string = ex.concat(QUOTE, body, QUOTE)
+        # Otherwise a text can hold a barred string only where its value does.
+        self._has_escapes = not any("\\" in each or each[0] in _IN_ESCAPES for each in self.barred)
+        if not self._has_escapes:
+            self._values = ex.intersection(self.unbarred, UNESCAPED)
+
+    def string(self, values: Expression) -> Expression:
+        if values is ex.ANY_TEXT:
+            return self._any_string
+        if self.is_xgrammar and _needs_no_escapes(values):
+            return ex.concat(QUOTE, ex.text(self.comparable(values)), QUOTE)
+        return self.captured_string(self.comparable(values))
+
+    def comparable(self, values: Expression) -> Expression:
+        return narrowed(values, self._values) if self.barred else values
+
+    def captured_string(self, values: Expression) -> Expression:
+        return ex.concat(QUOTE, self._rest_of_string(values))
+
+    def strings(self, values: list[str]) -> Expression:
+        return super().strings([*filter(self._can_spell, values)] if self.barred else values)
+
+    def entry(self, key: str, value: Expression) -> Expression:
+        return super().entry(key, value) if self._can_spell(key) else ex.NOTHING
+
+    def writable_keys(self, keys: Expression, is_free: bool) -> Expression:
+        return self.comparable(keys)
+
+    def member(self, keys: Expression, value: Expression) -> Expression:
+        return ex.concat(self._rest_of_string(keys), self.colon, value)
+
+    def in_order(
+        self,
+        values: dict[str, Expression],
+        required: Container[str],
+        other: Expression = ex.NOTHING,
+        unnamed: Expression = ex.NOTHING,
+    ) -> Expression:
+        if not self.barred:
+            return super().in_order(values, required, other, unnamed)
+        named = {key: each if self._can_spell(key) else ex.NOTHING for key, each in values.items()}
+        return super().in_order(named, required, _extra_member(self, values, other, unnamed))
+
+    def _can_spell(self, value: str) -> bool:
+        return self.is_writable(syntax.spell(value)[1:-1])
+
+    def _rest_of_string(self, values: Expression) -> Expression:
+        if self._has_escapes:
+            return ex.text(values, kinds.QUOTED)
+        return ex.concat(ex.text(values), QUOTE)
+
+
+class Unquoted(Guarded):
+    """A style whose keys are not JSON strings, so that `ex.fields` cannot spell its objects."""
+
+    def writable_keys(self, keys: Expression, is_free: bool) -> Expression:
+        names = IDENTIFIER if is_free and self.is_xgrammar else _BARE_KEY
+        return ex.intersection(keys, names, self.unbarred)
+
+    def items(self, item: Expression, low: int, high: int | None) -> Expression:
+        more = ex.repeat(ex.concat(self.comma, item), max(low - 1, 0), high and high - 1)
+        is_possible = high is None or low <= high
+        items = ex.concat(item, more, self.close_array) if is_possible else ex.NOTHING
+        return self.array(items, may_be_empty=low == 0)
+
+    def in_order(
+        self,
+        values: dict[str, Expression],
+        required: Container[str],
+        other: Expression = ex.NOTHING,
+        unnamed: Expression = ex.NOTHING,
+    ) -> Expression:
+        # From the end backwards: the members from here on, and what may follow an earlier one.
+        members, rest = ex.NOTHING, self.close_object
+        if (other := _extra_member(self, values, other, unnamed)) is not ex.NOTHING:
+            rest = ex.concat(ex.repeat(ex.concat(self.before_next_key, other)), rest)
+            members = ex.concat(other, rest)
+        may_end = True
+        for key in reversed(values):
+            taken = ex.concat(self.entry(key, values[key]), rest)
+            may_end = may_end and key not in required
+            members = taken if key in required else ex.union(taken, members)
+            rest = ex.concat(self.before_next_key, members)
+            rest = ex.union(rest, self.close_object) if may_end else rest
+        return self.object(ex.concat(self.before_first_key, members), may_end)
+
+
+def _extra_member(
+    style: Style, named: dict[str, Expression], other: Expression, unnamed: Expression
+) -> Expression:
+    if unnamed is ex.NOTHING:
+        return other
+    keys = style.writable_keys(ex.complement(ex.words(filter(is_text, named))), is_free=True)
+    return ex.union(other, style.member(keys, unnamed))
+
+
+@memoize(maxsize=512)
+def _needs_no_escapes(values: Expression) -> bool:
+    if values.kind == kinds.LENGTH and values.operands[0] is ex.ANY_TEXT:
+        return False
+    return check_emptiness(ex.text(ex.intersection(values, ex.complement(UNESCAPED))))[0]
