@@ -4,6 +4,7 @@ import inspect
 import warnings
 from typing import Any
 
+_LIBRARIES = ("fastguide", "torch", "transformers")
 _MAX_REMEMBERED = 1_000
 _warned: dict[Any, Any] = {}
 
@@ -24,14 +25,14 @@ class LimitError(GrammarError):
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    """Warn at the line that called into fastguide, however deep in the package this is.
+    """Warn at the line that called into fastguide or transformers, however deep this is.
 
     Python would remember each message for ever, and in a server the clients choose them. So the
     record of what has been shown is kept here, and is bounded.
     """
     frame = inspect.currentframe()
     assert frame is not None
-    while frame.f_back and str(frame.f_globals.get("__name__")).split(".")[0] == "fastguide":
+    while frame.f_back and str(frame.f_globals.get("__name__")).split(".")[0] in _LIBRARIES:
         frame = frame.f_back
     if len(_warned) > _MAX_REMEMBERED:
         _warned.clear()

@@ -73,6 +73,21 @@ def test_grammars_join():
         grammar + 1
 
 
+def test_a_first_space_is_allowed_where_decoding_drops_it():
+    tokenizer = support.hub_tokenizer(support.T5)
+    guide = pickle.loads(pickle.dumps(choice_guide(["yes"], tokenizer)))
+    texts = {tokenizer.decode([token]) for token in guide.matcher().allowed_tokens()}
+    assert guide.matcher().validate(tokenizer.encode("yes")) == 2
+    assert all("yes".startswith(text) for text in texts)
+    assert not guide.accepts(" yes")
+    assert not guide.verbatim.matcher().validate(tokenizer.encode("yes"))
+    assert (
+        guide.matcher(prefix="y").allowed_tokens()
+        == guide.verbatim.matcher(prefix="y").allowed_tokens()
+    )
+    assert not support.hub_vocabulary(support.GPT2).hides_first_space
+
+
 def test_leading_space():
     guide = choice_guide(["Soup"], support.mistral_vocabulary(), leading_space=True)
     assert list(filter(guide.accepts, ["Soup", " Soup", "  Soup"])) == ["Soup", " Soup"]

@@ -4,6 +4,7 @@ import functools
 import itertools
 import json
 import re
+import shutil
 import traceback
 from collections import Counter
 from typing import Annotated, Literal
@@ -130,7 +131,7 @@ def test_rows_that_a_stop_string_ended_are_padded_without_harm():
 
 @pytest.mark.parametrize("beams", [1, 3])
 def test_an_encoder_decoder(beams):
-    guide = regex_guide("(Haus|Bär|Straße) [0-9]{2}", load(support.T5)[1], leading_space=True)
+    guide = regex_guide("(Haus|Bär|Straße) [0-9]{2}", load(support.T5)[1])
     prompts = [
         "translate English to German: house 12",
         "translate English to German: the street 40",
@@ -159,6 +160,52 @@ def test_a_pipeline(batch_size):
     options = {"logits_processor": [person_guide(DISTILGPT2)], "return_full_text": False}
     results = pipeline([*PROMPTS, PROMPTS[0]], batch_size=batch_size, **options)
     assert len([Person.model_validate_json(each["generated_text"]) for (each,) in results]) == 3
+
+
+@pytest.mark.parametrize("given_as", [list, iter])
+def test_the_record_covers_all_the_batches_of_a_pipeline(given_as):
+    model, tokenizer = load(DISTILGPT2)
+    pipeline = transformers.pipeline(
+        "text-generation", model=model, tokenizer=tokenizer, device="cpu"
+    )
+    processor = regex_guide("[ a-z]+[.]", tokenizer).processor(max_new_tokens=3)
+    prompts = ["Once upon a", "Thank you very", "Once upon a"]
+    for _ in range(2):
+        options = {"logits_processor": [processor], "max_new_tokens": 3, "do_sample": False}
+        results = pipeline((each for each in prompts) if given_as is iter else prompts, **options)
+        assert len(list(results)) == 3
+        assert processor.limited_at == [1, 1, 1]
+    guides = GuideProcessor([regex_guide(each, tokenizer) for each in "ab"])
+    with pytest.warns(UserWarning, match="the same 2 guides"):
+        pipeline(prompts[:2] * 2, batch_size=2, logits_processor=[guides])
+
+
+def test_sentencepiece_may_start_with_its_own_first_token():
+    model, tokenizer = load(support.T5)
+    prompt = tokenizer("translate English to German: house", return_tensors="pt")
+    options = {"logits_processor": [choice_guide(["Haus", "Hund"], tokenizer)]}
+    unguided = model.generate(**prompt, max_new_tokens=5)
+    assert model.generate(**prompt, **options, max_new_tokens=5).tolist() == unguided.tolist()
+
+
+def test_no_first_space_where_a_pipeline_would_show_it(tmp_path):
+    shutil.copy(support.mistral_file("tokenizer.model.v1"), tmp_path / "tokenizer.model")
+    tokenizer = transformers.LlamaTokenizer.from_pretrained(tmp_path)
+    config = transformers.GPT2Config(
+        vocab_size=32000, n_embd=8, n_layer=1, n_head=1, eos_token_id=2
+    )
+    model, guide = transformers.GPT2LMHeadModel(config).eval(), choice_guide(["yes"], tokenizer)
+    (spaced,) = tokenizer.encode("yes", add_special_tokens=False)
+    options = {
+        "logits_processor": [guide],
+        "sequence_bias": [[[spaced], 99.0]],
+        "max_new_tokens": 5,
+    }
+    assert model.generate(torch.tensor([[1]]), **options).tolist() == [[1, spaced, 2]]
+    pipeline = transformers.pipeline(
+        "text-generation", model=model, tokenizer=tokenizer, device="cpu"
+    )
+    assert pipeline("Well?", return_full_text=False, **options)[0]["generated_text"] == "yes"
 
 
 def test_a_vision_language_model():
@@ -211,7 +258,7 @@ def test_forced_tokens_skip_forward_passes_and_change_no_score(name):
     hook.remove()
     tokens = output[0, 1 if model.config.is_encoder_decoder else prompt.input_ids.shape[1] :]
     assert matcher.is_finished
-    assert guide.accepts(support.spell(guide.vocabulary, tokens.tolist()).decode())
+    assert guide.accepts(tokenizer.decode(tokens, skip_special_tokens=True))
     assert len(passes) < len(tokens) - 4
     whole = (
         {"decoder_input_ids": output[:, :-1], **prompt}

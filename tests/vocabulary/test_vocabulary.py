@@ -155,7 +155,8 @@ def test_a_grammar_that_cannot_be_spelled():
     with pytest.raises(GrammarError, match="cannot spell"):
         regex_guide(".*\x04", support.hub_tokenizer(inputs.SMOLLM))
     vocabulary = support.hub_vocabulary(support.T5)
-    first = choice_guide(["a{", "bé"], t5).matcher().allowed_tokens()
+    with pytest.warns(UserWarning, match="never chosen"):
+        first = choice_guide(["a{", "bé"], t5, leading_space=False).matcher().allowed_tokens()
     assert {vocabulary.tokens[token][:1] for token in first} == {b"b"}
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fastguide import __version__
-from fastguide.cli.check import explain_mismatch
+from fastguide.decoding.mismatch import explain_mismatch
 from fastguide.grammar import Grammar
 from fastguide.grammar.grammar import read_rules
 from fastguide.grammar.json_schema.syntax import STYLES
@@ -160,7 +160,7 @@ def _check(grammar: Grammar, text: str | None) -> int:
     if text is None:
         print("ok: it compiles")
         return 0
-    mismatch = explain_mismatch(grammar, text)
+    mismatch = explain_mismatch(grammar.language, text)
     print(mismatch or "ok: the text matches")
     return _TEXT_DOES_NOT_FIT if mismatch else 0
 

@@ -34,6 +34,8 @@ def is_nested(values: object) -> TypeGuard[Sequence[Sequence[int]]]:
 def integers(values: Ids, name: str) -> Integers:
     """An int64 array. Lists of different lengths are padded with SKIPPED."""
     if is_tensor(values):
+        if values.is_floating_point():
+            raise TypeError(f"{name} must be integers, got {values.dtype}")
         array = (values if values.is_cpu else values.cpu()).numpy()
     elif is_nested(values):
         array = np.full((len(values), max(map(len, values))), SKIPPED)

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal, NoReturn, TypeAlias, TypeVar, cast, get_args
 
@@ -14,7 +15,7 @@ from fastguide.decoding.bitmask import Bitmask, locate_row
 from fastguide.decoding.compiled import Compiler, TokenIds
 from fastguide.decoding.host_rows import HostRows
 from fastguide.decoding.host_step import NO_TOKENS, Integers, Selection
-from fastguide.decoding.sequence import Sequence
+from fastguide.decoding.sequence import Sequence, length_or_none
 from fastguide.errors import LimitError
 from fastguide.masks.rows import LIMIT_REACHED, UNGUIDED
 from fastguide.vocabulary import Vocabulary
@@ -81,6 +82,8 @@ class Batch:
             from fastguide.decoding import precomputed
 
             self._precomputed = precomputed.PrecomputedRows(self._rows, precompute)
+        if hasattr(guides, "compiler"):
+            raise TypeError("a Batch takes a list with a guide for each row, as in Batch([guide])")
         guides = list(guides)
         budgets = arguments.one_for_each(max_tokens, len(guides), "max_tokens")
         self._rows.assign(list(map(self._new_sequence, guides, budgets)))
@@ -88,6 +91,10 @@ class Batch:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Batch cannot be copied or pickled; fork its rows with `select`")
+
+    def __repr__(self) -> str:
+        counts = "".join(f", {count} {status}" for status, count in Counter(self.status).items())
+        return f"<Batch of {len(self)} rows{counts}>"
 
     def __len__(self) -> int:
         return len(self._rows.sequences)
@@ -110,12 +117,12 @@ class Batch:
     @property
     def was_limited(self) -> list[bool]:
         """By row, whether its budget has masked a token at any step so far, or does so now."""
-        for sequence in self._rows.sequences:
-            try:
-                sequence.was_limited()
-            except LimitError as error:
-                sequence.end(error)
-        return [each.was_limited() for each in self._rows.sequences]
+        return [each is not None for each in self.limited_at]
+
+    @property
+    def limited_at(self) -> list[int | None]:
+        """By row, how many tokens it had taken when its budget first masked one, if it has."""
+        return [length_or_none(each.limited_at) for each in self._with_budgets_checked()]
 
     @property
     def errors(self) -> list[LimitError | None]:
@@ -258,6 +265,14 @@ class Batch:
         (row,) = arguments.row_numbers([row], len(self), least=0).tolist()
         self._rows.replace(row, self._new_sequence(guide, max_tokens, eos_token_ids))
         self._after_change([row])
+
+    def _with_budgets_checked(self) -> list[Sequence]:
+        for sequence in self._rows.sequences:
+            try:
+                sequence.check_budget()
+            except LimitError as error:
+                sequence.end(error)
+        return self._rows.sequences
 
     def _new_sequence(
         self, guide: "Guide | None", max_tokens: int | None, eos_token_ids: TokenIds = None

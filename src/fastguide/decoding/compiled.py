@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TypeAlias
 
 from fastguide import limits
-from fastguide.errors import GrammarError
+from fastguide.decoding.prefix import Continuation
+from fastguide.errors import GrammarError, LimitError
 from fastguide.grammar.language import Language
 from fastguide.ir.expression import NamedToken
 from fastguide.ir.program import flatten
@@ -60,6 +61,8 @@ class CompiledGuide:
 
         if self.language is None:
             raise TypeError("a guide from an outlines Index cannot be precomputed")
+        if isinstance(self.language, Continuation):
+            raise LimitError("a guide with a prefix has no FSM; it steps on the host")
         program = flatten(self.language.expression, self.engine.automaton.named)
         max_bytes = limits.FSM_BYTES if max_bytes is None else max_bytes
         with progress_bar(progress) as show:

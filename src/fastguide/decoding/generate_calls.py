@@ -6,19 +6,21 @@ whose frame is on the stack, and state that is kept in that frame lives exactly 
 
 import inspect
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 # transformers' own loops, which never change the prompts. In the first, each row gains one token
 # at each step, and keeps its place.
 SAMPLING, BEAMS, ASSISTED = _LOOPS = "_sample", "_beam_search", "_assisted_decoding"
 
 _GENERATION = "transformers.generation.utils"
+_PIPELINES = "transformers.pipelines."
 _KEY = "<fastguide>"  # No variable can have this name.
 
 
 class GenerateCall(NamedTuple):
     state: dict[object, object]
     loop: str | None  # None for any other loop.
+    variables: dict[str, Any]  # Those of `generate`, its arguments among them.
 
 
 def current_call() -> GenerateCall | None:
@@ -33,4 +35,23 @@ def current_call() -> GenerateCall | None:
         elif name == "get_candidates":
             is_drafting = True
         frame, callee = frame.f_back, name
-    return call and GenerateCall(call.f_locals.setdefault(_KEY, {}), loop)
+    if call is None:
+        return None
+    variables = call.f_locals
+    return GenerateCall(variables.setdefault(_KEY, {}), loop, variables)
+
+
+def current_pipeline_call() -> object | None:
+    """An object that stands for the pipeline call that this thread is in, over all its batches."""
+    frame, outermost = inspect.currentframe(), None
+    while frame:
+        if frame.f_globals.get("__name__", "").startswith(_PIPELINES):
+            outermost = frame
+        frame = frame.f_back
+    if outermost is None:
+        return None
+    variables = outermost.f_locals
+    if outermost.f_code.co_name == "__next__":  # Given a dataset, the call returned an iterator.
+        variables = vars(variables["self"])
+    token: object = variables.setdefault(_KEY, object())
+    return token

@@ -1,17 +1,23 @@
 """The `Guide`."""
 
+import reprlib
 import threading
 import weakref
-from typing import TYPE_CHECKING, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from fastguide.decoding.compiled import Compiler, NewEngine, TokenIds
 from fastguide.decoding.matcher import Matcher
+from fastguide.decoding.misuse import BelongsInAList
+from fastguide.decoding.prefix import Continuation, as_bytes
 from fastguide.decoding.processor import GuideProcessor
 from fastguide.decoding.sequence import Sequence
+from fastguide.decoding.spelling import describe_unspellable_choices, with_missing_character
+from fastguide.errors import GrammarError, warn
 from fastguide.grammar import Grammar
 from fastguide.grammar.language import Language
 from fastguide.masks.history import History
 from fastguide.vocabulary import Vocabulary
+from fastguide.vocabulary.readers import is_tokenizer
 
 if TYPE_CHECKING:
     import torch
@@ -19,10 +25,8 @@ if TYPE_CHECKING:
     from fastguide.device.token_fsm import TokenFSM
     from fastguide.device.transfers import Device
 
-_State: TypeAlias = tuple[Grammar, Vocabulary, tuple[int, ...], bool]
 
-
-class Guide:
+class Guide(BelongsInAList):
     """A grammar on a vocabulary, and a logits processor for transformers.
 
     It is thread-safe, and pickles as its grammar and vocabulary.
@@ -31,7 +35,9 @@ class Guide:
         grammar: The texts to allow.
         tokenizer: A tokenizer, a multimodal processor or a `Vocabulary`.
         eos_token_ids: The id or ids that end a sequence; by default the tokenizer's.
-        leading_space: Also allow one space before the text.
+        leading_space: Also allow one space before the text. By default, only where decoding drops
+            that space, as SentencePiece does.
+        prefix: The start of the text, which the prompt ends with. The model writes the rest.
     """
 
     def __init__(
@@ -40,19 +46,46 @@ class Guide:
         tokenizer: object,
         *,
         eos_token_ids: TokenIds = None,
-        leading_space: bool = False,
+        leading_space: bool | None = None,
+        prefix: str | bytes = "",
     ) -> None:
+        self.vocabulary = vocabulary_after(grammar, tokenizer)
         if not isinstance(grammar, Grammar):
             raise TypeError(
                 f"expected a Grammar, got {type(grammar).__name__}; "
                 "make one with Grammar.json, .regex, .choice, .lark or .gbnf"
             )
-        self.grammar = grammar
-        self.vocabulary = Vocabulary.from_tokenizer(tokenizer)
-        self._leading_space = leading_space
+        if not isinstance(prefix, (str, bytes)):
+            raise TypeError(f"prefix must be a str or bytes, got {type(prefix).__name__}")
+        self.grammar, self.prefix, self._leading_space = grammar, prefix, leading_space
+        self._has_hidden_space = (
+            leading_space is None and self.vocabulary.hides_first_space and not prefix
+        )
+        self._verbatim: Guide | None = None
         self._per_thread = threading.local()
-        self.compiler = Compiler(self._source(), self.vocabulary, eos_token_ids)
+        source = self._source()
+        try:
+            self.compiler = Compiler(source, self.vocabulary, eos_token_ids)
+        except GrammarError as error:
+            shown = grammar.language if self._has_hidden_space else source
+            raise with_missing_character(error, shown, self.vocabulary) from None
         self.eos_token_ids = self.compiler.eos_token_ids
+        if message := describe_unspellable_choices(grammar, self.vocabulary):
+            warn(message)
+
+    def __repr__(self) -> str:
+        after = f" after {reprlib.repr(self.prefix)}" if self.prefix else ""
+        tokens = f"{len(self.vocabulary)} tokens, eos_token_ids={self.eos_token_ids}"
+        return f"<Guide to {self.grammar!r}{after} on {tokens}>"
+
+    @property
+    def verbatim(self) -> "Guide":
+        """This guide, for a host that decodes the output with the prompt, and so hides no space."""
+        if self._has_hidden_space and self._verbatim is None:
+            self._verbatim = Guide(
+                self.grammar, self.vocabulary, eos_token_ids=self.eos_token_ids, leading_space=False
+            )
+        return self._verbatim or self
 
     @property
     def unenforced(self) -> tuple[str, ...]:
@@ -86,10 +119,17 @@ class Guide:
         max_new_tokens: int | None = None,
         eos_token_ids: TokenIds = None,
         precompute: bool = False,
+        prefix: str | bytes = "",
     ) -> GuideProcessor:
-        """A logits processor with state of its own, and a `reset()`. See `GuideProcessor`."""
+        """A logits processor with state of its own, and a `reset()`. See `GuideProcessor`.
+
+        `prefix` is text that has been written already, as for a `Guide`.
+        """
         return GuideProcessor(
-            self, max_new_tokens=max_new_tokens, eos_token_ids=eos_token_ids, precompute=precompute
+            self._after(prefix),
+            max_new_tokens=max_new_tokens,
+            eos_token_ids=eos_token_ids,
+            precompute=precompute,
         )
 
     def matcher(
@@ -98,15 +138,17 @@ class Guide:
         max_tokens: int | None = None,
         eos_token_ids: TokenIds = None,
         vocab_size: int | None = None,
+        prefix: str | bytes = "",
     ) -> Matcher:
         """A matcher at the start of a new sequence.
 
         With `max_tokens`, the text is complete within so many tokens, its stop token included.
         Too few raise a `ValueError` that says how many are needed. `vocab_size` is the width of
-        the logits: tokens beyond it are treated as if they did not exist.
+        the logits: tokens beyond it are treated as if they did not exist. `prefix` is text that
+        has been written already, as for a `Guide`.
         """
-        row = Sequence(History())
-        row.start(self.compiler, self.compiler.compile(eos_token_ids, vocab_size), max_tokens)
+        row, compiler = Sequence(History()), (self._after(prefix) if prefix else self).compiler
+        row.start(compiler, compiler.compile(eos_token_ids, vocab_size), max_tokens)
         return Matcher(row)
 
     def min_tokens(self) -> int:
@@ -135,18 +177,40 @@ class Guide:
         """Whether the whole text is in the grammar."""
         if not isinstance(text, str):
             raise TypeError(f"expected a str, got {type(text).__name__}")
-        return self.compiler.default.engine.accepts(text)
+        return self.verbatim.compiler.default.engine.accepts(text)
 
-    def __getstate__(self) -> _State:
-        return self.grammar, self.vocabulary, self.eos_token_ids, self._leading_space
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.grammar, self.vocabulary, self.eos_token_ids, self._leading_space, self.prefix
 
-    def __setstate__(self, state: _State) -> None:
-        grammar, vocabulary, stop_ids, leading_space = state
-        Guide.__init__(
-            self, grammar, vocabulary, eos_token_ids=stop_ids, leading_space=leading_space
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        options = zip(("eos_token_ids", "leading_space", "prefix"), state[2:], strict=False)
+        Guide.__init__(self, *state[:2], **dict(options))  # The first pickles have no prefix.
+
+    def _after(self, prefix: str | bytes) -> "Guide":
+        if not prefix:
+            return self
+        if self.compiler.default.language is None:
+            raise TypeError("a guide from an outlines Index cannot start after a prefix")
+        return Guide(
+            self.grammar,
+            self.vocabulary,
+            eos_token_ids=self.eos_token_ids,
+            leading_space=self._leading_space,
+            prefix=as_bytes(self.prefix) + as_bytes(prefix) if self.prefix else prefix,
         )
 
     def _source(self) -> Language | NewEngine:
-        if self._leading_space:
-            return (Grammar.choice(["", " "]) + self.grammar).language
-        return self.grammar.language
+        language = self.grammar.language
+        if self._leading_space or self._has_hidden_space:
+            language = language.after_optional_space()
+        return Continuation(language, self.prefix) if self.prefix else language
+
+
+def vocabulary_after(first: object, tokenizer: object) -> Vocabulary:
+    """The vocabulary of a call's second argument. `first` is looked at only if that is none."""
+    try:
+        return Vocabulary.from_tokenizer(tokenizer)
+    except TypeError:
+        if isinstance(first, Vocabulary) or is_tokenizer(first):
+            raise TypeError("the arguments are swapped: the tokenizer comes second") from None
+        raise

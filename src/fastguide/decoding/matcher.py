@@ -6,12 +6,13 @@ from collections.abc import Iterable
 import numpy as np
 
 from fastguide.decoding.bitmask import INT32, Bitmask, allocate_bitmask, locate_row
-from fastguide.decoding.sequence import Sequence
+from fastguide.decoding.sequence import Sequence, length_or_none
 from fastguide.masks.rows import MAX_TOKEN, STOPPED, TAKEN, roll_back, try_take, try_write_array
 from fastguide.native import OK
 
 _SMALL = 1 << 29  # Any integer below it can go to a kernel, and Python compares it quickly.
 _ARRAY = np.ndarray
+_SHOWN_TOKENS = 12
 
 
 class Matcher:
@@ -26,6 +27,14 @@ class Matcher:
         self.row = row
         # A step takes about a microsecond, so even these look-ups are worth doing only once.
         self._take, self._write = try_take.run, try_write_array.run
+
+    def __repr__(self) -> str:
+        row, tokens = self.row, self.row.compiler.vocabulary.tokens
+        text = b"".join(tokens[each] or b"" for each in row.tokens(_SHOWN_TOKENS))
+        shown = ("..." if row.length > _SHOWN_TOKENS else "") + text.decode(errors="replace")
+        state = "finished" if self.is_finished else "accepting" if self.is_accepting else "running"
+        left = "" if row.budget is None else f", {self.tokens_left} left"
+        return f"<Matcher {state} after {row.length} tokens{left}: {shown!r}>"
 
     @property
     def is_accepting(self) -> bool:
@@ -43,7 +52,13 @@ class Matcher:
 
         If not, the output is what it would have been without a budget.
         """
-        return self.row.was_limited()
+        return self.limited_at is not None
+
+    @property
+    def limited_at(self) -> int | None:
+        """How many tokens had been taken when the budget first masked one, or None."""
+        self.row.check_budget()
+        return length_or_none(self.row.limited_at)
 
     @property
     def tokens_left(self) -> int | None:

@@ -3,15 +3,23 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
 from fastguide.decoding.arguments import Ids, integers, reusable
 from fastguide.decoding.batch import Batch
+from fastguide.decoding.call_watch import CallWatch
 from fastguide.decoding.compiled import TokenIds
-from fastguide.decoding.generate_calls import ASSISTED, SAMPLING, GenerateCall, current_call
+from fastguide.decoding.generate_calls import (
+    ASSISTED,
+    SAMPLING,
+    GenerateCall,
+    current_call,
+    current_pipeline_call,
+)
 from fastguide.decoding.host_step import Integers
+from fastguide.decoding.misuse import BelongsInAList
 from fastguide.decoding.row_tracker import RowTracker
 from fastguide.errors import LimitError
 
@@ -52,7 +60,13 @@ class _Model:
 _Models: TypeAlias = dict[tuple[int, bool], _Model]  # By width, and by `skips_prompts`.
 
 
-class GuideProcessor:
+class _Outcome(NamedTuple):
+    limited_at: int | None
+    was_cut_off: bool
+    error: LimitError | None
+
+
+class GuideProcessor(BelongsInAList):
     """A logits processor with state of its own. Use it from one thread at a time.
 
     Args:
@@ -81,21 +95,42 @@ class GuideProcessor:
             guide.matcher(max_tokens=max_new_tokens, eos_token_ids=self._stop_ids[0])
         self.reset()
 
+    def __repr__(self) -> str:
+        guides = self._guides if len(self._guides) > 1 else self._guides[0]
+        return f"GuideProcessor({guides!r}, max_new_tokens={self._budget})"
+
     @property
     def was_limited(self) -> list[bool]:
-        """For each row of the last step, whether the budget has masked a token of it."""
-        return self._last.batch.was_limited if self._last else []
+        """By row, whether the budget masked a token.
+
+        This list and those below cover the last call of `generate`, or all the batches of the last
+        call of a pipeline.
+        """
+        return [each is not None for each in self.limited_at]
+
+    @property
+    def limited_at(self) -> list[int | None]:
+        """By row, how many tokens it had written when the budget first masked one, if it did."""
+        return [each.limited_at for each in self._outcomes()]
+
+    @property
+    def was_cut_off(self) -> list[bool]:
+        """By row, whether generation ended before its text did, or may have."""
+        return [each.was_cut_off for each in self._outcomes()]
 
     @property
     def errors(self) -> list[LimitError | None]:
-        """For each row of the last step, the limit that stopped it, if any."""
-        return self._last.batch.errors if self._last else []
+        """By row, the limit that stopped it, if any."""
+        return [each.error for each in self._outcomes()]
 
     def reset(self) -> None:
         """Take the next rows as new prompts. Only a loop other than `generate` needs this."""
         self._last: RowTracker | None = None
         self._models: _Models = {}  # For calls from outside `generate`.
         self._key = object()  # Under which a `generate` call keeps this processor's state.
+        self._pipeline_call: object | None = None
+        self._earlier: list[_Outcome] = []  # Of that pipeline call's batches before the last.
+        self._watch: CallWatch | None = None
 
     def __call__(self, input_ids: "torch.Tensor", scores: "torch.Tensor") -> "torch.Tensor":
         """Return a masked copy of the scores, in which no guided row is all -inf.
@@ -111,6 +146,8 @@ class GuideProcessor:
         self._last, batch, tracker.is_in_step = tracker, tracker.batch, False
         masked = batch.step(scores, tokens, out="new", override_bans=True)
         tracker.is_in_step = True
+        if call and self._watch:
+            self._watch.check_step(input_ids.shape[1], batch, masked)
         if any(errors := batch.errors):
             if all(errors) and errors[0]:
                 raise errors[0]
@@ -133,6 +170,28 @@ class GuideProcessor:
         self._precomputes = state.get("precomputes", False)
         self.reset()
 
+    def _outcomes(self) -> list[_Outcome]:
+        if self._last is None:
+            return []
+        batch, unstopped = self._last.batch, self._watch.unstopped_rows if self._watch else ()
+        is_cut_off = [not each or n in unstopped for n, each in enumerate(batch.is_accepting)]
+        columns = batch.limited_at, is_cut_off, batch.errors
+        return [*self._earlier, *map(_Outcome, *columns)]
+
+    def _begin(self, call: GenerateCall, shape: "torch.Size") -> None:
+        """This is the first step of a call of `generate`."""
+        pipeline_call = current_pipeline_call()
+        is_later_batch = pipeline_call is not None and pipeline_call is self._pipeline_call
+        self._earlier = self._outcomes() if is_later_batch else []
+        self._pipeline_call = pipeline_call
+        self._watch = CallWatch(call, self._guides, self._stop_ids)
+        all_guides = [
+            each._guides if isinstance(each, GuideProcessor) else [cast("Guide", each)]  # noqa: SLF001
+            for each in call.variables["logits_processor"]
+            if isinstance(each, BelongsInAList)
+        ]
+        self._watch.check_start(call.variables["inputs_tensor"], shape, all_guides, is_later_batch)
+
     def _follow(
         self, call: GenerateCall | None, input_ids: "torch.Tensor", shape: "torch.Size"
     ) -> "tuple[RowTracker, Ids | None]":
@@ -142,6 +201,12 @@ class GuideProcessor:
                 "expected input_ids [rows, length] and scores [rows, width], "
                 f"got {tuple(input_ids.shape)} and {tuple(shape)}"
             )
+        if input_ids.is_floating_point():
+            raise TypeError(f"input_ids must be integers, got {input_ids.dtype}")
+        if call and self._key not in call.state:
+            self._begin(call, shape)
+        elif call is None:
+            self._pipeline_call, self._earlier, self._watch = None, [], None
         (count, length), width, loop = input_ids.shape, shape[1], call.loop if call else None
         models = cast(_Models, call.state.setdefault(self._key, {})) if call else self._models
         if loop == ASSISTED and any(abs(width - other) > _MAX_PADDING for other, _ in models):
@@ -167,6 +232,8 @@ class GuideProcessor:
         if remainder:
             raise ValueError(f"{len(self._guides)} guides do not divide among {len(prompts)} rows")
         guides, budget = list(zip(self._guides, self._stop_ids, strict=True)), self._budget
+        if self._pipeline_call:  # A pipeline decodes the output together with its prompt.
+            guides = [(guide and guide.verbatim, stop_ids) for guide, stop_ids in guides]
         rows = np.arange(len(guides)).repeat(rows_per_guide)
 
         def new_batch() -> Batch:

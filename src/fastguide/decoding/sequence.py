@@ -89,10 +89,10 @@ class Sequence(Row):
         self._keep(error)
         self.status, self.state, self.ended_at = LIMIT_REACHED, DEAD_END, self.length
 
-    def was_limited(self) -> bool:
+    def check_budget(self) -> None:
+        """Bring `limited_at` and `cut_at` up to date, so that they cover the next mask."""
         if self.max_tokens != NO_BUDGET and self.limited_at == NO_BUDGET:
             self.take(_NO_TOKEN)  # It is refused, but only after a look at the budget.
-        return self.limited_at != NO_BUDGET
 
     def tokens(self, last: int = NO_BUDGET) -> NDArray[np.int64]:
         tokens = np.empty(min(last, self.length), np.int64)
@@ -119,3 +119,8 @@ class Sequence(Row):
     def _keep(self, error: LimitError) -> None:
         """A copy, since the error's traceback holds the callers' frames, and so their tensors."""
         self.error, self.past.has_errors = LimitError(*error.args), True
+
+
+def length_or_none(length: int) -> int | None:
+    """For a row's `limited_at` or `cut_at`."""
+    return None if length == NO_BUDGET else length

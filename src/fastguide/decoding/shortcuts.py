@@ -1,14 +1,14 @@
 """The functions that make a grammar and its guide in one call."""
 
-import enum
 import os
 import re
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from fastguide.decoding.compiled import TokenIds
-from fastguide.decoding.guide import Guide
+from fastguide.decoding.guide import Guide, vocabulary_after
 from fastguide.grammar import Grammar
+from fastguide.grammar.choice import Choices
 from fastguide.grammar.grammar import read_rules
 
 
@@ -23,9 +23,11 @@ def json_guide(
     strict: bool = True,
     documents: Mapping[str, object] | None = None,
     eos_token_ids: TokenIds = None,
-    leading_space: bool = False,
+    leading_space: bool | None = None,
+    prefix: str | bytes = "",
 ) -> Guide:
     """A guide to JSON that is valid under a schema or a Python type. See `Grammar.json`."""
+    vocabulary = vocabulary_after(schema, tokenizer)
     grammar = Grammar.json(
         schema,
         whitespace=whitespace,
@@ -35,7 +37,9 @@ def json_guide(
         strict=strict,
         documents=documents,
     )
-    return Guide(grammar, tokenizer, eos_token_ids=eos_token_ids, leading_space=leading_space)
+    return Guide(
+        grammar, vocabulary, eos_token_ids=eos_token_ids, leading_space=leading_space, prefix=prefix
+    )
 
 
 def regex_guide(
@@ -43,23 +47,31 @@ def regex_guide(
     tokenizer: object,
     *,
     eos_token_ids: TokenIds = None,
-    leading_space: bool = False,
+    leading_space: bool | None = None,
+    prefix: str | bytes = "",
 ) -> Guide:
     """A guide to the texts that a Python regex matches in full."""
+    vocabulary = vocabulary_after(pattern, tokenizer)
     grammar = Grammar.regex(pattern)
-    return Guide(grammar, tokenizer, eos_token_ids=eos_token_ids, leading_space=leading_space)
+    return Guide(
+        grammar, vocabulary, eos_token_ids=eos_token_ids, leading_space=leading_space, prefix=prefix
+    )
 
 
 def choice_guide(
-    choices: Iterable[str] | type[enum.Enum],
+    choices: Choices,
     tokenizer: object,
     *,
     eos_token_ids: TokenIds = None,
-    leading_space: bool = False,
+    leading_space: bool | None = None,
+    prefix: str | bytes = "",
 ) -> Guide:
-    """A guide to exactly one of some strings, or of the values of an Enum."""
+    """A guide to exactly one of some strings, or of the values of a Literal or an Enum."""
+    vocabulary = vocabulary_after(choices, tokenizer)
     grammar = Grammar.choice(choices)
-    return Guide(grammar, tokenizer, eos_token_ids=eos_token_ids, leading_space=leading_space)
+    return Guide(
+        grammar, vocabulary, eos_token_ids=eos_token_ids, leading_space=leading_space, prefix=prefix
+    )
 
 
 def grammar_guide(
@@ -71,8 +83,12 @@ def grammar_guide(
     import_paths: Iterable[str | os.PathLike[str]] = (),
     max_ignored: int | None = None,
     eos_token_ids: TokenIds = None,
-    leading_space: bool = False,
+    leading_space: bool | None = None,
+    prefix: str | bytes = "",
 ) -> Guide:
     """A guide to the texts of a grammar in Lark or GBNF. See `Grammar.lark` and `Grammar.gbnf`."""
+    vocabulary = vocabulary_after(text, tokenizer)
     grammar = read_rules(text, syntax, start, import_paths, max_ignored)
-    return Guide(grammar, tokenizer, eos_token_ids=eos_token_ids, leading_space=leading_space)
+    return Guide(
+        grammar, vocabulary, eos_token_ids=eos_token_ids, leading_space=leading_space, prefix=prefix
+    )

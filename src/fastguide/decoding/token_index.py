@@ -96,7 +96,9 @@ class IndexGuide(Guide):
 
     def __init__(self, index: TokenIndex, tokenizer: object, eos_token_ids: TokenIds) -> None:
         self._index = index
-        super().__init__(Grammar.text(), tokenizer, eos_token_ids=eos_token_ids)
+        super().__init__(
+            Grammar.text(), tokenizer, eos_token_ids=eos_token_ids, leading_space=False
+        )
 
     def __reduce__(self) -> tuple[object, ...]:
         return IndexGuide, (self._index, self.vocabulary, self.eos_token_ids)

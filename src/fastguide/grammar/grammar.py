@@ -1,6 +1,5 @@
 """The `Grammar` class."""
 
-import enum
 import operator
 import os
 import re
@@ -11,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 from fastguide.errors import GrammarError, LimitError
 from fastguide.grammar import json_schema
 from fastguide.grammar.cfg.source import front_end, read_text, syntax_of
-from fastguide.grammar.choice import lower_choices, read_choices
+from fastguide.grammar.choice import Choices, lower_choices, read_choices
 from fastguide.grammar.description import describe
 from fastguide.grammar.input_limits import check_size
 from fastguide.grammar.interegular import read_fsm
@@ -110,8 +109,8 @@ class Grammar:
         return _build("regex", text, int(flags))
 
     @classmethod
-    def choice(cls, choices: Iterable[str] | type[enum.Enum]) -> "Grammar":
-        """Exactly one of some strings, or of the values of an Enum."""
+    def choice(cls, choices: Choices) -> "Grammar":
+        """Exactly one of some strings, or of the values of a Literal or an Enum."""
         return _build("choice", read_choices(choices))
 
     @classmethod

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from fastguide.automaton.automaton import Automaton
-from fastguide.ir.expression import Expression, NamedToken
+from fastguide.ir.expression import Expression, NamedToken, concat, literals
 from fastguide.ir.program import Prelude, flatten
 
 
@@ -26,6 +26,9 @@ class Language:
         automaton = self.automaton()
         self.named, self._spare = tuple(automaton.named), [automaton]
         return not automaton.matches_nothing
+
+    def after_optional_space(self) -> "Language":
+        return Language(concat(literals(["", " "]), self.expression), self.named, self._prelude)
 
     def automaton(self, token_ids: Mapping[NamedToken, int | None] = {}) -> Automaton:
         """An automaton that nobody else has: the one that `check` loaded, or a new one."""

@@ -45,9 +45,14 @@ class LMDeployGuideProcessor:
     ) -> None:
         if not isinstance(guide, Guide):
             raise TypeError(f"expected a Guide, got {type(guide).__name__}")
+        guide = guide.verbatim  # lmdeploy decodes a reply after its prompt.
         matcher = guide.matcher(max_tokens=max_new_tokens, eos_token_ids=eos_token_ids)
         self._source = _Source(guide, matcher.eos_token_ids, max_new_tokens)
         self._name = uuid.uuid4().bytes
+
+    def __repr__(self) -> str:
+        source = self._source
+        return f"LMDeployGuideProcessor({source.guide!r}, max_new_tokens={source.budget})"
 
     def __deepcopy__(self, memo: object) -> "LMDeployGuideProcessor":
         twin = object.__new__(type(self))

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import os
 import re
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from fastguide.errors import UnsupportedError
 
 _WAY_OUT = "build a Vocabulary(tokens, eos_token_ids) from the bytes of each token instead"
 _BYTE_PIECE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+_WORD = re.compile(rb" [a-z]+")
 _METASPACE = "\N{LOWER ONE EIGHTH BLOCK}"
 _TIKTOKEN_STOPS = ("<|endoftext|>", "<|end_of_text|>", "<|eot_id|>", "<|eot|>", "<|im_end|>")
 
@@ -35,20 +37,46 @@ def revision(tokenizer: Any) -> Hashable:
     return tokenizer.get_vocab_size() if hasattr(tokenizer, "get_vocab_size") else None
 
 
+def is_tokenizer(candidate: Any) -> bool:
+    return _reader_of(unwrap(candidate)) is not None
+
+
 def read(tokenizer: Any) -> Contents:
+    if reader := _reader_of(tokenizer):
+        return reader(tokenizer)
+    hint = _WAY_OUT
+    if isinstance(tokenizer, str | os.PathLike):
+        hint = "load it with AutoTokenizer.from_pretrained"
+    elif hasattr(tokenizer, "forward"):
+        hint = "that is the model; pass its tokenizer, from AutoTokenizer.from_pretrained"
+    raise TypeError(f"expected a tokenizer or a Vocabulary, got {type(tokenizer).__name__}; {hint}")
+
+
+def hides_first_space(tokenizer: Any, tokens: list[bytes | None]) -> bool:
+    """Whether `decode` drops a space before a text, whichever token spells that space."""
+    word = next((n for n, token in enumerate(tokens) if token and _WORD.fullmatch(token)), None)
+    if word is None:
+        return False
+    text = (tokens[word] or b"").decode()
+    spaces = (n for n, token in enumerate(tokens) if token == b" ")
+    return bool(tokenizer.decode([word]) == text[1:]) and all(
+        tokenizer.decode([space, word]) in (text, text[1:]) for space in spaces
+    )
+
+
+def _reader_of(tokenizer: Any) -> Callable[[Any], Contents] | None:
     if hasattr(tokenizer, "added_tokens_decoder"):
-        return _read_transformers(tokenizer)
+        return _read_transformers
     if hasattr(tokenizer, "get_added_tokens_decoder"):
-        return _read_tokenizers(tokenizer)
+        return _read_tokenizers
     if hasattr(tokenizer, "decode_single_token_bytes"):
-        return _read_tiktoken(tokenizer)
+        return _read_tiktoken
     if hasattr(tokenizer, "id_to_byte_piece"):
-        return _read_tekken(tokenizer)
+        return _read_tekken
     sentencepiece = getattr(tokenizer, "_model", tokenizer)  # Mistral's class holds one.
     if hasattr(sentencepiece, "IdToPiece"):
-        return _read_sentencepiece(sentencepiece)
-    hint = "load it with AutoTokenizer.from_pretrained" if isinstance(tokenizer, str) else _WAY_OUT
-    raise TypeError(f"expected a tokenizer or a Vocabulary, got {type(tokenizer).__name__}; {hint}")
+        return lambda _: _read_sentencepiece(sentencepiece)
+    return None
 
 
 def _read_transformers(tokenizer: Any) -> Contents:

@@ -26,6 +26,7 @@ class Vocabulary:
         eos_token_ids: The id or ids that end a sequence, unless a guide names others.
         special_tokens: The ids of special tokens, by name. They are never allowed as text.
         encode: The tokenizer's function from text to ids, for `Matcher.forced_tokens`.
+        hides_first_space: Whether decoding drops a space at the start, as SentencePiece does.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class Vocabulary:
         *,
         special_tokens: Mapping[str, int] | None = None,
         encode: Callable[[str], Sequence[int]] | None = None,
+        hides_first_space: bool = False,
     ) -> None:
         spellings = list(tokens)
         if wrong := [kind for kind in set(map(type, spellings)) if kind not in (bytes, type(None))]:
@@ -48,6 +50,7 @@ class Vocabulary:
             raise ValueError("a vocabulary needs at least one token with text")
         self.tokens = tuple(spellings)
         self.encode = encode
+        self.hides_first_space = hides_first_space
         self.tables = TokenTables(self.tokens)
         _by_identity[_identities.setdefault(self, uuid.uuid4().bytes)] = self
 
@@ -66,7 +69,13 @@ class Vocabulary:
             if known and known[0] == revision:
                 return known[1]
             tokens, stops, specials = readers.read(tokenizer)
-            vocabulary = cls(tokens, stops, special_tokens=specials, encode=encoder_of(tokenizer))
+            vocabulary = cls(
+                tokens,
+                stops,
+                special_tokens=specials,
+                encode=encoder_of(tokenizer),
+                hides_first_space=readers.hides_first_space(tokenizer, tokens),
+            )
             if not known:
                 try:
                     weakref.finalize(tokenizer, _by_tokenizer.pop, key, None)
@@ -82,8 +91,8 @@ class Vocabulary:
         return f"<Vocabulary of {len(self)} tokens, eos_token_ids={self.eos_token_ids}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        specials = dict(self.special_tokens)
-        return _restore, (_identities[self], self.tokens, self.eos_token_ids, specials)
+        contents = self.tokens, self.eos_token_ids, dict(self.special_tokens)
+        return _restore, (_identities[self], *contents, self.hides_first_space)
 
     def __deepcopy__(self, memo: object) -> "Vocabulary":
         return self
@@ -105,7 +114,11 @@ def checked_token_ids(token_ids: Any, vocab_size: int, name: str) -> tuple[int, 
 
 
 def _restore(
-    identity: bytes, tokens: Sequence[bytes | None], stops: Sequence[int], specials: dict[str, int]
+    identity: bytes,
+    tokens: Sequence[bytes | None],
+    stops: Sequence[int],
+    specials: dict[str, int],
+    hides_first_space: bool = False,
 ) -> Vocabulary:
     """Unpickle, so that all the copies of one vocabulary in a process are one object.
 
@@ -114,6 +127,8 @@ def _restore(
     with _lock:
         vocabulary = _by_identity.get(identity)
         if vocabulary is None:
-            vocabulary = _by_identity[identity] = Vocabulary(tokens, stops, special_tokens=specials)
+            vocabulary = _by_identity[identity] = Vocabulary(
+                tokens, stops, special_tokens=specials, hides_first_space=hides_first_space
+            )
             _identities[vocabulary] = identity
         return vocabulary

@@ -4,7 +4,7 @@ import itertools
 import unicodedata
 
 from fastguide.automaton.automaton import Automaton
-from fastguide.grammar import Grammar
+from fastguide.grammar.language import Language
 
 _CONTEXT = 40
 _MAX_LISTED = 12
@@ -12,9 +12,9 @@ _MAX_PHRASE = 40
 _LEAD_BYTES = range(0xC2, 0xF5)
 
 
-def explain_mismatch(grammar: Grammar, text: str) -> str | None:
+def explain_mismatch(language: Language, text: str) -> str | None:
     """A message of several lines, or None if the text is in the grammar."""
-    automaton = grammar.language.automaton()
+    automaton = language.automaton()
     data = text.encode(errors="surrogatepass")
     progress = automaton.read(automaton.start, data)
     if progress.length == len(data) and progress.may_end:
