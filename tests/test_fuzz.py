@@ -5,11 +5,14 @@ Whatever a parser is given, it raises a `GrammarError`, or makes a guide whose m
 """
 
 import contextlib
+import functools
 import os
 import random
 import re
 import warnings
+from collections import Counter
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
@@ -19,6 +22,7 @@ from fastguide import Grammar, GrammarError, Guide
 from fastguide.grammar.json_schema.normalise.normaliser import SIGNIFICANT
 from harness import samplers
 from tests import support
+from tests.generators import SMALL_ATOMS, random_regex, random_schema
 
 SCALE = int(os.environ.get("FASTGUIDE_FUZZ", "1"))
 FUZZING = settings(
@@ -28,6 +32,7 @@ FUZZING = settings(
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
+LEAST_SHARES = {"compiled": 0.25, "ran": 0.2, "finished": 0.04}
 VOCABULARY = support.vocabulary_of(
     [*support.SINGLE_BYTES, "ab", '"}', '["', "]]", ', "', "é", "10"]
 )
@@ -54,10 +59,22 @@ def soup(pieces, prefix=""):
     return parts.map(lambda each: prefix + "".join(each))
 
 
+def rule_bodies(atoms):
+    """Well formed, so that they get past the parser."""
+    forms = ["{} {}", "({} | {})", "({})* {}", "({})? {}", "({} {})+"]
+    return st.recursive(
+        one_of(atoms),
+        lambda inner: st.builds(str.format, st.sampled_from(forms), inner, inner),
+        max_leaves=5,
+    )
+
+
 REGEXES = soup(
     r"a b . ( ) (?: (?= (?! (?<= (?<! (?P<n> (?<n> (?i) (?s: (?> [ ] [^ - { } {2} {1,3} , * + ? |"
     r" ^ $ \ \b \B \d \W \Z \1 \x \x41 \u \u{ \p{L} \P{ \c \k<n> \N{ (a) (?=a) [ab]"
 )
+SEEDS = st.integers(0, 2**32).map(random.Random)
+REGEXES |= SEEDS.map(lambda rng: random_regex(rng, SMALL_ATOMS[:-3], depth=2))
 GBNF = soup(
     r'root x ::= | ( ) " "a" "" [ ] [^ - [a-c] . * + ? { } {2} {1,} , # < > <a> <[1]> ! \ \x \u',
     "root ::= ",
@@ -67,6 +84,8 @@ LARK = soup(
     r" -> . _x { } %ignore %import common.INT %declare",
     "start: ",
 )
+GBNF |= rule_bodies('"a" "" "é" [ab] [^a] . x root').map('root ::= {}\nx ::= "[" root? "]"'.format)
+LARK |= rule_bodies('"a" "b"i /a+/ "0".."9" x start').map('start: {}\nx: "[" start? "]"'.format)
 SCALARS = st.sampled_from(
     [None, True, False, 0, 1, 2, -1, 2.5, 1e308, 5e-324, 10**30, float("nan"), float("inf")]
 )
@@ -88,6 +107,7 @@ SCHEMAS = st.dictionaries(
     ),
     max_size=4,
 )
+SCHEMAS |= SEEDS.map(lambda rng: random_schema(rng, depth=1))
 FORMATS = one_of(
     "const_string token any_text json_schema regex grammar sequence or optional star plus repeat"
     " tag triggered_tags token_triggered_tags tags_with_separator dispatch token_dispatch"
@@ -108,48 +128,99 @@ TAGS = st.recursive(
     ),
     max_leaves=10,
 ).filter(lambda each: isinstance(each, dict))
+TAGS |= st.recursive(
+    st.sampled_from(
+        [
+            {"type": "const_string", "value": "é"},
+            {"type": "regex", "pattern": "a|b+"},
+            {"type": "any_text", "excludes": ["ab"]},
+            {"type": "json_schema", "json_schema": {"type": "boolean"}},
+        ]
+    ),
+    lambda inner: st.one_of(
+        st.fixed_dictionaries({"type": one_of("optional star plus"), "content": inner}),
+        st.fixed_dictionaries(
+            {"type": one_of("sequence or"), "elements": st.lists(inner, min_size=1, max_size=3)}
+        ),
+        st.fixed_dictionaries(
+            {"type": st.just("tag"), "begin": one_of("[ a"), "content": inner, "end": one_of("] b")}
+        ),
+    ),
+    max_leaves=4,
+)
 
 
-def exercise(make, source, is_valid=None):
+def exercise(counts, make, source, is_valid=None):
+    counts["tried"] += 1
     with contextlib.suppress(GrammarError), warnings.catch_warnings(action="ignore"):
         guide, rng = Guide(make(source), VOCABULARY), random.Random(0)
+        counts["compiled"] += 1
         matcher, taken = guide.matcher(), []
         for token, _ in zip(samplers.sample(guide, matcher, rng, False), range(12), strict=False):
             assert matcher.allowed_tokens() == support.allowed_one_by_one(guide, matcher)
             taken.append(token)
+        counts["ran"] += len(taken) > 1
         if matcher.is_finished and not guide.grammar.language.named:
             assert (is_valid or guide.accepts)(support.spell(VOCABULARY, taken).decode())
+            counts["finished"] += 1
 
 
-@FUZZING
-@given(REGEXES)
-def test_regexes(pattern):
-    exercise(Grammar.regex, pattern, lambda text: re.fullmatch(pattern, text))
-    exercise(Grammar.json, {"type": "string", "pattern": pattern})
+def is_python_match(pattern, text):
+    """Where `re` reads the pattern as it is written. Other ecosystems' spellings have own tests."""
+    try:
+        with warnings.catch_warnings(action="error"):
+            return re.fullmatch(pattern, text) is not None
+    except (re.error, FutureWarning, OverflowError):
+        return True
 
 
-@FUZZING
-@given(GBNF)
-def test_gbnf(text):
-    exercise(Grammar.gbnf, text)
+def exercise_regex(counts, pattern):
+    exercise(counts, Grammar.regex, pattern, functools.partial(is_python_match, pattern))
 
 
-@settings(FUZZING, max_examples=60 * SCALE)
-@given(LARK)
-def test_lark(text):
-    exercise(Grammar.lark, text)
+def exercise_pattern(counts, pattern):
+    exercise(counts, Grammar.json, {"type": "string", "pattern": pattern, "maxLength": 4})
 
 
-@FUZZING
-@given(SCHEMAS)
-def test_schemas(schema):
-    exercise(Grammar.json, schema)
+def exercising(make):
+    return lambda counts, source: exercise(counts, make, source)
 
 
-@FUZZING
-@given(TAGS)
-def test_structural_tags(spec):
-    exercise(Grammar.structural_tag, spec)
+FRONT_ENDS = {
+    "regex": (REGEXES, exercise_regex, 200),
+    "pattern": (REGEXES, exercise_pattern, 200),
+    "gbnf": (GBNF, exercising(Grammar.gbnf), 200),
+    "lark": (LARK, exercising(Grammar.lark), 60),
+    "schema": (SCHEMAS, exercising(Grammar.json), 200),
+    "structural tag": (TAGS, exercising(Grammar.structural_tag), 200),
+}
+
+
+def fuzz(sources, run, examples):
+    """A parser that refuses everything raises nothing else, so enough examples must get through."""
+    counts = Counter()
+
+    @settings(FUZZING, max_examples=examples * SCALE)
+    @given(sources)
+    def run_one(source):
+        run(counts, source)
+
+    run_one()
+    for stage, share in LEAST_SHARES.items():
+        assert counts[stage] >= share * examples * SCALE, f"too few {stage}: {counts}"
+
+
+@pytest.mark.parametrize("name", FRONT_ENDS)
+def test_front_ends(name):
+    fuzz(*FRONT_ENDS[name])
+
+
+def test_refusing_every_grammar_fails():
+    def refuse(source):
+        raise GrammarError("refused")
+
+    with pytest.raises(AssertionError, match="too few compiled"):
+        fuzz(REGEXES, exercising(refuse), 5)
 
 
 GUIDES = [

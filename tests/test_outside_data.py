@@ -3,13 +3,25 @@
 import contextlib
 import json
 import random
+import warnings
 from pathlib import Path
 
 import pytest
 
 from fastguide import GrammarError, LimitError, json_guide
+from fastguide.grammar.json_schema import read_schema
 from harness import corpus, inputs, samplers, suite
 from tests import oracle, support
+
+pytestmark = pytest.mark.filterwarnings("ignore:the schema (constrains less|allows any)")
+
+
+def test_few_real_schemas_get_a_warning(data_folder):
+    cases = list(inputs.maskbench_cases(data_folder))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for case in cases:
+            read_schema(case.schema)
+    assert 0 < len(caught) <= 0.03 * len(cases)
 
 
 @pytest.mark.parametrize(("key_order", "every", "goal"), [("schema", 1, 0.95), ("any", 3, 0.98)])

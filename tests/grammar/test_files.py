@@ -42,3 +42,39 @@ def test_the_nesting_of_a_file_is_limited(read, document, tmp_path, monkeypatch)
     monkeypatch.setattr(limits, "NESTING", 2)
     with pytest.raises(LimitError, match="nested too deeply"):
         read(saved(document | {"default": [[[]]]}, "utf-16", tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("template", "cause"),
+    [
+        ("", "it is empty"),
+        ("\ufeff \r\n", "it is empty"),
+        ("schemas/person.json", r"pass Path\('schemas/person.json'\)"),
+        ("https://example.com/a.json", "nothing is fetched"),
+        ("```json\n%s\n```", "line 1, column 1; remove the code fence"),
+        ("// A person\n%s", "no comments"),
+        ("%s /* A person */", "no comments"),
+        ("# A person\ntype: object\n", "looks like YAML"),
+        ("\u200b%s", r"U\+200B \(ZERO WIDTH SPACE\)"),
+        ('{"a":\n\xa01}', r"line 2, column 1; .* U\+00A0"),
+        ('{"a": 1,\n}', "remove the comma"),
+        ("{'a': 1}", "double quotes"),
+        ("{“a”: 1}", "curly quotes"),
+        ('{"a": True}', "lower case"),
+        (r'{"a": "\d"}', "written twice"),
+        ('{"a": [', "ends too early"),
+    ],
+)
+def test_text_that_is_not_json_has_its_cause_named(read, document, template, cause, tmp_path):
+    text = template.replace("%s", json.dumps(document))
+    (path := tmp_path / "file.json").write_text(text, "utf-8")
+    for source in (text, path):
+        with pytest.raises(GrammarError, match=cause):
+            read(source)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_yaml_files_load(read, document, encoding, tmp_path):
+    text = "# A comment\r\n" + "".join(f"{key}: '{value}'\r\n" for key, value in document.items())
+    (path := tmp_path / "file.YML").write_bytes(text.encode(encoding))
+    assert Guide(read(path), support.byte_vocabulary()).accepts('"é"')

@@ -1,6 +1,7 @@
 """Refusing a grammar for its size or nesting, before any work is done on it."""
 
 import re
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,8 @@ from fastguide import limits
 from fastguide.errors import LimitError
 
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_CONTAINERS = (dict, list, tuple)
+_PART_BYTES = len("0,")
 
 
 def check_size(length: int, what: str, name: str = "GRAMMAR_BYTES") -> None:
@@ -27,15 +30,26 @@ def check_json_text(text: str, what: str) -> None:
 
 
 def check_json_data(value: object, what: str) -> None:
-    level, depth, count = [value], 0, 0
-    while level := [each for each in level if isinstance(each, dict | list | tuple)]:
-        depth, count = depth + 1, count + sum(map(len, level))
-        check_size(2 * count, what)
-        if depth > limits.NESTING:
+    """Measure data as if it were written out: a part that it holds twice counts twice."""
+    level: list[Any] = [value] if isinstance(value, _CONTAINERS) else []
+    depth = size = 0
+    while level:
+        if (depth := depth + 1) > limits.NESTING:
             raise too_deep(what)
-        level = [
-            part for each in level for part in (each.values() if isinstance(each, dict) else each)
-        ]
+        inner = []
+        for container in level:
+            size += _PART_BYTES * len(container)
+            if size > limits.GRAMMAR_BYTES:
+                break
+            for part in (
+                (*container, *container.values()) if isinstance(container, dict) else container
+            ):
+                if type(part) is str:
+                    size += len(part)
+                elif isinstance(part, _CONTAINERS):
+                    inner.append(part)
+        check_size(size, what)
+        level = inner
 
 
 def too_deep(what: str) -> LimitError:

@@ -253,7 +253,7 @@ EXPLOSION = {
         ("[]", GrammarError, "at #: a schema is an object"),
         ({"enum": [object()]}, GrammarError, "not JSON data"),
         ({"enum": [float("nan")]}, GrammarError, "#/enum"),
-        ({"type": "str"}, GrammarError, "#/type: 'str' is not one of"),
+        ({"type": "text"}, GrammarError, "#/type: 'text' is not one of"),
         ({"properties": {"a": "string"}}, GrammarError, "#/properties/a: a schema is"),
         ({"items": {"minLength": -1}}, GrammarError, "#/items/minLength"),
         ({"minimum": "1"}, GrammarError, "#/minimum"),

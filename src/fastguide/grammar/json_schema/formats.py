@@ -56,8 +56,8 @@ def _duration() -> str:
     return f"P(?:{units('Y', 'M', 'D')}(?:{time})?|{time}|{count}W)"
 
 
-_OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])"
-IPV4 = rf"{_OCTET}(?:\.{_OCTET}){{3}}"
+OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])"
+IPV4 = rf"{OCTET}(?:\.{OCTET}){{3}}"
 
 
 def _ipv6() -> str:
@@ -180,3 +180,10 @@ FORMATS = {
     "relative-json-pointer": Format(f"(?:[1-9]?[0-9])(?:#|{_POINTER})", "[0-9][^]*"),
     "regex": Format(_regex(depth=3), _ANYTHING),
 }
+
+_SIGNED = {f"int{bits}": bits for bits in (8, 16, 32, 64, 128)} | {"int": 64}
+INTEGER_FORMATS = {
+    **{name: (-(1 << bits - 1), (1 << bits - 1) - 1) for name, bits in _SIGNED.items()},
+    **{f"u{name}": (0, (1 << bits) - 1) for name, bits in _SIGNED.items()},
+}
+"""The least and greatest values of the widths that OpenAPI and Rust's schemars state as formats."""

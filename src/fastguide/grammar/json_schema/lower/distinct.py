@@ -76,7 +76,8 @@ def _numbers(context: Context, alternatives: list[Shape]) -> list[Member]:
         [_pool(context, fractions, after=ex.text(ZEROS))] if fractions is not ex.NOTHING else []
     )
     is_real = all(shape.types & shapes.FRACTION for shape in alternatives)
-    if not (is_real or context.allows_point()):
+    is_bare = any(shape.is_machine_integer for shape in alternatives)
+    if is_bare or not (is_real or context.allows_point()):
         return [*members, _pool(context, wholes)]
     long = ex.intersection(wholes, ex.complement(short))
     return [

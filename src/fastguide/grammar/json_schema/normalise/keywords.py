@@ -105,11 +105,11 @@ class KeywordReader:
         names, types = keyword.value, 0
         for name in names if isinstance(names, list | tuple) else (names,):
             if not isinstance(name, str) or name not in TYPES:
-                raise keyword.invalid(f"{name!r} is not one of {', '.join(TYPES)}")
+                raise keyword.invalid(_not_a_type(name))
             types |= TYPES[name]
         if "nullable" in schema.keywords and schema.scope.draft == UNDECLARED:
             types |= shapes.NULL if _flag(schema["nullable"]) else 0
-        shape.types = types
+        shape.types &= types
 
     def _values(self, shape: Shape, keyword: Place, schema: Place) -> None:
         values = [keyword.value] if keyword.key == "const" else keyword.value
@@ -164,6 +164,12 @@ class KeywordReader:
             if known.max_length and not is_wide:
                 own = shape.max_length
                 shape.max_length = known.max_length if own is None else min(own, known.max_length)
+        elif keyword.value in formats.INTEGER_FORMATS and not schema.scope.is_wide:
+            low, high = formats.INTEGER_FORMATS[keyword.value]
+            shape.types &= ~shapes.FRACTION
+            shape.minimums += (Bound(low, is_exclusive=False),)
+            shape.maximums += (Bound(high, is_exclusive=False),)
+            shape.is_machine_integer = True
 
     def _hidden_check(self, shape: Shape, keyword: Place, schema: Place) -> None:
         if self._options.is_python_type:
@@ -262,6 +268,15 @@ def key_list(keyword: Place) -> dict[str, None]:
     if not isinstance(keys, list | tuple) or not are_strings(keys):
         raise keyword.invalid("expected an array of property names")
     return dict.fromkeys(keys)
+
+
+def _not_a_type(name: Json) -> str:
+    if isinstance(name, dict):
+        return 'expected the name of a type; a field that is called "type" belongs in "properties"'
+    if name is None:
+        return 'expected the name of a type; write "null" in quotes, or leave the keyword out'
+    advice = f'; write "type": "string", "format": "{name}"' if name in [*formats.FORMATS] else ""
+    return f"{name!r} is not one of {', '.join(TYPES)}{advice}"
 
 
 def _count(keyword: Place) -> int:

@@ -3,7 +3,7 @@
 import itertools
 from fractions import Fraction
 
-from fastguide.grammar.json_schema.digits import ZEROS
+from fastguide.grammar.json_schema.digits import ZEROS, digit
 from fastguide.grammar.json_schema.multiples import POINT_ZEROS, Forms, shortest_forms
 from fastguide.grammar.json_schema.normalise import shapes
 from fastguide.grammar.json_schema.normalise.shapes import Shape
@@ -29,6 +29,8 @@ def string_values(shape: Shape) -> Expression:
 
 def number_spellings(shape: Shape, allows_point: bool) -> Expression:
     """With `allows_point`, an integer may also be written `1.0`."""
+    if shape.is_machine_integer:
+        return _machine_integers(shape)
     step, avoided = _steps(shape)
     if not avoided and (step is None or step is _ONE or step == 1):
         is_integer = step is not None
@@ -38,6 +40,17 @@ def number_spellings(shape: Shape, allows_point: bool) -> Expression:
     with_point = allows_point or shape.types & shapes.FRACTION
     pointed = ex.concat(short_wholes, POINT_ZEROS) if with_point else ex.NOTHING
     return ex.union(wholes, pointed, ex.concat(fractions, ZEROS))
+
+
+def _machine_integers(shape: Shape) -> Expression:
+    if shape.step or shape.avoided_steps or shape.excluded:
+        return number_forms(shape).wholes
+    first, last = limits_of(shape.minimums, shape.maximums).whole.multiples(_ONE)
+    return ex.union(
+        number((*shape.minimums, Bound(1, is_exclusive=False)), shape.maximums, True, False),
+        number(shape.minimums, (*shape.maximums, Bound(-1, is_exclusive=False)), True, False),
+        digit(0, 0) if first == 0 <= last else ex.NOTHING,
+    )
 
 
 def number_forms(*alternatives: Shape) -> Forms:

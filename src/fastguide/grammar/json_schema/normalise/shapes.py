@@ -65,6 +65,7 @@ class Shape:
     maximums: tuple[Bound, ...] = ()
     step: Fraction | None = None  # `multipleOf`
     avoided_steps: tuple[Fraction, ...] = ()
+    is_machine_integer: bool = False  # Its reader takes digits alone, and no `1.0` or `-0`.
 
     min_length: int = 0
     max_length: int | None = None
@@ -156,9 +157,8 @@ _MERGES: dict[str, Callable[..., object]] = {
     "step": common_step,
     "unique": lambda first, _: first,
     **dict.fromkeys(_LISTS.split(), operator.add),
-    **dict.fromkeys(
-        ("excluded", "required", "present", "speaks_of_extras", "choices"), operator.or_
-    ),
+    **dict.fromkeys(("excluded", "required", "present", "choices"), operator.or_),
+    **dict.fromkeys(("speaks_of_extras", "is_machine_integer"), operator.or_),
     **dict.fromkeys(("properties", "implied"), _joined_members),
     **dict.fromkeys(("min_length", "min_items", "min_properties"), max),
     **dict.fromkeys(("max_length", "max_items", "max_properties"), min),

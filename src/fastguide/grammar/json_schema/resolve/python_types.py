@@ -3,213 +3,36 @@
 pydantic checks more than its schemas say. Such a check is translated, or marked to be refused.
 """
 
+import enum
+import json
+import math
 import re
-from fractions import Fraction
+from collections.abc import Hashable
 from typing import Any
 
 from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import PydanticOmit, SchemaValidator, ValidationError, to_jsonable_python
 
 from fastguide.errors import UnsupportedError
-from fastguide.grammar.json_schema.numbers import as_written, common_step
 from fastguide.grammar.json_schema.options import HIDDEN_CHECK, NUMBER_TEXT
-from fastguide.grammar.json_schema.resolve.python_strings import BY_CORE_TYPE, BY_FORMAT, CoreSchema
+from fastguide.grammar.json_schema.resolve import python_core as core
+from fastguide.grammar.json_schema.resolve import python_numbers as numbers
+from fastguide.grammar.json_schema.resolve import python_strings as strings
+from fastguide.grammar.json_schema.resolve.python_checks import LateChecks, both, refused
+from fastguide.grammar.json_schema.resolve.python_core import CoreSchema
+from fastguide.grammar.json_schema.resolve.python_fields import Field, alias_paths, describe_fields
+from fastguide.grammar.json_schema.resolve.python_times import TIME_TYPES, describe_time
 
-# On a union, or after a validator, pydantic writes a constraint under its own name.
-_NUMBER_KEYWORDS = {
-    "ge": "minimum",
-    "gt": "exclusiveMinimum",
-    "le": "maximum",
-    "lt": "exclusiveMaximum",
-    "multiple_of": "multipleOf",
+_BY_KIND = {
+    **dict.fromkeys(TIME_TYPES, describe_time),
+    **dict.fromkeys(("url", "multi-host-url"), strings.describe_url),
+    "uuid": strings.describe_uuid,
 }
-_ITEM_COUNTS = {"minLength": "minItems", "maxLength": "maxItems"}
-_LENGTH_FUNCTIONS = ("min_length_validator", "max_length_validator")
-_NUMBER_FUNCTIONS = (
-    *("greater_than_validator", "greater_than_or_equal_validator", "multiple_of_validator"),
-    *("less_than_validator", "less_than_or_equal_validator"),
-)
-
-# pydantic's own functions that check nothing, or whose check is translated.
-_KNOWN_FUNCTIONS = {
-    *_LENGTH_FUNCTIONS,
-    *_NUMBER_FUNCTIONS,
-    *("defaultdict_validator", "deque_validator", "sequence_validator", "path_validator"),
-    *("SecretStr", "SecretBytes", "forbid_inf_nan_check", "wrap_val"),
-}
-_MAX_PLACES = 15
 _SCALAR_TYPES = {"string", "integer", "number", "boolean", "null"}
+_PLAIN_VALUES = {str, int, bool, type(None)}
 _FREE_FORMATS = (None, "password", "path", "binary")
-_TIME_KINDS = ("date", "time", "datetime", "timedelta")
-_TIME_CHECKS = ("ge", "gt", "le", "lt", "now_op")
-# Where values of these kinds differ in JSON, they differ in Python too.
-_LITERAL_KINDS = ("str", "int", "enum", "literal", "date")
-_OPAQUE_KINDS = {
-    "complex": "that the text is a complex number",
-    "json": "the JSON inside the string",
-    "chain": "a constraint that follows a validator",
-    "is-subclass": "that the value is a class",
-}
-
-
-class _Generator(GenerateJsonSchema):
-    def generate_inner(self, schema: CoreSchema) -> JsonSchemaValue:
-        described = dict(super().generate_inner(schema))
-        kind, function = schema["type"], _own_function(schema)
-        check = self._hidden_check(schema)
-        parsed = schema["schema"] if function == "wrap_val" else schema
-        if parsed["type"] in BY_CORE_TYPE:
-            described.pop("format", None)
-            described = {"allOf": [described, BY_CORE_TYPE[parsed["type"]](parsed)]}
-        elif kind == "float" and "multipleOf" in described:
-            # pydantic divides doubles, and allows only a small error.
-            described = _within(described, 1e15 if _is_exact(described["multipleOf"]) else 1e6)
-        elif (function or kind == "lax-or-strict") and function not in _KNOWN_FUNCTIONS:
-            if (name := described.get("format")) in BY_FORMAT:
-                del described["format"]
-                return {"allOf": [described, BY_FORMAT[name]]}
-            check = check or (None if name in _FREE_FORMATS else f"the format {name!r}")
-        added = {
-            new: described.pop(old) for old, new in _NUMBER_KEYWORDS.items() if old in described
-        }
-        if added or function in _NUMBER_FUNCTIONS:
-            added["type"] = ["number", "null"]
-            if not self._types_of(described) & {"integer", "number"}:
-                added, check = {}, "the bounds of this value"
-            elif not _is_exact(added.get("multipleOf", 1)):
-                check = "for a multiple by dividing doubles"
-        if function in _LENGTH_FUNCTIONS:
-            added |= {new: described[old] for old, new in _ITEM_COUNTS.items() if old in described}
-            is_measured = self._types_of(described) <= {"string", "array", "null"}
-            check = None if is_measured and not _is_url(schema) else "the length of this value"
-        if "keys_schema" in schema:
-            keys = self._keys(schema["keys_schema"])
-            added |= {"propertyNames": keys} if keys not in ({}, {"type": "string"}) else {}
-            described.pop("propertyNames", None)
-        if check:
-            added[HIDDEN_CHECK] = check
-        return {"anyOf": [described], **added} if added else described
-
-    def decimal_schema(self, schema: CoreSchema) -> JsonSchemaValue:
-        """A number, or a string that spells one. pydantic's schema puts no bounds on the string."""
-        described = super().decimal_schema(schema)
-        number = described.get("anyOf", [described])[0]
-        digits, places = schema.get("max_digits"), schema.get("decimal_places")
-        if digits is None:
-            options = [number if places is None else _with_places(number, places)]
-        else:
-            counts = range(min(digits, _MAX_PLACES) + 1) if places is None else [places]
-            options = [_within(_with_places(number, n), 10 ** (digits - n)) for n in counts]
-            if places == digits:  # pydantic counts the digit of a zero as one before the point.
-                options = [_within(options[0], 1, 0), _within(options[0], 0, -1)]
-        return {"anyOf": [*options, *({"type": "string", NUMBER_TEXT: each} for each in options)]}
-
-    def tagged_union_schema(self, schema: CoreSchema) -> JsonSchemaValue:
-        """The tag picks the branch, so it must be there even if it has a default."""
-        described = super().tagged_union_schema(schema)
-        union: JsonSchemaValue = {"anyOf": described["oneOf"]}
-        if callable(schema["discriminator"]):
-            return union
-        if "discriminator" not in described:
-            return union | {HIDDEN_CHECK: "a tag that the branches name differently"}
-        return union | {"required": [described["discriminator"]["propertyName"]]}
-
-    def set_schema(self, schema: CoreSchema) -> JsonSchemaValue:
-        """pydantic drops repeats, so they matter only to a minimum length."""
-        described = super().set_schema(schema)
-        if not self._types_of(described.get("items", {})) <= _SCALAR_TYPES:
-            del described["uniqueItems"]
-        return described
-
-    frozenset_schema = set_schema
-
-    def sort(self, value: JsonSchemaValue, parent_key: str | None = None) -> JsonSchemaValue:
-        """Sorting would reorder the fields of a model that has one named `properties`."""
-        return value
-
-    def _keys(self, schema: CoreSchema) -> JsonSchemaValue:
-        """A key is a string, from which pydantic parses a number or a boolean."""
-        described = self.generate_inner(schema)
-        if schema["type"] == "bool":
-            return {"enum": ["true", "false"]}
-        if schema["type"] == "enum" and schema.get("sub_type") == "int":
-            return {"enum": [str(member.value) for member in schema["members"]]}
-        if schema["type"] in ("int", "float"):
-            return {NUMBER_TEXT: described}
-        if not self._types_of(described) & {"string", None}:
-            return {HIDDEN_CHECK: "keys that are not strings"}
-        return described
-
-    def _hidden_check(self, schema: CoreSchema) -> str | None:
-        kind, config = schema["type"], self._config
-        if (function := _own_function(schema)) and function not in _KNOWN_FUNCTIONS:
-            return "this value with a function"
-        if kind == "str":
-            return _hidden_string_check(schema, config.str_strip_whitespace)
-        if kind == "bytes" and ("max_length" in schema or config.val_json_bytes != "utf8"):
-            return "the length or the encoding of these bytes"
-        if kind in _TIME_KINDS and any(name in schema for name in _TIME_CHECKS):
-            return "the bounds of this time"
-        if kind in _TIME_KINDS and isinstance(schema.get("tz_constraint"), int):
-            return "the offset of this time"
-        if schema.get("min_length", 0) > 1 and (kind.endswith("set") or "keys_schema" in schema):
-            compared = schema.get("keys_schema") or schema.get("items_schema") or {}
-            is_number_key = "keys_schema" in schema and compared.get("type") == "int"
-            if compared.get("type") not in _LITERAL_KINDS or is_number_key:
-                return "the length after it has dropped equal values"
-        alias = schema.get("validation_alias")
-        if isinstance(alias, list) and not any(isinstance(p, list) and len(p) == 1 for p in alias):
-            return "a nested key for this field"
-        return _OPAQUE_KINDS.get(kind)
-
-    def _types_of(self, described: JsonSchemaValue) -> set[str | None]:
-        """With None for a branch that names no type, or is still being described."""
-        if (name := self.json_to_defs_refs.get(described.get("$ref", ""))) is not None:
-            return {self.definitions.get(name, {}).get("type")}
-        branches = described.get("anyOf") or described.get("allOf", [])[:1]
-        return set().union(*map(self._types_of, branches)) if branches else {described.get("type")}
-
-
-def _with_places(number: JsonSchemaValue, places: int) -> JsonSchemaValue:
-    step = Fraction(1, 10**places)
-    if "multipleOf" in number:
-        step = common_step(step, as_written(number["multipleOf"]))
-    return number | {"multipleOf": float(step)}
-
-
-def _within(number: JsonSchemaValue, high: float, low: float | None = None) -> JsonSchemaValue:
-    low = -high if low is None else low
-    return number | {
-        "exclusiveMinimum": max(low, number.get("exclusiveMinimum", low)),
-        "exclusiveMaximum": min(high, number.get("exclusiveMaximum", high)),
-    }
-
-
-def _is_exact(step: float) -> bool:
-    return as_written(step) == step
-
-
-def _is_url(schema: CoreSchema) -> bool:
-    while "schema" in schema:
-        schema = schema["schema"]
-    return bool(schema["type"].endswith("url"))
-
-
-def _own_function(schema: CoreSchema) -> str | None:
-    """The name of the validator, if it is one of pydantic's and not the user's."""
-    function = schema["function"].get("function") if schema["type"].startswith("function") else None
-    function = getattr(function, "func", function)
-    is_own = str(getattr(function, "__module__", "")).startswith("pydantic")
-    return getattr(function, "__name__", "unnamed") if is_own else None
-
-
-def _hidden_string_check(schema: CoreSchema, strips_by_default: bool) -> str | None:
-    pattern = schema.get("pattern")
-    if isinstance(pattern, re.Pattern) and pattern.flags & ~re.UNICODE:
-        return "the pattern with flags"
-    if schema.get("strip_whitespace", strips_by_default) and (pattern or schema.get("min_length")):
-        return "the string after stripping it"
-    return "that the string is ASCII" if schema.get("ascii_only") else None
+_FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x", re.ASCII: "a"}
 
 
 def describe(python_type: Any) -> JsonSchemaValue:
@@ -224,3 +47,308 @@ def describe(python_type: Any) -> JsonSchemaValue:
     except (PydanticUserError, PydanticUndefinedAnnotation) as error:
         cause = error.message.splitlines()[0]
         raise UnsupportedError(f"pydantic cannot describe {python_type!r}: {cause}") from error
+    except PydanticOmit:
+        raise UnsupportedError(f"pydantic leaves {python_type!r} out of its schemas") from None
+
+
+class _Generator(GenerateJsonSchema):
+    """A method named after a kind of core schema describes it, before any annotation is applied."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._core = core.Definitions()
+        self._checked: set[str] = set()
+        self._is_converted = False  # A validator of the user's sees the input first.
+
+    @property
+    def _checks(self) -> LateChecks:
+        return LateChecks(self._core, self._config)
+
+    def generate_inner(self, schema: CoreSchema) -> JsonSchemaValue:
+        kind, reference = schema["type"], schema.get("ref")
+        unknown = core.unknown_part(schema) and kind not in core.NEVER_JSON
+        stand_in: CoreSchema = {"type": "any"} | ({"ref": reference} if reference else {})
+        was_converted = self._is_converted
+        if kind in ("function-before", "function-wrap") and not core.own_function(schema):
+            self._is_converted = True
+        try:
+            described = dict(super().generate_inner(stand_in if unknown else schema))
+        finally:
+            self._is_converted = was_converted
+        if reference is None:
+            return self._with_hidden_checks(schema, described)
+        # A named type is described once, so its checks belong in its definition.
+        name = self.json_to_defs_refs[described["$ref"]]
+        if name not in self._checked and name in self.definitions:
+            self._checked.add(name)
+            self.definitions[name] = self._with_hidden_checks(schema, self.definitions[name])
+        return described
+
+    def _with_hidden_checks(
+        self, schema: CoreSchema, described: JsonSchemaValue
+    ) -> JsonSchemaValue:
+        kind, function = schema["type"], core.own_function(schema)
+        if unknown := core.unknown_part(schema):
+            is_given = self._is_converted and kind in core.NEVER_JSON and described
+            return described if is_given else refused(unknown)
+        parsed = schema["schema"] if function == "wrap_val" else schema
+        if parsed["type"] in _BY_KIND:
+            described.pop("format", None)
+            return both(described, _BY_KIND[parsed["type"]](parsed))
+        if function in core.BOUND_FUNCTIONS:
+            return self._checks.bounded(schema, described)
+        if function in core.LENGTH_FUNCTIONS:
+            return both(described, self._checks.length(schema))
+        if (function or kind == "lax-or-strict") and function not in core.TRANSPARENT_FUNCTIONS:
+            return _checked_by_function(described, function)
+        if kind in core.MAPPINGS:
+            described.pop("propertyNames", None)
+            return described | self._mapping_checks(schema)
+        if kind in ("int", "float", "str"):
+            return self._with_own_constraints(schema, described)
+        return described
+
+    def definitions_schema(self, schema: CoreSchema) -> JsonSchemaValue:
+        self._core.add(schema["definitions"])
+        return super().definitions_schema(schema)
+
+    def sort(self, value: JsonSchemaValue, parent_key: str | None = None) -> JsonSchemaValue:
+        """Sorting would reorder the fields of a model that has one named `properties`."""
+        return value
+
+    # Scalars.
+
+    def int_schema(self, schema: CoreSchema) -> JsonSchemaValue:
+        return {"type": "integer", **_finite(numbers.number_keywords(schema))}
+
+    def float_schema(self, schema: CoreSchema) -> JsonSchemaValue:
+        described = {"type": "number", **_finite(numbers.number_keywords(schema))}
+        if "multipleOf" not in described:
+            return described
+        # pydantic divides doubles, and allows only a small error.
+        is_exact = numbers.is_exact_step(described["multipleOf"])
+        return numbers.within(described, 1e15 if is_exact else 1e6)
+
+    def decimal_schema(self, schema: CoreSchema) -> JsonSchemaValue:
+        return numbers.describe_decimal(schema)
+
+    def fraction_schema(self, schema: CoreSchema) -> JsonSchemaValue:
+        return numbers.describe_fraction(schema)
+
+    def complex_schema(self, schema: CoreSchema) -> JsonSchemaValue:
+        return dict(numbers.COMPLEX)
+
+    def str_schema(self, schema: CoreSchema) -> JsonSchemaValue:
+        described = super().str_schema(schema)
+        if isinstance(pattern := schema.get("pattern"), re.Pattern):
+            flags = "".join(letter for flag, letter in _FLAGS.items() if pattern.flags & flag)
+            described["pattern"] = (f"(?{flags})" if flags else "") + pattern.pattern
+        more = [strings.ASCII] if schema.get("ascii_only") else []
+        if self._checks.strips(schema) and ("pattern" in described or described.get("minLength")):
+            more.append(strings.STRIPPED)
+        return described | {"allOf": more} if more else described
+
+    def bytes_schema(self, schema: CoreSchema) -> JsonSchemaValue:
+        return strings.describe_bytes(schema, self._config.val_json_bytes)
+
+    def literal_schema(self, schema: CoreSchema) -> JsonSchemaValue:
+        return self._readable(schema, super().literal_schema(schema))
+
+    def enum_schema(self, schema: CoreSchema) -> JsonSchemaValue:
+        return self._readable(schema, super().enum_schema(schema))
+
+    def json_schema(self, schema: CoreSchema) -> JsonSchemaValue:
+        return refused("the JSON inside the string")
+
+    def _readable(self, schema: CoreSchema, described: JsonSchemaValue) -> JsonSchemaValue:
+        """Only the values that pydantic reads back: it writes a tuple as an array, for example."""
+        values = schema.get("expected") or [member.value for member in schema["members"]]
+        if self._is_converted or {*map(type, values)} <= _PLAIN_VALUES:
+            return described
+        texts = {json.dumps(value): value for value in _listed_values(schema)}
+        if not (readable := [texts[text] for text in _valid_texts(schema, texts)]):
+            return refused("for values that JSON cannot give, such as the members of a plain Enum")
+        return described if len(readable) == len(texts) else described | {"enum": readable}
+
+    def _with_own_constraints(
+        self, schema: CoreSchema, described: JsonSchemaValue
+    ) -> JsonSchemaValue:
+        """An annotation such as `WithJsonSchema` can hide the constraints of a scalar."""
+        if not schema.get("metadata") or "$ref" in described:
+            return described
+        own = getattr(self, schema["type"] + "_schema")(schema)
+        lost = {key: value for key, value in own.items() if described.get(key) != value}
+        lost.pop("type", None)
+        return both(described, lost)
+
+    def chain_schema(self, schema: CoreSchema) -> JsonSchemaValue:
+        """A string's constraints after a validator are steps of their own."""
+        first, *checks = schema["steps"]
+        if first["type"] == "any" and [check.get("cls") for check in checks] == [Hashable]:
+            return _hashable()
+        more = self._checks.chain(first, checks)
+        return (
+            more
+            if HIDDEN_CHECK in more
+            else {"allOf": [*map(self.generate_inner, schema["steps"]), more]}
+        )
+
+    # Collections.
+
+    def tuple_schema(self, schema: CoreSchema) -> JsonSchemaValue:
+        count = len(schema["items_schema"])
+        if schema.get("variadic_item_index", count) < count - 1:
+            return refused("the items after a tuple's repeated one")
+        counts = {"minItems": schema.get("min_length"), "maxItems": schema.get("max_length")}
+        bare = {key: value for key, value in schema.items() if key not in core.LENGTHS}
+        lengths = {key: count for key, count in counts.items() if count is not None}
+        return both(super().tuple_schema(bare), lengths)  # type: ignore[arg-type]
+
+    def set_schema(self, schema: CoreSchema) -> JsonSchemaValue:
+        """pydantic drops repeats, so they matter only to a minimum length."""
+        described, item = super().set_schema(schema), schema.get("items_schema", {"type": "any"})
+        if self._core.kinds(item) == {"any"}:
+            described["items"] = both(described["items"], _hashable())
+        elif not self._is_converted and not self._core.is_hashable(item):
+            return refused("that the items of a set are hashable, as only frozen models are")
+        elif not self._types_of(described["items"]) <= _SCALAR_TYPES:
+            del described["uniqueItems"]
+        return described | self._checks.distinctness(schema, item)
+
+    frozenset_schema = set_schema
+
+    def _mapping_checks(self, schema: CoreSchema) -> JsonSchemaValue:
+        key = schema.get("keys_schema", {"type": "any"})
+        keys = self._keys(key)
+        names = {} if keys in ({}, {"type": "string"}) else {"propertyNames": keys}
+        return names | self._checks.distinctness(schema, key)
+
+    def _keys(self, schema: CoreSchema) -> JsonSchemaValue:
+        """A key is a string, from which pydantic parses a number or a boolean."""
+        described, leaves = self.generate_inner(schema), list(self._core.leaves(schema))
+        kinds = {leaf["type"] for leaf in leaves}
+        if kinds == {"bool"}:
+            return {"enum": ["true", "false"]}
+        if kinds in ({"enum"}, {"literal"}) and len(leaves) == 1:
+            values = _listed_values(leaves[0])
+            names = [value if isinstance(value, str) else json.dumps(value) for value in values]
+            if names != values:
+                texts = {json.dumps({name: 0}): name for name in names}
+                mapping = {"type": "dict", "keys_schema": leaves[0]}
+                readable = [texts[text] for text in _valid_texts(mapping, texts)]
+                return {"enum": readable} if readable else refused("keys that are not strings")
+        if schema["type"] in ("int", "float") and "allOf" not in described:
+            return {NUMBER_TEXT: described}
+        if not self._types_of(described) & {"string", None}:
+            return refused("keys that are not strings")
+        return described
+
+    def _types_of(self, described: JsonSchemaValue) -> set[str | None]:
+        """With None for a branch that names no type, or is still being described."""
+        if (name := self.json_to_defs_refs.get(described.get("$ref", ""))) is not None:
+            target = self.definitions.get(name, {})
+            return {target.get("allOf", [target])[0].get("type")}
+        branches = described.get("anyOf") or described.get("allOf", [])[:1]
+        if "type" in described or not branches:
+            return {str(described["type"]) if "type" in described else None}
+        return set().union(*map(self._types_of, branches))
+
+    # Objects.
+
+    def tagged_union_schema(self, schema: CoreSchema) -> JsonSchemaValue:
+        """The tag picks the branch, so it must be there even if it has a default."""
+        described = super().tagged_union_schema(schema)
+        union: JsonSchemaValue = {"anyOf": described["oneOf"]}
+        if callable(schema["discriminator"]):
+            return union
+        if "discriminator" not in described:
+            return union | refused("a tag that the branches name differently")
+        return union | {"required": [described["discriminator"]["propertyName"]]}
+
+    def _named_required_fields_schema(self, named_required_fields: Any) -> JsonSchemaValue:
+        """pydantic's own method loses a field that is nested, skipped, or shares its key."""
+        config, fields, unused_keys = self._config, [], set[str]()
+        by_name = config.config_dict.get("validate_by_name") or config.populate_by_name
+        for name, is_required, field in named_required_fields:
+            alias = field.get("validation_alias")
+            by_alias = alias and config.config_dict.get("validate_by_alias", True)
+            paths = alias_paths(alias if by_alias else name)
+            unused_keys.update([name] if by_name else [], (str(path[0]) for path in paths))
+            try:
+                described = self.generate_inner(field) if field.get("init", True) else None
+            except PydanticOmit:
+                is_missed = is_required and not self._is_converted
+                described = refused("a required field that it skips") if is_missed else None
+            if described is not None:
+                fields.append(Field(min(paths, key=len), described, is_required))
+        return describe_fields(fields, unused_keys)
+
+    def model_fields_schema(self, schema: CoreSchema) -> JsonSchemaValue:
+        described = super().model_fields_schema(schema)
+        if "extras_keys_schema" in schema:
+            extras = self._keys(schema["extras_keys_schema"])
+            described["propertyNames"] = {"anyOf": [{"enum": [*described["properties"]]}, extras]}
+        return described
+
+    def kw_arguments_schema(self, arguments: Any, var_kwargs_schema: Any) -> JsonSchemaValue:
+        fields = []
+        for argument in arguments:
+            path = min(alias_paths(argument.get("alias") or argument["name"]), key=len)
+            is_required = argument["schema"]["type"] != "default"
+            fields.append(Field(path, self.generate_inner(argument["schema"]), is_required))
+        others = self.generate_inner(var_kwargs_schema) if var_kwargs_schema else False
+        extras = {} if others == {} else {"additionalProperties": others}
+        return describe_fields(fields, set()) | extras
+
+    def arguments_schema(self, schema: CoreSchema) -> JsonSchemaValue:
+        if schema.get("var_kwargs_mode") != "unpacked-typed-dict":
+            return super().arguments_schema(schema)
+        without_others: CoreSchema = {**schema, "var_kwargs_schema": None}
+        named = super().arguments_schema(without_others)
+        unpacked = self.resolve_ref_schema(self.generate_inner(schema["var_kwargs_schema"]))
+        if named.get("type") != "object":
+            return refused("positional arguments beside unpacked ones")
+        properties = named["properties"] | unpacked["properties"]
+        required = named.get("required", []) + unpacked.get("required", [])
+        return named | {"properties": properties, "required": required}
+
+
+def _checked_by_function(described: JsonSchemaValue, function: str | None) -> JsonSchemaValue:
+    """pydantic's types that have a validator of their own are known by their formats."""
+    name = described.get("format")
+    if function and function.startswith("Encoded"):
+        encoded = strings.describe_encoded(name, is_text=function.startswith("EncodedStr"))
+        is_bare = described.keys() <= {"type", "format", "title", "description"}
+        return encoded if encoded and is_bare else refused("this encoding, or its length")
+    if known := strings.by_format().get(name or function or ""):
+        return both({key: value for key, value in described.items() if key != "format"}, known)
+    if function or name not in _FREE_FORMATS:
+        check = f"this value with its function {function}" if function else f"the format {name!r}"
+        return both(described, refused(check))
+    return described
+
+
+def _hashable() -> JsonSchemaValue:
+    return {"type": ["string", "number", "boolean", "null"]}
+
+
+def _finite(keywords: JsonSchemaValue) -> JsonSchemaValue:
+    """Without the bounds that every number meets."""
+    idle = {"inimum": -math.inf, "aximum": math.inf}
+    return {key: value for key, value in keywords.items() if value != idle.get(key[-6:])}
+
+
+def _listed_values(schema: CoreSchema) -> list[Any]:
+    listed = schema.get("expected") or schema["members"]
+    return [to_jsonable_python(v.value if isinstance(v, enum.Enum) else v) for v in listed]
+
+
+def _valid_texts(schema: CoreSchema, texts: dict[str, Any]) -> list[str]:
+    validator, valid = SchemaValidator(schema), []
+    for text in texts:
+        try:
+            validator.validate_json(text)
+        except ValidationError:
+            continue
+        valid.append(text)
+    return valid

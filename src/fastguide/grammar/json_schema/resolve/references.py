@@ -7,17 +7,11 @@ from typing import NamedTuple
 from urllib.parse import unquote, urljoin
 
 from fastguide.grammar.json_data import Json, JsonObject
+from fastguide.grammar.json_schema.resolve.keyword_names import APPLYING, NAMING
 from fastguide.grammar.json_schema.resolve.places import UNDECLARED, Place, Scope, draft_of
+from fastguide.grammar.near_names import NearNames
 
 _DATA_KEYWORDS = ("enum", "const", "default", "examples")
-_NAMING_KEYWORDS = {
-    *("properties", "patternProperties", "definitions", "$defs", "dependencies", "dependentSchemas")
-}
-_APPLYING_KEYWORDS = {
-    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "contentSchema"),
-    *("items", "prefixItems", "additionalItems", "contains", "unevaluatedItems"),
-    *("additionalProperties", "propertyNames", "unevaluatedProperties"),
-}
 _SINCE_2019 = (
     *("dependentRequired", "dependentSchemas", "minContains", "maxContains"),
     *("unevaluatedProperties", "unevaluatedItems"),
@@ -30,6 +24,7 @@ _DRAFTS: dict[str, Container[int]] = {
     "$recursiveRef": (2019, UNDECLARED),
     "dependencies": (4, 5, 6, 7, UNDECLARED),
 }
+_MAX_SUGGESTED = 2_000
 _RECURSIVE_ANCHOR = ""  # `$recursiveAnchor` is a dynamic anchor with no name.
 
 
@@ -64,10 +59,13 @@ class Registry:
         if reference.value == "#" or reference.value.startswith("#/"):
             # Many schemas give their parts ids, yet write pointers from the root.
             pointer = reference.value[1:]
-            target = _follow(resource.root, pointer) or _follow(reference.ancestry()[0], pointer)
+            target = follow(resource.root, pointer) or follow(reference.ancestry()[0], pointer)
         target = target or self._find(reference, _join(resource.address, reference.value))
         if target is None:
-            raise reference.invalid(f"{reference.value!r} points to nothing in its document")
+            advice = _advice_on(reference.value, resource.root)
+            raise reference.invalid(
+                f"{reference.value!r} points to nothing in its document{advice}"
+            )
         if reference.key != "$ref":
             target = self._outermost(reference, target)
         return self._arrive(target, reference.scope)
@@ -125,7 +123,7 @@ class Registry:
             )
         if fragment and not fragment.startswith("/"):
             return places.get(f"{self._resource_of(places[address]).address}#{fragment}")
-        return _follow(places[address], fragment)
+        return follow(places[address], fragment)
 
     def _resource_of(self, place: Place) -> _Resource:
         with_ids = []
@@ -210,10 +208,10 @@ def _add_names(
     for name in _dynamic_anchors(value):
         index.dynamic_anchors.setdefault(resource.address, {}).setdefault(name, place)
     for key, member in value.items():
-        if key in _NAMING_KEYWORDS and isinstance(member, dict):
+        if key in NAMING and isinstance(member, dict):
             for name in member:
                 yield from _add_names(index, place[key][name], resource)
-        elif key in _APPLYING_KEYWORDS:
+        elif key in APPLYING:
             yield from _add_names(index, place[key], resource)
         elif isinstance(member, dict | list) and key not in _DATA_KEYWORDS:
             yield place[key], resource
@@ -228,13 +226,37 @@ def _join(base: str, reference: str) -> str:
         return reference
 
 
-def _follow(place: Place, pointer: str) -> Place | None:
+def follow(place: Place, pointer: str) -> Place | None:
     for escaped in unquote(pointer).split("/")[1:]:
         key = escaped.replace("~1", "/").replace("~0", "~")
         if isinstance(place.value, dict) and key in place.value:
             place = place[key]
-        elif isinstance(place.value, list) and key in map(str, range(len(place.value))):
+        elif isinstance(place.value, list | tuple) and _is_index(key, len(place.value)):
             place = place[int(key)]
         else:
             return None
     return place
+
+
+def _is_index(key: str, length: int) -> bool:
+    is_number = key.isdecimal() and len(key) <= len(str(length)) and key == str(int(key))
+    return is_number and int(key) < length
+
+
+def _advice_on(reference: str, root: Place) -> str:
+    """The way out, for a pointer that leads nowhere."""
+    if not reference.startswith("#/") or not isinstance(root.value, dict):
+        return ""
+    folder, _, name = reference[1:].rpartition("/")
+    if (parent := follow(root, folder)) and isinstance(parent.value, dict):
+        names = [key for key in parent.value if isinstance(key, str)][:_MAX_SUGGESTED]
+        near = NearNames(names).find(name)
+        return f"; did you mean {f'#{folder}/{near}'!r}?" if near else ""
+    for other in ("$defs", "definitions"):
+        if follow(root, f"/{other}/{name}"):
+            return f"; did you mean {f'#/{other}/{name}'!r}?"
+    top = reference.split("/")[1]
+    if top in root.value or top not in ("components", "definitions", "$defs"):
+        return ""
+    whole = "its OpenAPI document" if top == "components" else "a larger document"
+    return f'; if this schema was cut from {whole}, pass schema | {{"{top}": document["{top}"]}}'

@@ -8,9 +8,12 @@ from decimal import Decimal
 from typing import Any
 
 from fastguide import limits
-from fastguide.errors import GrammarError
+from fastguide.errors import GrammarError, warn
 from fastguide.grammar import input_limits
-from fastguide.grammar.json_data import Json, JsonObject, parse_json
+from fastguide.grammar.json_data import Json, JsonObject, is_yaml, parse_json
+from fastguide.grammar.json_schema.resolve.dialects import standardise
+from fastguide.grammar.json_schema.resolve.mistakes import describe_mistakes, why_anything_is_valid
+from fastguide.grammar.json_schema.resolve.survey import survey
 
 # What the APIs of model providers wrap a schema in, by the wrapper's `type`.
 _WRAPPER_PATHS = {
@@ -20,22 +23,37 @@ _WRAPPER_PATHS = {
 _WRAPPER_KEYS = ("schema", "parameters", "input_schema", "inputSchema")
 _BESIDE_WRAPPER_KEY = {"name", "description", "strict", "title"}
 _DATA_TYPES = (dict, bool, Mapping)  # Asking about `Mapping` is slow, so `dict` comes first.
-_CONTAINER_CODES = b"{[()\xfb\xdb\xa8\xa9"  # In marshal's format. Few of them cannot nest deeply.
+# In marshal's format. Few containers cannot nest deeply.
+_CONTAINER_CODES, _SHARED_CONTAINER_CODES = b"{[()", b"\xfb\xdb\xa8\xa9"
+_FEW_BYTES = 1 << 15
 
 
-def read_schema(schema: object) -> tuple[Json, bool]:
-    """The schema as JSON data, and whether it describes a Python type."""
+def read_schema(schema: object, name: str = "the schema") -> tuple[Json, bool]:
+    """The schema as standard JSON Schema, and whether it describes a Python type.
+
+    It warns of likely mistakes, and calls the schema `name` there.
+    """
+    document, is_python_type = _read(schema)
+    if not is_python_type and isinstance(document, dict):
+        mistakes = _review(document)
+        if cause := why_anything_is_valid(document):
+            warn(f"{name} allows any JSON value: {cause}")
+        elif mistakes:
+            warn(f"{name} {mistakes}")
+    return document, is_python_type
+
+
+def _read(schema: object) -> tuple[Json, bool]:
     if schema is None:
         raise TypeError("the schema is None; pass True to allow any JSON value")
     try:
         if isinstance(schema, _DATA_TYPES):
             document = _copy(schema)
         elif isinstance(schema, os.PathLike):
-            document = parse_json(schema, "schema", f"{os.fspath(schema)} is not valid JSON")
+            syntax = "YAML" if is_yaml(schema) else "JSON"
+            document = parse_json(schema, "schema", f"{os.fspath(schema)} is not valid {syntax}")
         elif isinstance(schema, str | bytes):
-            document = parse_json(
-                schema, "schema", "the schema text is not valid JSON (a file needs a Path)"
-            )
+            document = parse_json(schema, "schema", "the schema text is not valid JSON")
         else:
             from fastguide.grammar.json_schema.resolve.python_types import describe
 
@@ -57,8 +75,19 @@ def read_documents(documents: object) -> dict[str, Json]:
             raise TypeError(f"documents[{address!r}] must be a dict, a bool, JSON text or a Path")
         if not (name := address.removesuffix("#")) or "#" in name:
             raise ValueError(f"documents has {address!r}, which is not the address of a document")
-        read[name] = read_schema(document)[0]
+        read[name] = schema = _read(document)[0]
+        if isinstance(schema, dict) and (mistakes := _review(schema)):
+            warn(f"the document {name!r} {mistakes}")
     return read
+
+
+def _review(document: JsonObject) -> str | None:
+    """Put a private copy into the standard dialect, and describe its likely mistakes."""
+    found = survey(document)
+    if not found.unusual:
+        return None
+    standardise(found)
+    return describe_mistakes(document, found)
 
 
 def _copy(schema: Any) -> Json:
@@ -68,7 +97,7 @@ def _copy(schema: Any) -> Json:
     except ValueError:
         packed = b""
     input_limits.check_size(len(packed), "schema")
-    if not 0 < len(packed) - len(packed.translate(None, _CONTAINER_CODES)) <= limits.NESTING:
+    if not _is_surely_small(packed):
         input_limits.check_json_data(schema, "schema")
     copy: Json = marshal.loads(packed) if packed else None
     if packed and copy == schema:  # marshal turns numpy's scalars to bytes.
@@ -78,6 +107,15 @@ def _copy(schema: Any) -> Json:
     except (TypeError, ValueError) as error:
         raise GrammarError(f"the schema is not JSON data: {error}") from None
     return parse_json(text, "schema", "the schema is not JSON data")
+
+
+def _is_surely_small(packed: bytes) -> bool:
+    """marshal writes a shared part once, so its length says little about a dict that has some."""
+    if not 0 < len(packed) <= _FEW_BYTES:
+        return False
+    unshared = packed.translate(None, _SHARED_CONTAINER_CODES)
+    containers = len(packed) - len(unshared.translate(None, _CONTAINER_CODES))
+    return containers <= limits.NESTING and len(packed) - len(unshared) <= 1  # That is the root.
 
 
 def _as_json(value: object) -> object:
