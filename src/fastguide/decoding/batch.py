@@ -133,6 +133,11 @@ class Batch:
         return [each.error if each.status == LIMIT_REACHED else None for each in rows]
 
     @property
+    def vocab_size(self) -> int:
+        """The number of tokens that its guides have, and that a bitmask must cover."""
+        return len(self._vocabulary or ())
+
+    @property
     def is_precomputed(self) -> bool:
         """Whether the last step ran on FSMs. The status of the rows is then on the device."""
         return bool(self._precomputed and self._precomputed.took_last_step)
