@@ -179,6 +179,20 @@ class Guide(BelongsInAList):
             raise TypeError(f"expected a str, got {type(text).__name__}")
         return self.verbatim.compiler.default.engine.accepts(text)
 
+    def parse(self, text: str, *, partial: bool = False) -> Any:
+        """The value that a text stands for: a Python type's, plain JSON, a choice or named groups.
+
+        A text outside the grammar raises a `ValueError` with the place. With `partial`, it may be
+        only the start of a text, and the result is the plain data so far.
+        """
+        from fastguide.decoding.parsing import parse  # It imports pydantic.
+
+        if not isinstance(text, str):
+            raise TypeError(f"expected a str, got {type(text).__name__}")
+        may_have_space = bool(self._leading_space or self._has_hidden_space)
+        data = as_bytes(self.prefix) + as_bytes(text)
+        return parse(self.grammar, self.vocabulary, data, partial, may_have_space)
+
     def __getstate__(self) -> tuple[Any, ...]:
         return self.grammar, self.vocabulary, self.eos_token_ids, self._leading_space, self.prefix
 

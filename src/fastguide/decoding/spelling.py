@@ -54,7 +54,7 @@ def _describe_dead_end(language: Language, vocabulary: Vocabulary) -> str | None
     queue, seen = deque([(automaton.start, "")]), {automaton.start}
     while queue and len(seen) < _MAX_STATES:
         state, text = queue.popleft()
-        ways = dict(itertools.islice(_characters(automaton, state), _MAX_CHARACTERS))
+        ways = dict(itertools.islice(next_characters(automaton, state), _MAX_CHARACTERS))
         spelled = {c: after for c, after in ways.items() if not _first_lacking(c, vocabulary)}
         if ways and not spelled:
             named = " or ".join(map(repr, itertools.islice(ways, _MAX_NAMED)))
@@ -78,13 +78,15 @@ def _choices(grammar: Grammar) -> Iterator[str]:
         pending += parts
 
 
-def _characters(automaton: Automaton, state: int, start: bytes = b"") -> Iterator[tuple[str, int]]:
+def next_characters(
+    automaton: Automaton, state: int, start: bytes = b""
+) -> Iterator[tuple[str, int]]:
     """The whole characters that can come next, each with the state after it."""
     for byte, after in enumerate(automaton.successors(state)[0]):
         if after and (character := (start + bytes([byte])).decode(errors="ignore")):
             yield character, after
         elif after and len(start) < 3:
-            yield from _characters(automaton, after, start + bytes([byte]))
+            yield from next_characters(automaton, after, start + bytes([byte]))
 
 
 def _first_lacking(text: str, vocabulary: Vocabulary) -> str:

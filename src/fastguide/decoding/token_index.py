@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from typing import Protocol, cast
+from typing import NoReturn, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -102,6 +102,9 @@ class IndexGuide(Guide):
 
     def __reduce__(self) -> tuple[object, ...]:
         return IndexGuide, (self._index, self.vocabulary, self.eos_token_ids)
+
+    def parse(self, text: str, *, partial: bool = False) -> NoReturn:
+        raise TypeError("a guide from an outlines Index has no grammar to parse with")
 
     def _source(self) -> NewEngine:
         return functools.partial(IndexEngine, self._index)

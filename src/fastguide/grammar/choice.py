@@ -17,11 +17,19 @@ _BYTES_PER_CHOICE = 8
 
 def read_choices(choices: Choices) -> tuple[str, ...]:
     """The texts to choose from. A member of an Enum stands for its value."""
-    texts = tuple(each if type(each) is str else text_of(each) for each in _listed(choices))
+    texts = tuple(each if type(each) is str else _text_of(each) for each in _listed(choices))
     if not texts:
         raise GrammarError("there are no choices; give at least one")
     check_size(sum(map(len, texts)) + _BYTES_PER_CHOICE * len(texts), "choice", "CHOICE_BYTES")
     return texts
+
+
+def values_by_text(choices: Choices) -> dict[str, Any]:
+    """Each text, and the member or value that it stands for."""
+    values = literal_values(choices)
+    if values is None:
+        values = list(_listed(choices))
+    return dict(zip(read_choices(list(map(_int_as_text, values))), values, strict=True))
 
 
 def literal_values(annotation: object) -> list[object] | None:
@@ -43,10 +51,7 @@ def _listed(choices: Choices) -> Iterable[object]:
     if isinstance(choices, list | tuple):
         return choices
     if (values := literal_values(choices)) is not None:
-        return [
-            str(each) if isinstance(each, int) and not isinstance(each, enum.Enum) else each
-            for each in values
-        ]
+        return map(_int_as_text, values)
     if isinstance(choices, str | bytes) or not isinstance(choices, Iterable) or get_origin(choices):
         got = repr(choices) if get_origin(choices) else type(choices).__name__
         raise TypeError(
@@ -63,7 +68,11 @@ def lower_choices(texts: tuple[str, ...]) -> Expression:
         raise GrammarError(f"{error.object!r} holds a lone surrogate, which is no text") from None
 
 
-def text_of(choice: object) -> str:
+def _int_as_text(value: object) -> object:
+    return str(value) if isinstance(value, int) and not isinstance(value, enum.Enum) else value
+
+
+def _text_of(choice: object) -> str:
     if isinstance(choice, enum.Enum) and isinstance(choice.value, str | int | float):
         return str(choice.value)
     if not isinstance(choice, str):

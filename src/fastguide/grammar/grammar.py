@@ -4,18 +4,19 @@ import operator
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, TypeAlias
 
 from fastguide.errors import GrammarError, LimitError
 from fastguide.grammar import json_schema
 from fastguide.grammar.cfg.source import front_end, read_text, syntax_of
-from fastguide.grammar.choice import Choices, lower_choices, read_choices
+from fastguide.grammar.choice import Choices, literal_values, lower_choices, read_choices
 from fastguide.grammar.description import describe
 from fastguide.grammar.input_limits import check_size
 from fastguide.grammar.interegular import read_fsm
 from fastguide.grammar.json_data import Json
 from fastguide.grammar.language import Language
+from fastguide.grammar.origin import Origin
 from fastguide.grammar.regex import python
 from fastguide.grammar.tools import free_text, structural_tags, tool_calls
 from fastguide.ir import expression as ex
@@ -54,6 +55,7 @@ class Grammar:
 
     source: tuple[Any, ...]
     language: Language
+    origin: Origin | None = None
 
     def __init__(self, *arguments: object) -> None:
         raise TypeError("make a Grammar with Grammar.json, .regex, .choice, .lark or .gbnf")
@@ -93,7 +95,10 @@ class Grammar:
             "is_python_type": is_python_type,
             "documents": None if documents is None else json_schema.read_documents(documents),
         }
-        return _with_warning(_build("json", document, options))
+        grammar = _build("json", document, options)
+        if is_python_type:
+            grammar.origin = Origin(schema)
+        return _with_warning(grammar)
 
     @classmethod
     def regex(cls, pattern: str | re.Pattern[str]) -> "Grammar":
@@ -111,7 +116,13 @@ class Grammar:
     @classmethod
     def choice(cls, choices: Choices) -> "Grammar":
         """Exactly one of some strings, or of the values of a Literal or an Enum."""
-        return _build("choice", read_choices(choices))
+        choices = list(choices) if isinstance(choices, Iterator | set) else choices
+        grammar = _build("choice", texts := read_choices(choices))
+        if not isinstance(choices, list | tuple):
+            grammar.origin = Origin(choices) if literal_values(choices) else None
+        elif any(map(operator.is_not, texts, choices)):  # Some are members of an Enum.
+            grammar.origin = Origin(tuple(choices))
+        return grammar
 
     @classmethod
     def lark(
@@ -258,7 +269,7 @@ class Grammar:
         return describe(self.source)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _build, self.source
+        return _build, self.source, self.origin and {"origin": self.origin}
 
     def __deepcopy__(self, memo: object) -> "Grammar":
         return self
@@ -266,6 +277,19 @@ class Grammar:
 
 def json_grammar(document: Json, options: json_schema.Options) -> Grammar:
     return _build("json", document, vars(options).copy())
+
+
+def with_max_ignored(grammar: Grammar, most: int) -> Grammar:
+    """The grammar, with this bound in each Lark grammar of it that has none."""
+    kind, *arguments = grammar.source
+    if kind == "lark" and arguments[3:] in ([], [None]):
+        arguments[3:] = [most]
+    elif kind in _JOINS:
+        arguments = [
+            with_max_ignored(each, most) if isinstance(each, Grammar) else each
+            for each in arguments
+        ]
+    return grammar if grammar.source[1:] == tuple(arguments) else _build(kind, *arguments)
 
 
 def _json_options(

@@ -1,0 +1,90 @@
+"""Splitting a text among the parts of a grammar that was joined with `+`, `|` and `repeat`."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from fastguide.automaton.automaton import Automaton
+from fastguide.grammar import Grammar
+
+
+class Piece(NamedTuple):
+    grammar: Grammar
+    start: int
+    end: int
+    parts: tuple["Piece", ...] = ()
+    is_open: bool = False  # The text ends within it, and may go on.
+
+
+class Splitter:
+    """Where there are several ways, earlier parts take as much as they can.
+
+    Args:
+        name_of: How a token that the grammar names is written in the text.
+    """
+
+    def __init__(
+        self, data: bytes, is_partial: bool, name_of: Callable[[str | int], bytes]
+    ) -> None:
+        self._data, self._is_partial, self._name_of = data, is_partial, name_of
+        self._automata: dict[int, Automaton] = {}
+
+    def split(self, grammar: Grammar) -> Piece | None:
+        return next((each for each in self._ways(grammar, 0) if each.end == len(self._data)), None)
+
+    def _ways(self, grammar: Grammar, start: int) -> Iterator[Piece]:
+        kind, *arguments = grammar.source
+        if kind == "union":
+            for option in arguments:
+                for piece in self._ways(option, start):
+                    yield Piece(grammar, start, piece.end, (piece,), piece.is_open)
+        elif kind == "concat":
+            yield from self._in_a_row(grammar, start, arguments, len(arguments), len(arguments))
+        elif kind == "repeat":
+            yield from self._in_a_row(grammar, start, arguments[:1], *arguments[1:])
+        elif kind == "token":
+            if self._data.startswith(name := self._name_of(arguments[0]), start):
+                yield Piece(grammar, start, start + len(name))
+        else:
+            yield from self._within(grammar, start)
+
+    def _in_a_row(
+        self, grammar: Grammar, start: int, parts: list[Grammar], least: int, most: int | None
+    ) -> Iterator[Piece]:
+        """A depth-first search without recursion, since a repeat may be long."""
+        taken: list[Piece] = []
+        searches = [self._ways(parts[0], start) if most != 0 else iter(())]
+        seen = {(0, start)}
+        while searches:
+            piece = next(searches[-1], None)
+            if piece is None:
+                end = taken[-1].end if taken else start
+                is_open = self._is_partial and end == len(self._data)
+                if len(taken) >= least or is_open:
+                    yield Piece(grammar, start, end, tuple(taken), is_open)
+                searches.pop()
+                del taken[-1:]
+                continue
+            count = len(taken) + 1
+            place = count if most is not None else min(count, least), piece.end
+            if place not in seen:
+                seen.add(place)
+                taken.append(piece)
+                is_last = count == most or piece.is_open
+                searches.append(
+                    iter(()) if is_last else self._ways(parts[count % len(parts)], piece.end)
+                )
+
+    def _within(self, grammar: Grammar, start: int) -> Iterator[Piece]:
+        if id(grammar) not in self._automata:
+            self._automata[id(grammar)] = grammar.language.automaton()
+        automaton, data = self._automata[id(grammar)], self._data
+        longest = automaton.read(automaton.start, data[start:])
+        end = start + longest.length
+        is_open = self._is_partial and end == len(data)
+        if longest.may_end or is_open:
+            yield Piece(grammar, start, end, is_open=is_open)
+        progress, ends = automaton.read(automaton.start, b""), []
+        for position in range(start, end):
+            ends += [position] if progress.may_end else []
+            progress = automaton.read(progress.state, data[position : position + 1])
+        yield from (Piece(grammar, start, each) for each in reversed(ends))
