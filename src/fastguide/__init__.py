@@ -13,9 +13,11 @@ if TYPE_CHECKING:
     from fastguide.decoding.logits import apply_bitmask, mask_logits
     from fastguide.decoding.matcher import Matcher
     from fastguide.decoding.processor import GuideProcessor
+    from fastguide.decoding.sampling import sample_tokens
     from fastguide.decoding.shortcuts import choice_guide, grammar_guide, json_guide, regex_guide
     from fastguide.device.token_fsm import FSMArena, TokenFSM
-    from fastguide.errors import GrammarError, LimitError, UnsupportedError
+    from fastguide.errors import GrammarError, LimitError, RowWarning, UnsupportedError
+    from fastguide.generation.generator import Generator
     from fastguide.grammar import Grammar
     from fastguide.vocabulary import Vocabulary
 
@@ -24,12 +26,14 @@ __version__ = "0.1.0"
 __all__ = [
     "Batch",
     "FSMArena",
+    "Generator",
     "Grammar",
     "GrammarError",
     "Guide",
     "GuideProcessor",
     "LimitError",
     "Matcher",
+    "RowWarning",
     "TokenFSM",
     "UnsupportedError",
     "Vocabulary",
@@ -43,6 +47,7 @@ __all__ = [
     "limits",
     "mask_logits",
     "regex_guide",
+    "sample_tokens",
 ]
 
 # Names load on first use, since every vLLM process imports this package for its plugin.
@@ -56,9 +61,11 @@ __getattr__ = exports(
         "decoding.logits": "apply_bitmask mask_logits",
         "decoding.matcher": "Matcher",
         "decoding.processor": "GuideProcessor",
+        "decoding.sampling": "sample_tokens",
         "decoding.shortcuts": "choice_guide grammar_guide json_guide regex_guide",
         "device.token_fsm": "FSMArena TokenFSM",
-        "errors": "GrammarError LimitError UnsupportedError",
+        "errors": "GrammarError LimitError RowWarning UnsupportedError",
+        "generation.generator": "Generator",
         "grammar": "Grammar",
         "vocabulary": "Vocabulary",
     },

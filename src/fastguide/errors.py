@@ -24,7 +24,15 @@ class LimitError(GrammarError):
     """From `mask_logits`, the row whose matcher reached the limit. No row has been masked."""
 
 
-def warn(message: str, category: type[Warning] = UserWarning) -> None:
+class RowWarning(UserWarning):
+    """One row of a `Generator`'s call has failed, or its budget has changed its value."""
+
+    def __init__(self, message: str, row: int = 0) -> None:
+        super().__init__(message)
+        self.row = row
+
+
+def warn(message: str | RowWarning, category: type[Warning] = UserWarning) -> None:
     """Warn at the line that called into fastguide or transformers, however deep this is.
 
     Python would remember each message for ever, and in a server the clients choose them. So the
@@ -38,4 +46,5 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
         _warned.clear()
     module = frame.f_globals.get("__name__", "<string>")
     file, line = frame.f_code.co_filename, frame.f_lineno
-    warnings.warn_explicit(message, category, file, line, module, _warned)
+    shown = None if isinstance(message, RowWarning) else _warned  # Each is about another value.
+    warnings.warn_explicit(message, category, file, line, module, shown)

@@ -19,6 +19,7 @@ from fastguide import GuideProcessor, choice_guide, json_guide, regex_guide
 from fastguide.integrations import transformers as integration
 from harness import inputs
 from tests import support
+from tests.generation.models import counting_passes
 from tests.stand_in import StandIn
 
 DISTILGPT2 = "distilbert/distilgpt2"
@@ -243,29 +244,19 @@ def test_an_object_is_closed_within_forty_tokens(mode):
 
 
 @pytest.mark.parametrize("name", [DISTILGPT2, support.T5])
-def test_forced_tokens_skip_forward_passes_and_change_no_score(name):
+def test_drafts_from_the_grammar_save_passes_and_change_no_token(name):
     model, tokenizer = load(name)
     guide = regex_guide(
         "The capital of Germany is [A-Z][a-z]{3,6}, and it has [0-9] rivers", tokenizer
     )
-    prompt, matcher, passes = (
-        tokenizer("Facts:", return_tensors="pt"),
-        guide.matcher(max_tokens=40),
-        [],
-    )
-    hook = model.register_forward_hook(lambda _, given, output: passes.append(output.logits[0, -1]))
-    output = integration.generate(model, matcher, **prompt)
-    hook.remove()
-    tokens = output[0, 1 if model.config.is_encoder_decoder else prompt.input_ids.shape[1] :]
+    prompt = tokenizer("Facts:", return_tensors="pt")
+    expected = model.generate(**prompt, logits_processor=[guide], max_new_tokens=70)
+    for _ in range(2):  # The first call tries the model out.
+        with counting_passes(model) as passes:
+            output = integration.generate(model, matcher := guide.matcher(max_tokens=70), **prompt)
+        assert output.equal(expected)
     assert matcher.is_finished
-    assert guide.accepts(tokenizer.decode(tokens, skip_special_tokens=True))
-    assert len(passes) < len(tokens) - 4
-    whole = (
-        {"decoder_input_ids": output[:, :-1], **prompt}
-        if name == support.T5
-        else {"input_ids": output[:, :-1]}
-    )
-    assert torch.allclose(passes[-1], model(**whole).logits[0, -1], atol=1e-3)
+    assert len(passes) < (70 - matcher.tokens_left) * 0.7
     with pytest.raises(ValueError, match="one sequence"):
         integration.generate(model, guide, **prompt, num_beams=2, max_new_tokens=9)
 

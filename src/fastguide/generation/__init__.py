@@ -1,0 +1,1 @@
+"""Running a transformers model under guides: the `Generator`, and the decoding loop behind it."""

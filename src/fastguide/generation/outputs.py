@@ -1,0 +1,114 @@
+"""From what a user asks a `Generator` for to a guide, and to what the prompt may say about it."""
+
+import enum
+import json
+import os
+import re
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from fastguide.decoding.guide import Guide
+from fastguide.grammar import Grammar
+from fastguide.grammar.choice import literal_values
+from fastguide.grammar.grammar import with_max_ignored
+
+MAX_IGNORED = 16  # A line break and a deep indent.
+_MAX_GUIDES = 64
+
+
+class Guides:
+    """Keeps the guides that were used last, and with them what their drafts have learnt."""
+
+    def __init__(self, tokenizer: object, stop_ids: list[int]) -> None:
+        self._tokenizer, self._stop_ids = tokenizer, stop_ids
+        self._kept: OrderedDict[object, tuple[object, Guide]] = OrderedDict()
+
+    def guide_to(self, output: object) -> Guide:
+        if isinstance(output, Guide):
+            return output
+        key = _key(output)
+        if (known := self._kept.pop(key, None)) is None:
+            known = output, Guide(_grammar(output), self._tokenizer, eos_token_ids=self._stop_ids)
+        self._kept[key] = known  # The output is kept too, since its key may be its `id`.
+        if len(self._kept) > _MAX_GUIDES:
+            self._kept.popitem(last=False)
+        return known[1]
+
+
+def _key(output: object) -> object:
+    """A dict, a list or a file may change between calls, so its content is the key."""
+    if isinstance(output, os.PathLike):
+        with open(output, "rb") as file:
+            return output, file.read()
+    if isinstance(output, list | tuple | set | frozenset):
+        return tuple((type(each), repr(each)) for each in output)
+    if isinstance(output, Mapping):
+        return json.dumps(dict(output), default=repr)
+    # Unions and Literals are equal whatever their order is, and so are 1 and True.
+    return (output, repr(output)) if _can_hash(output) else id(output)
+
+
+def _can_hash(output: object) -> bool:
+    try:
+        hash(output)
+    except TypeError:  # An annotation with metadata that has no hash.
+        return False
+    return True
+
+
+def _grammar(output: Any) -> Grammar:
+    if isinstance(output, Grammar):
+        return with_max_ignored(output, MAX_IGNORED)
+    if output is str:
+        return Grammar.text()
+    if isinstance(output, re.Pattern):
+        return Grammar.regex(output)
+    if isinstance(output, str) and not output.lstrip().startswith("{"):
+        raise TypeError(
+            "a str as the output is the text of a JSON Schema; for a regex pass re.compile(...), "
+            "for choices a list, and for a file its Path. The prompt comes first"
+        )
+    values = literal_values(output)
+    if isinstance(output, list | tuple | set | frozenset) or (
+        values and all(map(_is_word, values))
+    ):
+        return Grammar.choice(output)
+    return Grammar.json(output, extra_keys=False if _is_schema(output) else None)
+
+
+def _is_schema(output: object) -> bool:
+    return isinstance(output, Mapping | str | bytes | os.PathLike)
+
+
+def _is_word(value: object) -> bool:
+    return isinstance(value.value if isinstance(value, enum.Enum) else value, str)
+
+
+def instruction_for(grammar: Grammar) -> str:
+    """What the model is told with `describe=True`."""
+    for kind, first, *_ in (part.source for part in _parts(grammar)):
+        if kind == "json":
+            return (
+                f"Answer with JSON that fits this schema:\n{json.dumps(first, ensure_ascii=False)}"
+            )
+    kind, first, *_ = grammar.source
+    if kind == "choice":
+        return f"Answer with one of: {', '.join(first)}"
+    if kind == "regex":
+        return f"Answer with text that matches this regex: {first}"
+    if kind in ("lark", "gbnf"):
+        return f"Answer with text of this grammar:\n{first}"
+    raise ValueError(f"describe=True cannot describe {grammar!r}; say it in the prompt")
+
+
+def tools_of(grammar: Grammar) -> list[dict[str, Any]]:
+    """The definitions to give the chat template."""
+    return []
+
+
+def _parts(grammar: Grammar) -> Iterator[Grammar]:
+    yield grammar
+    for part in grammar.source[1:]:
+        if isinstance(part, Grammar):
+            yield from _parts(part)

@@ -1,0 +1,207 @@
+"""The `Generator`, on tiny random models. `test_transformers` runs it on real ones."""
+
+import enum
+import json
+import re
+import warnings
+from typing import Annotated, Literal
+
+import pytest
+import torch
+from pydantic import BaseModel, Field, field_validator
+
+from fastguide import Generator, Grammar, RowWarning, json_guide, regex_guide
+from fastguide.generation.job import Job
+from tests import support
+from tests.generation import models
+
+
+class Person(BaseModel):
+    name: Annotated[str, Field(max_length=9, description="As on the passport")]
+    age: Annotated[int, Field(ge=0, le=120)]
+
+
+class Colour(enum.Enum):
+    RED = "red"
+    DARK_RED = "red and dark"
+
+
+def generator_of(name="llama"):
+    return Generator(models.model(name), models.tokenizer())
+
+
+def prompt_seen(call):
+    """The text of the first row of ids that reaches `generate`."""
+    model, seen = models.model(), []
+    with model.get_input_embeddings().register_forward_pre_hook(lambda _, ids: seen.append(ids[0])):
+        generator_of()("Warm up.", ["a"])
+        seen.clear()
+        call(generator_of())
+    return models.tokenizer().decode(seen[0][0])
+
+
+@pytest.mark.parametrize(
+    ("output", "is_right"),
+    [
+        (Person, lambda value: type(value) is Person),
+        (Annotated[list[bool], Field(max_length=2)], lambda value: type(value) is list),
+        (Person.model_json_schema(), lambda value: value.keys() == {"name", "age"}),
+        (Colour, lambda value: type(value) is Colour),
+        (Literal[1, 2], lambda value: value in (1, 2)),
+        (["yes", "no"], lambda value: value in ("yes", "no")),
+        (re.compile("(?P<year>[0-9]{4})!"), lambda value: value["year"].isdigit()),
+        (Grammar.marker("<t>") + Grammar.json(bool), lambda value: type(value) is bool),
+        (Grammar.lark('start: "a" ";"\n%ignore /[^a;]/'), lambda value: value.endswith(";")),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_each_kind_of_output(output, is_right):
+    generator, chat = generator_of(), [{"role": "user", "content": "Who?"}]
+    assert generator("Who?", output) == generator(chat, output)
+    values = generator(iter(["Who?", chat, "And who is that?"]), output, batch_size=2)
+    assert values[0] == values[1]
+    assert all(map(is_right, values))
+
+
+@pytest.mark.parametrize("name", ["llama", "t5", "recurrent_gemma"])
+@pytest.mark.parametrize("options", [{}, {"num_beams": 2}, {"max_time": 999.0}])
+def test_the_text_is_that_of_generate_with_the_same_guide(name, options):
+    prompts, guide = ["Who?", "And who is that?"], json_guide(Person, models.tokenizer())
+    inputs, processor = models.inputs_of(prompts, name == "t5"), guide.processor(max_new_tokens=16)
+    options = {"max_new_tokens": 16} | options
+    output = models.model(name).generate(**inputs, logits_processor=[processor], **options)
+    new = output[:, 0 if name == "t5" else inputs.input_ids.shape[1] :]
+    with warnings.catch_warnings(action="ignore", category=RowWarning):
+        texts = generator_of(name)(prompts, Person, as_text=True, **options)
+    assert texts == models.tokenizer().batch_decode(new, skip_special_tokens=True)
+
+
+def test_a_tight_limit_gives_valid_values_and_warns_of_exactly_the_limited():
+    prompts, pattern = [f"Count to {n * n}" for n in range(200)], "[a-e]{1,9}[.]"
+    with warnings.catch_warnings(record=True, action="default") as caught:
+        for _ in range(2):  # Python would show a warning only once.
+            values = generator_of()(prompts, re.compile(pattern), max_new_tokens=7, batch_size=100)
+    guide = regex_guide(pattern, models.tokenizer())
+    processor = guide.processor(max_new_tokens=7)
+    models.model().generate(
+        **models.inputs_of(prompts), logits_processor=[processor], max_new_tokens=7
+    )
+    limited = [row for row, each in enumerate(processor.was_limited) if each]
+    assert all(re.fullmatch(pattern, each) for each in values)
+    assert 0 < len(limited) < len(values) == 200
+    assert sorted(each.message.row for each in caught) == sorted(limited * 2)
+    assert all(f"row {each.message.row}:" in str(each.message) for each in caught)
+
+
+def test_one_bad_row_does_not_lose_the_others():
+    generator = generator_of("gpt2")
+    with pytest.warns(RowWarning) as caught:
+        values = generator(["Who?", "a " * 200, None, "a " * 92, "Who?"], re.compile("[0-9]{30}"))
+    assert [type(each) for each in values] == [str, ValueError, TypeError, ValueError, str]
+    assert [each.message.row for each in caught] == [1, 2, 3]
+    with pytest.raises(ValueError, match="the prompt has"):
+        generator("a " * 200, Person)
+
+
+def test_a_validator_fails_only_its_own_row():
+    first = generator_of()("Who?", Person)
+
+    class Picky(Person):
+        @field_validator("name")
+        @classmethod
+        def _is_new(cls, name):
+            assert name != first.name
+            return name
+
+    with pytest.warns(RowWarning, match="row 0 failed"):
+        refused, other = generator_of()(["Who?", "And who is that?"], Picky)
+    assert isinstance(refused, ValueError)
+    assert isinstance(other, Picky)
+
+
+def test_a_batch_that_runs_out_of_memory_is_halved(monkeypatch):
+    def run_few(job, tasks):
+        yield from run(job, tasks)
+        if len(tasks) > 2:
+            raise torch.OutOfMemoryError
+
+    prompts, run = list("abcde"), Job.run
+    expected = generator_of()(prompts, Person)
+    monkeypatch.setattr(Job, "run", run_few)
+    assert generator_of()(prompts, Person) == expected
+
+
+@pytest.mark.parametrize("options", [{}, {"max_time": 999.0}])
+def test_streaming(options):
+    *partial, whole = generator_of().stream("Who?", Person, **options)
+    assert whole == generator_of()("Who?", Person)
+    assert len(partial) > 3
+    assert all(whole.name.startswith(each.get("name", "")) for each in partial)
+    *texts, text = generator_of().stream("Who?", Person, as_text=True, **options)
+    assert all(map(text.startswith, texts))
+
+
+def test_a_chat_that_ends_with_the_assistant_is_continued():
+    chat = [{"role": "user", "content": "Who?"}, {"role": "assistant", "content": '{"name": "Ada'}]
+    assert generator_of()(chat, Person).name.startswith("Ada")
+
+
+def test_the_schema_can_be_put_in_the_prompt():
+    assert "passport" in prompt_seen(lambda each: each("Who?", Person, describe=True))
+    assert "passport" not in prompt_seen(lambda each: each("Who?", Person))
+
+
+def test_guides_are_kept_but_a_changed_schema_is_noticed(tmp_path):
+    generator, schema, path = generator_of(), {"const": 1}, tmp_path / "schema.json"
+    assert generator._guides.guide_to(schema) is generator._guides.guide_to({"const": 1})
+    for schema["const"] in (1, True, 2):
+        path.write_text(json.dumps(schema))
+        assert repr(generator("?", schema)) == repr(generator("?", path)) == repr(schema["const"])
+
+
+def test_sampling_only_when_asked():
+    generator, pattern = generator_of(), re.compile("[a-z]{9}")
+    assert len(set(generator(["Who?"] * 4, pattern, temperature=0))) == 1
+    torch.manual_seed(0)
+    assert len(set(generator(["Who?"] * 4, pattern, temperature=2.0))) == 4
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda each: Generator(each.tokenizer, each.model), "swapped"),
+        (lambda each: each("?", "[0-9]+"), "re.compile"),
+        (lambda each: each(Person, "Who?"), "The prompt comes first"),
+        (lambda each: each(["?"], Person, max_new_tokens=2), "needs"),
+        (lambda each: each(["?"], Person, batch_size=0), "batch_size"),
+        (lambda each: each("?", Person, num_return_sequences=2), "repeat the prompt"),
+        (lambda each: each("?", Person, temprature=1), "temprature"),
+        (lambda each: each("?", Person, max_new_tokens=3, finish=False), "cut off"),
+        (lambda each: each("?", regex_guide("a", support.byte_vocabulary())), "another tokenizer"),
+    ],
+)
+def test_mistakes(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call(generator_of())
+
+
+@pytest.mark.parametrize("name", ["llama", "mistral", "mamba", "t5", "recurrent_gemma"])
+def test_classify_agrees_with_scoring_each_choice_alone(name):
+    model, choices = models.model(name), ["red", "red and dark", "re", "blue", ""]
+    prompt, totals = models.inputs_of(["Which?"]).input_ids, []
+    for choice in choices:
+        ids = torch.tensor([[*models.tokenizer().encode(choice), models.STOP]])
+        if name == "t5":
+            logits = model(input_ids=prompt, labels=ids).logits
+        else:
+            logits = model(torch.cat([prompt, ids], 1)).logits[:, prompt.shape[1] - 1 : -1]
+        totals.append(logits.log_softmax(-1).gather(2, ids[..., None]).sum().item())
+    generator = generator_of(name)
+    assert generator.classify(["Which?"], Colour)[0].keys() == set(Colour)
+    with models.counting_passes(model) as shapes:
+        found = generator.classify("Which?", choices, batch_size=3)
+    assert [found[each] for each in choices] == pytest.approx(
+        torch.tensor(totals).softmax(0).tolist(), rel=1e-3, abs=0
+    )
+    assert list(found.values()) == sorted(found.values(), reverse=True)
+    assert sum(width == prompt.shape[1] for _, width in shapes) <= 1 or name == "recurrent_gemma"
