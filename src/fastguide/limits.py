@@ -46,8 +46,11 @@ FSM_STATES = 200_000
 WORK_PER_CALL = 20_000_000
 """Derivatives and search steps in one mask or advance."""
 
-RECURSION_DEPTH = 1_500
-"""Nested calls in a kernel. They use the C stack, a few hundred bytes each."""
+WORK_PER_TOKEN = 200_000
+"""The same, on average along a sequence. It may run ahead of this by `WORK_PER_CALL`."""
+
+RECURSION_DEPTH = 20_000
+"""Nested calls in a kernel. Deep ones run on a thread of their own, with a stack to match."""
 
 # Memory.
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from fastguide import Grammar, GrammarError, Guide, Vocabulary, json_guide, mask_logits, regex_guide
-from harness import inputs, samplers
+from harness import budget_walks, inputs, samplers
 from tests import generators, oracle, support
 
 SMALL = ["a", "b", "ab", "aa", "aab", "bbb", "ba", " ", " a", "é", "0", "00", '"', "雪", "z"]
@@ -70,6 +70,21 @@ def test_distinct_values_finish(schema, options, llama3):
         for spare in (0, 2, 7, 30):
             text = samplers.sample_text(guide, guide.min_tokens() + spare, rng, spare == 7)
             assert oracle.validator_of(schema).is_valid(json.loads(text)), text
+
+
+@pytest.mark.parametrize("name", ["awkward", inputs.SMOLLM])
+def test_walks_that_use_up_the_shortest_values(name):
+    vocabulary = support.awkward_vocabulary() if name == "awkward" else support.hub_vocabulary(name)
+    for schema, value in budget_walks.values(vocabulary, 4 if name == "awkward" else 1):
+        assert oracle.validator_of(schema).is_valid(value), (schema, value)
+
+
+def test_an_empty_value_leaves_room_for_a_longer_one():
+    schema = {"type": "array", "items": {"type": "string"}, "uniqueItems": True, "minItems": 2}
+    guide = json_guide(schema, support.hub_vocabulary(inputs.SMOLLM), whitespace="compact")
+    tokens = [2790, 18, 1627, 19, 3222, 2]
+    assert guide.matcher().validate(tokens) == len(tokens)
+    assert guide.matcher(max_tokens=5).validate(tokens) < 4
 
 
 def test_a_token_is_masked_exactly_when_its_bound_does_not_fit():

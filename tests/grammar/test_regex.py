@@ -35,7 +35,7 @@ def test_random_walks_end_in_matches(name):
     for _ in range(25):
         pattern = random_regex(rng, [*PLAIN_ATOMS, r"\d", r"\w"], assertions=True)
         try:
-            guide = regex_guide(pattern, support.hub_vocabulary(name))
+            guide = regex_guide(pattern, support.hub_vocabulary(name), leading_space=False)
         except GrammarError:
             continue
         if (text := support.random_walk(guide, rng, wander=4, limit=60)) is not None:
@@ -130,7 +130,7 @@ def test_patterns_that_explode_when_built_whole(pattern, accepted, rejected):
         ("(?:ab)++", UnsupportedError, "possessive group"),
         ("a(?<=a)b(?<=ab)", UnsupportedError, "lookbehind .* column 9"),
         ("(" * 3000 + ")" * 3000, LimitError, "nested too deeply"),
-        ("(?=[xy]*x[xy]{30}$)[xy]*y[xy]{30}", LimitError, "than the limit allows"),
+        ("(?=[xy]*x[xy]{30}$)[xy]*y[xy]{30}", LimitError, "than limits.WORK_PER_LOAD allows"),
         (b"a", TypeError, "got bytes"),
         (None, TypeError, "got NoneType"),
     ],

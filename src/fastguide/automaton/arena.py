@@ -31,6 +31,11 @@ OPAQUE = 1  # It may match nothing without being EMPTY, and its lengths are only
 LOOKS_AHEAD = 2  # Whether it matches the empty text depends on what follows.
 LOOKS_BEHIND = 4  # It depends on the code point before it: the *context* of `ir/kinds.py`.
 OPENS_WITH_LEXEME = 8  # Its first byte may belong to a TEXT, a PARTIAL or short WORDS.
+COUNTED = 16  # It has a repeat or a length with a bound, and not only inside a TEXT.
+WIDE = 32  # It may need a code point that is not *plain*: printable ASCII that needs no escape.
+HOLDS_VALUES = 64  # It depends on values that a CAPTURE has recorded.
+OPENS_WITH_CAPTURE = 128  # Its first byte may belong to a CAPTURE.
+OPENINGS = OPENS_WITH_LEXEME | OPENS_WITH_CAPTURE  # These come only from what can be read first.
 
 MISSING = -1
 
@@ -59,6 +64,7 @@ class Node(Record):
     stamp: I32  # The last search to reach it.
     copy: I32  # The same expression in the lexeme cache's arena, or EMPTY.
     mask: I32  # The offset of its sparse mask, or 0 if it has none yet.
+    bound: I32  # Its quick bound (`masks/quick_bound`), or MISSING.
     first: Bits256  # Every symbol that can start it, and maybe more; bit 255 stands for the rest.
 
 
@@ -99,7 +105,7 @@ class Arena(Record):
     memos: Table[Memo]  # A hash table, at most half full. `size` counts each memo twice.
     data: Table[I32]
     slots: Table[I32]  # The node of each expression in the loaded program.
-    named_tokens: Table[I32]  # The id in each TOKEN.
+    named_tokens: Table[I32]  # The id in each TOKEN, and two of those in each TOKEN_SET.
     stack: Table[I32]  # Scratch. Its users leave it as they found it.
     visits: Table[Visit]
     frontier: Table[I64]

@@ -1,10 +1,17 @@
 """What a new node's structure implies: its first symbols, lengths, traits and nullability."""
 
 from fastguide.automaton.arena import (
+    COUNTED,
+    EMPTY,
+    HOLDS_VALUES,
     LOOKS_AHEAD,
     LOOKS_BEHIND,
+    MISSING,
     OPAQUE,
+    OPENINGS,
+    OPENS_WITH_CAPTURE,
     OPENS_WITH_LEXEME,
+    WIDE,
     Arena,
     Node,
     spend,
@@ -17,6 +24,8 @@ from fastguide.native import kernel, lowest_bit
 
 MAX_WEIGHT = (1 << 16) - 1
 ZERO = 0x30
+_PLAIN_LOW = -1 << 0x20 & ~(1 << QUOTE)  # The plain code points, as two words of a first set.
+_PLAIN_HIGH = (1 << 0x3F) - 1 & ~(1 << BACKSLASH - 64)
 _SHORT_WORD = 2  # WORDS up to this length count as punctuation, and are cached as a lexeme.
 
 # Among bytes, `min_length` only steers searches. These add to it for each member still due.
@@ -55,7 +64,7 @@ def _add_first(node: Node, start: int, end: int) -> None:
 @kernel
 def _inherit_first(node: Node, operand: Node) -> None:
     """Record that the node can start in any way that the operand can."""
-    node.traits |= operand.traits & OPENS_WITH_LEXEME
+    node.traits |= operand.traits & OPENINGS
     for word in range(4):
         node.first[word] |= operand.first[word]
 
@@ -75,13 +84,14 @@ def _compute_chars(arena: Arena, node: Node, flips: Node) -> None:
     while position < flips.low + flips.high and not may_start(node, 255):
         _add_first(node, arena.data[position], arena.data[position + 1])
         position += 2
+    node.traits = 0 if node.first[0] & _PLAIN_LOW or node.first[1] & _PLAIN_HIGH else WIDE
 
 
 @kernel
 def _compute_table(arena: Arena, node: Node) -> None:
     node.min_length, node.max_length = lengths_from(arena, node.left, node.low)
     node.nullable = EVERY_CONTEXT if node.min_length == 0 else 0
-    start = 0
+    node.traits, start = WIDE, 0
     while start < UNICODE_END and not may_start(node, 255):
         target, end = run_at(arena, node, start)
         if target >= 0:
@@ -102,13 +112,24 @@ def _compute_words(arena: Arena, node: Node, base: int) -> None:
             node.nullable = EVERY_CONTEXT
         else:
             _add_first(node, arena.data[base + start], arena.data[base + start] + 1)
-    node.traits = OPENS_WITH_LEXEME if node.extra == 0 and node.max_length <= _SHORT_WORD else 0
+    is_short = node.extra == 0 and node.max_length <= _SHORT_WORD
+    node.traits = WIDE | (OPENS_WITH_LEXEME if is_short else 0)
+
+
+@kernel
+def _compute_trie(node: Node, below: Node, others: Node) -> None:
+    node.traits = WIDE
+    node.nullable = others.nullable
+    shortest = min(below.min_length + 1, others.min_length)
+    _set_lengths(node, shortest, max(below.max_length + 1, others.max_length))
+    _inherit_first(node, others)
+    _add_first(node, node.extra, node.extra + 1)
 
 
 @kernel
 def _compute_combination(node: Node, left: Node, right: Node) -> None:
     """Handle CONCAT, UNION, REPEAT and RULE."""
-    node.traits = (left.traits | right.traits) & ~OPENS_WITH_LEXEME
+    node.traits = (left.traits | right.traits) & ~OPENINGS
     _inherit_first(node, left)
     if node.kind == kinds.CONCAT:
         node.nullable = left.nullable & right.nullable
@@ -121,6 +142,8 @@ def _compute_combination(node: Node, left: Node, right: Node) -> None:
         node.max_length = max(left.max_length, right.max_length)
         _inherit_first(node, right)
     elif node.kind == kinds.REPEAT:
+        if node.extra != kinds.FRAME and (node.low > 0 or node.high != UNBOUNDED):
+            node.traits |= COUNTED
         node.nullable = EVERY_CONTEXT if node.low == 0 else left.nullable
         _set_lengths(node, left.min_length * node.low, left.max_length * node.high)
     else:  # A RULE, whose `left` is an earlier body with the same attributes as the final one.
@@ -157,8 +180,9 @@ def _compute_filter(arena: Arena, node: Node, left: Node, right: Node) -> None:
     else:  # A LENGTH
         node.nullable = left.nullable if node.low == 0 else 0
         _set_lengths(node, max(left.min_length, node.low), min(left.max_length, node.high))
-        if repeats_one_set(arena, left):
-            node.traits = 0
+        node.traits = COUNTED | (
+            left.traits & WIDE if repeats_one_set(arena, left) else node.traits
+        )
 
 
 @kernel
@@ -191,12 +215,15 @@ def _compute_unordered(arena: Arena, node: Node, left: Node, right: Node) -> Non
     elif node.kind == kinds.CAPTURE:
         length = left.min_length + node.high
         _inherit_first(node, left)
+        is_fresh = right.kind == kinds.UNORDERED and not right.traits & HOLDS_VALUES
+        node.traits |= OPENS_WITH_CAPTURE | (0 if is_fresh else HOLDS_VALUES)
         if left.nullable:  # The text may end here, and anything may follow it.
             _add_first(node, 0, 256)
     else:
         punctuation, taken = arena.nodes[right.right], arena.nodes[node.extra]
         _inherit_first(node, arena.nodes[punctuation.left])
         _inherit_first(node, arena.nodes[punctuation.right])
+        node.traits |= 0 if right.left == EMPTY else HOLDS_VALUES
         length = left.min_length + node.low * _OWED_LENGTH + 1
         if taken.low > 0:
             length -= arena.nodes[taken.left].min_length + _SEPARATOR_LENGTH
@@ -209,6 +236,7 @@ def compute_attributes(arena: Arena, node: Node) -> None:
     left, right = arena.nodes[node.left], arena.nodes[node.right]
     node.traits = node.verdicts = node.nullable = node.min_length = node.max_length = 0
     node.stamp = node.copy = node.mask = node.weight = 0
+    node.bound = MISSING
     node.first[0] = node.first[1] = node.first[2] = node.first[3] = 0
     node.weight = min(1 + left.weight + right.weight, MAX_WEIGHT)
     kind = node.kind
@@ -232,10 +260,14 @@ def compute_attributes(arena: Arena, node: Node) -> None:
         _compute_unordered(arena, node, left, right)
     elif kind == kinds.TABLE:
         _compute_table(arena, node)
-    elif kind == kinds.TOKEN:
+    elif kind == kinds.TRIE:
+        _compute_trie(node, left, right)
+    elif kind == kinds.TOKEN or kind == kinds.TOKEN_SET:
+        node.traits = OPENS_WITH_LEXEME if kind == kinds.TOKEN_SET else 0
         node.min_length = node.max_length = 1
         _add_first(node, kinds.FIRST_TOKEN, kinds.FIRST_TOKEN + 1)
     elif kind == kinds.RESIDUE:
+        node.traits = left.traits & WIDE
         node.min_length = node.max_length = (node.extra >> kinds.PLACES_BITS) + left.max_length
         _add_first(node, ZERO, ZERO + 10)
     elif kind == kinds.BLANK:

@@ -2,19 +2,23 @@
 
 import functools
 from array import array
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from fastguide import limits
-from fastguide.automaton.arena import ANY_TEXT, EMPTY, TOO_DEEP, Arena, begin
+from fastguide.automaton.arena import ANY_TEXT, EMPTY, OUT_OF_WORK, TOO_DEEP, Arena, begin
+from fastguide.automaton.deep_calls import run_deeply
 from fastguide.automaton.loader import Source, add_first_nodes, load
 from fastguide.automaton.memory import copy_arena, grow_arena
 from fastguide.automaton.transitions import step, try_step
 from fastguide.errors import LimitError
+from fastguide.ir.expression import Resolved
 from fastguide.ir.program import Prelude, Program
 from fastguide.native import (
     FULL,
+    I64,
     U8,
     Record,
     Table,
@@ -32,22 +36,27 @@ _WORK_PER_EXPRESSION = 64  # Only a search counts against the limit, and not mer
 class Text(Record):
     """Bytes, in a form that a kernel can take."""
 
+    work_per_byte: I64
     data: Table[U8]
 
     @classmethod
     def of(cls, data: bytes) -> "Text":
         text = cls()
+        text.work_per_byte = limits.WORK_PER_TOKEN
         text.store("data", np.frombuffer(data, np.uint8))
         return text
 
 
 @long_entry
 def read_text(arena: Arena, state: int, text: Text) -> int:
-    """Read as many bytes as possible. Returns `count << 32 | state << 1 | may_end`."""
+    """Read as many bytes as possible. Returns `count << 32 | state << 1 | may_end`.
+
+    Each byte earns some work back, so the work is bounded as it is along a sequence of tokens.
+    """
     begin(arena)
     count = 0
     while count < text.data.size and state != EMPTY:
-        arena.work_left = arena.work_limit
+        arena.work_left = min(arena.work_left + text.work_per_byte, arena.work_limit)
         successor = step(arena, state, text.data[count])
         if successor == EMPTY:
             break
@@ -67,15 +76,27 @@ def _list_successors(arena: Arena, state: int, address: int) -> int:
     return arena.status if arena.status else node.nullable & 1
 
 
-def limit_error(status: int) -> LimitError:
+def limit_error(status: int, work_limit: str = "WORK_PER_CALL") -> LimitError:
     """Return the error for a kernel that stopped with this status."""
     if status == TOO_DEEP:
-        return LimitError("the grammar is nested too deeply; flatten it, or split it into parts")
-    cost = "memory" if status == FULL else "work"
+        return LimitError(
+            "the grammar is nested more deeply than limits.RECURSION_DEPTH allows; flatten it, or "
+            "split it into parts"
+        )
+    cost, limit = ("memory", "AUTOMATON_BYTES") if status == FULL else ("work", work_limit)
     return LimitError(
-        f"the grammar needs more {cost} than the limit allows; large counts, and patterns "
-        "combined with lookaheads or length bounds, are the usual causes"
+        f"the grammar needs more {cost} than limits.{limit} allows; ambiguity, large counts, and "
+        "patterns combined with lookaheads or length bounds are the usual causes"
     )
+
+
+def _ids_to_try(resolved: Iterable[Resolved]) -> list[int]:
+    """The id of each named token, and the first and last of each set, for searches to step by."""
+    ids: set[int] = set()
+    for each in resolved:
+        if each is not None:
+            ids.update((each[0], each[-1] - 1) if isinstance(each, tuple) else (each,))
+    return list(ids)
 
 
 class Progress(NamedTuple):
@@ -100,10 +121,12 @@ class Automaton:
         self.arena = copy_arena(origin, len(program.code), 2 * len(program.data), program.length)
         self.named = program.named
         if self.named:
-            self.arena.store("named_tokens", list(set(self.named.values()) - {None}))
+            self.arena.store("named_tokens", _ids_to_try(self.named.values()))
         allowed = (work or limits.WORK_PER_LOAD) + _WORK_PER_EXPRESSION * program.length
         self.arena.work_limit = allowed
-        while (start := load.run(self.arena, source)) < 0:
+        while (start := self._run(load.run, source)) < 0:
+            if start == OUT_OF_WORK:
+                raise limit_error(start, "WORK_PER_LOAD")
             self.recover(start)
             self.arena.work_limit = self.arena.work_left
         self.load_work: int = allowed - self.arena.work_left
@@ -117,7 +140,7 @@ class Automaton:
     def read(self, state: int, text: bytes) -> Progress:
         """Read from `state` until the text ends or a byte is not allowed."""
         source = Text.of(text)
-        while (result := read_text.run(self.arena, state, source)) < 0:
+        while (result := self._run(read_text.run, state, source)) < 0:
             self.recover(result)
         return self.progress(result)
 
@@ -129,7 +152,7 @@ class Automaton:
     def successors(self, state: int) -> tuple[list[int], bool]:
         """The state after each byte, which is 0 for a dead end, and whether the text may end."""
         states = np.empty(256, np.int32)
-        while (result := _list_successors.run(self.arena, state, address_of(states))) < 0:
+        while (result := self._run(_list_successors.run, state, address_of(states))) < 0:
             self.recover(result)
         return states.tolist(), bool(result)
 
@@ -143,6 +166,12 @@ class Automaton:
         if status != FULL or 2 * (self.arena.nbytes + other_bytes) > limits.AUTOMATON_BYTES:
             raise limit_error(status)
         grow_arena(self.arena)
+
+    def _run(self, kernel: Callable[..., int], *arguments: object) -> int:
+        result = kernel(self.arena, *arguments)
+        if result == TOO_DEEP:
+            return run_deeply(lambda: kernel(self.arena, *arguments), self.arena)
+        return result
 
 
 @functools.cache

@@ -23,7 +23,7 @@ from fastguide.automaton.arena import (
     spend,
 )
 from fastguide.automaton.attributes import ZERO, may_start
-from fastguide.automaton.captures import close_capture
+from fastguide.automaton.captures import advance_capture, close_capture
 from fastguide.automaton.nodes import (
     complement,
     frame,
@@ -43,6 +43,7 @@ from fastguide.automaton.residues import derive_residue
 from fastguide.automaton.set_operations import both, either, join_union, push_branches
 from fastguide.automaton.symbols import contains, context_after, first_word_from, list_of, run_end
 from fastguide.automaton.tables import lengths_from, run_at
+from fastguide.automaton.tries import below
 from fastguide.automaton.unordered import unfold
 from fastguide.ir import kinds
 from fastguide.native import inline, kernel, linked
@@ -59,7 +60,9 @@ def _may_take(node: Node, symbol: int) -> bool:
 @kernel
 def _is_opening(node: Node) -> bool:
     """Whether `openings` keeps this node whole as a head, and does not look inside it."""
-    if node.kind == kinds.TEXT or node.kind == kinds.PARTIAL or node.kind == kinds.CAPTURE:
+    if node.kind == kinds.TEXT or node.kind == kinds.PARTIAL:
+        return True
+    if node.kind == kinds.CAPTURE or node.kind == kinds.TOKEN_SET:
         return True
     return (node.kind == kinds.WORDS or not node.traits & OPENS_WITH_LEXEME) and not node.nullable
 
@@ -85,11 +88,15 @@ def _blank_condition(arena: Arena, index: int, context: int) -> int:
 
 @kernel
 def _derive_leaf(arena: Arena, node: Node, symbol: int) -> int:
-    """Derive a CHARS, TOKEN, TABLE or WORDS node."""
+    """Derive a node that needs the derivative of no other."""
     if node.kind == kinds.CHARS:
         return EPSILON if symbol < 255 or contains(arena, node, symbol) else EMPTY
     if node.kind == kinds.TOKEN:
         return EPSILON if symbol == kinds.FIRST_TOKEN + node.low else EMPTY
+    if node.kind == kinds.TOKEN_SET:
+        return EPSILON if contains(arena, node, symbol - kinds.FIRST_TOKEN) else EMPTY
+    if node.kind == kinds.TRIE:
+        return below(arena, node, symbol)
     if node.kind == kinds.TABLE:
         target = run_at(arena, node, symbol)[0]
         if target < 0 or lengths_from(arena, node.left, target)[1] == 0:
@@ -237,10 +244,8 @@ def _derive_capture(arena: Arena, index: int, byte: int, context: int) -> int:
     """Derive the text of a CAPTURE, and record the byte as part of its value."""
     node = arena.nodes[index]
     result = taken = _derive(arena, node.left, byte, context)
-    if taken != EMPTY and node.extra:
-        return ANY_TEXT  # The values seen are FORGOTTEN.
     if taken != EMPTY:
-        result = intern(arena, kinds.CAPTURE, taken, index, byte, node.high, 0)
+        result = advance_capture(arena, index, taken, byte)
     if taken == EPSILON:
         result = close_capture(arena, result)
     if arena.nodes[node.left].nullable:

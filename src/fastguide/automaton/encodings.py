@@ -20,6 +20,8 @@ HEX = 4  # HEX + n: n digits of \uXXXX remain, and the value is a UTF-16 unit.
 ESCAPE = 9  # After a backslash.
 PAIR = 10  # PAIR + n: n bytes remain of the \uDXXX that ends a surrogate pair.
 
+LONGEST_SPELLING = 12  # The bytes of an escaped surrogate pair.
+
 _ASTRAL_START = 0x10000
 _LOW_SURROGATES_START = 0xDC00
 
@@ -150,6 +152,14 @@ def read_byte(encoding: int, phase: int, value: int, byte: int) -> tuple[int, in
     if phase == ESCAPE:
         return _read_escape(byte)
     return _read_pair(phase - PAIR, value, byte)
+
+
+@kernel
+def bytes_left(phase: int) -> int:
+    """Return the most bytes that a spelling can still take. It falls with each byte."""
+    if phase <= CONTINUATIONS or phase >= PAIR:
+        return phase if phase <= CONTINUATIONS else phase - PAIR
+    return phase - HEX + LONGEST_SPELLING // 2
 
 
 @kernel

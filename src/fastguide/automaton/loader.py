@@ -24,6 +24,7 @@ from fastguide.automaton.nodes import (
 )
 from fastguide.automaton.residues import residue
 from fastguide.automaton.set_operations import both
+from fastguide.automaton.tries import add_word
 from fastguide.automaton.unordered import add_member, next_members
 from fastguide.ir import kinds
 from fastguide.ir.expression import EXTRA_SHIFT
@@ -32,6 +33,7 @@ from fastguide.native import I32, I64, U8, Record, Table, entry, kernel, long_en
 
 _LOW_MASK = (1 << EXTRA_SHIFT) - 1
 _BEFORE_VALUES = 3  # The first operands of a FIELDS.
+_MANY_FIELDS = 24  # With more, a step would take longer to try each name than to go down a trie.
 
 
 @record
@@ -143,15 +145,20 @@ def _fields(arena: Arena, source: Source, number: int, header: int, flags: int) 
         unnamed = pair(arena, other_names(arena, names, count), pair(arena, infix, unnamed))
         item = _either(arena, item, unnamed)
     more = repeat(arena, pair(arena, separator, item), one_less(low), one_less(high))
-    following = pair(arena, item, pair(arena, more, closing))
+    following = others = pair(arena, item, pair(arena, more, closing))
+    trie, is_wide = EMPTY, count > _MANY_FIELDS and not source.keeps_frames
     for index in range(count - 1, -1, -1):
         value = _operand(arena, source, number, first + _BEFORE_VALUES + index)
         rest = pair(arena, value, _either(arena, closing, pair(arena, separator, following)))
-        field = pair(arena, spelled_name(arena, names, index), pair(arena, infix, rest))
+        name, rest = spelled_name(arena, names, index), pair(arena, infix, rest)
         if source.data[flags + index]:  # The field is required.
-            following, closing = field, EMPTY
+            following = trie = pair(arena, name, rest)
+            closing = others = EMPTY
+        elif is_wide:
+            trie = add_word(arena, trie, name, rest)
+            following = _either(arena, trie, others)
         else:
-            following = _either(arena, field, following)
+            following = _either(arena, pair(arena, name, rest), following)
     empty_rest = EMPTY if low or closing == EMPTY else empty_rest
     whole = pair(arena, opening, _either(arena, empty_rest, pair(arena, lead, following)))
     return frame(arena, whole) if source.keeps_frames else whole

@@ -10,12 +10,22 @@ STEP = 1 << 26  # A byte.
 LEXEME = 1 << 27  # The flags of its cache entry.
 ROW_WITHIN = 1 << 28  # A length.
 ALPHABET = 3 << 27  # Its number.
+POOL_BOUND = 3 << 28  # A count of values.
 NEXT_LEXEME = 1 << 30  # The number of the earlier entry.
+
+MAX_POOL_COUNT = (1 << 28) - 1
 
 (
     UNFOLD,
+    # For states that hold captured values.
+    RELAXED_TEXTS,
+    WITH_FORGOTTEN,
+    WITH_BARRED,
+    # For quick bounds, on a TEXT or on an expression within one.
+    OWED,
     # For token budgets, on a state.
     MAX_COST,
+    RESERVE_AHEAD,
     BOUND,
     COMPLETION_OWNER,
     COMPLETION_STEP,
@@ -23,10 +33,9 @@ NEXT_LEXEME = 1 << 30  # The number of the earlier entry.
     AFTER_FIRST,
     # For token budgets, on a sharing key.
     SHARED_COMPLETION,
-    SAMPLE_BOUND,
     LAST_SEARCH,
     # For building an FSM.
     PLACED,
     RETURN_PLACE,
     RECOUNTED,
-) = range(1 << 29, (1 << 29) + 13)
+) = range(1 << 29, (1 << 29) + 17)

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastguide import limits
 from fastguide.automaton.arena import EMPTY, MISSING, Arena, Memo, Node, Visit, find_memo
+from fastguide.automaton.deep_calls import shallow_depth
 from fastguide.native import (
     Table,
     address_of,
@@ -85,7 +86,7 @@ def copy_arena(
     words = (_NODE_WORDS + _SLOTS_PER_NODE) * nodes + _MEMO_WORDS * memos + others
     arena, block = Arena(), np.empty(words, np.int32)
     arena.arrays["first block"] = block
-    arena.work_limit, arena.depth_limit = limits.WORK_PER_CALL, limits.RECURSION_DEPTH
+    arena.work_limit, arena.depth_limit = limits.WORK_PER_CALL, shallow_depth()
     _open.run(arena, origin, address_of(block), nodes, memos, data, slots)
     return arena
 
@@ -104,6 +105,23 @@ def _move_memos(old: Table[Memo], new: Table[Memo]) -> None:
 def index_nodes(arena: Arena) -> None:
     """Fill a new `node_slots`."""
     _index_nodes(arena)
+
+
+@long_entry
+def _forget_copies(arena: Arena) -> None:
+    for index in range(arena.nodes.size):
+        arena.nodes[index].copy = EMPTY
+
+
+def retire_arena(arena: Arena) -> Arena:
+    """Return an arena with only the nodes of one that is no longer used, to copy states from."""
+    retired = arena.shallow_copy()
+    kept = ("first block", "nodes", "data")
+    retired.arrays = {name: array for name, array in arena.arrays.items() if name in kept}
+    retired.status = retired.stack.size = 0
+    retired.attach("stack", np.empty(arena.nodes.size, np.int32))  # No copy can need more.
+    _forget_copies.run(retired)
+    return retired
 
 
 def grow_arena(arena: Arena) -> None:

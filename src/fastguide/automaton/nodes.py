@@ -8,6 +8,7 @@ from fastguide.automaton.arena import (
     LOOKS_BEHIND,
     MISSING,
     Arena,
+    Node,
     mix,
     pop,
     push,
@@ -153,6 +154,14 @@ def one_less(count: int) -> int:
 
 
 @kernel
+def _is_seamless(inner: Node, low: int, high: int) -> bool:
+    """Whether `low` to `high` rounds of a REPEAT can make up every count between the extremes."""
+    if inner.kind != kinds.REPEAT or inner.extra == kinds.FRAME or inner.low * low >= UNBOUNDED:
+        return False
+    return low == high or (low + 1) * inner.low <= low * inner.high + 1
+
+
+@linked
 def repeat(arena: Arena, body: int, low: int, high: int) -> int:
     if high == 0 or body == EPSILON or (body == EMPTY and low == 0):
         return EPSILON
@@ -161,6 +170,10 @@ def repeat(arena: Arena, body: int, low: int, high: int) -> int:
     node = arena.nodes[body]
     if node.nullable == EVERY_CONTEXT and not node.traits & LOOKS_AHEAD:
         low = 0
+    if _is_seamless(node, low, high):  # Nested counts would multiply the ways to read a text.
+        is_open = high == UNBOUNDED or node.high == UNBOUNDED
+        high = UNBOUNDED if is_open else min(high * node.high, UNBOUNDED - 1)
+        body, low = node.left, low * node.low
     return intern(arena, kinds.REPEAT, body, EMPTY, low, high, 0)
 
 

@@ -5,6 +5,7 @@ on the arena's stack, and a join pops them.
 """
 
 from fastguide.automaton.arena import ANY_TEXT, EMPTY, MISSING, Arena, pop, push, spend
+from fastguide.automaton.counts import merge_counts
 from fastguide.automaton.nodes import concat, head_and_tail, intern, pair, split_off
 from fastguide.ir import kinds
 from fastguide.native import kernel, linked
@@ -75,6 +76,7 @@ def _join_union(arena: Arena, base: int) -> int:
     following them all could take exponential time.
     """
     stack = arena.stack
+    merge_counts(arena, base)
     _sort_members(arena, base, True)
     result = EMPTY
     end = stack.size
@@ -89,6 +91,7 @@ def _join_union(arena: Arena, base: int) -> int:
             tails = stack.size
             for position in range(start, end):
                 push_members(arena, head_and_tail(arena, stack[position])[1], kinds.UNION)
+            merge_counts(arena, tails)
             member = pair(arena, head, _chain(arena, tails, kinds.UNION))
         if result == EMPTY or member == ANY_TEXT:
             result = member

@@ -84,6 +84,9 @@ def run_end(arena: Arena, index: int, symbol: int) -> int:
             end = min(end, _leaf_run_end(arena, node, symbol))
         elif node.kind == kinds.TABLE:
             end = min(end, run_at(arena, node, symbol)[1])
+        elif node.kind == kinds.TRIE:
+            end = min(end, max(symbol + 1, node.extra)) if symbol <= node.extra else end
+            push(arena, node.right)
         elif node.kind == kinds.RESIDUE:
             end = min(end, max(symbol + 1, ZERO)) if symbol < ZERO + 10 else end
         elif node.kind > kinds.BLANK:

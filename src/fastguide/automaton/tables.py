@@ -17,13 +17,14 @@ def run_at(arena: Arena, table: Node, symbol: int) -> tuple[int, int]:
 
 
 @kernel
-def accepts_every_prefix(arena: Arena, table: Node) -> bool:
-    """Whether every state of the table is accepting."""
+def longest_rest(arena: Arena, table: Node) -> int:
+    """Return the most code points that any state of the table needs, to reach an accepting one."""
     data = arena.nodes[table.left]
-    row = data.low
-    while row < data.low + data.high and arena.data[row] == 0:
+    row, most = data.low, 0
+    while row < data.low + data.high:
+        most = max(most, arena.data[row])
         row += TABLE_HEADER + 2 * arena.data[row + 2]
-    return row == data.low + data.high
+    return most
 
 
 @kernel

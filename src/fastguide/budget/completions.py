@@ -9,6 +9,7 @@ keep to it.
 from fastguide.automaton import memo_keys
 from fastguide.automaton.arena import EMPTY, MISSING, Arena, memo_get, memo_put, push, spend
 from fastguide.automaton.captures import BARRED
+from fastguide.automaton.derivatives import openings
 from fastguide.automaton.nodes import head_and_tail, split_off
 from fastguide.automaton.search import (
     HAS_KNOWN_BYTES,
@@ -18,8 +19,8 @@ from fastguide.automaton.search import (
     open_search,
     reach,
 )
-from fastguide.budget.capture_erasure import erase_captures
 from fastguide.ir import kinds
+from fastguide.masks.state.relaxation import erase_captures, has_captures
 from fastguide.masks.state.sparse_mask import GuideTables
 from fastguide.masks.trie.reachability import has_bytes
 from fastguide.masks.trie.walk import child_of, read_token, walk
@@ -34,10 +35,10 @@ _TRIED = 1  # In a visit's `next_symbol`, below the token that led to it.
 @record
 class Completions(Record):
     guide: GuideTables
-    has_captures: I64
-    max_cost: I64  # This and the next two belong to the call of `token_costs.py` under way.
+    max_cost: I64  # This and the next three belong to the call of `token_costs.py` under way.
     left: I64
     row: I64
+    search_work: I64  # Once none is left, a state with a quick bound gets no search.
     fillers: Table[I32]  # The named tokens, and then those of one byte, the best filler first.
 
 
@@ -52,6 +53,19 @@ def reserve_at(arena: Arena, state: int) -> int:
     return most
 
 
+@kernel
+def has_reserve_ahead(arena: Arena, state: int) -> bool:
+    """Whether some way through a state leads to a reserve, as one inside a thought does."""
+    state = openings(arena, state)
+    while state != MISSING:
+        rest, state = split_off(arena, state, kinds.UNION)
+        while rest != MISSING and spend(arena, 1):
+            part, rest = split_off(arena, rest, kinds.CONCAT)
+            if arena.nodes[part].kind == kinds.BLANK and arena.nodes[part].low:
+                return True
+    return False
+
+
 @linked
 def sharing_key(completions: Completions, state: int) -> int:
     """Return what is left of a state if no more distinct values may come.
@@ -60,7 +74,7 @@ def sharing_key(completions: Completions, state: int) -> int:
     for a state that must not share.
     """
     arena = completions.guide.arena
-    if not completions.has_captures or reserve_at(arena, state):
+    if not has_captures(arena, state) or reserve_at(arena, state):
         return EMPTY
     key, repeats = erase_captures(arena, state, BARRED)
     return key if repeats == EMPTY else EMPTY
@@ -199,17 +213,18 @@ def _expand(completions: Completions, stamp: int, heap: int, number: int) -> Non
 
 
 @linked
-def find_completion(completions: Completions, state: int) -> int:
+def find_completion(completions: Completions, state: int, max_visits: int) -> int:
     """Search for a completion of a state that has none yet, and return its bound.
 
     The search stops at any state with a known bound. The path to that is then settled backwards.
+    One that gives up after `max_visits` returns NEVER.
     """
     arena, trie = completions.guide.arena, completions.guide.cache.trie
     stamp, heap, first = open_search(arena, state)
     number = best_visit(arena, heap)
     while number != MISSING and known_bound(arena, arena.visits[number].node) == MISSING:
         _expand(completions, stamp, heap, number)
-        number = best_visit(arena, heap)
+        number = best_visit(arena, heap) if arena.visits.size - first < max_visits else MISSING
     while number > first and not arena.status:
         step, number = arena.visits[number].next_symbol >> 1, arena.visits[number].parent
         if known_bound(arena, arena.visits[number].node) == MISSING:

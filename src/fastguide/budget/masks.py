@@ -1,6 +1,7 @@
 """Masks that leave room to finish. They are shared by all the rows of one engine.
 
-Both results are memos in the engine's arena, where a row's kernel tests them without Python: the
+This is needed only once a row has no more tokens left than the ceiling of its state's mask. Both
+results are memos in the engine's arena, where a row's kernel tests them without Python: the
 greatest cost of a token in a state, and for each count of tokens left below that, a narrowed mask.
 """
 
@@ -12,13 +13,17 @@ from fastguide import limits
 from fastguide.automaton import memo_keys
 from fastguide.automaton.arena import MISSING, begin, memo_get, memo_put
 from fastguide.budget import token_costs
-from fastguide.budget.completions import Completions
+from fastguide.budget.completions import Completions, has_reserve_ahead
+from fastguide.errors import LimitError
 from fastguide.masks.engine import Engine, stops_of
-from fastguide.masks.entry_points import StateId, Stops, fill_row
+from fastguide.masks.entry_points import StateId, Stops, fill_row, make_mask
 from fastguide.masks.locking import DECLINED
+from fastguide.masks.quick_bound.states import quick_bound
 from fastguide.masks.rows import NOT_NARROWED, Row, budget_mask_at, find_budget_mask
 from fastguide.masks.state.sparse_mask import GuideTables
 from fastguide.native import OK, address_of, count_bits, kernel, load_entries, long_entry, words_at
+
+_NO_WAY = 1
 
 
 @kernel
@@ -34,8 +39,13 @@ def _prepare(
     guide: GuideTables, node: int, completions: Completions, no_stops: Stops, tokens_left: int
 ) -> int:
     arena, words = guide.arena, guide.cache.trie.row_words
+    status = make_mask(guide, node)
+    if status != OK or find_budget_mask(guide, node, tokens_left) != DECLINED:
+        return status
     begin(arena)
-    if memo_get(arena, node, memo_keys.MAX_COST) == MISSING:
+    if has_reserve_ahead(arena, node):
+        memo_put(arena, node, memo_keys.RESERVE_AHEAD, 1)
+    if not arena.status and memo_get(arena, node, memo_keys.MAX_COST) == MISSING:
         max_cost = token_costs.narrow(guide, node, completions, tokens_left, 0)
         memo_put(arena, node, memo_keys.MAX_COST, max_cost)
     if arena.status or find_budget_mask(guide, node, tokens_left) != DECLINED:
@@ -47,9 +57,19 @@ def _prepare(
         return status
     allowed = _count_tokens(address, words)
     token_costs.narrow(guide, node, completions, tokens_left, address)
-    number = guide.budget_masks_made if _count_tokens(address, words) < allowed else NOT_NARROWED
+    left_over = _count_tokens(address, words)
+    if not left_over and not arena.nodes[node].nullable and not arena.status:
+        return _NO_WAY
+    number = guide.budget_masks_made if left_over < allowed else NOT_NARROWED
     memo_put(arena, node, memo_keys.BUDGET_MASK + tokens_left, number)
     return arena.status
+
+
+@long_entry
+def _quick_minimum(guide: GuideTables, node: int) -> int:
+    begin(guide.arena)
+    bound = quick_bound(guide.arena, guide.cache.trie, node)
+    return guide.arena.status if guide.arena.status else bound + 1
 
 
 class Budgets:
@@ -60,14 +80,17 @@ class Budgets:
         self._engine: Engine = weakref.proxy(engine)  # So that both are freed without a cycle.
         self._completions = Completions()
         self._completions.link("guide", engine.masks)
-        self._completions.has_captures = engine.call(token_costs.count_distinct_members.run) > 0
         named = engine.automaton.arena.arrays.get("named_tokens", np.zeros(0, np.int32))
         self._completions.store("fillers", [*sorted(named), *engine.vocabulary.fillers])
         self._min_tokens: tuple[StateId, int] = (0, 0)
+        self._enough = engine.retry_after_eviction(
+            lambda: engine.call_at(_quick_minimum.run, engine.start >> 1)
+        )
         capacity = max(limits.BUDGET_MASK_BYTES // (4 * engine.row_words), 1)
         self._ring = np.empty((capacity, engine.row_words), np.int32)
         engine.masks.budget_masks = address_of(self._ring)
         engine.masks.budget_mask_capacity = capacity
+        engine.count_ceilings()
 
     def min_tokens_left(self, state: StateId) -> int:
         return self._engine.call_at(token_costs.least.run, state >> 1, self._completions)
@@ -81,10 +104,17 @@ class Budgets:
             )
         return self._min_tokens[1]
 
+    def can_finish_within(self, max_tokens: int) -> bool:
+        return max_tokens >= self._enough or max_tokens >= self.min_tokens()
+
     def prepare(self, row: Row) -> None:
         """Work out what a row's budget masks in its state, unless that is known."""
         arguments = self._completions, stops_of(()), row.max_tokens - row.length
-        self._engine.call_at(_prepare.run, row.state >> 1, *arguments)
+        if self._engine.call_at(_prepare.run, row.state >> 1, *arguments) == _NO_WAY:
+            raise LimitError(
+                "the way to finish within the budget was lost when the guide's states were "
+                "cleared; raise limits.GUIDE_BYTES"
+            )
 
 
 _budgets: "weakref.WeakKeyDictionary[Engine, Budgets]" = weakref.WeakKeyDictionary()

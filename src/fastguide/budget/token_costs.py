@@ -1,9 +1,20 @@
 """What each token costs in a state: the bound of the state after it."""
 
 from fastguide.automaton import memo_keys
-from fastguide.automaton.arena import EMPTY, MISSING, begin, memo_get, memo_put, push, spend
-from fastguide.automaton.captures import FORGOTTEN
-from fastguide.budget.capture_erasure import erase_captures
+from fastguide.automaton.arena import (
+    EMPTY,
+    MISSING,
+    OPENS_WITH_CAPTURE,
+    Arena,
+    begin,
+    memo_get,
+    memo_put,
+    push,
+    spend,
+)
+from fastguide.automaton.captures import BARRED, FORGOTTEN
+from fastguide.automaton.derivatives import openings
+from fastguide.automaton.nodes import head_and_tail, split_off
 from fastguide.budget.completions import (
     NEVER,
     Completions,
@@ -16,16 +27,20 @@ from fastguide.budget.completions import (
 )
 from fastguide.ir import kinds
 from fastguide.masks.lexeme.tables import clear_bit, set_bit
-from fastguide.masks.state.relaxation import needs_exact_check
+from fastguide.masks.quick_bound.states import quick_bound
+from fastguide.masks.state.relaxation import erase_captures, has_captures, needs_exact_check
 from fastguide.masks.state.sparse_mask import GuideTables
 from fastguide.masks.trie.reachability import can_finish
 from fastguide.masks.trie.sweep import FLAG_BITS, name_tokens, run_sweep
 from fastguide.masks.trie.walk import read_token, walk
-from fastguide.native import entry, kernel, linked, long_entry, words_at
+from fastguide.native import kernel, linked, long_entry, words_at
 from fastguide.vocabulary.trie import NO_TOKEN, ROOT
 
 _ONE_BY_ONE = -1
-_UNSHARED_SLACK = 4  # A value that takes a filler's place makes another filler longer.
+_MAX_SEARCHED_LENGTH = 100_000  # A search makes a state for each byte. Beyond this, none is tried.
+_VISITS_PER_TOKEN = 16  # Of the quick bound, which serves if a search has not ended by then.
+_SPARE_VISITS = 1000
+_SEARCH_WORK = 200_000  # For all the tokens of one state.
 
 
 @kernel
@@ -37,43 +52,43 @@ def _is_ended_by(completions: Completions, key: int, owner: int) -> bool:
     return arena.nodes[key].nullable != 0
 
 
+@kernel
+def _quick_cost(completions: Completions, state: int) -> int:
+    """The quick bound with the stop token. Where it is unknown, this is NEVER."""
+    return min(quick_bound(completions.guide.arena, completions.guide.cache.trie, state) + 1, NEVER)
+
+
 @linked
-def _bound(completions: Completions, state: int) -> int:
+def _searched_bound(completions: Completions, state: int) -> int:
+    """Return the bound of a state's completion, or NEVER if it has none, or none easy to find."""
     arena, cache = completions.guide.arena, completions.guide.cache
-    bound = known_bound(arena, state)
-    if bound != MISSING:
-        return bound
-    if not cache.trie.is_complete and not can_finish(arena, cache.trie, cache.reached, state):
-        return NEVER
-    key = sharing_key(completions, state)
+    key = EMPTY if arena.nodes[state].nullable else sharing_key(completions, state)
     owner = MISSING if key == EMPTY else memo_get(arena, key, memo_keys.SHARED_COMPLETION)
     if owner != MISSING:
         share_completion(arena, state, owner)
-        return known_bound(arena, owner)
-    bound = find_completion(completions, state)
-    if bound != NEVER and _is_ended_by(completions, key, state):
+    bound = known_bound(arena, state)
+    if bound == MISSING:
+        quick = _quick_cost(completions, state)
+        if quick != NEVER and arena.nodes[state].min_length > _MAX_SEARCHED_LENGTH:
+            return NEVER
+        if not cache.trie.is_complete and not can_finish(arena, cache.trie, cache.reached, state):
+            return NEVER
+        work_left = arena.work_left
+        bound = find_completion(completions, state, _SPARE_VISITS + _VISITS_PER_TOKEN * quick)
+        completions.search_work -= work_left - arena.work_left
+    if owner == MISSING and bound != NEVER and _is_ended_by(completions, key, state):
         memo_put(arena, key, memo_keys.SHARED_COMPLETION, state)
-    elif bound != NEVER and key != EMPTY:
-        memo_put(arena, key, memo_keys.SAMPLE_BOUND, bound)
     return bound
 
 
 @linked
-def _cost(completions: Completions, state: int, is_exact: bool) -> int:
-    """The bound of a state or, unless `is_exact`, of any that differs from it only in its values.
-
-    Where more distinct values are owed, each would need a search of its own, so one stands for all.
-    """
-    arena = completions.guide.arena
-    if state == EMPTY or arena.nodes[state].nullable or not completions.has_captures:
-        return _bound(completions, state)
-    key = sharing_key(completions, state)
-    bound = MISSING if key == EMPTY else memo_get(arena, key, memo_keys.SAMPLE_BOUND)
-    if bound == MISSING:
-        bound = _bound(completions, state)
-        if is_exact or bound == NEVER or _is_ended_by(completions, key, state):
-            return bound
-    return bound + _UNSHARED_SLACK
+def _cost(completions: Completions, state: int) -> int:
+    """Return a state's bound. A mask's ceiling counts on its being no more than the quick one."""
+    quick = _quick_cost(completions, state)
+    if completions.search_work <= 0 and quick != NEVER:
+        known = known_bound(completions.guide.arena, state)
+        return quick if known == MISSING else min(known, quick)
+    return min(_searched_bound(completions, state), quick)
 
 
 @kernel
@@ -90,7 +105,7 @@ def _charge_stacked(completions: Completions, state: int, base: int) -> None:
     while arena.stack.size > base and not arena.status:
         arena.stack.size -= 1
         token = arena.stack[arena.stack.size]
-        _charge(completions, token, _cost(completions, read_token(arena, trie, state, token), True))
+        _charge(completions, token, _cost(completions, read_token(arena, trie, state, token)))
 
 
 @kernel
@@ -105,12 +120,26 @@ def _set_apart(guide: GuideTables, place: int) -> None:
 
 @kernel
 def _class_cost(completions: Completions, state: int, relaxed: int, token: int) -> int:
-    """One token stands for all those that lead a relaxed state to the same place."""
+    """Return a cost that holds for all the tokens that lead a relaxed state to the same place.
+
+    They differ in the value that they leave behind. So a completion serves them all only if it
+    writes no further distinct value. Otherwise the quick bound does, as it only counts the values.
+    """
     arena = completions.guide.arena
-    if needs_exact_check(arena, relaxed):
+    if needs_exact_check(arena, relaxed) or arena.nodes[relaxed].traits & OPENS_WITH_CAPTURE:
         return _ONE_BY_ONE
     successor = read_token(arena, completions.guide.cache.trie, state, token)
-    return _cost(completions, successor, successor == relaxed)
+    if successor == relaxed or arena.nodes[successor].nullable:
+        return _cost(completions, successor)
+    cost = _quick_cost(completions, relaxed)
+    if completions.search_work <= 0 and cost != NEVER:
+        return cost
+    _searched_bound(completions, successor)
+    key = sharing_key(completions, successor)
+    owner = MISSING if key == EMPTY else memo_get(arena, key, memo_keys.SHARED_COMPLETION)
+    if owner != MISSING:
+        cost = min(cost, known_bound(arena, owner))
+    return _ONE_BY_ONE if cost == NEVER else cost
 
 
 @kernel
@@ -159,8 +188,46 @@ def _hand_on_completion(completions: Completions, state: int) -> int:
 def least(guide: GuideTables, state: int, completions: Completions) -> int:
     """The bound of a state."""
     begin(guide.arena)
-    bound = _bound(completions, state)
+    completions.search_work = _SEARCH_WORK
+    bound = _cost(completions, state)
     return guide.arena.status if guide.arena.status else bound
+
+
+@kernel
+def _owes_values(completions: Completions, state: int) -> bool:
+    """Whether the completion writes further distinct values, so that no two tokens share one."""
+    arena = completions.guide.arena
+    if not has_captures(arena, state) or arena.nodes[state].nullable:
+        return False
+    return not _is_ended_by(completions, erase_captures(arena, state, BARRED)[0], state)
+
+
+@kernel
+def _takes_token_set(arena: Arena, state: int) -> bool:
+    state = openings(arena, state)
+    while state != MISSING:
+        member, state = split_off(arena, state, kinds.UNION)
+        if arena.nodes[head_and_tail(arena, member)[0]].kind == kinds.TOKEN_SET:
+            return True
+    return False
+
+
+@kernel
+def _charge_by_sweep(completions: Completions, state: int) -> None:
+    """Charge tokens by the state that their bytes lead to, and push those that this cannot do."""
+    guide, arena, cache = completions.guide, completions.guide.arena, completions.guide.cache
+    relaxed, repeats = state, EMPTY
+    if has_captures(arena, state):
+        relaxed, repeats = erase_captures(arena, state, FORGOTTEN)
+    run_sweep(arena, cache.trie, cache.sweep, relaxed, 1 << ROOT)
+    walk(arena, cache.trie, cache.reached, ROOT, repeats)
+    for position in range(1, cache.reached.size):
+        _set_apart(guide, cache.reached[position].place)
+    for position in range(arena.named_tokens.size):
+        token = arena.named_tokens[position]
+        _set_apart(guide, cache.trie.place[token])
+        push(arena, token)
+    _charge_classes(completions, state)
 
 
 @linked
@@ -171,30 +238,16 @@ def narrow(guide: GuideTables, state: int, completions: Completions, left: int, 
     arena, cache = guide.arena, guide.cache
     begin(arena)
     completions.max_cost, completions.left, completions.row = 0, left, row
-    bound = _bound(completions, state)
+    bound = _searched_bound(completions, state)
     first = NO_TOKEN if bound == NEVER else _hand_on_completion(completions, state)
-    relaxed, repeats = (
-        erase_captures(arena, state, FORGOTTEN) if completions.has_captures else (state, EMPTY)
-    )
-    run_sweep(arena, cache.trie, cache.sweep, relaxed, 1 << ROOT)
-    walk(arena, cache.trie, cache.reached, ROOT, repeats)
-    for position in range(1, cache.reached.size):
-        _set_apart(guide, cache.reached[position].place)
-    for position in range(arena.named_tokens.size):
-        token = arena.named_tokens[position]
-        cache.sweep.marks[cache.trie.place[token]] = 0
-        push(arena, token)
-    _charge_classes(completions, state)
+    is_hard = bound == NEVER or _owes_values(completions, state)
+    completions.search_work = 0 if is_hard else _SEARCH_WORK
+    if arena.named_tokens.size and _takes_token_set(arena, state):
+        for token in range(cache.trie.twin.size):
+            push(arena, token)
+    else:
+        _charge_by_sweep(completions, state)
     _charge_stacked(completions, state, 0)
-    if row and first != NO_TOKEN:
+    if row and first != NO_TOKEN and bound <= left:
         set_bit(words_at(row), first)
     return arena.status if arena.status else completions.max_cost
-
-
-@entry
-def count_distinct_members(guide: GuideTables) -> int:
-    count = 0
-    for index in range(guide.arena.nodes.size):
-        node = guide.arena.nodes[index]
-        count += node.kind == kinds.MEMBER and node.extra & kinds.DISTINCT != 0
-    return count

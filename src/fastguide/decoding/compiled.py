@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TypeAlias
 
 from fastguide import limits
+from fastguide.decoding.named_tokens import resolve, restrict
 from fastguide.decoding.prefix import Continuation
-from fastguide.errors import GrammarError, LimitError
+from fastguide.errors import LimitError
 from fastguide.grammar.language import Language
-from fastguide.ir.expression import NamedToken
+from fastguide.ir.expression import Named, Resolved, TokenSet
 from fastguide.ir.program import flatten
 from fastguide.masks.engine import Engine, stops_of
 from fastguide.native.caches import alive
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 TokenIds: TypeAlias = int | Iterable[int] | None
 NewEngine: TypeAlias = Callable[[TokenTables], Engine]
-_Named: TypeAlias = tuple[tuple[NamedToken, int | None], ...]
+_Named: TypeAlias = tuple[tuple[Named, Resolved], ...]
 
 _MAX_COMPILED = 16
 _serials = itertools.count(1)
@@ -63,6 +64,8 @@ class CompiledGuide:
             raise TypeError("a guide from an outlines Index cannot be precomputed")
         if isinstance(self.language, Continuation):
             raise LimitError("a guide with a prefix has no FSM; it steps on the host")
+        if any(isinstance(named, TokenSet) for named in self.language.named):
+            raise LimitError("a grammar with a set of tokens has no FSM; it steps on the host")
         program = flatten(self.language.expression, self.engine.automaton.named)
         max_bytes = limits.FSM_BYTES if max_bytes is None else max_bytes
         with progress_bar(progress) as show:
@@ -83,7 +86,7 @@ class Compiler:
         self.eos_token_ids = vocabulary.eos_token_ids
         self.eos_token_ids = self.stop_ids(eos_token_ids)
         named = source.named if isinstance(source, Language) else ()
-        self.named = {token: _id_of(token, vocabulary) for token in named}
+        self.named = {token: resolve(token, vocabulary) for token in named}
         self._source = source
         self._made: list[weakref.ref[CompiledGuide]] = []
         self._others: Callable[..., CompiledGuide] | None = None  # Most guides never need any.
@@ -124,16 +127,10 @@ class Compiler:
                 f"the logits have {width} columns, and so no stop token of {stop_ids}; "
                 "is this the model's own tokenizer?"
             )
-        usable = dict(self.named)
-        for token, token_id in self.named.items():
-            if token_id is not None and (token_id in stop_ids or token_id >= width):
-                if not token.is_marker:
-                    raise GrammarError(
-                        f"the grammar names the token {token.name!r}, which is a stop token or "
-                        "has no logit; a stop token follows every grammar, so leave it out"
-                    )
-                usable[token] = None
-        return self.vocabulary.tables.without(stop_ids, width), tuple(usable.items()), stop_ids
+        usable = tuple(
+            (named, restrict(named, found, stop_ids, width)) for named, found in self.named.items()
+        )
+        return self.vocabulary.tables.without(stop_ids, width), usable, stop_ids
 
 
 def _compile(
@@ -152,17 +149,3 @@ def _compile(
         compiled = CompiledGuide(source(tables), stop_ids, None, named)
     made[:] = map(weakref.ref, [*alive(made), compiled])
     return compiled
-
-
-def _id_of(token: NamedToken, vocabulary: Vocabulary) -> int | None:
-    name = token.name
-    if isinstance(name, int):
-        if 0 <= name < len(vocabulary):
-            return name
-    elif name in vocabulary.special_tokens or token.is_marker:
-        return vocabulary.special_tokens.get(name)
-    elif (spelling := name.encode(errors="surrogatepass")) in vocabulary.tokens:
-        return vocabulary.tokens.index(spelling)
-    raise GrammarError(
-        f"this vocabulary has no token {name!r}; Grammar.marker also allows a text spelled out"
-    )

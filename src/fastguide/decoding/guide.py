@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 from fastguide.decoding.compiled import Compiler, NewEngine, TokenIds
 from fastguide.decoding.matcher import Matcher
 from fastguide.decoding.misuse import BelongsInAList
+from fastguide.decoding.named_tokens import ids_in
 from fastguide.decoding.prefix import Continuation, as_bytes
 from fastguide.decoding.processor import GuideProcessor
 from fastguide.decoding.sequence import Sequence
@@ -95,7 +96,8 @@ class Guide(BelongsInAList):
     @property
     def named_token_ids(self) -> frozenset[int]:
         """The tokens that the grammar names, which it can allow though they have no text."""
-        return frozenset(token for token in self.compiler.named.values() if token is not None)
+        named = frozenset(each for found in self.compiler.named.values() for each in ids_in(found))
+        return named.difference(self.eos_token_ids)
 
     @property
     def nbytes(self) -> int:

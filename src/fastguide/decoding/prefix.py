@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from fastguide.automaton.automaton import Automaton
 from fastguide.decoding.mismatch import explain_mismatch
 from fastguide.grammar.language import Language
-from fastguide.ir.expression import NamedToken
+from fastguide.ir.expression import Named, Resolved
 
 
 class Continuation(Language):
@@ -15,7 +15,7 @@ class Continuation(Language):
         super().__init__(whole.expression, whole.named)
         self._whole, self._prefix = whole, as_bytes(prefix)
 
-    def automaton(self, token_ids: Mapping[NamedToken, int | None] = {}) -> Automaton:
+    def automaton(self, token_ids: Mapping[Named, Resolved] = {}) -> Automaton:
         automaton = self._whole.automaton(token_ids)
         progress = automaton.read(automaton.start, self._prefix)
         if progress.length < len(self._prefix):

@@ -8,6 +8,9 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from fastguide import limits
+from fastguide.automaton.arena import OUT_OF_WORK
+from fastguide.automaton.automaton import limit_error
 from fastguide.decoding.compiled import CompiledGuide, Compiler
 from fastguide.errors import LimitError
 from fastguide.masks import rows
@@ -27,13 +30,14 @@ class Sequence(Row):
     compiler: Compiler
     compiled: CompiledGuide
     error: LimitError | None = None  # It counts only while the status is LIMIT_REACHED.
+    _debt = _charged_at = 0  # Its work beyond what its tokens have earned, and its length then.
 
     def __init__(self, history: History) -> None:
         super().__init__()
         self.link("history", history)
         self.past = history
         self.head, self.status, self.state = NO_STEP, UNGUIDED, 1
-        self.max_tokens = self.limited_at = self.max_cost = NO_BUDGET
+        self.max_tokens = self.limited_at = self.cut_at = self.max_cost = NO_BUDGET
 
     def start(self, compiler: Compiler, compiled: CompiledGuide, max_tokens: int | None) -> None:
         """Put a new row at the start of a guide. Too small a budget raises a `ValueError`."""
@@ -44,10 +48,10 @@ class Sequence(Row):
         self.status, self.state = RUNNING, compiled.engine.start
         if max_tokens is not None:
             self.max_tokens = max(min(operator.index(max_tokens), NO_BUDGET - 1), 0)
-            if max_tokens < (least := compiled.budgets.min_tokens()):
+            if not compiled.budgets.can_finish_within(max_tokens):
                 raise ValueError(
-                    f"a budget of {max_tokens} tokens is too small: this grammar needs {least}, "
-                    "its stop token included"
+                    f"a budget of {max_tokens} tokens is too small: this grammar needs "
+                    f"{compiled.budgets.min_tokens()}, its stop token included"
                 )
 
     @property
@@ -107,7 +111,7 @@ class Sequence(Row):
                 self.compiled.budgets.prepare(self)
             return action()
 
-        return self.compiled.engine.retry_after_eviction(prepared, self)
+        return self.compiled.engine.retry_after_eviction(lambda: self._charge(prepared), self)
 
     def copy(self) -> "Sequence":
         """A row in the same place, with a history of its own."""
@@ -115,6 +119,17 @@ class Sequence(Row):
         twin.compiler, twin.compiled, twin.past = self.compiler, self.compiled, self.past.copy()
         twin.link("history", twin.past)
         return twin
+
+    def _charge(self, action: Callable[[], T]) -> T:
+        """Bound the work along a sequence whose every step keeps within its own limit."""
+        earned = limits.WORK_PER_TOKEN * abs(self.length - self._charged_at)
+        self._debt, self._charged_at = max(self._debt - earned, 0), self.length
+        if self._debt > limits.WORK_PER_CALL:
+            raise limit_error(OUT_OF_WORK, "WORK_PER_TOKEN")
+        work_before = self.compiled.engine.work_done
+        result = action()
+        self._debt += self.compiled.engine.work_done - work_before
+        return result
 
     def _keep(self, error: LimitError) -> None:
         """A copy, since the error's traceback holds the callers' frames, and so their tensors."""

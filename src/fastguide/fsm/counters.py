@@ -7,6 +7,7 @@ takes the twin state that has the cap again. That works for one count at a time 
 
 from fastguide.automaton.arena import ANY_CHAR, EMPTY, OPAQUE, Arena, Node, descend
 from fastguide.automaton.nodes import intern, with_length
+from fastguide.automaton.tables import longest_rest
 from fastguide.fsm.stack_depth import is_frame
 from fastguide.ir import kinds
 from fastguide.native import I32, I64, Record, Table, append, entry, kernel, linked, record, reserve
@@ -56,13 +57,7 @@ def _owed(arena: Arena, info: Table[CountInfo], node: Node) -> int:
         return left + right if node.kind == kinds.CONCAT else max(left, right)
     if node.kind == kinds.REPEAT:
         return max(left - 1, 0) + max(node.low, 1) * arena.nodes[node.left].min_length
-    if node.kind != kinds.TABLE:
-        return node.max_length
-    data, row, most = arena.nodes[node.left], 0, 0
-    while row < data.high:
-        most = max(most, arena.data[data.low + row])
-        row += kinds.TABLE_HEADER + 2 * arena.data[data.low + row + 2]
-    return most
+    return longest_rest(arena, node) if node.kind == kinds.TABLE else node.max_length
 
 
 @kernel

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from fastguide.automaton.automaton import Automaton
-from fastguide.ir.expression import Expression, NamedToken, concat, literals
+from fastguide.ir.expression import Expression, Named, Resolved, concat, literals
 from fastguide.ir.program import Prelude, flatten
 
 
@@ -13,7 +13,7 @@ class Language:
     def __init__(
         self,
         expression: Expression,
-        named: tuple[NamedToken, ...] = (),
+        named: tuple[Named, ...] = (),
         prelude: Prelude | None = None,
     ) -> None:
         self.expression = expression
@@ -30,7 +30,7 @@ class Language:
     def after_optional_space(self) -> "Language":
         return Language(concat(literals(["", " "]), self.expression), self.named, self._prelude)
 
-    def automaton(self, token_ids: Mapping[NamedToken, int | None] = {}) -> Automaton:
+    def automaton(self, token_ids: Mapping[Named, Resolved] = {}) -> Automaton:
         """An automaton that nobody else has: the one that `check` loaded, or a new one."""
         try:
             if not token_ids or self._spare[0].named == token_ids:

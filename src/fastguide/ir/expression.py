@@ -3,7 +3,7 @@
 import itertools
 from array import array
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from fastguide.errors import LimitError
 from fastguide.ir import charset, kinds
@@ -53,6 +53,25 @@ class NamedToken(Expression):
         self.name = name
         self.is_marker = is_marker
 
+
+class TokenSet(Expression):
+    """One whole token: any of the members or, if it is negated, any other but a stop token.
+
+    A member is a token's name, its id, or a range of ids. It becomes a `TOKEN_SET` once a
+    vocabulary is known.
+    """
+
+    __slots__ = ("is_negated", "members")
+
+    def __init__(self, members: Iterable[str | int | range], is_negated: bool = False) -> None:
+        super().__init__(kinds.TOKEN_SET)
+        self.members = tuple(members)
+        self.is_negated = is_negated
+
+
+Named: TypeAlias = NamedToken | TokenSet
+Resolved: TypeAlias = int | tuple[int, ...] | None
+"""A token's id, the sorted ids where membership of a set flips, or None if there is no token."""
 
 NOTHING = Expression(kinds.NOTHING)
 BLANK = Expression(kinds.BLANK)

@@ -2,8 +2,8 @@
 
 There are two levels. A grammar is an expression over bytes. A `TEXT` holds a regular expression
 over code points, and says how they are spelled in bytes. `WORDS`, `CONCAT`, `UNION` and `REPEAT`
-serve both levels; `RULE`, `TEXT`, `TOKEN` and `UNORDERED` with its parts are for bytes; the rest
-are for code points.
+serve both levels, and so does `TRIE`; `RULE`, `TEXT`, the tokens and `UNORDERED` with its parts are
+for bytes; the rest are for code points.
 
 `AND`, `NOT`, `LENGTH` and `CONTEXT` stand last in their text, or in the condition of an `AHEAD`,
 so that a lookahead inside them sees all the text that follows.
@@ -31,7 +31,7 @@ UNORDERED = 17  # `low` to `high` members, separated and closed. Operands: a `ME
 MEMBER = 18  # The first operand, `low` to `high` times, with flags in `extra`. The second is the
 #              next `MEMBER`, or `BLANK`.
 LINK = 19  # Operands that belong together.
-SEEN = 20  # The values captured so far, and a `LINK` of the separator and the closing.
+SEEN = 20  # The `low` values captured so far, and a `LINK` of the separator and the closing.
 CAPTURE = 21  # Only in states: the text of a `DISTINCT` member, and all that follows it.
 RESIDUE = 22  # ASCII digits whose value is `low` modulo `high`, with the operand before the last
 #               few. `extra` is the count of all the digits, and in its low bits, of those few.
@@ -43,6 +43,8 @@ FIELDS = 23  # Only in programs: named fields, then `low` to `high` items, betwe
 TABLE = 24  # A deterministic automaton. Data: a row for each state, with its shortest and longest
 #             length, its count of runs, and each run's first code point and target row, or -1.
 TOKEN = 25  # The token `low` itself, whatever it spells. Its symbol is `FIRST_TOKEN + low`.
+TOKEN_SET = 26  # Any one token of a set. Data: the sorted ids where membership flips.
+TRIE = 27  # Only in the arena: the symbol `extra` and then the first operand, or else the second.
 
 TABLE_HEADER = 3
 FIRST_TOKEN = 256

@@ -6,7 +6,16 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from fastguide.ir import kinds
-from fastguide.ir.expression import BLANK, NOTHING, Expression, NamedToken, links
+from fastguide.ir.expression import (
+    BLANK,
+    NOTHING,
+    Expression,
+    Named,
+    NamedToken,
+    Resolved,
+    TokenSet,
+    links,
+)
 
 HEADER_LENGTH = 5
 
@@ -25,7 +34,7 @@ class Program(NamedTuple):
     root: int
     code: "array[int]"
     data: "array[int]"
-    named: dict[NamedToken, int | None]
+    named: dict[Named, Resolved]
     prelude: "Prelude | None"
 
 
@@ -52,7 +61,7 @@ def preflatten(expression: Expression) -> Expression:
 
 def flatten(
     root: Expression,
-    token_ids: Mapping[NamedToken, int | None] = {},
+    token_ids: Mapping[Named, Resolved] = {},
     prelude: Prelude | None = None,
 ) -> Program:
     """A token without an entry in `token_ids` is taken to exist, unless it is a marker."""
@@ -61,7 +70,7 @@ def flatten(
 
 def _flatten(
     root: Expression,
-    token_ids: Mapping[NamedToken, int | None],
+    token_ids: Mapping[Named, Resolved],
     prelude: Prelude | None,
     numbers: dict[Expression, int],
 ) -> Program:
@@ -77,7 +86,8 @@ def _flatten(
     ordered.sort(key=_serial)
 
     code, data, length = array("q"), array("i"), prelude.program.length if prelude else 0
-    others, named = [], {}
+    others = []
+    named: dict[Named, Resolved] = {}
     for expression in ordered:
         if type(expression) is Expression:
             others.append(expression)
@@ -87,9 +97,14 @@ def _flatten(
             code += part.code
             data += part.data
             length += part.length
-        elif type(expression) is NamedToken:
-            found = token_ids.get(expression, None if expression.is_marker else 0)
-            code.extend((kinds.NOTHING if found is None else kinds.TOKEN, found or 0, 0, 0, 0))
+        elif isinstance(expression, NamedToken | TokenSet):
+            is_marker = isinstance(expression, NamedToken) and expression.is_marker
+            found = token_ids.get(expression, None if is_marker else 0)
+            if isinstance(found, tuple):
+                code.extend((kinds.TOKEN_SET, 0, 0, len(found), 0))
+                data.extend(found)
+            else:
+                code.extend((kinds.NOTHING if found is None else kinds.TOKEN, found or 0, 0, 0, 0))
             named[expression], numbers[expression] = found, length
             length += 1
     for number, expression in enumerate(others, length):

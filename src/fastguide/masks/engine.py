@@ -8,11 +8,21 @@ from typing import TypeVar, cast
 import numpy as np
 
 from fastguide import limits
-from fastguide.automaton.arena import Arena
+from fastguide.automaton.arena import MISSING, TOO_DEEP, Arena
 from fastguide.automaton.automaton import Automaton, Text, limit_error, read_text
+from fastguide.automaton.deep_calls import run_deeply
+from fastguide.automaton.memory import retire_arena
 from fastguide.errors import GrammarError
 from fastguide.masks import rows
-from fastguide.masks.entry_points import NODE_BITS, VERSION_SHIFT, StateId, Stops, enter
+from fastguide.masks.entry_points import (
+    NEVER_USED,
+    NODE_BITS,
+    OUTDATED,
+    VERSION_SHIFT,
+    StateId,
+    Stops,
+    enter,
+)
 from fastguide.masks.state.sparse_mask import GuideTables
 from fastguide.masks.vocabulary_cache import cache_of, quick_work
 from fastguide.native import FULL, Record
@@ -44,6 +54,8 @@ class Engine:
         self.row_words = vocabulary.trie.row_words
         self.masks = GuideTables()
         self.masks.link("cache", self.shared.lexemes)
+        self.masks.previous_version = MISSING
+        self.work_done = 0  # Under the lock. Each call that goes without does only a little.
         self._load = load
         self._can_clear = self._is_replaying = False
         self.nbytes = self._first_bytes = self._bytes_after_last_replay = 0
@@ -130,19 +142,30 @@ class Engine:
         with self.shared.lock:
             self._hold()
             if self._can_clear:
-                self._reload()
+                self._reload(keeps_nodes=False)
             self._let_go()
+
+    def count_ceilings(self) -> None:
+        """From now on, give each mask the ceiling that a budget needs. Hold the lock."""
+        self.masks.lexeme_cache_version = (
+            OUTDATED if self.masks.lexeme_cache_version else NEVER_USED
+        )
+        self.masks.has_budgets = True
 
     def _adopt(self, automaton: Automaton) -> None:
         self.automaton, masks = automaton, self.masks
         masks.link("arena", automaton.arena)
-        masks.sparse_masks.size = masks.sparse_masks.wanted = masks.lexeme_cache_version = 0
-        masks.budget_masks_made = 0
+        masks.sparse_masks.size = masks.sparse_masks.wanted = masks.budget_masks_made = 0
+        masks.lexeme_cache_version = NEVER_USED
         masks.attach("sparse_masks", np.empty(_FIRST_SPARSE_MASKS, np.int32))
         self.nbytes = automaton.arena.nbytes + masks.nbytes
         self._first_bytes = self._bytes_after_last_replay = self.nbytes
 
-    def _reload(self) -> None:
+    def _reload(self, keeps_nodes: bool) -> None:
+        """With `keeps_nodes`, a row can copy its state from the old nodes, and need not replay."""
+        self.masks.previous_version = MISSING
+        self.masks.link("previous", retire_arena(self.automaton.arena) if keeps_nodes else Arena())
+        self.masks.previous_version = self.masks.dfa_version if keeps_nodes else MISSING
         self.masks.dfa_version += 1
         self._adopt(self._load())
         while (start := self._run(enter.run, self.automaton.start)) < 0:
@@ -159,8 +182,15 @@ class Engine:
         self.shared.let_go()
 
     def _run(self, kernel: Kernel, *arguments: object) -> int:
-        self.automaton.arena.work_limit = self.shared.arena.work_limit = limits.WORK_PER_CALL
-        return kernel(self.masks, *arguments)
+        work_limit = limits.WORK_PER_CALL
+        arenas = self.automaton.arena, self.shared.arena
+        for arena in arenas:
+            arena.work_limit = arena.work_left = work_limit
+        result = kernel(self.masks, *arguments)
+        if result == TOO_DEEP:
+            result = run_deeply(lambda: kernel(self.masks, *arguments), *arenas)
+        self.work_done += sum(work_limit - arena.work_left for arena in arenas)
+        return result
 
     def _should_clear_cache(self) -> bool:
         """A table is full. Decide whether to clear the DFA cache instead of doubling the table."""
@@ -176,7 +206,7 @@ class Engine:
 
     def _grow(self, status: int, growing: Iterable[Record]) -> None:
         if status == FULL and self._should_clear_cache():
-            self._reload()
+            self._reload(keeps_nodes=True)
             raise CacheClearedError
         self.automaton.recover(status, self.masks.nbytes)
         for each in (self.masks, *growing):

@@ -7,12 +7,13 @@ It stays meaningful when the arena is cleared: a stale one can be told by its ve
 from typing import TypeAlias
 
 from fastguide.automaton.arena import EMPTY, begin
+from fastguide.automaton.copying import copy_node
 from fastguide.automaton.search import HAS_KNOWN_BYTES, HAS_SINGLE_BYTES, HAS_TOKENS, proved
 from fastguide.masks.lexeme.tables import set_bit
 from fastguide.masks.locking import DECLINED
 from fastguide.masks.state.builder import build_sparse_mask
 from fastguide.masks.state.literals import take_token
-from fastguide.masks.state.sparse_mask import GuideTables, write_mask
+from fastguide.masks.state.sparse_mask import NO_MASK, GuideTables, write_mask
 from fastguide.masks.trie.reachability import can_finish, settle_rules
 from fastguide.native import I32, OK, Record, Table, Words, entry, kernel, linked, record, words_at
 
@@ -21,9 +22,9 @@ StateId: TypeAlias = int
 DEAD_END = 0
 VERSION_SHIFT = 32
 NODE_BITS = (1 << VERSION_SHIFT) - 1
-_NO_MASK = 0
 _FIRST_MASK = 1
-_NEVER_USED = 0
+NEVER_USED = 0  # As a guide's `lexeme_cache_version`.
+OUTDATED = -1
 
 
 @record
@@ -68,6 +69,20 @@ def enter(guide: GuideTables, start: int) -> StateId:
     return _state_id(guide, start, True)
 
 
+@kernel
+def can_recover(guide: GuideTables, state: StateId) -> bool:
+    """Whether a state is up to date, or can be copied from the nodes before the last clearing."""
+    return is_current(guide, state) or state >> 1 >> VERSION_SHIFT == guide.previous_version
+
+
+@linked
+def recover(guide: GuideTables, state: StateId) -> StateId:
+    if is_current(guide, state):
+        return state
+    begin(guide.arena)
+    return _state_id(guide, copy_node(guide.previous, guide.arena, node_of(state)), True)
+
+
 @linked
 def successor(guide: GuideTables, node: int, token: int, may_search: bool) -> StateId:
     """The state after a token of the vocabulary."""
@@ -78,7 +93,7 @@ def successor(guide: GuideTables, node: int, token: int, may_search: bool) -> St
 @kernel
 def has_mask(guide: GuideTables, node: int) -> bool:
     is_fresh = guide.lexeme_cache_version == guide.cache.version
-    return is_fresh and guide.arena.nodes[node].mask != _NO_MASK
+    return is_fresh and guide.arena.nodes[node].mask != NO_MASK
 
 
 @kernel
@@ -86,9 +101,9 @@ def _drop_stale_masks(guide: GuideTables) -> None:
     """Forget this guide's masks if the lexeme cache, which they point into, has been cleared."""
     if guide.lexeme_cache_version == guide.cache.version:
         return
-    if guide.lexeme_cache_version != _NEVER_USED:
+    if guide.lexeme_cache_version != NEVER_USED:
         for index in range(guide.arena.nodes.size):
-            guide.arena.nodes[index].mask = _NO_MASK
+            guide.arena.nodes[index].mask = NO_MASK
             guide.arena.nodes[index].copy = EMPTY
     guide.sparse_masks.size = _FIRST_MASK
     guide.lexeme_cache_version = guide.cache.version
@@ -104,18 +119,28 @@ def finish_row(row: Words, written: int, words: int, stops: Stops, may_stop: boo
             set_bit(row, stops.ids[position])
 
 
-@linked
-def fill_row(guide: GuideTables, index: int, stops: Stops, address: int, words: int) -> int:
-    """Write the tokens that a node allows to a row of `words` words, which covers them all."""
+@kernel
+def make_mask(guide: GuideTables, index: int) -> int:
+    """See to it that a node has its sparse mask, and return the status."""
     arena, cache, node = guide.arena, guide.cache, guide.arena.nodes[index]
     _drop_stale_masks(guide)
-    if node.mask == _NO_MASK:
+    if node.mask == NO_MASK:
         begin(arena)
         begin(cache.arena)
         build_sparse_mask(guide, index)
-        if node.mask == _NO_MASK:
+        if node.mask == NO_MASK:
             return arena.status if arena.status else cache.arena.status
         cache.masks_made += 1
+    return OK
+
+
+@linked
+def fill_row(guide: GuideTables, index: int, stops: Stops, address: int, words: int) -> int:
+    """Write the tokens that a node allows to a row of `words` words, which covers them all."""
+    cache, node = guide.cache, guide.arena.nodes[index]
+    status = make_mask(guide, index)
+    if status != OK:
+        return status
     cache.masks_written += 1
     write_mask(guide, node.mask, words_at(address))
     finish_row(words_at(address), cache.trie.row_words, words, stops, node.nullable != 0)

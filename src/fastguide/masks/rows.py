@@ -10,17 +10,20 @@ from fastguide.masks.entry_points import (
     DEAD_END,
     StateId,
     Stops,
+    can_recover,
     fill_row,
     finish_row,
     has_mask,
     is_current,
+    make_mask,
     node_of,
+    recover,
     successor,
 )
 from fastguide.masks.history import NO_STEP, History, add_step, has_room, move_use
 from fastguide.masks.lexeme.tables import has_bit
 from fastguide.masks.locking import DECLINED, may_read, may_write
-from fastguide.masks.state.sparse_mask import GuideTables
+from fastguide.masks.state.sparse_mask import CEILING, GuideTables
 from fastguide.native import (
     I32,
     I64,
@@ -67,6 +70,7 @@ class Row(Record):
     vocab_size: I32
     ended_at: I32  # The length at which it stopped RUNNING.
     limited_at: I32  # The first length at which its budget masked a token, or NO_BUDGET.
+    cut_at: I32  # The same, but not counting what was masked to close a text before its reserve.
 
 
 @kernel
@@ -81,11 +85,19 @@ def budget_mask_at(guide: GuideTables, number: int) -> int:
     return guide.budget_masks + 4 * words * (number % guide.budget_mask_capacity)
 
 
+@kernel
+def known_max_cost(guide: GuideTables, node: int) -> int:
+    """The most tokens that finishing takes after any next one, as far as is known."""
+    searched = memo_get(guide.arena, node, memo_keys.MAX_COST)
+    if searched != MISSING or not has_mask(guide, node):
+        return UNKNOWN_COST if searched == MISSING else searched
+    return guide.sparse_masks[guide.arena.nodes[node].mask + CEILING]
+
+
 @linked
 def find_budget_mask(guide: GuideTables, node: int, tokens_left: int) -> int:
     """The address of a node's mask under a budget, NOT_NARROWED, or DECLINED if it is not known."""
-    max_cost = memo_get(guide.arena, node, memo_keys.MAX_COST)
-    if max_cost != MISSING and max_cost < tokens_left:
+    if known_max_cost(guide, node) < tokens_left:
         return NOT_NARROWED
     number = memo_get(guide.arena, node, memo_keys.BUDGET_MASK + tokens_left)
     if number == NOT_NARROWED:
@@ -101,17 +113,33 @@ def is_within_budget(row: Row) -> bool:
     return row.max_tokens == NO_BUDGET or row.max_cost < row.max_tokens - row.length
 
 
+@linked
+def _check_budget(row: Row, has_lock: bool) -> int:
+    guide, node, tokens_left = row.guide, node_of(row.state), row.max_tokens - row.length
+    if not has_lock and not _may_try(row):
+        return DECLINED
+    if not has_mask(guide, node) and not has_lock and may_write(guide):
+        make_mask(guide, node)  # For its ceiling. If this fails, the row is declined below.
+    ceiling = UNKNOWN_COST
+    if has_mask(guide, node):
+        ceiling = guide.sparse_masks[guide.arena.nodes[node].mask + CEILING]
+    row.max_cost = ceiling if ceiling < tokens_left else known_max_cost(guide, node)
+    if row.max_cost < tokens_left:
+        return NOT_NARROWED
+    address = find_budget_mask(guide, node, tokens_left)
+    if address > NOT_NARROWED:
+        row.limited_at = min(row.limited_at, row.length)
+        if memo_get(guide.arena, node, memo_keys.RESERVE_AHEAD) == MISSING:
+            row.cut_at = min(row.cut_at, row.length)
+    return address
+
+
 @kernel
 def budget_mask_of(row: Row, has_lock: bool) -> int:
     """As `find_budget_mask`, for any row. It notes the first place where the budget bites."""
     if is_within_budget(row) or row.status != RUNNING:
         return NOT_NARROWED
-    if not has_lock and not _may_try(row):
-        return DECLINED
-    address = find_budget_mask(row.guide, node_of(row.state), row.max_tokens - row.length)
-    if address > NOT_NARROWED and row.limited_at == NO_BUDGET:
-        row.limited_at = row.length
-    return address
+    return _check_budget(row, has_lock)
 
 
 @kernel
@@ -223,6 +251,8 @@ def roll_back(row: Row, count: int) -> None:
         row.status = RUNNING
     if row.length < row.limited_at:
         row.limited_at = NO_BUDGET
+    if row.length < row.cut_at:
+        row.cut_at = NO_BUDGET
 
 
 @array_entry
@@ -238,15 +268,16 @@ def list_tokens(row: Row, tokens: ArrayObject) -> None:
 def replay(guide: GuideTables, state: StateId, row: Row) -> int:
     """Find a running row's states in an arena that has been cleared. `state` is the new start.
 
-    It goes on from the last step that is up to date, which a row that shares it may have left.
+    It goes on from the last state that can be recovered, which is most often the row's own.
     """
-    steps, index, oldest = row.history.steps, row.head, NO_STEP
-    while index != NO_STEP:
+    steps, index, oldest, latest = row.history.steps, row.head, NO_STEP, row.state
+    while index != NO_STEP and not can_recover(guide, latest):
         steps[index].child, oldest = oldest, index
-        if is_current(guide, steps[index].state):
-            state = steps[index].state
-            break
-        index = steps[index].parent
+        latest, index = steps[index].state, steps[index].parent
+    if can_recover(guide, latest):
+        state = recover(guide, latest)
+    if state < DEAD_END:
+        return state
     while oldest != NO_STEP:
         step = steps[oldest]
         step.state = state

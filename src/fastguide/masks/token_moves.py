@@ -10,8 +10,7 @@ something else, so no entry ever becomes wrong.
 
 import numpy as np
 
-from fastguide.automaton import memo_keys
-from fastguide.automaton.arena import MISSING, memo_get, mix
+from fastguide.automaton.arena import mix
 from fastguide.masks.entry_points import node_of
 from fastguide.masks.history import has_room
 from fastguide.masks.rows import (
@@ -21,6 +20,7 @@ from fastguide.masks.rows import (
     UNKNOWN_COST,
     Row,
     is_within_budget,
+    known_max_cost,
     record_token,
     take,
 )
@@ -73,8 +73,7 @@ def take_cached(cache: TokenMoves, row: Row, token: int) -> int:
     result = take(row, token, False)
     if result == TAKEN and row.status == RUNNING:
         if has_budget:
-            max_cost = memo_get(row.guide.arena, node_of(row.state), memo_keys.MAX_COST)
-            row.max_cost = UNKNOWN_COST if max_cost == MISSING else max_cost
+            row.max_cost = known_max_cost(row.guide, node_of(row.state))
         move.serial, move.state, move.token = row.serial, state, token
         move.successor, move.max_cost = row.state, row.max_cost
     return result

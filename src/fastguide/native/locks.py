@@ -19,6 +19,7 @@ class Rank(enum.IntEnum):
     FSM_WORKER = enum.auto()  # The thread that builds FSMs in the background.
     ENGINE = enum.auto()  # One vocabulary's lexeme cache, and the automata of its guides.
     DEVICE = enum.auto()  # One vocabulary's mask pool on one device, or its FSMs there.
+    STACK_SIZE = enum.auto()  # The process's setting for the stacks of new threads.
     BUFFERS = enum.auto()  # The output tensors that are used again.
 
 

@@ -15,6 +15,7 @@ IS_TOKEN = 1
 IN_TOKEN = 2
 
 _UTF8_BYTES = [*range(0xC0), *range(0xC2, 0xF5)]
+_COMMON_BYTES = [*range(0x20, 0x7F), *range(0x80, 0xC0)]
 
 
 @record
@@ -27,6 +28,7 @@ class Trie(Record):
     longest_token: I64
     row_words: I64  # 32-bit words in a mask.
     is_complete: I64  # Every byte of UTF-8 is a token, so every text can be spelled.
+    has_common_bytes: I64  # Printable ASCII and UTF-8's continuation bytes are tokens.
     first_child: Table[I32]
     parent: Table[I32]
     label: Table[U8]  # The byte that leads to each node.
@@ -70,6 +72,7 @@ def _note_byte_use(trie: Trie) -> None:
     byte_use[spelling[starts[:-1][np.diff(starts) == 1]]] |= IS_TOKEN
     trie.store("byte_use", byte_use)
     trie.is_complete = bool((byte_use[_UTF8_BYTES] & IS_TOKEN).all())
+    trie.has_common_bytes = bool((byte_use[_COMMON_BYTES] & IS_TOKEN).all())
 
 
 def build_forest(trie: Trie, roots: NDArray[np.int64]) -> Trie:

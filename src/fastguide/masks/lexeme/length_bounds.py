@@ -8,7 +8,7 @@ from fastguide.automaton.arena import EMPTY, MISSING, OPAQUE, Node, memo_get, me
 from fastguide.automaton.attributes import repeats_one_set
 from fastguide.automaton.nodes import text
 from fastguide.automaton.search import HAS_SINGLE_BYTES
-from fastguide.automaton.tables import accepts_every_prefix
+from fastguide.automaton.tables import longest_rest
 from fastguide.ir import kinds
 from fastguide.masks.lexeme.builder import build_lexeme_entry
 from fastguide.masks.lexeme.tables import (
@@ -96,7 +96,7 @@ def _is_countable(cache: LexemeCache, bounds: Node) -> bool:
     if bounds.low > 0 or body.traits & OPAQUE:
         return False
     # Rests are the shortest texts, which some vocabularies cannot spell.
-    is_free = body.kind == kinds.TABLE and accepts_every_prefix(cache.arena, body)
+    is_free = body.kind == kinds.TABLE and longest_rest(cache.arena, body) == 0
     return is_free or cache.trie.is_complete != 0
 
 

@@ -1,25 +1,34 @@
 """Building a state's sparse mask, from each of the ways in which its text can start."""
 
-from fastguide.automaton.arena import EMPTY, EPSILON, pop, push, spend
+from fastguide.automaton.arena import EMPTY, HOLDS_VALUES, MISSING, pop, push, spend
+from fastguide.automaton.captures import FORGOTTEN
+from fastguide.automaton.copying import copy_node
 from fastguide.automaton.derivatives import openings
-from fastguide.automaton.nodes import head_and_tail
-from fastguide.automaton.search import HAS_SINGLE_BYTES
-from fastguide.automaton.set_operations import push_members
+from fastguide.automaton.nodes import head_and_tail, pair, split_off
+from fastguide.automaton.set_operations import join_union, push_members
 from fastguide.ir import kinds
+from fastguide.masks.lexeme.clamping import clamp_counts
 from fastguide.masks.lexeme.tables import NO_ROW, new_row
+from fastguide.masks.lexeme.token_sets import token_set_entry
+from fastguide.masks.quick_bound.texts import UNKNOWN
+from fastguide.masks.state.ceiling import note_successor
+from fastguide.masks.state.corrections import list_corrections
 from fastguide.masks.state.lexeme_tokens import add_lexeme, is_lexeme
 from fastguide.masks.state.literals import add_walk, add_words
-from fastguide.masks.state.relaxation import needs_exact_check, relax
+from fastguide.masks.state.relaxation import erase_captures, has_captures, needs_exact_check
 from fastguide.masks.state.sparse_mask import (
+    BASE_MASK,
     BASE_ROW,
+    CEILING,
     DENIED,
     HEADER,
     ITEM_COUNT,
+    NO_MASK,
     GuideTables,
     add_item,
     write_mask,
 )
-from fastguide.masks.trie.reachability import can_finish, has_bytes
+from fastguide.masks.trie.reachability import can_finish
 from fastguide.masks.trie.walk import read_token, take_named
 from fastguide.native import kernel, linked, span
 from fastguide.vocabulary.trie import ROOT
@@ -27,35 +36,16 @@ from fastguide.vocabulary.trie import ROOT
 _MAX_ITEMS = 2048  # Beyond this, copying a row is quicker than setting bits.
 
 
-@kernel
-def _push_relaxed(guide: GuideTables, capture: int, tail: int) -> None:
-    """Push the openings of a CAPTURE's relaxed state, to be added in its place.
-
-    The tokens that might repeat a captured value are listed for an exact check.
-    """
-    arena, trie, items = guide.arena, guide.cache.trie, guide.sparse_masks
-    relaxed, repeats = relax(arena, capture, tail)
-    guide.is_relaxed = 1
-    kept = items.size
-    if repeats != EMPTY:
-        add_walk(guide, ROOT, repeats)
-    for position in range(kept, items.size):
-        # The text alone settles most tokens, and unlike the whole state, it has memos already.
-        rest = read_token(arena, trie, arena.nodes[capture].left, items[position])
-        if rest <= EPSILON or not has_bytes(arena, trie, rest, HAS_SINGLE_BYTES):
-            items[kept] = items[position] | DENIED
-            kept += 1
-    items.size = kept
-    push_members(arena, openings(arena, relaxed), kinds.UNION)
-
-
-@kernel
-def _is_viable(guide: GuideTables, state: int) -> bool:
-    """Whether the vocabulary's tokens can lead from a state to the end of the text."""
+@linked
+def _admit(guide: GuideTables, successor: int) -> bool:
+    """Whether tokens can lead from a successor to the end. If so, it counts towards the ceiling."""
     cache = guide.cache
-    if cache.trie.is_complete:
-        return state != EMPTY
-    return can_finish(guide.arena, cache.trie, cache.reached, state)
+    is_viable = successor != EMPTY
+    if not cache.trie.is_complete:
+        is_viable = can_finish(guide.arena, cache.trie, cache.reached, successor)
+    if is_viable:
+        note_successor(guide, successor)
+    return is_viable
 
 
 @kernel
@@ -68,7 +58,7 @@ def _filter_tokens(guide: GuideTables, start: int, state: int) -> None:
             successor = read_token(guide.arena, guide.cache.trie, state, item)
             if needs_exact_check(guide.arena, successor):
                 item |= DENIED
-            elif not _is_viable(guide, successor):
+            elif not _admit(guide, successor):
                 continue
         items[kept] = item
         kept += 1
@@ -78,34 +68,40 @@ def _filter_tokens(guide: GuideTables, start: int, state: int) -> None:
 @kernel
 def _add_opening(guide: GuideTables, state: int) -> None:
     """Add the tokens that one `head . tail` allows, by the quickest method that suits its head."""
-    arena, start = guide.arena, guide.sparse_masks.size
+    arena, cache, start = guide.arena, guide.cache, guide.sparse_masks.size
     head, tail = head_and_tail(arena, state)
-    if arena.nodes[head].kind == kinds.CAPTURE:
-        _push_relaxed(guide, head, tail)
-    elif not is_lexeme(arena.nodes[head]) or not add_lexeme(guide, head, tail):
+    if arena.nodes[head].kind == kinds.TOKEN_SET:
+        if _admit(guide, tail):
+            add_item(guide, ~token_set_entry(cache, copy_node(arena, cache.arena, head)))
+        return
+    if not is_lexeme(arena.nodes[head]) or not add_lexeme(guide, head, tail):
         if arena.nodes[head].kind == kinds.WORDS:
-            add_words(guide, arena.nodes[head], tail)
-        elif not guide.cache.arena.status:
+            add_words(guide, head, tail)
+        elif not cache.arena.status:
             add_walk(guide, ROOT, state)
-    if guide.is_relaxed or not guide.cache.trie.is_complete:
+    if (arena.nodes[state].traits & HOLDS_VALUES or not cache.trie.is_complete) and not (
+        cache.arena.status
+    ):
         _filter_tokens(guide, start, state)
 
 
 @kernel
 def _add_openings(guide: GuideTables, state: int) -> None:
-    """Add the tokens of each opening of a state. A CAPTURE pushes further openings."""
-    arena, base = guide.arena, guide.arena.stack.size
-    guide.is_relaxed = 0
-    push_members(arena, openings(arena, state), kinds.UNION)
-    while arena.stack.size > base and spend(arena, 1) and not guide.cache.arena.status:
-        _add_opening(guide, pop(arena))
+    """Add the tokens of each opening of a state, and those that the grammar names."""
+    arena, rest = guide.arena, openings(guide.arena, state)
+    while rest != MISSING and spend(arena, 1) and not guide.cache.arena.status:
+        opening, rest = split_off(arena, rest, kinds.UNION)
+        _add_opening(guide, opening)
+    for position in range(arena.named_tokens.size):
+        if _admit(guide, take_named(arena, state, arena.named_tokens[position])):
+            add_item(guide, arena.named_tokens[position])
 
 
 @kernel
-def _finish_mask(guide: GuideTables, offset: int, state: int) -> None:
-    """Choose the base row, run the exact checks, and move the removals to the end."""
+def _check_exactly(guide: GuideTables, offset: int, state: int) -> None:
+    """Choose the base row, run the exact checks, and push the removals."""
     arena, items = guide.arena, guide.sparse_masks
-    kept, base = offset + HEADER, arena.stack.size
+    kept = offset + HEADER
     for position in range(kept, items.size):
         item = items[position]
         if item < 0 and items[offset + BASE_ROW] == NO_ROW:
@@ -113,40 +109,86 @@ def _finish_mask(guide: GuideTables, offset: int, state: int) -> None:
             if items[offset + BASE_ROW] != NO_ROW:
                 continue
         if item >= DENIED:
-            if not _is_viable(guide, read_token(arena, guide.cache.trie, state, item - DENIED)):
+            successor = read_token(arena, guide.cache.trie, state, item - DENIED)
+            if needs_exact_check(arena, successor) or not _admit(guide, successor):
                 push(arena, item)
                 continue
             item -= DENIED
         items[kept] = item
         kept += 1
-    while arena.stack.size > base and not arena.status:
-        items[kept] = pop(arena)
-        kept += 1
     items.size = kept
-    items[offset + ITEM_COUNT] = kept - offset - HEADER
+
+
+@kernel
+def _finish_mask(guide: GuideTables, offset: int, state: int) -> None:
+    arena, cache, items, base = guide.arena, guide.cache, guide.sparse_masks, guide.arena.stack.size
+    _check_exactly(guide, offset, state)
+    items[offset + ITEM_COUNT] = items.size - offset - HEADER
+    is_long = items[offset + ITEM_COUNT] > _MAX_ITEMS and not arena.status
+    row = new_row(cache) if is_long else NO_ROW
+    if row != NO_ROW:  # Replace the items with a row.
+        write_mask(guide, offset, span(cache.rows, row))
+        items[offset + BASE_ROW], items[offset + BASE_MASK] = row, NO_MASK
+        items.size = offset + HEADER
+    while arena.stack.size > base:
+        add_item(guide, pop(arena))
+    items[offset + ITEM_COUNT] = items.size - offset - HEADER
+    items[offset + CEILING] = min(guide.ceiling + 1, UNKNOWN) if guide.has_budgets else UNKNOWN
 
 
 @linked
-def build_sparse_mask(guide: GuideTables, state: int) -> None:
-    """Build a state's sparse mask and set its node's `mask`, unless a status is set."""
+def _build(guide: GuideTables, state: int, relaxed_mask: int) -> None:
+    """Build a mask from nothing or, given that of the relaxed state, as corrections to it."""
     arena, cache, items = guide.arena, guide.cache, guide.sparse_masks
     offset = items.size
     add_item(guide, 0)  # ITEM_COUNT
     add_item(guide, NO_ROW)  # BASE_ROW
-    _add_openings(guide, state)
-    for position in range(arena.named_tokens.size):
-        if _is_viable(guide, take_named(arena, state, arena.named_tokens[position])):
-            add_item(guide, arena.named_tokens[position])
+    add_item(guide, relaxed_mask)  # BASE_MASK
+    add_item(guide, 0)  # CEILING
+    if relaxed_mask == NO_MASK:
+        guide.ceiling = -1
+        _add_openings(guide, state)
+    else:
+        guide.ceiling = items[relaxed_mask + CEILING] - 1
+        list_corrections(guide, state, relaxed_mask)
     if not arena.status and not cache.arena.status:
         _finish_mask(guide, offset, state)
-        is_long = items[offset + ITEM_COUNT] > _MAX_ITEMS and not arena.status
-        row = new_row(cache) if is_long else NO_ROW
-        if row != NO_ROW:  # Replace the items with a row.
-            write_mask(guide, offset, span(cache.rows, row))
-            items[offset + ITEM_COUNT] = 0
-            items[offset + BASE_ROW] = row
-            items.size = offset + HEADER
     if arena.status or cache.arena.status:
         items.size = offset
     else:
         arena.nodes[state].mask = offset
+
+
+@kernel
+def _with_clamped_counts(guide: GuideTables, state: int) -> int:
+    """Return a state with the same mask and ceiling, without the counts that no token can reach."""
+    arena, rest = guide.arena, state
+    base, has_changed = arena.stack.size, False
+    while rest != MISSING and spend(arena, 1):
+        member, rest = split_off(arena, rest, kinds.UNION)
+        head, tail = head_and_tail(arena, member)
+        if arena.nodes[head].kind == kinds.TEXT:
+            clamped = clamp_counts(arena, guide.cache.trie, head, True)
+            if clamped != head:
+                member, has_changed = pair(arena, clamped, tail), True
+        push_members(arena, member, kinds.UNION)
+    if has_changed:
+        return join_union(arena, base)
+    arena.stack.size = base
+    return state
+
+
+@linked
+def build_sparse_mask(guide: GuideTables, state: int) -> None:
+    """Set a state's `mask`, unless a status is set. Many states share the mask of a simpler one."""
+    arena = guide.arena
+    is_relaxed = has_captures(arena, state)
+    simpler = erase_captures(arena, state, FORGOTTEN)[0] if is_relaxed else state
+    simpler = _with_clamped_counts(guide, simpler)
+    if arena.nodes[simpler].mask == NO_MASK and not arena.status:
+        _build(guide, simpler, NO_MASK)
+    mask = NO_MASK if arena.status else arena.nodes[simpler].mask
+    if is_relaxed and mask != NO_MASK:
+        _build(guide, state, mask)
+    else:
+        arena.nodes[state].mask = mask

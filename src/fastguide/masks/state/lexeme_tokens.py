@@ -15,6 +15,7 @@ from fastguide.automaton.arena import (
     Node,
 )
 from fastguide.automaton.attributes import may_start
+from fastguide.automaton.copying import copy_node
 from fastguide.automaton.derivatives import openings
 from fastguide.automaton.nodes import head_and_tail, pair, split_off, text
 from fastguide.automaton.search import HAS_SINGLE_BYTES
@@ -26,7 +27,7 @@ from fastguide.masks.lexeme.crossings import (
     next_lexeme_entry,
     read_crossing,
 )
-from fastguide.masks.lexeme.lookup import copy_to_cache, find_lexeme
+from fastguide.masks.lexeme.lookup import find_lexeme
 from fastguide.masks.lexeme.tables import (
     NO_ROW,
     TOKEN_END,
@@ -35,6 +36,7 @@ from fastguide.masks.lexeme.tables import (
     LexemeCache,
     LexemeEntry,
 )
+from fastguide.masks.state.ceiling import note_successor, note_within
 from fastguide.masks.state.sparse_mask import DENIED, GuideTables, add_item
 from fastguide.masks.trie.reachability import has_bytes
 from fastguide.masks.trie.walk import read_bytes
@@ -90,12 +92,12 @@ def _add_crossings(guide: GuideTables, entry: LexemeEntry, tail: int, excluded: 
         if state != EMPTY:
             for position in range(group.start, group.end):
                 crossing = cache.crossings[position]
-                if (
-                    _fits(entry, crossing)
-                    and read_crossing(arena, cache.trie, state, crossing) != EMPTY
-                    and not _is_excluded(guide, crossing, excluded)
-                ):
+                if not _fits(entry, crossing):
+                    continue
+                successor = read_crossing(arena, cache.trie, state, crossing)
+                if successor != EMPTY and not _is_excluded(guide, crossing, excluded):
                     add_item(guide, crossing.token)
+                    note_successor(guide, successor)
         byte = next_crossing_byte(entry, arena.nodes[tail], byte + 1)
 
 
@@ -171,13 +173,14 @@ def _add_entry(guide: GuideTables, number: int, tail: int, excluded: int, levels
     rest = openings(arena, tail)
     while rest != MISSING and not arena.status and not cache.arena.status:
         opening, rest = split_off(arena, rest, kinds.UNION)
-        head, tail = head_and_tail(arena, opening)
-        head, excluded = _split_exclusion(guide, head)
+        whole_head, tail = head_and_tail(arena, opening)
+        head, excluded = _split_exclusion(guide, whole_head)
         next_number = MISSING
         is_shared = _is_worth_sharing(guide, entry, arena.nodes[head])
         if is_shared and has_bytes(arena, cache.trie, tail, HAS_SINGLE_BYTES):
-            next_number = next_lexeme_entry(cache, number, copy_to_cache(arena, cache.arena, head))
+            next_number = next_lexeme_entry(cache, number, copy_node(arena, cache.arena, head))
         if next_number != MISSING and cache.entries[next_number].is_usable:
+            note_within(guide, whole_head, tail)
             _add_entry(guide, next_number, tail, excluded, levels - 1)
         else:
             _add_crossings(guide, entry, opening, EMPTY)
@@ -189,11 +192,12 @@ def add_lexeme(guide: GuideTables, head: int, tail: int) -> bool:
     arena, cache = guide.arena, guide.cache
     if not has_bytes(arena, cache.trie, tail, HAS_SINGLE_BYTES):
         return False
-    head, excluded = _split_exclusion(guide, head)
+    shared_head, excluded = _split_exclusion(guide, head)
     number = MISSING
     if not arena.status:
-        number = find_lexeme(cache, arena, head, 0 if tail == EPSILON else WITH_CROSSINGS)
+        number = find_lexeme(cache, arena, shared_head, 0 if tail == EPSILON else WITH_CROSSINGS)
     is_usable = number != MISSING and cache.entries[number].is_usable != 0
     if is_usable:
+        note_within(guide, head, tail)
         _add_entry(guide, number, tail, excluded, _MAX_NEXT_LEXEMES)
     return is_usable

@@ -1,10 +1,11 @@
 """Short cuts for states that start with WORDS, which need no node for each byte that is read."""
 
 from fastguide.automaton import memo_keys
-from fastguide.automaton.arena import EMPTY, MISSING, Arena, Node, memo_get, memo_put, push, spend
+from fastguide.automaton.arena import EMPTY, MISSING, Arena, memo_get, memo_put, push, spend
 from fastguide.automaton.nodes import head_and_tail, pair, words
 from fastguide.automaton.symbols import first_word_from, list_of, symbol_of
 from fastguide.ir import kinds
+from fastguide.masks.state.ceiling import note_successor, note_within
 from fastguide.masks.state.sparse_mask import GuideTables, add_item
 from fastguide.masks.trie.walk import child_of, read_bytes, read_token, walk
 from fastguide.native import kernel, linked
@@ -29,6 +30,8 @@ def add_walk(guide: GuideTables, place: int, state: int) -> None:
     walk(guide.arena, guide.cache.trie, reached, place, state)
     for position in range(1, reached.size):
         _add_tokens_at(guide, reached[position].place)
+        if guide.cache.trie.token[reached[position].place] != NO_TOKEN:
+            note_successor(guide, reached[position].state)
 
 
 @kernel
@@ -41,10 +44,11 @@ def _push_range(arena: Arena, place: int, start: int, end: int, consumed: int) -
 
 
 @linked
-def add_words(guide: GuideTables, head: Node, tail: int) -> None:
+def add_words(guide: GuideTables, index: int, tail: int) -> None:
     """Add the tokens that can start `head . tail`, going down the trie and the sorted words."""
-    arena, stack, listed = guide.arena, guide.arena.stack, list_of(guide.arena, head)
-    base = stack.size
+    arena, stack, head = guide.arena, guide.arena.stack, guide.arena.nodes[index]
+    note_within(guide, index, tail)
+    base, listed = stack.size, list_of(arena, head)
     _push_range(arena, ROOT, head.low, head.high, head.extra)
     while stack.size > base and spend(arena, 1):
         stack.size -= 4

@@ -1,8 +1,8 @@
 """A state's *sparse mask*: a base row from the lexeme cache, with tokens to add and to remove.
 
-It is a run of `GuideTables.sparse_masks`: the count of its items, the base row (or NO_ROW), and the
-items. An item is a token to add, `~number` to add the tokens inside a cache entry, or `DENIED |
-token` to remove a token. Removals come last. A sparse mask holds no stop token.
+It is a run of `GuideTables.sparse_masks`: a header, and then the items. An item is a token to add,
+`~number` to add the tokens inside a cache entry, or `DENIED | token` to remove a token. Removals
+come last. A sparse mask holds no stop token.
 """
 
 from fastguide.automaton.arena import Arena
@@ -31,8 +31,12 @@ from fastguide.native import (
 
 # The fields before the items.
 ITEM_COUNT = 0
-BASE_ROW = 1
-HEADER = 2
+BASE_ROW = 1  # Or NO_ROW.
+BASE_MASK = 2  # Or NO_MASK. It takes the place of the row, and has no base mask of its own.
+CEILING = 3  # The most tokens that finishing takes after any of these, the stop token included.
+HEADER = 4
+
+NO_MASK = 0
 
 DENIED = 1 << 30  # While a mask is being built, it only marks a token that needs an exact check.
 
@@ -43,14 +47,17 @@ class GuideTables(Record):
 
     arena: Arena
     cache: LexemeCache
+    previous: Arena  # The nodes from before the arena was last cleared, if there are any.
     dfa_version: I64  # Rises when the arena is cleared.
+    previous_version: I64  # The `dfa_version` of `previous`, or MISSING.
     is_busy: I64  # The holder of the lock is using the arena.
     lexeme_cache_version: I64  # The sparse masks, and the nodes' copies, belong to it.
-    is_relaxed: I64  # The sparse mask being made has a state from `relax`.
+    has_budgets: I64  # Each mask gets a ceiling.
+    ceiling: I64  # That of the mask being made, so far, and without the stop token.
     budget_masks: I64  # The address of a ring of masks that budgets have narrowed.
     budget_mask_capacity: I64
     budget_masks_made: I64
-    sparse_masks: Table[I32]  # Position 0 is unused, since it stands for no mask.
+    sparse_masks: Table[I32]  # Position 0 is unused, since it is NO_MASK.
 
 
 @kernel
@@ -70,14 +77,8 @@ def _add_inside(cache: LexemeCache, entry: LexemeEntry, target: Words) -> None:
 
 
 @kernel
-def write_mask(guide: GuideTables, offset: int, target: Words) -> None:
-    """Expand the sparse mask at `offset` into the bitmask row `target`."""
-    rows, words = guide.cache.rows, guide.cache.trie.row_words
+def _apply_items(guide: GuideTables, offset: int, target: Words) -> None:
     fields = span(guide.sparse_masks, offset)
-    if fields[BASE_ROW] == NO_ROW:
-        clear_words(target, words)
-    else:
-        copy_words(target, span(rows, fields[BASE_ROW]), words)
     for position in range(HEADER, HEADER + fields[ITEM_COUNT]):
         item = fields[position]
         if 0 <= item < DENIED:
@@ -86,3 +87,17 @@ def write_mask(guide: GuideTables, offset: int, target: Words) -> None:
             clear_bit(target, item - DENIED)
         else:
             _add_inside(guide.cache, guide.cache.entries[~item], target)
+
+
+@kernel
+def write_mask(guide: GuideTables, offset: int, target: Words) -> None:
+    """Expand the sparse mask at `offset` into the bitmask row `target`."""
+    masks, words = guide.sparse_masks, guide.cache.trie.row_words
+    first = offset if masks[offset + BASE_MASK] == NO_MASK else masks[offset + BASE_MASK]
+    if masks[first + BASE_ROW] == NO_ROW:
+        clear_words(target, words)
+    else:
+        copy_words(target, span(guide.cache.rows, masks[first + BASE_ROW]), words)
+    _apply_items(guide, first, target)
+    if first != offset:
+        _apply_items(guide, offset, target)

@@ -59,7 +59,9 @@ def _is_undecided(node: Node, claim: int) -> bool:
 def _is_compound(node: Node) -> bool:
     """Whether a claim about the node follows from claims about its operands."""
     return (
-        kinds.CONCAT <= node.kind <= kinds.REPEAT or kinds.UNORDERED <= node.kind <= kinds.CAPTURE
+        kinds.CONCAT <= node.kind <= kinds.REPEAT
+        or kinds.UNORDERED <= node.kind <= kinds.CAPTURE
+        or node.kind == kinds.TRIE
     )
 
 
@@ -86,12 +88,16 @@ def _has_bytes(arena: Arena, trie: Trie, index: int, claim: int) -> bool:
         push(arena, index)
         index = node.left if node.kind == kinds.REPEAT else node.right
         node = arena.nodes[index]
-    result = proved(node, claim | HAS_SINGLE_BYTES) or node.kind == kinds.TOKEN
+    is_token = node.kind == kinds.TOKEN or node.kind == kinds.TOKEN_SET
+    result = proved(node, claim | HAS_SINGLE_BYTES) or is_token
     if not result and not disproved(node, claim) and node.kind != kinds.RULE:
         result = _search_bytes(arena, trie, index, claim)
     while arena.stack.size > base:
         node = arena.nodes[pop(arena)]
         left_decides = _needs_both(node, claim) if result else node.kind == kinds.UNION
+        if node.kind == kinds.TRIE:
+            use = IS_TOKEN if claim == HAS_SINGLE_BYTES else IN_TOKEN
+            left_decides = not result and trie.byte_use[node.extra] & use != 0
         if left_decides:
             result = _has_bytes(arena, trie, node.left, claim)
         if not arena.status:

@@ -96,7 +96,7 @@ def _meet(arena: Arena, sweep: Sweep, state: int) -> int:
 
 
 @kernel
-def _end_of_like_bytes(arena: Arena, node: Node, byte: int) -> int:
+def end_of_like_bytes(arena: Arena, node: Node, byte: int) -> int:
     """Return the end of a run of bytes, from `byte` on, that all lead to the same state."""
     if node.kind != kinds.TEXT or byte >= 0x80:
         return byte + 1
@@ -110,7 +110,7 @@ def _learn(arena: Arena, sweep: Sweep, number: int, byte: int) -> int:
     state = sweep.met[number].state
     node = arena.nodes[state]
     if may_start(node, byte):
-        state, end = step(arena, state, byte), _end_of_like_bytes(arena, node, byte)
+        state, end = step(arena, state, byte), end_of_like_bytes(arena, node, byte)
     else:
         state, end = EMPTY, next_start(node, byte)
     mark = state if state <= EPSILON else _meet(arena, sweep, state)

@@ -1,0 +1,252 @@
+"""Quick bounds for a TEXT or a PARTIAL. They spend a token on each byte."""
+
+from fastguide.automaton import memo_keys
+from fastguide.automaton.arena import (
+    ANY_TEXT,
+    EMPTY,
+    EPSILON,
+    MISSING,
+    WIDE,
+    Arena,
+    Node,
+    memo_get,
+    memo_put,
+    push,
+    spend,
+)
+from fastguide.automaton.attributes import may_start, next_start
+from fastguide.automaton.derivatives import derive
+from fastguide.automaton.emptiness import is_live
+from fastguide.automaton.encodings import BACKSLASH, LONGEST_SPELLING, bytes_left, candidates
+from fastguide.automaton.lengths import has_exact_length, most_owed
+from fastguide.automaton.nodes import split_off, text, with_length
+from fastguide.automaton.symbols import run_end
+from fastguide.automaton.transitions import step
+from fastguide.ir import kinds
+from fastguide.masks.trie.sweep import end_of_like_bytes
+from fastguide.native import kernel, linked
+from fastguide.vocabulary.trie import IS_TOKEN, Trie
+
+UNKNOWN = kinds.UNBOUNDED
+
+ROOMY_LENGTH = 5
+"""The plain texts of this length outnumber the words that an arena can hold."""
+
+_MAX_MOVES = 100_000  # In one exploration. The result is then UNKNOWN.
+_ASCII_END = 0x80
+
+
+@kernel
+def is_roomy(arena: Arena, inner: int) -> bool:
+    """Whether an expression over code points matches every text but for some listed words."""
+    while inner != MISSING and inner != ANY_TEXT:
+        member, inner = split_off(arena, inner, kinds.AND)
+        node = arena.nodes[member]
+        listed = arena.nodes[node.left]
+        is_list = node.left == EPSILON or listed.kind == kinds.WORDS or listed.kind == kinds.TRIE
+        if node.kind != kinds.NOT or not is_list:
+            return False
+    return True
+
+
+@kernel
+def _is_plain(arena: Arena, trie: Trie, inner: Node) -> bool:
+    """Whether its shortest text takes one token for each code point, and so do its derivatives'."""
+    body = arena.nodes[inner.left] if inner.kind == kinds.LENGTH else inner
+    return trie.has_common_bytes != 0 and has_exact_length(arena, inner) and not body.traits & WIDE
+
+
+@kernel
+def _closing(node: Node) -> int:
+    return int(node.low == kinds.QUOTED)
+
+
+@kernel
+def _push_moves(arena: Arena, trie: Trie, state: int, ways: int, wanted: int) -> bool:
+    """Push each successor of a TEXT by an ASCII token, with the ways to reach it, up to `wanted`.
+
+    Return whether the text allows no other byte. Escapes are left out, as they repeat a value.
+    """
+    node = arena.nodes[state]
+    is_all = node.low == kinds.UTF8 and next_start(node, _ASCII_END) > 0xFF
+    byte = next_start(node, 0)
+    while byte < _ASCII_END and not arena.status:
+        end, tokens = end_of_like_bytes(arena, node, byte), 0
+        for each in range(byte, end):
+            tokens += trie.byte_use[each] & IS_TOKEN
+        is_all = is_all and tokens == end - byte
+        if tokens and not (byte == BACKSLASH and node.low == kinds.QUOTED):
+            push(arena, step(arena, state, byte))
+            push(arena, min(ways * tokens, wanted))
+        byte = end if end < _ASCII_END and may_start(node, end) else next_start(node, end)
+    return is_all
+
+
+@kernel
+def _gather_level(arena: Arena, base: int, start: int, wanted: int) -> None:
+    """Move the pairs from `start` down to `base`, with one for each live state."""
+    stack, kept = arena.stack, base
+    for position in range(start, stack.size, 2):
+        state, ways = stack[position], stack[position + 1]
+        earlier = ~arena.nodes[state].stamp
+        if base <= earlier < kept and (earlier - base) % 2 == 0 and stack[earlier] == state:
+            stack[earlier + 1] = min(stack[earlier + 1] + ways, wanted)
+        elif state != EMPTY:
+            arena.nodes[state].stamp = ~kept
+            stack[kept], stack[kept + 1] = state, ways
+            kept += 2
+    stack.size = kept
+
+
+@linked
+def _ascii_length(arena: Arena, trie: Trie, state: int, wanted: int) -> int:
+    """Return the length within which a TEXT has `wanted` texts in ASCII tokens, or all it has."""
+    stack, base = arena.stack, arena.stack.size
+    push(arena, state)
+    push(arena, 1)
+    length = found = moves = 0
+    is_all = True
+    while stack.size > base and moves < _MAX_MOVES and not arena.status:
+        level_end = stack.size
+        for position in range(base, level_end, 2):
+            found += stack[position + 1] if arena.nodes[stack[position]].nullable else 0
+        if found >= wanted:
+            break
+        for position in range(base, level_end, 2):
+            is_all &= _push_moves(arena, trie, stack[position], stack[position + 1], wanted)
+        moves += (stack.size - base) // 2
+        if spend(arena, (stack.size - base) // 2):
+            _gather_level(arena, base, level_end, wanted)
+        length += stack.size > base
+    is_known = found >= wanted or (found > 0 and is_all and stack.size == base)
+    stack.size = base
+    return length if is_known else UNKNOWN
+
+
+@kernel
+def _wide_bound(trie: Trie, node: Node, length: int) -> int:
+    """A bound for a TEXT that so many code points can finish, whichever they are."""
+    return min(LONGEST_SPELLING * length + _closing(node), UNKNOWN) if trie.is_complete else UNKNOWN
+
+
+@linked
+def text_bound(arena: Arena, trie: Trie, index: int) -> int:
+    """Return the quick bound of a TEXT, or of the EPSILON that an exhausted one turns into."""
+    node = arena.nodes[index]
+    inner = arena.nodes[node.left]
+    if node.nullable or node.bound != MISSING:
+        return 0 if node.nullable else node.bound
+    if _is_plain(arena, trie, inner):
+        return inner.min_length + _closing(node)
+    bound = _ascii_length(arena, trie, index, 1)
+    if has_exact_length(arena, inner):
+        bound = min(bound, _wide_bound(trie, node, inner.min_length))
+    node.bound = MISSING if arena.status else bound
+    return bound
+
+
+@linked
+def partial_bound(arena: Arena, trie: Trie, node: Node) -> int:
+    """Return the quick bound of a PARTIAL: that of its best code point."""
+    symbol, end, other_start, other_end = candidates(node.extra, node.high)
+    best = UNKNOWN
+    while symbol < end and best > _closing(node) and trie.has_common_bytes and spend(arena, 1):
+        rest = derive(arena, node.left, symbol)
+        if is_live(arena, rest):
+            best = min(best, text_bound(arena, trie, text(arena, rest, node.low)))
+        symbol = run_end(arena, node.left, symbol)
+        if symbol >= end:  # Go on to the second range, once.
+            symbol, end, other_end = other_start, other_end, 0
+    return min(best + bytes_left(node.extra), UNKNOWN)
+
+
+@linked
+def pool_bound(arena: Arena, trie: Trie, index: int, count: int) -> int:
+    """Return a bound for a value of a TEXT that must differ from fewer than `count` others.
+
+    Of its `count` shortest values, one is still free.
+    """
+    count = min(count, memo_keys.MAX_POOL_COUNT)
+    bound = memo_get(arena, index, memo_keys.POOL_BOUND | count)
+    if bound == MISSING:
+        node = arena.nodes[index]
+        bound = _wide_bound(trie, node, arena.nodes[node.left].max_length)
+        if count < memo_keys.MAX_POOL_COUNT:
+            bound = min(bound, _ascii_length(arena, trie, index, count))
+        memo_put(arena, index, memo_keys.POOL_BOUND | count, bound)
+    return bound
+
+
+@kernel
+def _evident_ceiling(arena: Arena, trie: Trie, index: int) -> int:
+    """As `_ceiling`, where that takes no exploration, and otherwise MISSING."""
+    node = arena.nodes[index]
+    if index == EPSILON:
+        return 0
+    inner = arena.nodes[node.left]
+    if is_roomy(arena, node.left):
+        return (0 if node.left == ANY_TEXT else ROOMY_LENGTH) + _closing(node)
+    if has_exact_length(arena, inner):
+        owed = most_owed(arena, node.left)
+        if owed == 0 or _is_plain(arena, trie, inner):
+            return min(owed + _closing(node), UNKNOWN)
+    return memo_get(arena, index, memo_keys.OWED)
+
+
+@linked
+def _explore(arena: Arena, trie: Trie, index: int) -> int:
+    """Find the `_ceiling` of a TEXT by visiting its states. It holds for each of them too."""
+    arena.searches += 1
+    stack, stamp, encoding = arena.stack, arena.searches, arena.nodes[index].low
+    position = base = stack.size
+    push(arena, index)
+    most = moves = 0
+    while position < stack.size and most < UNKNOWN and not arena.status:
+        inner, symbol = arena.nodes[stack[position]].left, 0
+        position += 1
+        while symbol < kinds.UNICODE_END and most < UNKNOWN and spend(arena, 1):
+            rest, moves = derive(arena, inner, symbol), moves + 1
+            symbol = run_end(arena, inner, symbol)
+            state = text(arena, rest, encoding) if is_live(arena, rest) else EMPTY
+            if state != EMPTY and memo_get(arena, state, memo_keys.LAST_SEARCH) != stamp:
+                memo_put(arena, state, memo_keys.LAST_SEARCH, stamp)
+                ceiling = _evident_ceiling(arena, trie, state)
+                most = max(most, ceiling, text_bound(arena, trie, state))
+                if ceiling == MISSING:
+                    push(arena, state)
+            most = most if moves < _MAX_MOVES else UNKNOWN
+    for position in range(base, stack.size):
+        memo_put(arena, stack[position], memo_keys.OWED, most)
+    stack.size = base
+    return most
+
+
+@linked
+def _ceiling(arena: Arena, trie: Trie, index: int) -> int:
+    """Return the greatest quick bound of a TEXT after whole code points, at most a token's."""
+    ceiling = _evident_ceiling(arena, trie, index)
+    if ceiling != MISSING or arena.status:
+        return ceiling
+    node = arena.nodes[index]
+    inner = arena.nodes[node.left]
+    if inner.kind == kinds.LENGTH and inner.high != kinds.UNBOUNDED:
+        # A maximum changes nothing if the shortest texts are plain, or if it is out of reach.
+        unbounded = with_length(arena, inner.left, inner.low, kinds.UNBOUNDED)
+        ceiling = _ceiling(arena, trie, text(arena, unbounded, node.low))
+        is_far = ceiling + trie.longest_token <= inner.high
+        if ceiling == UNKNOWN or is_far or _is_plain(arena, trie, arena.nodes[inner.left]):
+            return ceiling
+    ceiling = _explore(arena, trie, index)
+    if has_exact_length(arena, inner):
+        ceiling = min(ceiling, _wide_bound(trie, node, most_owed(arena, node.left)))
+    return ceiling
+
+
+@linked
+def bound_within(arena: Arena, trie: Trie, head: Node) -> int:
+    """Return the greatest quick bound of a TEXT or PARTIAL after any token that stays in it."""
+    whole = text(arena, head.left, head.low)
+    if not trie.has_common_bytes or arena.status:
+        return UNKNOWN
+    unfinished = LONGEST_SPELLING - 1 if head.low == kinds.QUOTED else 3  # Of a code point.
+    return min(_ceiling(arena, trie, whole) + unfinished, UNKNOWN)

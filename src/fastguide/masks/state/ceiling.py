@@ -1,0 +1,35 @@
+"""A mask's *ceiling*: the greatest quick bound after any of its tokens, found as it is built.
+
+While more tokens than that are left, a budget masks nothing.
+"""
+
+from fastguide.automaton.arena import EMPTY
+from fastguide.ir import kinds
+from fastguide.masks.quick_bound.states import quick_bound
+from fastguide.masks.quick_bound.texts import bound_within
+from fastguide.masks.state.sparse_mask import GuideTables
+from fastguide.native import kernel, linked
+
+
+@kernel
+def note_successor(guide: GuideTables, state: int) -> None:
+    """Account for a token that leads to a state, or to a union that includes it."""
+    if guide.has_budgets and state != EMPTY:
+        guide.ceiling = max(guide.ceiling, quick_bound(guide.arena, guide.cache.trie, state))
+
+
+@linked
+def _note_within(guide: GuideTables, head: int, tail: int) -> None:
+    arena, trie, node = guide.arena, guide.cache.trie, guide.arena.nodes[head]
+    if node.kind == kinds.TEXT or node.kind == kinds.PARTIAL:
+        rest = bound_within(arena, trie, node)
+    else:
+        rest = node.max_length - 1
+    guide.ceiling = max(guide.ceiling, rest + quick_bound(arena, trie, tail))
+
+
+@kernel
+def note_within(guide: GuideTables, head: int, tail: int) -> None:
+    """Account for the tokens that end within a head. Single bytes must be able to finish it."""
+    if guide.has_budgets:
+        _note_within(guide, head, tail)
