@@ -26,6 +26,9 @@ MARKER_CHARACTERS = 2_000
 SCHEMA_WORK = 250_000
 """Steps spent on combinations in one schema."""
 
+SCHEMA_READING_WORK = 1_500_000
+"""All the steps of reading one schema, with or without combinations."""
+
 SCHEMA_ALTERNATIVES = 4_096
 """The branches that one subschema may have once its choices are multiplied out."""
 

@@ -8,7 +8,7 @@ from fastguide.grammar.json_schema.lower.arrays import lower_array
 from fastguide.grammar.json_schema.lower.context import Context, inside, scalar_options
 from fastguide.grammar.json_schema.lower.lookalikes import without_lookalikes
 from fastguide.grammar.json_schema.lower.objects import Objects
-from fastguide.grammar.json_schema.normalise import shapes
+from fastguide.grammar.json_schema.normalise import costs, shapes
 from fastguide.grammar.json_schema.normalise.algebra import Algebra
 from fastguide.grammar.json_schema.normalise.shapes import Schema, Shape, place_of
 from fastguide.grammar.json_schema.options import Options
@@ -52,6 +52,7 @@ class Alternatives:
             raise (place_of(schema) or self._normaliser.registry.root).locate(error) from None
 
     def _shape(self, shape: Shape, depth: int) -> Expression:
+        costs.charge_for_lowering(self._normaliser.registry.meter, shape)
         if shape.choices:
             self._normaliser.spend(8 + 3 * len(shape.named_keys()))
         options = scalar_options(shape, self._context.allows_point(), self._style)

@@ -81,7 +81,7 @@ def _listed_tuples(context: Context, shape: Shape) -> list[Json] | None:
         return None
     arrays: list[tuple[Json, ...]] = [()]
     longest = arrays.copy()
-    for item in shape.prefix_items:
+    for position, item in enumerate(shape.prefix_items):
         values: list[Json] = []
         for alternative in algebra.shapes(item):
             if alternative.values is None and alternative.types & ~(shapes.NULL | shapes.BOOLEAN):
@@ -89,6 +89,7 @@ def _listed_tuples(context: Context, shape: Shape) -> list[Json] | None:
             values += (alternative.values or constant(None, True, False).values or {}).values()
         if len(longest) * len(values) > _MAX_LISTED_TUPLES:
             return None
+        algebra.normaliser.charge(len(longest) * len(values) * position)
         longest = [(*start, value) for start in longest for value in values]
         arrays += longest
     return [array for array in arrays if algebra.validator.fits(array, shape)]
@@ -190,6 +191,7 @@ class _Tallies:
         lower_limits = len(self.shape.at_least)
         for schema, counts in kinds:
             self.spend(2)
+            self.context.algebra.normaliser.charge(15)
             after = [limit - does_count for limit, does_count in zip(left, counts, strict=True)]
             if min(after[lower_limits:], default=0) >= 0:
                 yield self.context.value(schema, self.depth), tuple(max(n, 0) for n in after)

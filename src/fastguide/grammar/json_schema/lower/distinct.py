@@ -6,7 +6,7 @@ from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.digits import ZEROS
 from fastguide.grammar.json_schema.lower.context import Context
 from fastguide.grammar.json_schema.multiples import POINT_ZEROS
-from fastguide.grammar.json_schema.normalise import shapes
+from fastguide.grammar.json_schema.normalise import costs, shapes
 from fastguide.grammar.json_schema.normalise.scalars import number_forms, string_values
 from fastguide.grammar.json_schema.normalise.shapes import Schema, Shape, identity
 from fastguide.ir import expression as ex
@@ -33,13 +33,18 @@ def distinct_members(
 
 def _strings(context: Context, values: Expression) -> Member:
     values = context.style.comparable(values)
-    count = None if values is ex.ANY_TEXT else count_texts(values)
+    count = None if values is ex.ANY_TEXT else _count(context, values)
     return Member(context.style.captured_string(values), 0, count, kinds.DISTINCT)
 
 
 def _pool(context: Context, numbers: Expression, after: Expression = ex.BLANK) -> Member:
     entry = context.style.number(ex.concat(ex.text(numbers), after))
-    return Member(entry, 0, count_texts(numbers), kinds.DISTINCT)
+    return Member(entry, 0, _count(context, numbers), kinds.DISTINCT)
+
+
+def _count(context: Context, values: Expression) -> int | None:
+    context.algebra.normaliser.registry.meter.charge_once(values, costs.COUNTING_TEXTS)
+    return count_texts(values)
 
 
 def _listed(

@@ -1,17 +1,18 @@
 """From schemas to expressions."""
 
+import contextlib
 import functools
 from collections.abc import Hashable, Iterator
 
 from fastguide.automaton.queries import check_emptiness
-from fastguide.errors import GrammarError
+from fastguide.errors import GrammarError, LimitError
 from fastguide.grammar.json_data import Json
 from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.lower.alternatives import Alternatives
 from fastguide.grammar.json_schema.lower.arguments import lower_arguments
 from fastguide.grammar.json_schema.lower.context import NO_DEPTH_LIMIT
 from fastguide.grammar.json_schema.lower.plain import Plain, scalars
-from fastguide.grammar.json_schema.normalise import shapes
+from fastguide.grammar.json_schema.normalise import costs, shapes
 from fastguide.grammar.json_schema.normalise.algebra import Algebra
 from fastguide.grammar.json_schema.normalise.instances import Validator
 from fastguide.grammar.json_schema.normalise.normaliser import Normaliser
@@ -24,7 +25,7 @@ from fastguide.grammar.json_schema.styles import spelling_of
 from fastguide.ir import expression as ex
 from fastguide.ir import kinds
 from fastguide.ir.expression import Expression, Member
-from fastguide.ir.program import Prelude
+from fastguide.ir.program import Prelude, flatten
 
 _MAX_STACKED_VALUES = 20  # Deeper values are lowered later, behind a rule, to spare Python's stack.
 
@@ -44,12 +45,11 @@ def explain_unsatisfiable(value: Json, options: Options) -> GrammarError:
     place = lowering.registry.root
     culprit: Schema = (place,)
     seen = set()
-    while (key := lowering.normaliser.simplify(culprit)[0]) not in seen:
-        seen.add(key)
-        parts = lowering.required_parts(culprit)
-        empty = (part for part in parts if check_emptiness(lowering.complete(part))[0])
-        culprit = next(empty, culprit)
-        place = place_of(culprit) or place
+    with contextlib.suppress(LimitError):  # The place that has been reached is to blame too.
+        while (key := lowering.normaliser.simplify(culprit)[0]) not in seen:
+            seen.add(key)
+            culprit = lowering.first_empty(list(lowering.required_parts(culprit))) or culprit
+            place = place_of(culprit) or place
     limit = "" if options.max_depth is None else f" within max_depth={options.max_depth}"
     return GrammarError(
         f"no JSON value{limit} satisfies the schema at {place.pointer}; look for keywords that "
@@ -99,6 +99,18 @@ class _Lowering:
             elif shape.types == shapes.ARRAY:
                 count = min(shape.min_items, len(shape.prefix_items) + 1)
                 yield from filter(None, map(shape.item, range(count)))
+
+    def first_empty(self, parts: list[Schema]) -> Schema | None:
+        meter = self.registry.meter
+        expressions = [self.complete(part) for part in parts]
+        if ex.NOTHING in expressions:
+            return parts[expressions.index(ex.NOTHING)]
+        for part, expression in zip(parts, expressions, strict=True):
+            is_empty, work = check_emptiness(expression)
+            meter.charge(costs.NEW_AUTOMATON + 4 * flatten(expression).length + (work >> 4))
+            if is_empty:
+                return part
+        return None
 
     def value(self, schema: Schema, depth: int) -> Expression:
         """`depth` is how many more arrays and objects may open."""

@@ -11,7 +11,7 @@ from fastguide.errors import GrammarError
 from fastguide.grammar.json_data import Json, JsonObject
 from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.lower.context import allows_point, inside, scalar_options
-from fastguide.grammar.json_schema.normalise import shapes
+from fastguide.grammar.json_schema.normalise import costs, shapes
 from fastguide.grammar.json_schema.normalise.keywords import TYPES, KeywordReader
 from fastguide.grammar.json_schema.normalise.normaliser import IN_PLACE, SIGNIFICANT, Normaliser
 from fastguide.grammar.json_schema.normalise.shapes import Schema, Shape
@@ -54,16 +54,19 @@ def scalars(style: syntax.Style) -> dict[bool, dict[str, Expression]]:
 @memoize(maxsize=1024)
 def _read_scalar(
     keywords: bytes, draft: int, allows_point: bool, is_python_type: bool, style: syntax.Style
-) -> Expression | None:
+) -> tuple[Expression | None, int]:
+    """Also the work that it takes where it is not cached."""
     options = Options("compact", None, "schema", None, strict=True, is_python_type=is_python_type)
     schema = Place(marshal.loads(keywords), None, "", Scope(draft, {}, is_foreign=False))
+    registry = Registry(True, {})
     try:
-        shape = KeywordReader(Registry(True, {}), options).read(schema)
+        shape = KeywordReader(registry, options).read(schema)
         if shape.types & (shapes.ARRAY | shapes.OBJECT):
-            return None
-        return ex.union(*scalar_options(shape, allows_point, style))
+            return None, 0
+        costs.charge_for_lowering(registry.meter, shape)
+        return ex.union(*scalar_options(shape, allows_point, style)), registry.meter.spent
     except GrammarError:
-        return None
+        return None, 0
 
 
 class Plain:
@@ -79,6 +82,8 @@ class Plain:
         self._normaliser, self._options, self._value = normaliser, options, value
         self._registry, self._style = normaliser.registry, style
         self._scalars = scalars(style)
+        self._scalars_read: dict[tuple[bytes, int, bool], Expression | None] = {}
+        self._charge = normaliser.charge
         self._nesting = 0
         self._parts: dict[tuple[int, Scope, int], Expression] = {}
 
@@ -89,6 +94,7 @@ class Plain:
             return None
         if "$id" in value and place.parent:
             place = self._registry.enter(place)
+        self._charge(12 + (len(value) >> 3))
         name, keywords = value.get("type"), SIGNIFICANT.intersection(value)
         if depth and name == "object" and keywords <= _OBJECT_KEYWORDS:
             return self._object(place, inside(depth)) if self._has_plain_members(value) else None
@@ -100,7 +106,10 @@ class Plain:
             is_bare = len(keywords) == (2 if name == "string" else 1)
             listed = place.keywords["enum"]
             is_plain = is_bare and type(listed) is list and {*map(type, listed)} == {str}
-            return self._style.strings(listed) if is_plain else None
+            if not is_plain:
+                return None
+            self._charge(len(listed) + (sum(map(len, listed)) >> 4))
+            return self._style.strings(listed)
         if "anyOf" in keywords:
             return self._any_of(place, depth) if len(keywords) == 1 else None
         if self._options.is_xgrammar and (not name or "pattern" in keywords):
@@ -129,14 +138,18 @@ class Plain:
         if place.scope.is_wide or len(packed) > _MAX_KEPT_BYTES:
             return None
         with_point = allows_point(self._registry, self._options)
-        return _read_scalar(
-            packed, place.scope.draft, with_point, self._options.is_python_type, self._style
-        )
+        key = (packed, place.scope.draft, with_point)
+        if key not in self._scalars_read:
+            is_python_type = self._options.is_python_type
+            self._scalars_read[key], work = _read_scalar(*key, is_python_type, self._style)
+            self._charge(work)
+        return self._scalars_read[key]
 
     def _any_of(self, place: Place, depth: int) -> Expression | None:
         """A branch that applies other schemas in place could be on a cycle that is an error."""
         if type(place.keywords["anyOf"]) is not list or not place.keywords["anyOf"]:
             return None
+        self._charge(6 * len(place.keywords["anyOf"]))
         branches = [self._normaliser.simplify((each,))[1] for each in place["anyOf"].elements()]
         for term in itertools.chain(*branches):
             if type(term) is not Place or type(term.value) is not dict:
@@ -179,6 +192,7 @@ class Plain:
     def _object(self, place: Place, depth: int) -> Expression:
         value, part = place.keywords, self._part
         parent = Place(value.get("properties", {}), place, "properties", place.scope)
+        self._charge(5 * len(parent.keywords) + (sum(map(len, parent.keywords)) >> 4))
         named = {key: part(each, parent, key, depth) for key, each in parent.keywords.items()}
         is_closed = "properties" in value and self._options.closes_objects
         if type(extras := value.get("additionalProperties", not is_closed)) is bool:

@@ -20,7 +20,6 @@ from fastguide.grammar.json_schema.normalise.shapes import (
     Shape,
     constant,
     identity,
-    intersect,
     place_of,
 )
 from fastguide.grammar.json_schema.syntax import is_text
@@ -37,6 +36,7 @@ _STRING_WORK = 200
 class Algebra:
     def __init__(self, normaliser: Normaliser) -> None:
         self.normaliser = normaliser
+        self._intersect = normaliser.intersect
         self.validator = Validator(normaliser)
         self.emptiness = Emptiness(normaliser, self.validator)
         self._solved: dict[Hashable, list[Shape]] = {}
@@ -50,6 +50,7 @@ class Algebra:
     def shapes(self, schema: Schema) -> list[Shape]:
         """The alternatives of a schema. Only those that list their values keep conditions."""
         alternatives = self.normaliser.shapes(schema)
+        self.normaliser.charge(len(alternatives) >> 3)
         for shape in alternatives:
             if shape.conditions:
                 break
@@ -115,7 +116,7 @@ class Algebra:
 
     def _meet(self, shape: Shape, condition: Condition) -> list[Shape]:
         if shape.values is not None:
-            return self._settle(intersect(shape, Shape(conditions=(condition,))))
+            return self._settle(self._intersect(shape, Shape(conditions=(condition,))))
         test, then, countertest, otherwise = condition
         failed = [] if otherwise is NEVER else self._subtract_all(shape, countertest)
         parts = [part for failure in failed for part in self._conjoin(failure, otherwise)]
@@ -133,7 +134,7 @@ class Algebra:
 
     def _choose(self, shape: Shape, choice: Shape) -> list[Shape]:
         self.normaliser.spend(4)
-        both = intersect(shape, choice)
+        both = self._intersect(shape, choice)
         both.choices = shape.choices | {choice}
         both.types = self.emptiness.possible_types(both)
         return self._settle(both) if both.types else []
@@ -152,7 +153,7 @@ class Algebra:
             kept = constant(*(value for value in values if not self.validator.fits(value, other)))
             return self._choose(shape, kept)
         self.normaliser.spend(4)
-        both = intersect(shape, other)
+        both = self._intersect(shape, other)
         shared = self.emptiness.possible_types(both)
         if not shared:
             return [shape]
@@ -178,7 +179,9 @@ class Algebra:
 
     def _may_repeat(self, shape: Shape, other: Shape) -> bool:
         """Whether some array fails `other` only by repeating an item."""
-        both = intersect(intersect(shape, other), Shape(types=shapes.ARRAY, min_items=2))
+        both = self._intersect(
+            self._intersect(shape, other), Shape(types=shapes.ARRAY, min_items=2)
+        )
         return not shape.unique and self.emptiness.possible_types(both) != 0
 
     def _without_values(self, shape: Shape, removed: Shape) -> list[Shape]:
@@ -205,6 +208,7 @@ class Algebra:
         if len(parts) < 2:
             return parts
         self.normaliser.spend(len(parts) ** 2 >> 5, len(parts))
+        self.normaliser.charge(len(parts) ** 2 >> 4)
         kept: list[Shape] = []
         for part in sorted(parts, key=lambda shape: len(shape.choices)):
             if not any(other.choices <= part.choices for other in kept):

@@ -70,6 +70,7 @@ class Complement:
     def _failing_part(self, schema: Schema, given: Schema) -> Schema:
         """Like `negate`, but NEVER or empty where no value of `given` fails, or all do."""
         self._normaliser.spend(4)
+        self._normaliser.charge(25 + len(schema) + len(given))
         other = self.negate(schema, given)
         if other is NEVER or not self._has_values(given + other):
             return NEVER

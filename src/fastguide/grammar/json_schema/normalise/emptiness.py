@@ -20,6 +20,7 @@ class Emptiness:
     def possible_types(self, shape: Shape, depth: int = _DEPTH) -> int:
         """The types of which the shape may have a value."""
         types = shape.types
+        self.normaliser.charge(3 + len(shape.minimums) * len(shape.maximums))
         if shape.values is not None:
             return sum(set(map(self.validator.type_of, self.validator.values_of(shape))))
         if types & shapes.NUMBER and (_bounds_cross(shape) or _avoids_every_step(shape)):
@@ -35,6 +36,7 @@ class Emptiness:
     def is_empty(self, schema: Schema, depth: int = _DEPTH) -> bool:
         if not schema or depth == 0:
             return False
+        self.normaliser.charge(2 + len(schema))
         identity, schema = self.normaliser.simplify(schema)
         key = (identity, depth)
         if key not in self._known:

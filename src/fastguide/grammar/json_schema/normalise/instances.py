@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from fastguide.automaton.queries import matcher_of
 from fastguide.grammar.json_data import Json, JsonArray, JsonObject
-from fastguide.grammar.json_schema.normalise import shapes
+from fastguide.grammar.json_schema.normalise import costs, shapes
 from fastguide.grammar.json_schema.normalise.normaliser import Normaliser
 from fastguide.grammar.json_schema.normalise.shapes import (
     Condition,
@@ -17,10 +17,13 @@ from fastguide.grammar.json_schema.normalise.shapes import (
 from fastguide.grammar.json_schema.numbers import Bound, as_written
 from fastguide.ir.expression import Expression
 
+_LISTING = {"types", "values"}
+_MAX_MATCHERS = 128  # Each holds an automaton.
+
 
 class Validator:
     def __init__(self, normaliser: Normaliser) -> None:
-        self._normaliser = normaliser
+        self._normaliser, self._charge = normaliser, normaliser.charge
         self._matchers: dict[Expression, Callable[[str], bool]] = {}
         self._verdicts: dict[tuple[Expression, str], bool] = {}
 
@@ -32,7 +35,11 @@ class Validator:
 
     def values_of(self, shape: Shape) -> list[Json]:
         """The `enum` members that the shape's other constraints allow."""
-        return [value for value in (shape.values or {}).values() if self.fits(value, shape)]
+        values = (shape.values or {}).values()
+        self._charge(costs.of_values(values))
+        if vars(shape).keys() <= _LISTING:
+            return [value for value in values if shape.types & self.type_of(value)]
+        return [value for value in values if self.fits(value, shape)]
 
     def member(self, shape: Shape, key: str) -> Schema:
         """What the value under a key must satisfy."""
@@ -45,9 +52,11 @@ class Validator:
         return schema
 
     def covers(self, rule: Rule, key: str) -> bool:
+        self._charge(1)
         return key not in rule.exempt and self.is_valid(key, rule.keys)
 
     def fits(self, value: Json, shape: Shape) -> bool:
+        self._charge(4 + len(shape.minimums) + len(shape.maximums) + (len(shape.required) >> 3))
         kind = self.type_of(value)
         if not shape.types & kind:
             return False
@@ -66,8 +75,13 @@ class Validator:
         return fits and all(self._meets(value, condition) for condition in shape.conditions)
 
     def matches(self, pattern: Expression, value: str) -> bool:
+        self._charge(1)
         if (pattern, value) not in self._verdicts:
+            self._charge(20 + len(value))
             if pattern not in self._matchers:
+                self._charge(costs.NEW_AUTOMATON)
+                if len(self._matchers) == _MAX_MATCHERS:
+                    del self._matchers[next(iter(self._matchers))]
                 self._matchers[pattern] = matcher_of(pattern)
             self._verdicts[pattern, value] = self._matchers[pattern](value)
         return self._verdicts[pattern, value]
@@ -94,6 +108,7 @@ class Validator:
         def count(tally: Tally) -> int:
             return sum(self.is_valid(item, tally.schema) for item in items[tally.start :])
 
+        self._charge(len(items))
         return (
             _within(len(items), shape.min_items, shape.max_items)
             and (not shape.unique or len(set(map(identity, items))) == len(items))

@@ -12,7 +12,7 @@ from fastguide.errors import GrammarError, UnsupportedError
 from fastguide.grammar.json_data import Json, are_strings
 from fastguide.grammar.json_schema import formats
 from fastguide.grammar.json_schema.multiples import is_enforceable
-from fastguide.grammar.json_schema.normalise import shapes
+from fastguide.grammar.json_schema.normalise import costs, shapes
 from fastguide.grammar.json_schema.normalise.scalars import number_spellings
 from fastguide.grammar.json_schema.normalise.shapes import (
     NEVER,
@@ -43,6 +43,7 @@ TYPES = {
     "array": shapes.ARRAY,
     "object": shapes.OBJECT,
 }
+_MAX_INTEGER_BITS = 14_000  # Python writes out no integer that is much longer.
 _COUNTS = {
     "minLength": "min_length",
     "maxLength": "max_length",
@@ -56,13 +57,16 @@ _COUNTS = {
 class KeywordReader:
     def __init__(self, registry: Registry, options: Options) -> None:
         self._keyword = registry.keyword
+        self._meter = registry.meter
         self._options = options
         self.unenforced: dict[str, None] = {}
 
     def read(self, schema: Place) -> Shape:
         shape = Shape()
+        self._meter.charge(12 + 2 * len(schema.keywords))
         for name in schema.keywords:
             if (handler := self.HANDLERS.get(name)) and (keyword := self._keyword(schema, name)):
+                self._check_size(keyword)
                 try:
                     handler(self, shape, keyword, schema)
                 except UnsupportedError as error:
@@ -70,6 +74,13 @@ class KeywordReader:
                     if schema.scope.is_wide:  # So that its negation, too, forbids nothing.
                         return Shape(types=0)
         return shape
+
+    def _check_size(self, keyword: Place) -> None:
+        value = keyword.value
+        if type(value) is dict or type(value) is list or type(value) is tuple:
+            self._meter.charge(len(value))
+        elif type(value) is int and value.bit_length() > _MAX_INTEGER_BITS:
+            raise keyword.invalid("the number has too many digits")
 
     def waive(self, keyword: Place, error: UnsupportedError) -> None:
         if self._options.strict:
@@ -81,6 +92,7 @@ class KeywordReader:
     def regex(self, pattern: Json, place: Place) -> Expression:
         if not isinstance(pattern, str):
             raise place.invalid("expected a string")
+        self._meter.charge_once(pattern, costs.of_pattern(pattern))
         try:
             return ecma.lower(pattern, self._options.is_python_type)
         except UnsupportedError as error:
@@ -94,6 +106,7 @@ class KeywordReader:
             return []
         found = []
         for pattern, place in schema["patternProperties"].members().items():
+            self._meter.charge(4)
             try:
                 found.append((self.regex(pattern, place), place))
             except UnsupportedError as error:
@@ -120,6 +133,7 @@ class KeywordReader:
                 json.dumps(values, allow_nan=False)
             except (TypeError, ValueError) as error:
                 raise keyword.invalid(f"expected JSON values ({error})") from None
+        self._meter.charge(costs.of_values(values))
         known = shape.values
         shape.values = {}
         for value in values:
@@ -219,10 +233,13 @@ class KeywordReader:
         shape.required = key_list(keyword)
 
     def _pattern_properties(self, shape: Shape, keyword: Place, schema: Place) -> None:
-        for pattern, place in self.key_patterns(schema):
-            if place.value is not True and place.value != {}:
-                shape.rules += (Rule((Shape(patterns=(pattern,)),), (), (place,)),)
-            shape.declared_patterns += (pattern,)
+        found = self.key_patterns(schema)
+        shape.declared_patterns = tuple(pattern for pattern, _ in found)
+        shape.rules += tuple(
+            Rule((Shape(patterns=(pattern,)),), (), (place,))
+            for pattern, place in found
+            if place.value is not True and place.value != {}
+        )
 
     def _additional_properties(self, shape: Shape, keyword: Place, schema: Place) -> None:
         shape.speaks_of_extras = True

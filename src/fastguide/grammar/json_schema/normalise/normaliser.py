@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from typing import ClassVar
 
 from fastguide.errors import LimitError, UnsupportedError
+from fastguide.grammar.json_schema.normalise import costs, rival_patterns
 from fastguide.grammar.json_schema.normalise.budget import Budget
 from fastguide.grammar.json_schema.normalise.keywords import OWN_KEYWORDS, KeywordReader, key_list
 from fastguide.grammar.json_schema.normalise.shapes import (
@@ -37,6 +38,7 @@ class Normaliser:
         self._targets: dict[Hashable, Place | None] = {}
         self.budget = Budget()
         self.spend = self.budget.spend
+        self.charge = registry.meter.charge
 
     def simplify(self, schema: Schema) -> tuple[Hashable, Schema]:
         """A key under which equal schemas meet, and the schema without needless parts."""
@@ -54,10 +56,17 @@ class Normaliser:
     def shapes(self, schema: Schema, is_tracked: bool = False) -> list[Shape]:
         """The alternatives that make up a schema. There are none if it is plainly unsatisfiable."""
         result = _ANYTHING
+        self.charge(1 + len(schema))
         for term in schema:
             shapes = self._shapes_at(term, is_tracked) if isinstance(term, Place) else [term]
             result = shapes if result is _ANYTHING else self._product(result, shapes)
         return result
+
+    def intersect(self, a: Shape, b: Shape) -> Shape:
+        """The values of both shapes, at a price that grows with their sizes."""
+        shared_items = len(a.prefix_items) * len(b.items) + len(b.prefix_items) * len(a.items)
+        self.charge(costs.of_merging(a) + costs.of_merging(b) + shared_items)
+        return intersect(a, b)
 
     def _skip_reference(self, place: Place) -> Place:
         """Step over a `$ref` that has nothing beside it, so that its uses share their work."""
@@ -105,6 +114,7 @@ class Normaliser:
     def _combine(self, place: Place, is_tracked: bool) -> list[Shape]:
         """The parts combine in the order in which they are written, which orders the keys."""
         value = place.keywords
+        self.charge(10 + len(value))
         if "$ref" in value and place.scope.draft <= 7:  # These drafts ignore its siblings.
             return self._reference(place["$ref"], is_tracked)
         keyword_of = self.registry.keyword
@@ -123,7 +133,10 @@ class Normaliser:
             result = self._product(result, shapes)
         for keyword in filter(None, unevaluated):
             rest = UNEVALUATED[str(keyword.key)]
-            result = [intersect(shape, rest(keyword, shape, self.keywords)) for shape in result]
+            self.charge(sum(len(shape.sources) + len(shape.properties or ()) for shape in result))
+            result = [
+                self.intersect(shape, rest(keyword, shape, self.keywords)) for shape in result
+            ]
         return result
 
     def _reference(self, keyword: Place, is_tracked: bool) -> list[Shape]:
@@ -141,25 +154,32 @@ class Normaliser:
             if is_tracked:  # Every branch that a value meets evaluates its parts.
                 result += self._product(result, shapes) if shapes is not _ANYTHING else []
                 self.spend(len(result), len(result))
+            self.charge(3 + (len(shapes) >> 3))
             result += shapes
         return list(dict.fromkeys(result))
 
     def _one_of(self, keyword: Place, is_tracked: bool) -> list[Shape]:
         branches = _branches(keyword)
         assert keyword.parent is not None
+        self.charge(30 * len(branches))
+        kept = [self._shapes_at(branch, is_tracked) for branch in branches]
+        if rival_patterns.are_patterns(kept):
+            rivals = [self._shapes_at(branch.opposite(), False) for branch in branches]
+            if rival_patterns.are_patterns(rivals):
+                return rival_patterns.exactly_one(kept, rivals, self.registry.meter)
         denials = [self._denial(branch).conditions[0] for branch in branches]
         # Only the wide reading is sure to cover both what is kept and what is denied.
         wide = [branch if branch.scope.is_wide else branch.opposite() for branch in branches]
-        overlaps = possible_overlaps(
-            [self._shapes_at(branch, False) for branch in wide], self.keywords.read(keyword.parent)
-        )
+        readings = [self._shapes_at(branch, False) for branch in wide]
+        self.charge(sum(costs.of_merging(shape) for shapes in readings for shape in shapes))
+        overlaps = possible_overlaps(readings, self.keywords.read(keyword.parent))
         result = []
-        for branch, others in zip(branches, overlaps, strict=True):
-            shapes = self._shapes_at(branch, is_tracked)
+        for shapes, others in zip(kept, overlaps, strict=True):
             denied = Shape(conditions=tuple(denials[other] for other in others))
             self.spend(len(denied.conditions) >> 3)
+            self.charge(len(denied.conditions) >> 2)
             result += (
-                [intersect(shape, denied) for shape in shapes] if denied.conditions else shapes
+                [self.intersect(shape, denied) for shape in shapes] if denied.conditions else shapes
             )
         return result
 
@@ -213,7 +233,7 @@ class Normaliser:
             self.spend(count * (2 + _size(left[0]) + _size(right[0])), count)
         elif count > 1:
             self.spend(count)
-        return [intersect(a, b) for a in left for b in right if a.types & b.types]
+        return [self.intersect(a, b) for a in left for b in right if a.types & b.types]
 
     APPLICATORS: ClassVar[dict[str, Callable[["Normaliser", Place, bool], list[Shape]]]] = {
         "allOf": _all_of,

@@ -4,13 +4,14 @@ import operator
 from collections.abc import Callable, Collection, Hashable, Mapping
 from fractions import Fraction
 from types import MappingProxyType
-from typing import NamedTuple, Never, TypeAlias
+from typing import NamedTuple, Never, TypeAlias, TypeVar
 
 from fastguide.grammar.json_data import Json
 from fastguide.grammar.json_schema.numbers import Bound, common_step
 from fastguide.grammar.json_schema.resolve.places import Place
 from fastguide.ir.expression import Expression
 
+T = TypeVar("T")
 Term: TypeAlias = "Place | Shape"
 Schema: TypeAlias = tuple[Term, ...]
 """What a value must all satisfy. Empty for any value.
@@ -23,6 +24,7 @@ NULL, BOOLEAN, INTEGER, FRACTION, STRING, ARRAY, OBJECT = (1 << bit for bit in r
 NUMBER = INTEGER | FRACTION
 ANY_TYPE = 2 * OBJECT - 1
 
+_FEW = 16
 _NO_KEYS: Mapping[str, Never] = MappingProxyType({})
 
 
@@ -135,8 +137,16 @@ def intersect(a: Shape, b: Shape) -> Shape:
         if ours.get(name) is not None and name != "prefix_items":
             merged[name] = ours[name] if theirs is None else _MERGES[name](ours[name], theirs)
     if length := max(len(a.prefix_items), len(b.prefix_items)):
-        merged["prefix_items"] = tuple(a.item(index) + b.item(index) for index in range(length))
+        merged["prefix_items"] = tuple(
+            _joined(a.item(index), b.item(index)) for index in range(length)
+        )
     return Shape(**merged)
+
+
+def _joined(a: tuple[T, ...], b: tuple[T, ...]) -> tuple[T, ...]:
+    """A part that is reached in several ways must not double with each of them."""
+    both = a + b
+    return both if len(both) < _FEW else tuple({id(each): each for each in both}.values())
 
 
 def _common_values(a: dict[Hashable, Json], b: dict[Hashable, Json]) -> dict[Hashable, Json]:
@@ -144,7 +154,7 @@ def _common_values(a: dict[Hashable, Json], b: dict[Hashable, Json]) -> dict[Has
 
 
 def _joined_members(a: Mapping[str, Schema], b: Mapping[str, Schema]) -> Mapping[str, Schema]:
-    return {**a, **{key: a.get(key, ()) + schema for key, schema in b.items()}}
+    return {**a, **{key: _joined(a.get(key, ()), schema) for key, schema in b.items()}}
 
 
 _LISTS = """
@@ -156,7 +166,7 @@ _MERGES: dict[str, Callable[..., object]] = {
     "values": _common_values,
     "step": common_step,
     "unique": lambda first, _: first,
-    **dict.fromkeys(_LISTS.split(), operator.add),
+    **dict.fromkeys(_LISTS.split(), _joined),
     **dict.fromkeys(("excluded", "required", "present", "choices"), operator.or_),
     **dict.fromkeys(("speaks_of_extras", "is_machine_integer"), operator.or_),
     **dict.fromkeys(("properties", "implied"), _joined_members),

@@ -1,7 +1,7 @@
 """Telling the branches of a `oneOf` apart by their constants, without comparing every pair."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import TypeAlias
 
 from fastguide.grammar.json_data import Json
@@ -12,7 +12,7 @@ _Tags: TypeAlias = dict[str | None, set[Hashable]]
 """The constants that a required member is one of. Under None, those of the value itself."""
 
 
-def possible_overlaps(branches: list[list[Shape]], context: Shape) -> list[Iterable[int]]:
+def possible_overlaps(branches: list[list[Shape]], context: Shape) -> Iterator[Iterable[int]]:
     """For each branch, the others that a value of `context` might match as well."""
     tags = [_common([_tags_of(shape, context) for shape in shapes]) for shapes in branches]
     uses = Counter(key for each in tags for key in each)
@@ -29,7 +29,7 @@ def possible_overlaps(branches: list[list[Shape]], context: Shape) -> list[Itera
         alike = {other for tag in tags[number][key] for other in by_tag[tag]}
         return sorted(alike.union(untagged) - {number})
 
-    return [others(number) for number in range(len(tags))]
+    return map(others, range(len(tags)))
 
 
 def _common(alternatives: list[_Tags]) -> _Tags:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from urllib.parse import unquote, urljoin
 
 from fastguide.grammar.json_data import Json, JsonObject
+from fastguide.grammar.json_schema.meter import Meter
 from fastguide.grammar.json_schema.resolve.keyword_names import APPLYING, NAMING
 from fastguide.grammar.json_schema.resolve.places import UNDECLARED, Place, Scope, draft_of
 from fastguide.grammar.near_names import NearNames
@@ -49,12 +50,14 @@ class Registry:
         self._scopes: dict[Hashable, Scope] = {(scope.draft, frozenset(), False): scope}
         self._values = {"": schema, **documents}
         self._outer_resources: dict[Hashable, _Resource] = {}
+        self.meter = Meter()
         self.uses_draft_4 = self.root.scope.draft == 4
 
     def resolve(self, reference: Place) -> Place:
         """The target of the `$ref`, `$dynamicRef` or `$recursiveRef` at this place."""
         if not isinstance(reference.value, str):
             raise reference.invalid("expected a string")
+        self.meter.charge(20 + len(reference.value) // 2)
         resource, target = self._resource_of(reference), None
         if reference.value == "#" or reference.value.startswith("#/"):
             # Many schemas give their parts ids, yet write pointers from the root.
@@ -90,6 +93,7 @@ class Registry:
         return schema[name].within(self._scope(scope.draft, scope.anchors, is_foreign=True))
 
     def _scope(self, draft: int, anchors: dict[str, Place], is_foreign: bool = False) -> Scope:
+        self.meter.charge(len(anchors))
         bindings = frozenset([(name, id(place.value)) for name, place in anchors.items()])
         key = (draft, bindings, is_foreign)
         if key not in self._scopes:
@@ -126,11 +130,13 @@ class Registry:
         return follow(places[address], fragment)
 
     def _resource_of(self, place: Place) -> _Resource:
-        with_ids = []
+        with_ids, depth = [], 0
         while place.parent:
+            depth += 1
             if _may_have_id(place.value):
                 with_ids.append(place)
             place = place.parent
+        self.meter.charge((depth >> 2) + 20 * len(with_ids))
         if (resource := self._outer_resources.get(place.key)) is None:
             resource = self._whole(place)
             resource = _descend(resource, place) if _may_have_id(place.value) else resource
@@ -154,7 +160,7 @@ class Registry:
         # Under an unknown keyword, an id counts only if no true subschema has it.
         queue = [(root, self._whole(root)) for root in roots]
         for place, resource in queue:
-            queue += _add_names(index, place, resource)
+            queue += _add_names(index, place, resource, self.meter)
         return index
 
 
@@ -190,16 +196,18 @@ def _dynamic_anchors(value: JsonObject) -> list[str]:
 
 
 def _add_names(
-    index: _Index, place: Place, resource: _Resource
+    index: _Index, place: Place, resource: _Resource, meter: Meter
 ) -> Iterator[tuple[Place, _Resource]]:
     """Index a schema and its subschemas, and yield what stands under unknown keywords."""
     value = place.value
+    meter.charge(3)
     if isinstance(value, list | tuple):
         for element in place.elements():
-            yield from _add_names(index, element, resource)
+            yield from _add_names(index, element, resource, meter)
     if not isinstance(value, dict):
         return
     if identifier := _id_of(value, resource.draft):
+        meter.charge(40 + (len(resource.address) >> 2))
         index.places.setdefault(_join(resource.address, identifier).removesuffix("#"), place)
         resource = _descend(resource, place)
     for name in (value.get("$anchor"), value.get("$dynamicAnchor")):
@@ -210,9 +218,9 @@ def _add_names(
     for key, member in value.items():
         if key in NAMING and isinstance(member, dict):
             for name in member:
-                yield from _add_names(index, place[key][name], resource)
+                yield from _add_names(index, place[key][name], resource, meter)
         elif key in APPLYING:
-            yield from _add_names(index, place[key], resource)
+            yield from _add_names(index, place[key], resource, meter)
         elif isinstance(member, dict | list) and key not in _DATA_KEYWORDS:
             yield place[key], resource
 

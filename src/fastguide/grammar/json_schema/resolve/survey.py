@@ -33,9 +33,14 @@ def survey(root: JsonObject) -> Survey:
     unusual: list[JsonObject] = []
     schemas: list[Any] = [root]
     pointers: set[str] = set()
+    seen: set[int] = set()
     for schema in schemas:
         if type(schema) is not dict:
             continue
+        if pointers:  # Their targets may lie within each other.
+            if id(schema) in seen:
+                continue
+            seen.add(id(schema))
         kind = schema.get("type")
         if type(kind) is not str:
             fitting = _fitting_any_of(kind) if "type" in schema else names.KNOWN
