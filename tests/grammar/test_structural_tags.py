@@ -1,7 +1,9 @@
 """Structural tags, with XGrammar as the oracle."""
 
 import copy
+import itertools
 import json
+import os
 import pickle
 import random
 
@@ -10,7 +12,9 @@ import xgrammar
 
 from fastguide import Grammar, GrammarError, Guide, UnsupportedError, Vocabulary
 from tests import support
+from tests.grammar import tool_samples as samples
 from tests.grammar.test_tools import OSLO, TOOLS, hermes
+from tests.grammar.tool_samples import FAMILIES
 
 PIECES = ["<a>", "<b>", "</>", "<", "x", "1", ",", "!"]
 NUMBER = {"type": "json_schema", "json_schema": {"enum": [1, 11]}}
@@ -23,6 +27,10 @@ def guide_for(spec, vocabulary=None):
 
 def tag(begin, content, end="</>"):
     return {"type": "tag", "begin": begin, "content": content, "end": end}
+
+
+def schema(json_schema, **options):
+    return {"type": "json_schema", "json_schema": json_schema, **options}
 
 
 def random_format(rng, depth):
@@ -85,6 +93,66 @@ def test_a_tag_that_xgrammar_builds_for_a_model():
     assert not accepts("Hm.</think>\n\nSo: " + hermes(("weather", "{}")))
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_xgrammar_accepts_walks_through_its_own_tags(family):
+    """Every setting runs under FASTGUIDE_FUZZ, and a few of them otherwise."""
+    compiler = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo(["a"]), max_threads=1)
+    loose = [{"type": "function", "function": {"name": "find", "strict": False}}]
+    settings = list(
+        itertools.product(
+            [samples.TOOLS] + [loose] * (family != "minimax_m3"),  # XGrammar refuses that one too.
+            ["auto", "required", "none", {"type": "function", "function": {"name": "find"}}],
+            ["enabled", "disabled", "auto"],
+            [True, False],
+        )
+    )
+    if "FASTGUIDE_FUZZ" not in os.environ:
+        settings = [
+            (samples.TOOLS, "required", "auto", True),
+            random.Random(family).choice(settings),
+        ]
+    for seed, (tools, choice, reasoning, parallel) in enumerate(settings):
+        tag = xgrammar.get_model_structural_tag(
+            family, tools, choice, reasoning, parallel_tool_calls=parallel
+        )
+        compiled = compiler.compile_structural_tag(tag)
+        for text in samples.walks(Grammar.structural_tag(tag), 4, seed, has_specials=seed % 2 == 0):
+            assert samples.is_accepted_by(compiled, text), (choice, reasoning, text)
+
+
+@pytest.mark.parametrize(
+    ("spec", "accepted", "rejected"),
+    [
+        ({"type": "regex", "pattern": r"\d+.\w"}, ["12\na"], ["٣\na", "1.é"]),
+        (schema({"type": "integer"}), ["1", "-3"], ["1.0", "-0"]),
+        (
+            schema({"type": "array"}, max_whitespace_cnt=2),
+            ["[1,2]", "[1, 2]", "[\n 1]"],
+            ["[\n  1]"],
+        ),
+        (schema({"type": "array"}, max_whitespace_cnt=0), ["[1,2]"], ["[1, 2]"]),
+        (
+            schema({"type": "object"}, excludes=["bad", "<x>"]),
+            ['{"a":"ba\\nd"}', '{"a":["b"]}'],
+            ['{"a":"so bad"}', '{"bad":1}', '{"a":["<x>"]}', '{"a":"\\bad"}'],
+        ),
+        (schema({"enum": ["bad", "good"]}, excludes=["ba"]), ['"good"'], ['"bad"']),
+        (
+            schema({"type": "string", "maxLength": 3}, excludes=["<x"]),
+            ['"a\\nb"'],
+            ['"<x"', '"abcd"'],
+        ),
+        (
+            {"type": "qwen_xml_parameter", "json_schema": samples.object_of(a={"type": "string"})},
+            ["<parameter=a>x</parameter>"],
+            ["", "<parameter=a>x</parameter></parameter>"],
+        ),
+    ],
+)
+def test_options(spec, accepted, rejected):
+    assert list(filter(guide_for(spec).accepts, accepted + rejected)) == accepted
+
+
 def test_special_tokens_in_strings_and_by_name():
     vocabulary = Vocabulary([None, None, *support.SINGLE_BYTES], 0, special_tokens={"<a>": 1})
     by_token = {"type": "token_triggered_tags", "trigger_tokens": ["<a>"]}
@@ -108,7 +176,10 @@ def test_special_tokens_in_strings_and_by_name():
         ({"type": "triggered_tags", "tags": [tag("a", TEXT)]}, GrammarError, "one trigger"),
         ({"type": "regex", "pattern": "("}, GrammarError, "regex at #: invalid regex"),
         (NUMBER | {"json_schema": {"type": 1}}, GrammarError, "#/json_schema.*#/type"),
-        (NUMBER | {"style": "qwen_xml"}, UnsupportedError, "qwen_xml"),
+        (NUMBER | {"style": "yaml"}, UnsupportedError, "'yaml', which is not one of json"),
+        (NUMBER | {"excludes": [""]}, GrammarError, "#/excludes/0: it may not be empty"),
+        (NUMBER | {"max_whitespace_cnt": -1}, GrammarError, "may not be negative"),
+        (schema({"type": "object"}, style="minimax_m3_xml"), UnsupportedError, "list its prop"),
         (TEXT | {"max_tokens": 5}, UnsupportedError, "max_tokens"),
         (tag("a", TEXT, {"type": "token", "token": 5}), UnsupportedError, "token id"),
         ({"type": "exclude_token"}, UnsupportedError, "exclude_token"),

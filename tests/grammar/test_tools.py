@@ -8,6 +8,7 @@ import re
 from typing import Literal
 
 import jsonschema
+import lark
 import pydantic
 import pytest
 from mistral_common.protocol.instruct.messages import AssistantMessage
@@ -16,6 +17,8 @@ from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
 
 from fastguide import Grammar, GrammarError, Guide, UnsupportedError
 from tests import support
+from tests.grammar.chat_formats import CHAT_FORMATS
+from tests.grammar.tool_samples import walks
 
 WEATHER = {
     "type": "object",
@@ -131,6 +134,83 @@ def test_random_calls_are_valid():
         jsonschema.validate(json.loads(text.removeprefix("<|python_tag|>"))["parameters"], WEATHER)
 
 
+def custom(syntax, definition):
+    grammar = {"type": "grammar", "syntax": syntax, "definition": definition}
+    return {"type": "custom", "name": "run", "format": grammar}
+
+
+NESTED = r"""
+start: item+
+item: STRING | "(" item* ")" | "\\" | /[a-c]\t?/
+STRING: /"[^"]{0,3}"/
+%ignore "\n"
+"""
+
+
+@pytest.mark.parametrize(
+    ("tool", "accepted", "rejected"),
+    [
+        (custom("regex", r'[0-9]+\n"'), ['12\n"'], ["12", 'a\n"']),
+        (custom("lark", NESTED), ['("é\n"\n(a\t))\\', "a\n"], ["", "(a", '"abcd"', "n", "a\\t"]),
+        ({"type": "custom", "custom": {"name": "run"}}, ["", 'any "text"'], []),
+        (
+            {
+                "type": "custom",
+                "custom": {
+                    "name": "run",
+                    "format": {
+                        "type": "grammar",
+                        "grammar": {"syntax": "regex", "definition": "a"},
+                    },
+                },
+            },
+            ["a"],
+            ["b"],
+        ),
+    ],
+)
+@pytest.mark.parametrize("format", ["hermes", "qwen_3_coder", "gemma_4", "pythonic", "kimi_k3"])
+def test_a_custom_tool_takes_one_string_of_its_grammar(tool, accepted, rejected, format):
+    is_accepted = accepts([tool], format=format, choice={"type": "custom", "name": "run"})
+    replies = {
+        text: CHAT_FORMATS[format]([("run", {"input": text})]) for text in accepted + rejected
+    }
+    assert [text for text, reply in replies.items() if is_accepted(reply)] == accepted
+    assert not is_accepted(CHAT_FORMATS[format]([("run", {})]))
+
+
+def test_random_inputs_of_a_custom_tool_parse():
+    grammar, parser = Grammar.tools([custom("lark", NESTED)], choice="run"), lark.Lark(NESTED)
+    for text in walks(pickle.loads(pickle.dumps(grammar)), 30):
+        call = json.loads(text.removeprefix("<tool_call>").removesuffix("</tool_call>"))
+        parser.parse(call["arguments"]["input"])
+
+
+@pytest.mark.parametrize(
+    "tool",
+    [
+        {"type": "custom", "name": "weather", "input_schema": WEATHER},
+        {"type": "function", "function": {"name": "weather"}, "parameters": WEATHER},
+    ],
+)
+def test_a_schema_is_found_wherever_an_api_puts_it(tool):
+    replies = [hermes(("weather", OSLO)), hermes(("weather", "{}"))]
+    assert list(map(accepts([tool]), replies)) == [True, False]
+
+
+def test_a_tool_may_describe_its_result_and_take_nothing():
+    assert accepts([{"name": "now", "title": "Now", "outputSchema": WEATHER}])(
+        hermes(("now", "{}"))
+    )
+
+
+def test_allowed_tools():
+    allowed = {"mode": "required", "tools": [{"type": "function", "function": {"name": "now"}}]}
+    is_accepted = accepts(choice={"type": "allowed_tools", "allowed_tools": allowed})
+    replies = [hermes(("now", "{}"), ("now", "{}")), hermes(("weather", OSLO)), "text"]
+    assert list(map(is_accepted, replies)) == [True, False, False]
+
+
 def test_what_is_not_enforced_is_listed_by_tool():
     tools = [{"name": "f", "parameters": {"properties": {"a": {"pattern": r"(a)\1"}}}}]
     with pytest.raises(UnsupportedError, match=r"in the tool 'f'.*#/properties/a/pattern"):
@@ -151,6 +231,25 @@ def test_what_is_not_enforced_is_listed_by_tool():
         (TOOLS, {"choice": "time"}, GrammarError, "name of a tool"),
         ([], {"choice": "required"}, GrammarError, "no tools"),
         (TOOLS, {"format": "xml"}, ValueError, "format must be"),
+        (TOOLS, {"reasoning": "yes"}, ValueError, "reasoning must be"),
+        ([{"name": "f", "paramters": WEATHER}], {}, GrammarError, "'f': 'paramters' is not read"),
+        ([{"name": "f", "Parameters": {}}], {}, GrammarError, "did you mean 'parameters'"),
+        ([{"name": "f", "args_model": WEATHER}], {}, GrammarError, "did you mean 'parameters'"),
+        ([{"name": "f", **WEATHER}], {}, GrammarError, "needs 'parameters'"),
+        ([{"function": {"name": "f", "properties": {}}}], {}, GrammarError, "'properties' is not"),
+        ([{"type": "bash_20250124", "name": "bash"}], {}, GrammarError, "needs 'parameters'"),
+        ([{"name": "f", "format": {"type": "text"}}], {}, GrammarError, "of a custom tool"),
+        ([{"type": "custom", "name": "f", "fromat": {}}], {}, GrammarError, "'fromat' is not"),
+        ([custom("gbnf", "")], {}, GrammarError, "'syntax' of 'lark' or 'regex'"),
+        ([custom("regex", "(")], {}, GrammarError, "in the tool 'run': invalid regex"),
+        ([{"name": 'a">'}], {"format": "minimax"}, UnsupportedError, "as a tool's name"),
+        ([{"name": "get-time"}], {"format": "pythonic"}, UnsupportedError, "as a tool's name"),
+        (
+            [{"name": "f", "parameters": {"properties": {"from": {}}}}],
+            {"format": "pythonic"},
+            UnsupportedError,
+            "'from' cannot name an argument",
+        ),
     ],
 )
 def test_bad_input(tools, options, error, message):

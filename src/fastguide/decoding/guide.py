@@ -15,6 +15,7 @@ from fastguide.decoding.sequence import Sequence
 from fastguide.decoding.spelling import describe_unspellable_choices, with_missing_character
 from fastguide.errors import GrammarError, warn
 from fastguide.grammar import Grammar
+from fastguide.grammar.grammar import for_tokenizer
 from fastguide.grammar.language import Language
 from fastguide.masks.history import History
 from fastguide.vocabulary import Vocabulary
@@ -58,6 +59,7 @@ class Guide(BelongsInAList):
             )
         if not isinstance(prefix, (str, bytes)):
             raise TypeError(f"prefix must be a str or bytes, got {type(prefix).__name__}")
+        grammar = for_tokenizer(grammar, tokenizer)
         self.grammar, self.prefix, self._leading_space = grammar, prefix, leading_space
         self._has_hidden_space = (
             leading_space is None and self.vocabulary.hides_first_space and not prefix

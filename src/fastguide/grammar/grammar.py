@@ -17,8 +17,8 @@ from fastguide.grammar.interegular import read_fsm
 from fastguide.grammar.json_data import Json
 from fastguide.grammar.language import Language
 from fastguide.grammar.origin import Origin
-from fastguide.grammar.regex import python
-from fastguide.grammar.tools import free_text, structural_tags, tool_calls
+from fastguide.grammar.regex import python, xgrammar
+from fastguide.grammar.tools import definitions, families, free_text, structural_tags, tool_calls
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression, NamedToken
 from fastguide.ir.machine import Machine
@@ -28,6 +28,7 @@ _Lowerings: TypeAlias = dict[str, Callable[..., Expression]]
 _JOINS: _Lowerings = {"concat": ex.concat, "union": ex.union, "repeat": ex.repeat}
 _PLAIN_KINDS: _Lowerings = {
     "regex": lambda pattern, flags: ex.text(python.lower(pattern, flags)),
+    "xgrammar_regex": lambda pattern: ex.text(xgrammar.lower(pattern)),
     "choice": lower_choices,
     "machine": lambda *parts: ex.text(Machine(*parts).expression()),
     "text": free_text.until,
@@ -197,9 +198,10 @@ class Grammar:
         cls,
         tools: Iterable[Mapping[str, object] | Callable[..., object]],
         *,
-        format: Literal["hermes", "qwen", "llama3", "mistral", "mistral-v11"] = "hermes",
+        format: str = "hermes",
         choice: str | Mapping[str, Any] = "auto",
         parallel: bool = True,
+        reasoning: bool | Literal["auto"] = False,
         whitespace: Literal["flexible", "compact", "spaced"] = "flexible",
         extra_keys: bool = False,
         key_order: Literal["schema", "any"] = "schema",
@@ -208,16 +210,21 @@ class Grammar:
         """A reply that may call tools, each with valid arguments.
 
         Args:
-            tools: OpenAI-style definitions, or Python functions with type annotations.
-            format: How the model writes a call.
+            tools: OpenAI-style definitions, custom tools too, or annotated Python functions.
+            format: The model's family, such as `"qwen_3_coder"`. With `"auto"`, a guide takes it
+                from its tokenizer's chat template.
             choice: `"auto"` admits text and calls, `"required"` only calls, and `"none"` only
                 text. A tool's name admits one call of that tool.
             parallel: Whether a reply may hold several calls.
+            reasoning: Whether the model thinks first. With `"auto"`, it may choose to.
             whitespace, extra_keys, key_order, strict: For the arguments; see `Grammar.json`.
         """
         options = _json_options(whitespace, extra_keys, key_order, strict)
-        described, mode = tool_calls.choose(tool_calls.read_tools(tools), choice)
-        return _with_warning(_build("tools", described, format, mode, bool(parallel), options))
+        if type(reasoning) is not bool and reasoning != "auto":
+            raise ValueError(f'reasoning must be True, False or "auto", got {reasoning!r}')
+        described, mode = definitions.choose(definitions.read_tools(tools), choice)
+        reply = mode, bool(parallel), reasoning
+        return _with_warning(_build("tools", described, format, *reply, options))
 
     @classmethod
     def structural_tag(
@@ -230,11 +237,13 @@ class Grammar:
     ) -> "Grammar":
         """XGrammar's tree of formats, or the older form with `structures` and `triggers`.
 
+        Its regexes and schemas are read as XGrammar reads them, and every keyword is enforced.
+
         Args:
             spec: A dict, JSON text, a `Path`, or one of XGrammar's own models.
             whitespace, extra_keys, strict: For the schemas in it; see `Grammar.json`.
         """
-        options = _json_options(whitespace, extra_keys, "schema", strict)
+        options = _json_options(whitespace, extra_keys, "schema", strict) | {"is_xgrammar": True}
         return _with_warning(_build("structural_tag", structural_tags.read_spec(spec), options))
 
     @classmethod
@@ -292,6 +301,24 @@ def with_max_ignored(grammar: Grammar, most: int) -> Grammar:
     return grammar if grammar.source[1:] == tuple(arguments) else _build(kind, *arguments)
 
 
+def xgrammar_regex(pattern: str) -> Grammar:
+    check_size(len(pattern), "regex")
+    return _build("xgrammar_regex", pattern)
+
+
+def for_tokenizer(grammar: Grammar, tokenizer: object) -> Grammar:
+    """The grammar, with each `format="auto"` replaced by the family of the chat template."""
+    kind, *arguments = grammar.source
+    if kind == "tools" and arguments[1] == tool_calls.AUTO:
+        arguments[1] = families.family_of(tokenizer)
+    elif kind in _JOINS:
+        arguments = [
+            for_tokenizer(part, tokenizer) if isinstance(part, Grammar) else part
+            for part in arguments
+        ]
+    return grammar if grammar.source[1:] == tuple(arguments) else _build(kind, *arguments)
+
+
 def _json_options(
     whitespace: str, extra_keys: bool | None, key_order: str, strict: bool
 ) -> dict[str, object]:
@@ -333,7 +360,7 @@ def _build(kind: str, *arguments: Any) -> Grammar:
 def _lower(kind: str, *arguments: Any) -> tuple[Expression, tuple[str, ...]]:
     """The expression, and the pointers of what it leaves unenforced."""
     if kind in _SCHEMA_KINDS:
-        return _SCHEMA_KINDS[kind](*arguments[:-1], json_schema.Options(**arguments[-1]))
+        return _SCHEMA_KINDS[kind](*arguments[:-1], options=json_schema.Options(**arguments[-1]))
     lower = front_end(kind).lower if kind in _RULE_SYNTAXES else _PLAIN_KINDS[kind]
     return lower(*arguments), ()
 

@@ -140,6 +140,10 @@ class Style:
         """A member with any of some keys, from after the opening quote."""
         return ex.concat(ex.text(keys, kinds.QUOTED), self.colon, value)
 
+    def captured_member(self, keys: Expression, value: Expression) -> Expression:
+        """The same, as the entry of a distinct member."""
+        return self.member(keys, value)
+
     def in_order(
         self,
         values: dict[str, Expression],

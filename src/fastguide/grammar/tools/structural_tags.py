@@ -2,16 +2,18 @@
 
 import copy
 import json
+import marshal
 import os
-from collections.abc import Mapping
-from typing import NamedTuple, TypeVar
+from collections.abc import Hashable, Iterator, Mapping
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from fastguide.errors import GrammarError, LimitError, UnsupportedError
 from fastguide.grammar import json_schema, markers
 from fastguide.grammar.cfg.source import front_end, read_text
 from fastguide.grammar.json_data import Json, parse_json
+from fastguide.grammar.json_schema.styles import NAMES
 from fastguide.grammar.json_schema.syntax import MAX_INDENT, is_text
-from fastguide.grammar.regex import python
+from fastguide.grammar.regex import python, xgrammar
 from fastguide.grammar.tools import free_text
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression, NamedToken
@@ -19,6 +21,10 @@ from fastguide.ir.expression import Expression, NamedToken
 T = TypeVar("T")
 D = TypeVar("D")
 
+_Lowered: TypeAlias = tuple[Expression, tuple[str, ...]]
+
+_EXACT_MARSHAL = 2  # Later versions write equal values differently, by whether they are shared.
+_SCHEMA_KEYS = ("json_schema", "schema")
 _COUNTS = {"optional": (0, 1), "star": (0, None), "plus": (1, None)}
 _JSON_TYPES = {str: "a string", list: "an array", dict: "an object", bool: "a boolean"}
 _RUN_OF_WHITESPACE = MAX_INDENT + 2  # The longest that "flexible" admits.
@@ -39,7 +45,18 @@ def read_spec(spec: object) -> Json:
     raise TypeError(f"a structural tag is a dict, JSON text or a Path, got {type(spec).__name__}")
 
 
-def lower(spec: Json, options: json_schema.Options) -> tuple[Expression, tuple[str, ...]]:
+def schemas_in(spec: Json) -> Iterator[Json]:
+    """Each schema that a tag holds."""
+    parts = [spec]
+    for part in parts:
+        if isinstance(part, dict):
+            yield from (part[key] for key in _SCHEMA_KEYS if key in part)
+            parts += [value for key, value in part.items() if key not in _SCHEMA_KEYS]
+        elif isinstance(part, list):
+            parts += part
+
+
+def lower(spec: Json, options: json_schema.Options) -> _Lowered:
     lowering, root = _Lowering(options), _Part(spec, "#")
     if root.get("structures", list, None) is not None:
         expression = lowering.triggered(root, root.each("structures"), ())
@@ -108,6 +125,7 @@ class _Lowering:
     def __init__(self, options: json_schema.Options) -> None:
         self.options = options
         self.unenforced: list[str] = []
+        self._schemas: dict[Hashable, _Lowered] = {}
 
     def format(self, part: _Part, ends: tuple[_Part, ...]) -> Expression:
         match kind := part.need("type", str):
@@ -119,6 +137,8 @@ class _Lowering:
                 return free_text.without(part.barred(ends), part.get("max_chars", int, None))
             case "json_schema":
                 return self.schema(part, "json_schema")
+            case "qwen_xml_parameter":
+                return self.schema(part, "json_schema", "qwen_xml")
             case "regex" | "grammar":
                 return self.language(part, kind)
             case "sequence" | "or":
@@ -141,25 +161,26 @@ class _Lowering:
                 return self.dispatch(part, by_token=kind == "token_dispatch")
         raise part.refusal(f"the format {kind!r}, which is not supported,")
 
-    def schema(self, part: _Part, key: str) -> Expression:
-        if (style := part.get("style", str, "json")) != "json" or part.each("excludes"):
-            raise part.refusal(f"excludes or the style {style!r}, which are not supported,")
-        options = copy.copy(self.options)
-        if part.get("any_order", bool, False):
-            options.key_order = "any"
-        longest = part.get("max_whitespace_cnt", int, _RUN_OF_WHITESPACE)
-        if longest < _RUN_OF_WHITESPACE and options.whitespace != "compact":
-            options.whitespace = "spaced" if longest > 0 else "compact"
+    def schema(self, part: _Part, key: str, style: str = "json") -> Expression:
+        if (style := part.get("style", str, style)) not in NAMES:
+            raise part.refusal(f"the style {style!r}, which is not one of {', '.join(NAMES)},")
+        if (longest := part.get("max_whitespace_cnt", int, _RUN_OF_WHITESPACE)) < 0:
+            raise part.invalid("max_whitespace_cnt may not be negative")
+        changes = (
+            ("style", style),
+            ("excludes", tuple(each.marker() for each in part.each("excludes"))),
+            ("key_order", "any" if part.get("any_order", bool, False) else self.options.key_order),
+            ("max_whitespace", longest if longest < _RUN_OF_WHITESPACE else None),
+        )
         given = part.child(key)
         if not isinstance(given.value, dict | bool | str):
             raise given.invalid("expected a schema")
-        try:
-            schema = json_schema.read_schema(given.value)[0]
-            expression, pointers = json_schema.lower_schema(schema, options)
-            if expression is ex.NOTHING:
-                raise json_schema.explain_unsatisfiable(schema, options)
-        except GrammarError as error:
-            raise type(error)(f"in the schema at {given.pointer}: {error}") from None
+        # A tool has a tag for each way to begin its call, and each repeats the schema.
+        if (identity := (marshal.dumps(given.value, _EXACT_MARSHAL), changes)) not in self._schemas:
+            options = copy.copy(self.options)
+            vars(options).update(changes)
+            self._schemas[identity] = _lower_schema(given, options)
+        expression, pointers = self._schemas[identity]
         self.unenforced += [given.pointer + pointer.removeprefix("#") for pointer in pointers]
         return expression
 
@@ -171,7 +192,8 @@ class _Lowering:
             raise part.invalid('syntax must be "ebnf" or "lark"')
         try:
             if kind == "regex":
-                return ex.text(python.lower(text, 0))
+                is_xgrammar = self.options.is_xgrammar  # Only a released pickle says otherwise.
+                return ex.text(xgrammar.lower(text) if is_xgrammar else python.lower(text, 0))
             lowered: Expression = (
                 front_end("lark").lower(text, "start", {})
                 if syntax == "lark"
@@ -226,6 +248,17 @@ class _Lowering:
             branch = ex.concat(start, self.format(pair[1], ()))
             branches[trigger] = ex.union(branches.get(trigger, ex.NOTHING), branch)
         return free_text.dispatch(branches, part.barred(()), part.get("loop", bool, True))
+
+
+def _lower_schema(given: _Part, options: json_schema.Options) -> _Lowered:
+    try:
+        schema = json_schema.read_schema(given.value, f"the schema at {given.pointer}")[0]
+        expression, pointers = json_schema.lower_schema(schema, options)
+        if expression is ex.NOTHING:
+            raise json_schema.explain_unsatisfiable(schema, options)
+    except GrammarError as error:
+        raise type(error)(f"in the schema at {given.pointer}: {error}") from None
+    return expression, pointers
 
 
 def _name_of(delimiter: _Part) -> _Part:

@@ -1,165 +1,157 @@
-"""Tool calls, in the formats of the chat templates."""
+"""A reply with tool calls, from the description of its family."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+import re
+from typing import Literal, TypeAlias
 
-from fastguide.errors import GrammarError
+from fastguide.errors import GrammarError, UnsupportedError, warn
 from fastguide.grammar import json_schema
-from fastguide.grammar.json_data import Json
 from fastguide.grammar.json_schema import syntax
+from fastguide.grammar.json_schema.styles.braces import is_python_name
+from fastguide.grammar.markers import avoiding, with_special_tokens
 from fastguide.grammar.regex import python
 from fastguide.grammar.tools import free_text
+from fastguide.grammar.tools.custom import lower_custom
+from fastguide.grammar.tools.definitions import Tool, within
+from fastguide.grammar.tools.families import FAMILIES, Either, Family, Form, Pattern, Slot
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
+from fastguide.native.caches import memoize
 
-Tool = tuple[str, Json, bool]
-"""A name, the schema of the arguments, and whether that describes a Python type."""
+Reasoning: TypeAlias = bool | Literal["auto"]
 
-_MODES = ("auto", "required", "none")
-_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
-_NO_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": False}
-_SPACE = ex.literals(["", " "])
-_NEWLINE = ex.literals(["", "\n"])
-
-
-def read_tools(tools: Iterable[object]) -> list[Tool]:
-    if isinstance(tools, Mapping | str) or not isinstance(tools, Iterable):
-        raise TypeError(f"expected a list of tools, got {type(tools).__name__}")
-    read: dict[str, Tool] = {}
-    for number, given in enumerate(tools):
-        tool = _read_tool(given, number)
-        if read.setdefault(tool[0], tool) is not tool:
-            raise GrammarError(f"two tools are named {tool[0]!r}")
-    return list(read.values())
-
-
-def _read_tool(tool: object, number: int) -> Tool:
-    if hasattr(tool, "model_dump") and not isinstance(tool, type):
-        tool = tool.model_dump(exclude_none=True)
-    if isinstance(tool, Mapping):
-        tool = tool.get("function", tool)
-    if isinstance(tool, Mapping):
-        name = tool.get("name")
-        given = next((tool[key] for key in _SCHEMA_KEYS if tool.get(key) is not None), None)
-    elif callable(tool):
-        name, given = getattr(tool, "__name__", None), tool
-    else:
-        raise TypeError(f"tool {number} must be a dict or a function, got {type(tool).__name__}")
-    if not name or not isinstance(name, str) or not syntax.is_text(name):
-        raise GrammarError(f"tool {number} has no name")
-    try:
-        schema, is_python_type = json_schema.read_schema(_NO_ARGUMENTS if given is None else given)
-    except GrammarError as error:
-        raise _within(name, error) from None
-    if schema is True or (isinstance(schema, dict) and "type" not in schema):
-        schema = {"type": "object", **({} if schema is True else schema)}
-    if not isinstance(schema, dict) or schema["type"] not in ("object", ["object"]):
-        raise GrammarError(f"the tool {name!r} must take an object, or arguments by name")
-    return name, schema, is_python_type
-
-
-def choose(tools: list[Tool], choice: str | Mapping[str, Any]) -> tuple[list[Tool], str]:
-    """The tools that may be called, and one of `_MODES` or "named"."""
-    if isinstance(choice, str) and choice in _MODES:
-        if choice == "required" and not tools:
-            raise GrammarError("a call is required, but there are no tools")
-        return ([] if choice == "none" else tools), choice
-    name = choice.get("function", choice).get("name") if isinstance(choice, Mapping) else choice
-    if not (named := [tool for tool in tools if tool[0] == name]):
-        raise GrammarError(f"choice must be one of {_MODES} or the name of a tool, got {choice!r}")
-    return named, "named"
+AUTO = "auto"
+_BARE_NAME = re.compile(r"""[^\s<>"{}\[\]]+""")
 
 
 def lower(
-    tools: list[Tool], format: str, mode: str, parallel: bool, options: json_schema.Options
+    tools: list[Tool],
+    format: str,
+    mode: str,
+    parallel: bool,
+    reasoning: Reasoning = False,
+    *,
+    options: json_schema.Options,
 ) -> tuple[Expression, tuple[str, ...]]:
-    if format not in _FORMATS:
-        raise ValueError(f"format must be one of {list(_FORMATS)}, got {format!r}")
-    arguments, unenforced = {}, []
+    """Until a guide has chosen the format, that of Hermes serves to check the tools."""
+    if (family := FAMILIES.get("hermes" if format == AUTO else format)) is None:
+        raise ValueError(f"format must be one of {[AUTO, *sorted(FAMILIES)]}, got {format!r}")
+    if reasoning and family.thought is None:
+        warn(f"reasoning has no effect: models of the format {format!r} have no way to think")
+    arguments, unenforced = _arguments(tools, family, options)
+    call = ex.union(*[_call(form, arguments, family) for form in family.calls])
+    reply = _Reply(family, call, parallel and mode != "named", reasoning)
+    answer = reply.only_calls() if mode in ("required", "named") else reply.text_and_calls()
+    return ex.concat(reply.thought(), answer, _form(family.ending)), unenforced
+
+
+def _arguments(
+    tools: list[Tool], family: Family, options: json_schema.Options
+) -> tuple[dict[str, Expression], tuple[str, ...]]:
+    options = dataclasses.replace(
+        options,
+        style=family.style,
+        excludes=family.markers,
+        allows_point=family.is_lenient,
+        key_order="any" if family.sorts_keys else options.key_order,
+    )
     by_origin = [options, dataclasses.replace(options, is_python_type=True)]
+    arguments, unenforced = {}, []
     for name, schema, is_python_type in tools:
         try:
+            if isinstance(schema, tuple):
+                arguments[name] = lower_custom(*map(str, schema), options=options)
+                continue
             arguments[name], pointers = json_schema.lower_schema(schema, by_origin[is_python_type])
             if arguments[name] is ex.NOTHING:
                 raise json_schema.explain_unsatisfiable(schema, by_origin[is_python_type])
         except GrammarError as error:
-            raise _within(name, error) from None
+            raise within(name, error) from None
         unenforced += [name + pointer for pointer in pointers]
-    calls = _FORMATS[format](arguments, None if parallel and mode != "named" else 0)
-    if mode in ("required", "named"):
-        return calls.alone, tuple(unenforced)
-    return free_text.dispatch(calls.by_trigger, loops=parallel and calls.resumes), tuple(unenforced)
+    return arguments, tuple(unenforced)
 
 
-def _within(name: str, error: GrammarError) -> GrammarError:
-    return type(error)(f"in the tool {name!r}: {error}")
+def _call(form: tuple[Form, ...], arguments: dict[str, Expression], family: Family) -> Expression:
+    """What comes before the name, and after the arguments, is shared by all the tools."""
+    first, last = (index for index, part in enumerate(form) if isinstance(part, Slot))
+    between = _form(form[first + 1 : last])
+    named = [
+        ex.concat(ex.literal(_spelled(name, form[first], family)), between, each)
+        for name, each in arguments.items()
+    ]
+    return ex.concat(_form(form[:first]), ex.union(*named), _form(form[last + 1 :]))
 
 
-class _Calls(NamedTuple):
-    alone: Expression
-    by_trigger: dict[str, Expression]  # What free text may turn into. Each starts with its key.
-    resumes: bool  # Whether text may follow a call.
+def _spelled(name: str, slot: Form, family: Family) -> str:
+    if slot is Slot.JSON_NAME:
+        return syntax.spell(name)
+    if family.style == "pythonic":
+        is_writable = all(map(is_python_name, name.split(".")))
+    else:
+        is_writable = family.is_lenient or bool(_BARE_NAME.fullmatch(name))
+    if not is_writable:
+        raise UnsupportedError(f"this format cannot write {name!r} as a tool's name; rename it")
+    return name
 
 
-def _named_arguments(arguments: dict[str, Expression], key: str) -> Expression:
-    """What follows `"name":` in a call, short of its closing brace."""
-    infix = ex.concat(ex.literal(","), _SPACE, ex.literal(f'"{key}":'), _SPACE)
-    options = [ex.concat(syntax.rest_of_key(name), infix, each) for name, each in arguments.items()]
-    return ex.concat(_SPACE, syntax.QUOTE, ex.union(*options))
+@memoize(maxsize=512)
+def _form(form: Form) -> Expression:
+    if isinstance(form, str):
+        return with_special_tokens(form)
+    if isinstance(form, Either):
+        return ex.union(*map(_form, form.options))
+    if isinstance(form, Pattern):
+        return ex.text(python.lower(form.regex, 0))
+    assert isinstance(form, tuple)
+    return ex.concat(*map(_form, form))
 
 
-def _separated(call: Expression, separator: Expression, more: int | None) -> Expression:
-    return ex.concat(call, ex.repeat(ex.concat(separator, call), 0, more))
+class _Reply:
+    def __init__(
+        self, family: Family, call: Expression, parallel: bool, reasoning: Reasoning
+    ) -> None:
+        self.family, self.call, self.parallel, self.reasoning = family, call, parallel, reasoning
+        self.barred = set(family.markers)
+        if family.thought and (reasoning or not family.is_lenient):
+            self.barred |= {family.thought.opening, family.thought.closing}
 
+    def thought(self) -> Expression:
+        if (thought := self.family.thought) is None:
+            return ex.BLANK
+        opening, closing = _form(thought.opening), _form((thought.closing, thought.after))
+        skipped = ex.BLANK
+        if thought.may_close_at_once:
+            skipped = ex.optional(ex.concat(_form(Either("", "\n")), closing))
+        if not self.reasoning:
+            return skipped
+        rest = ex.concat(free_text.without(self.barred, None, thought.closing), closing)
+        if self.reasoning is True and thought.prompt_may_open:
+            return ex.concat(ex.optional(opening), rest)
+        return ex.union(ex.concat(opening, rest), skipped)
 
-def _hermes(arguments: dict[str, Expression], more: int | None) -> _Calls:
-    body = ex.concat(ex.literal('{"name":'), _named_arguments(arguments, "arguments"))
-    opening, closing = free_text.marker("<tool_call>"), free_text.marker("</tool_call>")
-    call = ex.concat(opening, _NEWLINE, body, ex.literal("}"), _NEWLINE, closing)
-    return _Calls(_separated(call, _NEWLINE, more), {"<tool_call>": call}, True)
+    def only_calls(self) -> Expression:
+        family = self.family
+        no_text = (family.before_text, family.after_text) if family.text_may_precede else ""
+        return ex.concat(_form((no_text, family.lead)), self._block(self.parallel))
 
+    def text_and_calls(self) -> Expression:
+        family = self.family
+        before, after = _form(family.before_text), _form(family.after_text)
+        if not family.text_may_precede:
+            starts = ex.concat(ex.words(family.triggers), ex.ANY_TEXT)
+            text = ex.intersection(avoiding(frozenset(self.barred)), ex.complement(starts))
+            return ex.union(ex.concat(before, ex.text(text), after), self.only_calls())
+        barred = {*self.barred, *family.triggers}
+        if family.after_text:
+            text = ex.concat(before, free_text.without(barred), after)
+            return ex.concat(text, ex.optional(self._block(self.parallel)))
+        loops = self.parallel and family.text_may_follow
+        # Where text may follow each call, it serves as the separator.
+        block = self._block(self.parallel and not (loops and not family.closing))
+        return free_text.dispatch({family.triggers[0]: block}, barred, loops)
 
-def _llama3(arguments: dict[str, Expression], more: int | None) -> _Calls:
-    rest = ex.concat(_named_arguments(arguments, "parameters"), ex.literal("}"))
-    typed = ex.concat(ex.literal('{"type":'), _SPACE, ex.literal('"function",'), _SPACE)
-    call = ex.concat(ex.union(ex.literal("{"), typed), ex.literal('"name":'), rest)
-    tag = free_text.marker("<|python_tag|>")
-    by_trigger = {
-        start: ex.concat(ex.literal(start), more_of_it, rest)
-        for start, more_of_it in {
-            '{"name":': ex.BLANK,
-            '{"type": "function"': ex.literals([', "name":', ',"name":']),
-            '{"type":"function"': ex.literals([', "name":', ',"name":']),
-        }.items()
-    }
-    alone = ex.concat(ex.optional(tag), _separated(call, ex.literals([";", "; ", "\n"]), more))
-    return _Calls(alone, by_trigger | {"<|python_tag|>": ex.concat(tag, call)}, True)
-
-
-def _mistral(arguments: dict[str, Expression], more: int | None) -> _Calls:
-    call_id = ex.optional(ex.text(python.lower(', ?"id": ?"[a-zA-Z0-9]{9}"', 0)))
-    body = _named_arguments(arguments, "arguments")
-    call = ex.concat(ex.literal('{"name":'), body, call_id, ex.literal("}"))
-    listed = _separated(call, ex.literals([",", ", "]), more)
-    tag = free_text.marker("[TOOL_CALLS]")
-    calls = ex.concat(tag, _SPACE, ex.literal("["), listed, ex.literal("]"))
-    return _Calls(calls, {"[TOOL_CALLS]": calls}, False)
-
-
-def _mistral_v11(arguments: dict[str, Expression], more: int | None) -> _Calls:
-    call_id = ex.concat(free_text.marker("[CALL_ID]"), ex.text(python.lower("[a-zA-Z0-9]{9}", 0)))
-    infix = ex.concat(ex.optional(call_id), free_text.marker("[ARGS]"))
-    options = [ex.concat(ex.literal(name), infix, each) for name, each in arguments.items()]
-    call = ex.concat(free_text.marker("[TOOL_CALLS]"), ex.union(*options))
-    calls = _separated(call, ex.BLANK, more)
-    return _Calls(calls, {"[TOOL_CALLS]": calls}, False)
-
-
-_FORMATS: dict[str, Callable[[dict[str, Expression], int | None], _Calls]] = {
-    "hermes": _hermes,
-    "qwen": _hermes,
-    "llama3": _llama3,
-    "mistral": _mistral,
-    "mistral-v11": _mistral_v11,
-}
+    def _block(self, has_several: bool) -> Expression:
+        family, calls = self.family, self.call
+        if has_several:
+            calls = ex.concat(calls, ex.repeat(ex.concat(_form(family.separator), calls)))
+        return ex.concat(_form(family.opening), calls, _form(family.closing))

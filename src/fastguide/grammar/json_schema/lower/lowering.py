@@ -164,7 +164,7 @@ def _any_value(style: syntax.Style, key_order: str) -> Expression:
         objects = style.in_order({}, (), unnamed=value)
     else:
         keys = style.writable_keys(ex.ANY_TEXT, is_free=True)
-        member = Member(style.member(keys, value), flags=kinds.DISTINCT)
+        member = Member(style.captured_member(keys, value), flags=kinds.DISTINCT)
         objects = style.object(style.any_order([member]), may_be_empty=True)
     others = [each for name, each in scalars(style)[True].items() if name != "integer"]
     ex.define(value, ex.union(*others, style.items(value, 0, None), objects))

@@ -91,10 +91,11 @@ class Objects:
     def _extra_entries(
         self, keys: Expression, each: KeyClass, musts: list[Schema], is_distinct: bool, depth: int
     ) -> list[Member]:
+        style = self._context.style
+
         def entry(values: Schema) -> Expression:
-            return self._context.style.member(
-                keys, self._context.value(each.values + values, depth)
-            )
+            member = style.captured_member if is_distinct else style.member
+            return member(keys, self._context.value(each.values + values, depth))
 
         free = entry(())
         if not is_distinct or (free is ex.NOTHING and not musts):

@@ -5,12 +5,14 @@ from typing import NamedTuple
 from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.options import Options
 from fastguide.grammar.json_schema.styles.braces import Gemma, Keywords, Python
-from fastguide.grammar.json_schema.styles.guarded import GuardedJson, Settings
+from fastguide.grammar.json_schema.styles.guarded import Guarded, GuardedJson, Settings
 from fastguide.grammar.json_schema.styles.markup import MARKUPS, Elements, Parameters
 from fastguide.grammar.json_schema.syntax import Style
+from fastguide.ir import expression as ex
+from fastguide.ir.expression import Expression
 from fastguide.native.caches import memoize
 
-NAMES = ("json", "gemma", "pythonic", *MARKUPS)
+NAMES = ("json", "json_line", "gemma", "pythonic", *MARKUPS)
 
 
 class Spelling(NamedTuple):
@@ -44,6 +46,9 @@ def _spelling(
     settings = Settings(gaps, barred, is_xgrammar)
     if name == "json":
         return Spelling(GuardedJson(settings))
+    if name == "json_line":  # For readers whose pattern for the arguments stops at a line break.
+        on_one_line = gaps._replace(inside=ex.BLANK, after_comma=gaps.after_colon)
+        return Spelling(GuardedJson(settings._replace(gaps=on_one_line)))
     if name == "gemma":
         return Spelling(Gemma(settings))
     if name == "pythonic":
@@ -55,3 +60,10 @@ def _spelling(
     if markup.item:
         return Spelling(elements, arguments)
     return Spelling(GuardedJson(settings), arguments, elements)
+
+
+def embedded(grammar: Expression, style: Style) -> Expression:
+    """A string whose value is a text of a grammar."""
+    if not isinstance(style, Guarded):
+        style = Guarded(Settings(style.gaps, frozenset(), is_xgrammar=False))
+    return style.embedded(grammar)

@@ -4,6 +4,7 @@ import keyword
 
 from fastguide.errors import UnsupportedError
 from fastguide.grammar.json_data import Json
+from fastguide.grammar.json_schema.styles.embedding import embed
 from fastguide.grammar.json_schema.styles.guarded import (
     CONTROLS,
     IDENTIFIER,
@@ -63,6 +64,9 @@ class Gemma(_Braces):
     def captured_string(self, values: Expression) -> Expression:
         return ex.concat(self.quote, ex.text(values), self.quote)
 
+    def embedded(self, grammar: Expression) -> Expression:
+        return ex.concat(self.quote, embed(grammar, self.unbarred, has_escapes=False), self.quote)
+
     def strings(self, values: list[str]) -> Expression:
         return ex.concat(self.quote, ex.literals(filter(self.is_writable, values)), self.quote)
 
@@ -109,6 +113,10 @@ class Python(_Braces):
         return self.comparable(keys)
 
     def member(self, keys: Expression, value: Expression) -> Expression:
+        in_apostrophes = self._between("'", narrowed(keys, _NO_APOSTROPHE))
+        return ex.concat(ex.union(self.captured_string(keys), in_apostrophes), self.colon, value)
+
+    def captured_member(self, keys: Expression, value: Expression) -> Expression:
         return ex.concat(QUOTE, ex.text(keys), QUOTE, self.colon, value)
 
     def _between(self, quote: str, body: Expression) -> Expression:

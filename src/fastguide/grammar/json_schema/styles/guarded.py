@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fastguide.automaton.queries import check_emptiness
 from fastguide.grammar.json_schema import syntax
+from fastguide.grammar.json_schema.styles.embedding import embed
 from fastguide.grammar.json_schema.syntax import QUOTE, Gaps, Style, is_text
 from fastguide.grammar.markers import avoiding
 from fastguide.ir import charset, kinds
@@ -72,6 +73,10 @@ class Guarded(Style):
         super().__init__(settings.gaps)
         self.barred, self.is_xgrammar = settings.barred, settings.is_xgrammar
         self.unbarred = avoiding(self.barred)
+
+    def embedded(self, grammar: Expression) -> Expression:
+        """A string whose value is a text of a grammar."""
+        return ex.concat(QUOTE, embed(grammar, self.unbarred, has_escapes=True), QUOTE)
 
     def is_writable(self, text: str) -> bool:
         return is_text(text) and not any(each in text for each in self.barred)

@@ -4,19 +4,20 @@ An element's closing tag counts as its parent's punctuation, as a comma does in 
 an object is never empty, which members in any order need.
 """
 
-import html
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from fastguide.errors import UnsupportedError
 from fastguide.grammar.json_data import Json
 from fastguide.grammar.json_schema import syntax
+from fastguide.grammar.json_schema.styles.embedding import embed
 from fastguide.grammar.json_schema.styles.guarded import Settings, Unquoted, narrowed, none_of
 from fastguide.grammar.markers import DSML, MINIMAX, avoiding, with_special_tokens
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 
 _TYPES = ("string", "number", "boolean", "null", "array", "object")
+_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"}
 _NEWLINE = ex.literal("\n")
 _NOT_NEWLINE = none_of("\n")
 _NO_OUTER_NEWLINE = ex.optional(
@@ -36,7 +37,8 @@ class Markup(NamedTuple):
     item: str = ""  # What opens an item of an array. Without it, arrays and objects are in JSON.
     is_padded: bool = False  # A reader drops one line break at each end of a value.
     has_gap_after_key: bool = False
-    escapes_keys: bool = False
+    entities: str = ""  # The characters that a key holds as XML's entities.
+    has_python_booleans: bool = False  # Its chat template writes `True`, and readers take that.
 
 
 def _dsml(element: str) -> Markup:
@@ -45,11 +47,11 @@ def _dsml(element: str) -> Markup:
     return Markup(f'{opening} name="', '"', closing, (opening, closing), ' string="{type}">', names)
 
 
-_QWEN = Markup("<parameter=", ">", "</parameter>", ("<parameter=", "</parameter>"), is_padded=True)
+_QWEN = Markup("<parameter=", ">", "</parameter>", ("<parameter=", "</parameter>"))
 
 MARKUPS = {
-    "qwen_xml": _QWEN,
-    "mimo_xml": _QWEN._replace(is_padded=False),
+    "qwen_xml": _QWEN._replace(is_padded=True, has_python_booleans=True),
+    "mimo_xml": _QWEN,
     "minimax_xml": Markup(
         '<parameter name="', '">', "</parameter>", ("<parameter name=", "</parameter>")
     ),
@@ -63,13 +65,14 @@ MARKUPS = {
         *('<|open|>argument key="', '"', "<|close|>argument<|sep|>"),
         barred=("<|close|>argument<|sep|>",),
         head=' type="{type}"<|sep|>',
+        entities='&"',
     ),
     "cohere_xml": Markup(
         *('<cofl:value name="', '"', "</cofl:value>", ("</cofl:value>",), ' type="{type}">'),
         type_names=dict.fromkeys(_TYPES, "json")
         | {"string": "raw", "array": "list", "object": "dict"},
         item="<cofl:value",
-        escapes_keys=True,
+        entities='&<>"',
     ),
     "minimax_m3_xml": Markup(
         f"{MINIMAX}<", ">", f"{MINIMAX}</{{key}}>", (MINIMAX,), item=f"{MINIMAX}<item>"
@@ -95,7 +98,10 @@ class Elements(Unquoted):
         }
         self._values = avoiding(self.barred, markup.closing.partition("{")[0])
         self._any_string = ex.concat(self._heads["string"], ex.text(self._values))
-        self.boolean = self.typed("boolean", syntax.BOOLEAN)
+        booleans = ["true", "false"]
+        if markup.has_python_booleans and not settings.is_xgrammar:
+            booleans += ["True", "False"]
+        self.boolean = self.typed("boolean", ex.literals(booleans))
         self.null = self.typed("null", syntax.NULL)
 
         before_name, repeats_key, after_name = markup.closing.partition("{key}")
@@ -130,6 +136,10 @@ class Elements(Unquoted):
     def captured_string(self, values: Expression) -> Expression:
         return ex.concat(self._heads["string"], ex.text(values))
 
+    def embedded(self, grammar: Expression) -> Expression:
+        content = embed(grammar, self.unbarred, has_escapes=False)
+        return self._padded(content) if self.markup.is_padded else self.typed("string", content)
+
     def strings(self, values: list[str]) -> Expression:
         values = [*filter(self.is_writable, values)]
         outer = [each for each in values if self.markup.is_padded and each != each.strip("\n")]
@@ -156,8 +166,8 @@ class Elements(Unquoted):
     def entry(self, key: str, value: Expression) -> Expression:
         if not self.is_writable(key):
             return ex.NOTHING
-        if self.markup.escapes_keys:
-            key = html.escape(key, quote=False).replace('"', "&quot;")
+        for character in self.markup.entities:
+            key = key.replace(character, _ENTITIES[character])
         name = ex.literal(key)
         if self._before_repeated_key:
             return ex.concat(name, self.colon, value, self._before_repeated_key, name)
@@ -179,4 +189,5 @@ class Parameters(Elements):
     """The outermost object, which is in no element."""
 
     def object(self, members: Expression, may_be_empty: bool) -> Expression:
-        return ex.union(members, self.gap) if may_be_empty else members
+        empty = ex.BLANK if self._before_repeated_key else self.gap  # As XGrammar has it.
+        return ex.union(members, empty) if may_be_empty else members

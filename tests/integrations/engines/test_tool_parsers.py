@@ -1,0 +1,75 @@
+"""vLLM's own tool parsers read back random replies, and the arguments fit their schemas."""
+
+import json
+import os
+
+import jsonschema
+import pytest
+from transformers import AutoTokenizer
+from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+from vllm.tool_parsers import ToolParserManager, structural_tag_registry
+
+from fastguide import Grammar
+from tests.grammar import tool_samples as samples
+from tests.grammar.tool_samples import TOOLS
+from tests.integrations.engines.cases import MODEL
+
+# Harmony's parser needs a vocabulary from the network, and Cohere's reads an older format.
+PARSERS = {
+    "deepseek_r1": "deepseek_v3",
+    "deepseek_v3_1": "deepseek_v31",
+    "deepseek_v3_2": "deepseek_v32",
+    "deepseek_v4": "deepseek_v4",
+    "deepseek_v4_1": "deepseek_v41",
+    "exaone": "hermes",
+    "gemma_4": "gemma4",
+    "glm_4_7": "glm47",
+    "kimi": "kimi_k2",
+    "kimi_k3": "kimi_k3",
+    "llama": "llama3_json",
+    "mimo": "mimo",
+    "minimax": "minimax_m2",
+    "minimax_m3": "minimax_m3",
+    "pythonic": "pythonic",
+    "qwen_3": "hermes",
+    "qwen_3_5": "qwen3_xml",
+    "qwen_3_coder": "qwen3_coder",
+}
+# These formats say that `12` is a string, but vLLM still makes it an integer if the schema has one.
+COERCED = ("deepseek_v3_2", "deepseek_v4", "deepseek_v4_1", "gemma_4")
+WALKS = 60 * int(os.environ.get("FASTGUIDE_FUZZ", 1))
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    tokenizer.add_tokens(samples.SPECIALS, special_tokens=True)
+    return tokenizer
+
+
+@pytest.mark.parametrize(("format", "parser"), PARSERS.items())
+def test_random_calls_are_read_back(format, parser, tokenizer):
+    demands = samples.DEMANDING["properties"] | ({"either": {}} if format in COERCED else {})
+    schemas = samples.SCHEMAS | {"demand": samples.object_of(**demands)}
+    tools = [samples.tool(name, schema) for name, schema in schemas.items()]
+    request, called = ChatCompletionRequest(messages=[], model="m", tools=tools), set()
+    grammar = Grammar.tools(tools, format=format, choice="required")
+    for text in samples.walks(grammar, WALKS):
+        reader = ToolParserManager.get_tool_parser(parser)(tokenizer, request.tools)
+        calls = reader.extract_tool_calls(text, request).tool_calls
+        assert calls, text
+        for call in calls:
+            schema = schemas[call.function.name] | {"additionalProperties": False}
+            arguments = json.loads(call.function.arguments)
+            assert jsonschema.Draft202012Validator(schema).is_valid(arguments), (text, arguments)
+            called.add(call.function.name)
+    assert called == schemas.keys()
+
+
+@pytest.mark.parametrize("model", sorted(structural_tag_registry._VLLM_STRUCTURAL_TAG_REGISTRY))
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_the_tags_that_vllm_builds_itself_compile(model, choice):
+    strict = [each | {"function": each["function"] | {"strict": True}} for each in TOOLS[:2]]
+    request = ChatCompletionRequest(messages=[], model="m", tools=[*strict, TOOLS[2]])
+    tag = structural_tag_registry.get_model_structural_tag(model, request.tools, choice, True)
+    assert len(set(samples.walks(Grammar.structural_tag(tag), 3))) > 1
