@@ -5,7 +5,7 @@ import json
 from typing import Literal, NamedTuple
 
 from fastguide import Grammar, GrammarError
-from fastguide.grammar.grammar import json_grammar, read_rules
+from fastguide.grammar.grammar import json_grammar, read_rules, xgrammar_regex
 from fastguide.grammar.json_schema import Options, read_schema
 
 
@@ -21,6 +21,7 @@ class Constraint(NamedTuple):
     is_python_type: bool = False
     after: str | None = None  # Free text comes first, up to this marker.
     reserve: int = 0
+    is_xgrammar: bool = False  # Read a schema or a regex as XGrammar does.
 
     def digest(self) -> bytes:
         return hashlib.sha256(json.dumps(self).encode()).digest()
@@ -40,10 +41,10 @@ class Constraint(NamedTuple):
         match self.kind:
             case "json":
                 layout = self.whitespace, self.extra_keys, self.key_order, self.max_depth
-                options = Options(*layout, strict=True, is_python_type=self.is_python_type)
+                options = Options(*layout, True, self.is_python_type, is_xgrammar=self.is_xgrammar)
                 return json_grammar(read_schema(self.text)[0], options)
             case "regex":
-                return Grammar.regex(self.text)
+                return xgrammar_regex(self.text) if self.is_xgrammar else Grammar.regex(self.text)
             case "choice":
                 return Grammar.choice(_read_choices(self.text))
             case "grammar":

@@ -2,57 +2,99 @@
 
 import copy
 import functools
+import json
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from vllm.sampling_params import StructuredOutputsParams
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 from vllm.v1.structured_output.request import get_structured_output_key
 
 from fastguide import Guide, Matcher, allocate_bitmask, apply_bitmask
+from fastguide.grammar.tools.structural_tags import read_spec, schemas_in
 from fastguide.integrations.request_grammar import Constraint
 from fastguide.integrations.vllm.arguments import ANY_OBJECT, wants_finish
 from fastguide.integrations.vllm.model import ServedModel, logger
 
-Validator = Callable[[Any], None]
 
+class Hooks(NamedTuple):
+    """What the plugin puts in the place of vLLM's own functions."""
 
-def validate(stock: Validator, params: Any) -> None:
-    """Admit what XGrammar admits, and also what only fastguide can enforce."""
-    try:
-        stock(params)
-    except Exception as refusal:
+    stock_validate: Callable[[Any], None]  # XGrammar's.
+    finishes: bool
+    is_like_xgrammar: bool
+
+    def validate(self, params: Any) -> None:
+        """Admit what XGrammar admits, and also what only fastguide can enforce."""
         try:
-            _constraint(params.structured_outputs, None).grammar()
-        except (ValueError, TypeError):
-            raise refusal from None
+            self.stock_validate(params)
+        except Exception as refusal:
+            try:
+                self._constraint(params.structured_outputs, None).grammar()
+            except (ValueError, TypeError):
+                raise refusal from None
 
+    def grammar_for(self, request: Any, owner: Any) -> "_Grammar | None":
+        """None leaves the request to the stock backend. An exception fails only this request."""
+        params, config = request.sampling_params, owner.vllm_config
+        try:
+            constraint = self._constraint(
+                params.structured_outputs, config.structured_outputs_config
+            )
+            model = ServedModel.of(config, owner.tokenizer)
+            guide = model.guide(constraint, params)
+            new_matcher = functools.partial(
+                guide.matcher, eos_token_ids=model.stop_ids(params), vocab_size=model.width
+            )
+            grammar = _Grammar(new_matcher, len(model.vocabulary), params.ignore_eos)
+        except (ValueError, TypeError) as error:
+            if type(getattr(owner, "backend", owner)).__name__ == "XgrammarBackend":
+                self._check_fallback(params, error)
+            logger.warning(
+                "fastguide leaves %s to the stock backend: %s", request.request_id, error
+            )
+            return None
+        if self.finishes or wants_finish(params.extra_args or {}):
+            reference, drafts = weakref.ref(request), config.num_speculative_tokens
+            grammar.find_budget = functools.partial(_budget, model, guide, reference, drafts)
+        return grammar
 
-def grammar_for(
-    request: Any, owner: Any, stock_validate: Validator, finishes: bool
-) -> "_Grammar | None":
-    """None leaves the request to the stock backend. An exception fails only this request."""
-    params, config = request.sampling_params, owner.vllm_config
-    try:
-        constraint = _constraint(params.structured_outputs, config.structured_outputs_config)
-        model = ServedModel.of(config, owner.tokenizer)
-        guide = model.guide(constraint, params)
-        new_matcher = functools.partial(
-            guide.matcher, eos_token_ids=model.stop_ids(params), vocab_size=model.width
+    def _check_fallback(self, params: Any, cause: Exception) -> None:
+        """XGrammar ignores keywords that it cannot enforce, and `validate` has let those through.
+
+        vLLM merges a schema that was admitted into the tools' tag, and never looks inside a tag.
+        """
+        whole = copy.deepcopy(params)  # Validation rewrites a choice in place.
+        tag = whole.structured_outputs.structural_tag
+        try:
+            self.stock_validate(whole)
+            for schema in schemas_in(read_spec(tag)) if tag else ():
+                text = schema if isinstance(schema, str) else json.dumps(schema)
+                whole.structured_outputs = StructuredOutputsParams(json=text)
+                self.stock_validate(whole)
+        except Exception as refusal:
+            raise ValueError(
+                f"no backend can enforce this request. fastguide: {cause}. XGrammar: {refusal}"
+            ) from None
+
+    def _constraint(self, outputs: Any, settings: Any) -> Constraint:
+        kind, text = get_structured_output_key(outputs)
+        name, text = ("JSON", ANY_OBJECT) if kind.name == "JSON_OBJECT" else (kind.name, text)
+        is_compact, is_closed = (
+            getattr(outputs, setting, False) or getattr(settings, setting, False)
+            for setting in ("disable_any_whitespace", "disable_additional_properties")
         )
-        grammar = _Grammar(new_matcher, len(model.vocabulary), params.ignore_eos)
-    except (ValueError, TypeError) as error:
-        logger.warning("fastguide leaves %s to the stock backend: %s", request.request_id, error)
-        if type(getattr(owner, "backend", owner)).__name__ == "XgrammarBackend":
-            stock_validate(copy.deepcopy(params))  # It would ignore what it cannot enforce.
-        return None
-    if finishes or wants_finish(params.extra_args or {}):
-        drafts = config.num_speculative_tokens
-        grammar.find_budget = functools.partial(_budget, model, guide, weakref.ref(request), drafts)
-    return grammar
+        return Constraint(
+            name.lower(),
+            text,
+            "compact" if is_compact else "flexible",
+            False if is_closed else None,
+            is_xgrammar=self.is_like_xgrammar,
+        )
 
 
 def _budget(
@@ -62,17 +104,6 @@ def _budget(
     request = reference()
     spent = request.num_output_tokens and request.num_output_tokens + drafts
     return model.budget(guide, request.sampling_params, request.num_prompt_tokens, spent - taken)
-
-
-def _constraint(outputs: Any, settings: Any) -> Constraint:
-    kind, text = get_structured_output_key(outputs)
-    name, text = ("JSON", ANY_OBJECT) if kind.name == "JSON_OBJECT" else (kind.name, text)
-    is_compact, is_closed = (
-        getattr(outputs, setting, False) or getattr(settings, setting, False)
-        for setting in ("disable_any_whitespace", "disable_additional_properties")
-    )
-    extra_keys = False if is_closed else None
-    return Constraint(name.lower(), text, "compact" if is_compact else "flexible", extra_keys)
 
 
 class XGrammarKernelShim:
@@ -138,7 +169,10 @@ class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
 
     def rollback(self, num_tokens: int) -> None:
         kept = max(len(self._tokens) - num_tokens, 0)
-        self._matcher.rollback(len(self._tokens) - kept)
+        try:
+            self._matcher.rollback(len(self._tokens) - kept)
+        except Exception as error:
+            self._fail(error)
         del self._tokens[kept:]
 
     def fill_bitmask(self, bitmask: torch.Tensor, batch_index: int) -> None:
@@ -163,8 +197,8 @@ class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
         return self._matcher.is_finished and not self._ignores_stop
 
     def reset(self) -> None:
-        self.rollback(len(self._tokens))
         self._has_failed = False
+        self.rollback(len(self._tokens))
 
     def _start_budget(self, find_budget: Callable[[int], int | None]) -> None:
         self.find_budget = None

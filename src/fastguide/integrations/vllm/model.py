@@ -4,7 +4,7 @@ import logging
 import weakref
 from typing import Any
 
-from fastguide import Guide, Vocabulary
+from fastguide import GrammarError, Guide, Vocabulary
 from fastguide.integrations.guide_cache import shared_guides
 from fastguide.integrations.request_grammar import Constraint
 from fastguide.native.locks import Rank, new_lock
@@ -45,6 +45,8 @@ class ServedModel:
         try:
             stop_ids = self.stop_ids(params)
             guide.matcher(max_tokens=budget, eos_token_ids=stop_ids, vocab_size=self.width)
+        except GrammarError:  # Such as a limit on work, which says nothing about the budget.
+            raise
         except ValueError as error:
             logger.warning("fastguide cannot promise to finish a request: %s", error)
             return None

@@ -6,10 +6,12 @@ vLLM has no way to register a structured-output backend, so this wraps private f
 import functools
 import inspect
 import os
+import warnings
 from typing import Any
 
 SWITCH = "FASTGUIDE_VLLM_BACKEND"
 FINISH = "FASTGUIDE_VLLM_FINISH"
+LIKE_XGRAMMAR = "FASTGUIDE_VLLM_LIKE_XGRAMMAR"
 
 # How vLLM 0.32 and 0.35 spell the hook. The argument beside the request has the engine's config.
 _HOOKS = (("self", "request"), ("request", "backend"))
@@ -28,6 +30,8 @@ def is_on(variable: str) -> bool:
 
 def register() -> None:
     if not is_on(SWITCH):
+        if needless := [name for name in (FINISH, LIKE_XGRAMMAR) if is_on(name)]:
+            warnings.warn(f"{needless[0]} has no effect without {SWITCH}=1", stacklevel=1)
         return
     try:
         from vllm.v1.structured_output import StructuredOutputManager, backend_xgrammar, utils
@@ -50,6 +54,7 @@ def register() -> None:
     from fastguide.integrations.vllm.model import logger
 
     finishes = is_on(FINISH)
+    hooks = backend.Hooks(validate, finishes, is_on(LIKE_XGRAMMAR))
     # A first guide compiles the kernels, for which no request should have to wait.
     choice_guide([""], Vocabulary([b"a", None], 1)).matcher(max_tokens=1 if finishes else None)
 
@@ -58,16 +63,14 @@ def register() -> None:
         given = dict(zip(names, arguments, strict=False)) | named
         request = given.pop("request")
         (owner,) = given.values()
-        return backend.grammar_for(request, owner, validate, finishes) or create(
-            *arguments, **named
-        )
+        return hooks.grammar_for(request, owner) or create(*arguments, **named)
 
     create_grammar.is_fastguide = True  # type: ignore[attr-defined]
     is_static = names[0] != "self"
     StructuredOutputManager._create_grammar = (  # noqa: SLF001
         staticmethod(create_grammar) if is_static else create_grammar
     )
-    backend_xgrammar.validate_xgrammar_grammar = functools.partial(backend.validate, validate)
+    backend_xgrammar.validate_xgrammar_grammar = hooks.validate
     if hasattr(utils, "xgr"):
         utils.xgr = backend.XGrammarKernelShim(utils.xgr)
     logger.info("fastguide serves structured outputs")
