@@ -100,6 +100,22 @@ def test_a_row_that_the_limit_cuts_off(pattern, budget, is_cut_off, warns):
     assert processor.was_cut_off == [False, is_cut_off, False]
 
 
+def test_a_closed_thought_is_told_from_a_cut_answer():
+    grammar = Grammar.text(until="!", reserve=6) + Grammar.regex("[0-9]+;")
+    guide = Guide(grammar, support.byte_vocabulary())
+    matcher, batch = guide.matcher(max_tokens=10), Batch([guide], max_tokens=10)
+    seen = []
+    for byte in b"hmm!1234":
+        assert matcher.advance(byte)
+        batch.advance([byte])
+        assert (batch.limited_at, batch.cut_at) == ([matcher.limited_at], [matcher.cut_at])
+        seen.append((matcher.limited_at, matcher.cut_at))
+    closed_at = seen[-1][0]
+    assert closed_at <= 3
+    assert seen[3] == (closed_at, None)
+    assert seen[-1][1] == 8
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_float_ids(dtype):
     with pytest.raises(TypeError, match="must be integers"):

@@ -125,6 +125,11 @@ class Batch:
         return [length_or_none(each.limited_at) for each in self._with_budgets_checked()]
 
     @property
+    def cut_at(self) -> list[int | None]:
+        """As `limited_at`, but closing a thought to keep its `reserve` does not count."""
+        return [length_or_none(each.cut_at) for each in self._with_budgets_checked()]
+
+    @property
     def errors(self) -> list[LimitError | None]:
         """By row, the limit that has ended it, if any."""
         rows = self._rows.sequences

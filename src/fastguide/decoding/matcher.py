@@ -61,6 +61,12 @@ class Matcher:
         return length_or_none(self.row.limited_at)
 
     @property
+    def cut_at(self) -> int | None:
+        """As `limited_at`, but closing a thought to keep its `reserve` does not count."""
+        self.row.check_budget()
+        return length_or_none(self.row.cut_at)
+
+    @property
     def tokens_left(self) -> int | None:
         """What is left of the budget, the stop token included, or None without one."""
         return self.row.budget and max(self.row.budget - self.row.length, 0)

@@ -62,6 +62,7 @@ _Models: TypeAlias = dict[tuple[int, bool], _Model]  # By width, and by `skips_p
 
 class _Outcome(NamedTuple):
     limited_at: int | None
+    cut_at: int | None
     was_cut_off: bool
     error: LimitError | None
 
@@ -112,6 +113,11 @@ class GuideProcessor(BelongsInAList):
     def limited_at(self) -> list[int | None]:
         """By row, how many tokens it had written when the budget first masked one, if it did."""
         return [each.limited_at for each in self._outcomes()]
+
+    @property
+    def cut_at(self) -> list[int | None]:
+        """As `limited_at`, but closing a thought to keep its `reserve` does not count."""
+        return [each.cut_at for each in self._outcomes()]
 
     @property
     def was_cut_off(self) -> list[bool]:
@@ -175,7 +181,7 @@ class GuideProcessor(BelongsInAList):
             return []
         batch, unstopped = self._last.batch, self._watch.unstopped_rows if self._watch else ()
         is_cut_off = [not each or n in unstopped for n, each in enumerate(batch.is_accepting)]
-        columns = batch.limited_at, is_cut_off, batch.errors
+        columns = batch.limited_at, batch.cut_at, is_cut_off, batch.errors
         return [*self._earlier, *map(_Outcome, *columns)]
 
     def _begin(self, call: GenerateCall, shape: "torch.Size") -> None:

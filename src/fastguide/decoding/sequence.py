@@ -95,7 +95,7 @@ class Sequence(Row):
 
     def check_budget(self) -> None:
         """Bring `limited_at` and `cut_at` up to date, so that they cover the next mask."""
-        if self.max_tokens != NO_BUDGET and self.limited_at == NO_BUDGET:
+        if self.max_tokens != NO_BUDGET and self.cut_at == NO_BUDGET:
             self.take(_NO_TOKEN)  # It is refused, but only after a look at the budget.
 
     def tokens(self, last: int = NO_BUDGET) -> NDArray[np.int64]:
