@@ -25,11 +25,21 @@ class LimitError(GrammarError):
 
 
 class RowWarning(UserWarning):
-    """One row of a `Generator`'s call has failed, or its budget has changed its value."""
+    """One row of a `Generator`'s call has failed, or its token limit has changed its value.
 
-    def __init__(self, message: str, row: int = 0) -> None:
-        super().__init__(message)
-        self.row = row
+    Attributes:
+        row: The prompt's place in the list.
+        reason: What happened to it.
+        cut_at: The token from which the limit changed the answer. It is None if the row failed, or
+            if the limit only closed a thought.
+    """
+
+    def __init__(self, row: int, reason: str, cut_at: int | None = None) -> None:
+        super().__init__(row, reason, cut_at)
+        self.row, self.reason, self.cut_at = row, reason, cut_at
+
+    def __str__(self) -> str:
+        return f"row {self.row}: {self.reason}"
 
 
 def warn(message: str | RowWarning, category: type[Warning] = UserWarning) -> None:

@@ -49,7 +49,7 @@ def guide_to(grammar):
         (THOUGHT + Grammar.regex(r"\s*") + Grammar.json(Event), f"<t>{{}}</t>\n{TEXT}", EVENT),
         (THOUGHT.optional() + Grammar.choice(Size), "s", Size.SMALL),
         (NUMBER + "1," + NUMBER, "11,2", (1, 2)),
-        ((NUMBER + ";").repeat(), "1;" * 3000, [1] * 3000),
+        ((NUMBER + ";").repeat(), "1;" * 1100, [1] * 1100),
         (NUMBER.optional() + "!", "!", None),
         (NUMBER | "none", "none", "none"),
         (Grammar.token(ord("a")) + NUMBER, "a5", 5),

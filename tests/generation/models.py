@@ -1,6 +1,7 @@
 """Tiny random models in float64, and a tokenizer with GPT-2's first 2,000 tokens."""
 
 import contextlib
+import copy
 import functools
 import json
 
@@ -74,6 +75,15 @@ def _model(name):
     config = hf.AutoConfig.for_model(name, vocab_size=WIDTH, **ids, **ARCHITECTURES[name])
     torch.manual_seed(0)
     return loader.from_config(config).double().eval()
+
+
+@functools.cache
+def terse_model():
+    """It closes each string, object and text as soon as it may."""
+    terse = copy.deepcopy(model())
+    terse.lm_head.bias = torch.nn.Parameter(torch.zeros(WIDTH, dtype=terse.dtype))
+    terse.lm_head.bias.data[[STOP, *tokenizer().convert_tokens_to_ids([*'"}],;'])]] = 99
+    return terse
 
 
 def inputs_of(prompts, is_seq2seq=False):

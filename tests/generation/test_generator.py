@@ -93,6 +93,15 @@ def test_a_tight_limit_gives_valid_values_and_warns_of_exactly_the_limited():
     assert all(f"row {each.message.row}:" in str(each.message) for each in caught)
 
 
+@pytest.mark.parametrize(("reserve", "is_answer_cut"), [(12, False), (2, True)])
+def test_a_closed_thought_is_told_from_a_cut_answer(reserve, is_answer_cut):
+    grammar = Grammar.text(until="</t>", reserve=reserve) + Grammar.regex("[a-z]{1,9}")
+    with pytest.warns(RowWarning) as caught:
+        generator_of()("Who?", grammar, max_new_tokens=20)
+    (warning,) = (each.message for each in caught)
+    assert (warning.cut_at is not None) == is_answer_cut == ("thought" not in str(warning))
+
+
 def test_one_bad_row_does_not_lose_the_others():
     generator = generator_of("gpt2")
     with pytest.warns(RowWarning) as caught:
@@ -113,7 +122,7 @@ def test_a_validator_fails_only_its_own_row():
             assert name != first.name
             return name
 
-    with pytest.warns(RowWarning, match="row 0 failed"):
+    with pytest.warns(RowWarning, match="row 0: it failed"):
         refused, other = generator_of()(["Who?", "And who is that?"], Picky)
     assert isinstance(refused, ValueError)
     assert isinstance(other, Picky)

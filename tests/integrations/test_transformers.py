@@ -16,6 +16,8 @@ from PIL import Image
 from pydantic import BaseModel, Field
 
 from fastguide import GuideProcessor, choice_guide, json_guide, regex_guide
+from fastguide.generation import abilities
+from fastguide.generation.passes import Stride
 from fastguide.integrations import transformers as integration
 from harness import inputs
 from tests import support
@@ -259,6 +261,14 @@ def test_drafts_from_the_grammar_save_passes_and_change_no_token(name):
     assert len(passes) < (70 - matcher.tokens_left) * 0.7
     with pytest.raises(ValueError, match="one sequence"):
         integration.generate(model, guide, **prompt, num_beams=2, max_new_tokens=9)
+
+
+def test_a_real_model_takes_drafts_in_its_own_dtype():
+    """Rounding in bfloat16 must not be taken for a short cut that gives wrong logits."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(inputs.SMOLLM)
+    assert model.dtype == torch.bfloat16
+    assert abilities.can_run(model)
+    assert abilities._known[model] == (Stride.UNEVEN, True)
 
 
 @pytest.mark.parametrize("mode", ["sampling", "beams", "minimum length", "drafts"])

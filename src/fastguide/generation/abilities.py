@@ -5,6 +5,7 @@ warm cache without complaint, and gets them wrong. So each short cut is tried on
 """
 
 import logging
+import math
 import weakref
 from typing import Any, NamedTuple
 
@@ -25,8 +26,8 @@ _TRIALS: dict[Stride, list[tuple[dict[int, int], int]]] = {
     Stride.EVEN: [({0: 1, 1: 1}, 0), ({1: 2}, 2), ({1: 1}, 0)],
     Stride.UNEVEN: [({0: 4, 1: 1}, 1), ({0: 1, 1: 2}, 1), ({1: 1}, 0)],
 }
-# Rounding alone moves the logits by less than this share of their spread.
-_TOLERANCES = {torch.bfloat16: 0.1, torch.float16: 0.02, torch.float32: 1e-3, torch.float64: 1e-4}
+# Rounding alone moves the logits by less than this share of their spread. float32 allows for TF32.
+_TOLERANCES = {torch.bfloat16: 0.1, torch.float16: 0.02, torch.float32: 0.01, torch.float64: 1e-4}
 
 
 class _Abilities(NamedTuple):
@@ -58,10 +59,11 @@ def passes_for(call: Call) -> tuple[Passes, Stride]:
 
 @torch.no_grad()
 def _find_abilities(model: Any) -> _Abilities | None:
+    tolerance = _TOLERANCES.get(model.dtype, max(_TOLERANCES.values()))
     for stride in sorted(Stride, reverse=True):
-        for skips_logits in (True, False)[plain_output_layer(model) is None :]:
+        for skips_logits in (False,) if plain_output_layer(model) is None else (True, False):
             try:
-                if _gives_true_logits(model, stride, skips_logits):
+                if _error(model, stride, skips_logits) <= tolerance:
                     return _Abilities(stride, skips_logits)
             except torch.OutOfMemoryError:
                 raise
@@ -70,7 +72,8 @@ def _find_abilities(model: Any) -> _Abilities | None:
     return None
 
 
-def _gives_true_logits(model: Any, stride: Stride, skips_logits: bool) -> bool:
+def _error(model: Any, stride: Stride, skips_logits: bool) -> float:
+    """How far the logits of a trial are from those of one pass without a cache."""
     width = logits_width(model)
     ordinary = np.random.default_rng(0).integers(
         width // 8, width // 4, (2, _PROMPT_LENGTH + _MORE)
@@ -84,7 +87,7 @@ def _gives_true_logits(model: Any, stride: Stride, skips_logits: bool) -> bool:
     }
     call = prepare(model, prompts, attention_mask=torch.ones_like(prompts), **options)
     if not call.is_plain or stride > stride_of_cache(call):
-        return False
+        return math.inf
     inputs = {"input_ids": torch.cat([call.input_ids, more], 1)}
     if model.config.is_encoder_decoder:
         inputs = {"input_ids": prompts, "decoder_input_ids": inputs["input_ids"]}
@@ -107,9 +110,9 @@ def _gives_true_logits(model: Any, stride: Stride, skips_logits: bool) -> bool:
     ours, theirs = (
         torch.cat(each)[:, _checked_tokens(width)].float() for each in (found, expected)
     )
-    errors = (ours - theirs).nan_to_num(0).square().mean(-1).sqrt()
-    tolerance = _TOLERANCES.get(model.dtype, max(_TOLERANCES.values()))
-    return bool((errors <= tolerance * theirs.std(-1)).all() and not ours.isnan().any())
+    is_scored = theirs.isfinite()  # Some models give -inf to tokens that they never write.
+    errors = (ours - theirs).where(is_scored, 0).std(-1)  # A shift of a whole row changes nothing.
+    return float(errors.max() / truth[truth.isfinite()].float().std())
 
 
 def _checked_tokens(width: int) -> slice:

@@ -22,6 +22,7 @@ from fastguide.device.sampling import Sampling, draw
 from fastguide.errors import LimitError
 from fastguide.generation import abilities, drafts
 from fastguide.generation.calls import Call, logits_width, prepare
+from fastguide.generation.guesses import Guesser
 from fastguide.generation.output_layer import Wanted
 from fastguide.generation.passes import Stride
 from fastguide.generation.rows import Row
@@ -114,7 +115,7 @@ class FastLoop:
         self._stop_ids = stop_ids_of(call.config)
         self._width = max(logits_width(call.model), *(row.matcher.row.vocab_size for row in rows))
         self._costs = drafts.CPU_COSTS if call.model.device.type == "cpu" else drafts.DEVICE_COSTS
-        self._drafters = {row: drafts.Drafter(row) for row in rows if self._stride > Stride.ONE}
+        self._guessers = {row: Guesser(row) for row in rows if self._stride > Stride.ONE}
         tokenwise = [each for each in call.processors if type(each) in _TOKENWISE]
         self._processors = {
             row: [_for_row(each, index) for each in tokenwise]
@@ -151,11 +152,15 @@ class FastLoop:
             else:
                 logits = self._passes.read_prompts(Wanted(owners, [-1] * len(rows), bitmask))
             choices = iter(self._choose(logits, bitmask, rows, guesses))
-            kept = {}
-            for index, (row, guessed) in enumerate(zip(rows, guesses, strict=True)):
-                count = self._accept(row, guessed, [next(choices) for _ in range(len(guessed) + 1)])
-                if not self._is_over(row):
-                    kept[index] = count + (len(unread[index]) if unread else 0)
+            counts = [
+                self._accept(row, guessed, [next(choices) for _ in range(len(guessed) + 1)])
+                for row, guessed in zip(rows, guesses, strict=True)
+            ]
+            kept = {
+                index: counts[index] + (len(unread[index]) if unread else 0)
+                for index, row in enumerate(rows)
+                if not self._is_over(row)
+            }
             yield
             if not kept:
                 return
@@ -167,7 +172,7 @@ class FastLoop:
         if self._stride < (Stride.EVEN if len(rows) == 1 else Stride.UNEVEN):
             return [[] for _ in rows]
         room = [self._limit - len(row.tokens) - 1 for row in rows]
-        return drafts.draft([self._drafters[row] for row in rows], rows, room, self._costs)
+        return drafts.draft([self._guessers[row] for row in rows], rows, room, self._costs)
 
     def _masks(self, row: Row, guessed: list[int]) -> NDArray[np.int32]:
         """The mask before each draft, and after the last. A limit cuts the drafts short."""
@@ -218,8 +223,8 @@ class FastLoop:
     def _accept(self, row: Row, guessed: list[int], choices: list[int]) -> int:
         """Take the choices up to the first that differs from its draft. Count the right drafts."""
         for count, token in enumerate(choices if row.error is None else ()):
-            if drafter := self._drafters.get(row):
-                drafter.learn(token)
+            if guesser := self._guessers.get(row):
+                guesser.learn(token)
             if not row.take(token) and row.error is None:
                 raise ValueError("the model gave no allowed token a score above -inf")
             if self._is_over(row) or guessed[count : count + 1] != [token]:

@@ -7,14 +7,14 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from fastguide.decoding.call_watch import stop_ids_of
-from fastguide.decoding.guide import Guide
 from fastguide.decoding.misuse import describe_other_tokenizer
-from fastguide.errors import RowWarning, warn
+from fastguide.errors import warn
 from fastguide.generation.calls import logits_width
-from fastguide.generation.job import Job, Task, room_after
+from fastguide.generation.job import Job, room_after
 from fastguide.generation.outputs import Guides, instruction_for, tools_of
 from fastguide.generation.prompts import Prompt, PromptEncoder, is_one_prompt
 from fastguide.generation.scoring import log_likelihoods
+from fastguide.generation.values import failure, values_so_far, warn_if_limited, whole_value
 from fastguide.grammar import Grammar
 from fastguide.grammar.choice import Choices, values_by_text
 from fastguide.vocabulary import Vocabulary
@@ -96,7 +96,7 @@ class Generator:
             progress: Whether to show a bar. By default a slow list does, on a terminal.
             options: For `model.generate`. Decoding is greedy unless they ask for sampling.
         """
-        guide, job = self._job(output, max_new_tokens, describe, template_options, finish, options)
+        job = self._job(output, max_new_tokens, describe, template_options, finish, options)
         is_one = is_one_prompt(prompts)
         listed: list[Any] = [prompts] if is_one else list(prompts)
         results: dict[int, Any] = {}
@@ -105,7 +105,7 @@ class Generator:
             try:
                 tasks.append(job.task(number, prompt))
             except Exception as error:  # A chat template can raise anything.
-                results[number] = _failure(number, error, is_one)
+                results[number] = failure(number, error, is_one)
         with _progress_bar(len(tasks), False if is_one else progress) as bar:
             for batch in job.batches(tasks, _positive(batch_size, "batch_size")):
                 errors = job.run_whole(batch)
@@ -113,11 +113,11 @@ class Generator:
                     try:
                         if task.number in errors:
                             raise errors[task.number]
-                        results[task.number] = _whole_value(guide, job.text(task), task, as_text)
+                        results[task.number] = whole_value(job, task, as_text)
                     except Exception as error:  # So can a validator.
-                        results[task.number] = _failure(task.number, error, is_one)
+                        results[task.number] = failure(task.number, error, is_one)
                     else:
-                        _warn_if_limited(task)
+                        warn_if_limited(task)
                 bar.update(len(batch))
         return results[0] if is_one else [results[number] for number in range(len(listed))]
 
@@ -134,8 +134,8 @@ class Generator:
         **options: Any,
     ) -> Iterator[Any]:
         """Yield the value so far whenever it changes, as plain data, and last the whole value."""
-        guide, job = self._job(output, max_new_tokens, describe, template_options, finish, options)
-        return _values_so_far(guide, job, job.task(0, prompt), as_text)
+        job = self._job(output, max_new_tokens, describe, template_options, finish, options)
+        return values_so_far(job, job.task(0, prompt), as_text)
 
     def classify(
         self,
@@ -165,7 +165,7 @@ class Generator:
                     encoded = encoder.encode(prompt)
                     room_after(self.model, len(encoded.ids) + max(map(len, replies)))
                 except Exception as error:
-                    results.append(_failure(number, error, is_one))
+                    results.append(failure(number, error, is_one))
                     continue
                 inputs = encoder.collate([encoded], self.model, self._stop_ids[0])
                 logs = log_likelihoods(self.model, inputs, replies, self._stop_ids, batch_size)
@@ -182,7 +182,7 @@ class Generator:
         template_options: Mapping[str, Any] | None,
         finish: bool,
         options: dict[str, Any],
-    ) -> tuple[Guide, Job]:
+    ) -> Job:
         for name in options.keys() & _REFUSED_OPTIONS:
             raise TypeError(f"a Generator takes no {name}; {_REFUSED_OPTIONS[name]}")
         guide = self._guides.guide_to(output)
@@ -200,7 +200,7 @@ class Generator:
         instruction = instruction_for(guide.grammar) if describe else ""
         encoder = PromptEncoder(self.tokenizer, instruction, template_options)
         limit = _positive(max_new_tokens, "max_new_tokens")
-        return guide, Job(
+        return Job(
             self.model, guide, encoder, stop_ids, limit, finish, self._with_defaults(options)
         )
 
@@ -227,46 +227,6 @@ class Generator:
         if not all(spellings[token] for token in tokens):
             raise ValueError(f"this vocabulary cannot spell the choice {choice!r}")
         return tokens
-
-
-def _values_so_far(guide: Guide, job: Job, task: Task, as_text: bool) -> Iterator[Any]:
-    last = None
-    for _ in job.run([task], streams=True):
-        if not task.row.matcher.is_finished:
-            text = job.text(task)
-            value = text if as_text else guide.parse(text, partial=True)
-            if value != last:
-                yield (last := value)
-    value = _whole_value(guide, job.text(task), task, as_text)
-    _warn_if_limited(task)
-    yield value
-
-
-def _whole_value(guide: Guide, text: str, task: Task, as_text: bool) -> Any:
-    if task.row.error:
-        raise task.row.error
-    if not task.row.matcher.is_accepting:
-        count = len(task.row.tokens)
-        raise ValueError(f"the text was cut off after {count} tokens, at {text[-40:]!r}")
-    return text if as_text else guide.parse(text)
-
-
-def _warn_if_limited(task: Task) -> None:
-    matcher, budget = task.row.matcher, f"max_new_tokens={task.limit}"
-    if not matcher.is_finished:
-        what = f"generation ended after {len(task.row.tokens)} tokens, before the model had stopped"
-    elif (start := matcher.limited_at) is not None:
-        what = f"{budget} limited it from token {start} on; values may be cut or invented"
-    else:
-        return
-    warn(RowWarning(f"row {task.number}: {what}", task.number))
-
-
-def _failure(number: int, error: Exception, is_alone: bool) -> Exception:
-    if is_alone:
-        raise error
-    warn(RowWarning(f"row {number} failed, and this error stands in its place: {error}", number))
-    return error
 
 
 def _positive(count: int, name: str) -> int:

@@ -40,7 +40,7 @@ class Job:
         finishes: bool,
         options: dict[str, Any],
     ) -> None:
-        self._model, self._guide, self._encoder = model, guide, encoder
+        self._model, self.guide, self._encoder = model, guide, encoder
         self._max_new_tokens, self._finishes = max_new_tokens, finishes
         self._options: dict[str, Any] = (
             {"pad_token_id": stop_ids[0]} | options | {"eos_token_id": stop_ids}
@@ -99,10 +99,10 @@ class Job:
 
     def text(self, task: Task) -> str:
         """The very bytes that the guide saw. A tokenizer's `decode` may tidy spaces away."""
-        vocabulary, row = self._guide.vocabulary, task.row
+        vocabulary, row = self.guide.vocabulary, task.row
         tokens = (each for each in row.tokens if each not in row.matcher.eos_token_ids)
         data = b"".join(spelling_of(token, vocabulary) for token in tokens)
-        if self._guide.verbatim is not self._guide and not task.prompt.prefix:
+        if self.guide.verbatim is not self.guide and not task.prompt.prefix:
             data = data.removeprefix(b" ")
         return task.prompt.prefix + data.decode(errors="ignore")  # Drops a part of a character.
 
