@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from fastguide import Grammar, Guide
+from fastguide import Generator, Grammar
 
 
 class Answer(BaseModel):
@@ -15,10 +15,5 @@ tokenizer = AutoTokenizer.from_pretrained(name)
 model = AutoModelForCausalLM.from_pretrained(name)
 
 thinking = Grammar.marker("<think>") + Grammar.text(until="</think>", max_length=80)
-guide = Guide(thinking + Grammar.regex("\n{0,2}") + Grammar.json(Answer), tokenizer)
-
-chat = [{"role": "user", "content": "Is 7 prime? Think first, then answer in JSON."}]
-inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
-output = model.generate(**inputs, logits_processor=[guide], max_new_tokens=400)
-reply = tokenizer.decode(output[0, inputs.input_ids.shape[1] : -1])
-print(repr(Answer.model_validate_json(reply.partition("</think>")[2])))
+grammar = thinking + Grammar.regex("\n{0,2}") + Grammar.json(Answer)
+print(repr(Generator(model, tokenizer)("Is 7 prime? Think first, then answer in JSON.", grammar)))

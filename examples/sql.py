@@ -4,7 +4,7 @@ import sqlite3
 
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from fastguide import grammar_guide
+from fastguide import Generator, Grammar
 
 TABLES = {"cities": ["name", "country", "population"], "rivers": ["name", "length"]}
 
@@ -20,11 +20,8 @@ name = "HuggingFaceTB/SmolLM2-135M-Instruct"
 tokenizer = AutoTokenizer.from_pretrained(name)
 model = AutoModelForCausalLM.from_pretrained(name)
 
-chat = [{"role": "user", "content": f"Tables: {TABLES}. Write SQL for rivers longer than 1000."}]
-inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
-guide = grammar_guide(GRAMMAR, tokenizer)
-output = model.generate(**inputs, logits_processor=[guide], max_new_tokens=100)
-query = tokenizer.decode(output[0, inputs.input_ids.shape[1] :], skip_special_tokens=True)
+prompt = f"Tables: {TABLES}. Write SQL for rivers longer than 1000."
+query = Generator(model, tokenizer)(prompt, Grammar.lark(GRAMMAR))
 
 database = sqlite3.connect(":memory:")
 for table, columns in TABLES.items():

@@ -11,10 +11,13 @@ import jsonschema
 import pytest
 
 from fastguide.cli import main
+from fastguide.cli.prompt_file import read_prompts
 
 ROOT = Path(__file__).parents[2]
 SCHEMA = str(ROOT / "examples" / "person.schema.json")
 PERSON = '{"name": "Ada", "born": 1815, "field": "mathematics"}'
+BACK_REFERENCE = json.dumps({"type": "string", "pattern": r"^(.+)\1$"})
+SMALL_MODEL = ["--model", "distilbert/distilgpt2"]
 
 
 @pytest.mark.parametrize(
@@ -32,6 +35,16 @@ PERSON = '{"name": "Ada", "born": 1815, "field": "mathematics"}'
         (["--json", "missing.json"], 2, "No such file"),
         (["--json", '{"items": {"$ref": "b.json"}}'], 2, "#/items/$ref"),
         (["--regex", "a("], 2, "column 2"),
+        (["--json", '{"$ref": "b.json"}'], 2, "supply it as --document b.json=FILE"),
+        (["--json", BACK_REFERENCE], 2, "pass --no-strict"),
+        (["--json", BACK_REFERENCE, "--no-strict", '"ab"'], 0, "ok: the text matches"),
+        (["--json", "type: object"], 2, "only from a .yaml or .yml file"),
+        (["--json", "```json\n{}\n```"], 2, "code fence"),
+        (["--json", ""], 2, "it is empty"),
+        (["--json", "datetime:date", '"2024-02-30"'], 1, "column 10"),
+        (["--json", "datetime:dat"], 2, "cannot import datetime:dat: AttributeError"),
+        (["--json", "math:pi"], 2, "fastguide: "),
+        (["--grammar", 'start: "a"'], 2, "takes the name of a file"),
     ],
 )
 def test_check(arguments, status, output, capsys):
@@ -70,7 +83,7 @@ def test_generate_with_other_models(model, capsys):
     [(["--device", "abacus", "Hi"], "device"), (["a " * 1500], "prompt has")],
 )
 def test_generate_explains_bad_options(arguments, message, capsys):
-    assert main(["generate", "--regex", "a", "--model", "distilbert/distilgpt2", *arguments]) == 2
+    assert main(["generate", "--regex", "a", *SMALL_MODEL, *arguments]) == 2
     assert message in capsys.readouterr().err
 
 
@@ -92,13 +105,13 @@ def test_generate_with_few_tokens(arguments, status, output, note, capsys):
 @pytest.mark.parametrize(
     ("name", "output"),
     [
-        ("person", r'(?s)\{\s*"name": ?".*",\s*"age": ?\d+\s*\}\n'),
+        ("person", r"Person\(name='Ada Lovelace', age=36\)\n"),
         ("batch", r"(positive|negative)\n\d{4}\n.+\n"),
         ("own_loop", r".* is \d+(\.\d+){3} \(stopped\)\n.* in \d{4} \(stopped\)\n"),
         ("sql", r"SELECT .* FROM (cities|rivers).*;\n"),
         ("reasoning", r"Answer\(is_prime=(True|False)\)\n"),
         ("tools", r"\{'name': '(add|capital)', 'arguments': .*\} -> \S+\n"),
-        ("image", r'\{"shape": "\w+", "color": "\w+"\}\n'),
+        ("image", r"Figure\(shape='\w+', color='red'\)\n"),
     ],
 )
 def test_examples(name, output, capsys):
@@ -124,3 +137,69 @@ def test_check_under_an_ascii_locale():
     command = [sys.executable, "-m", "fastguide", "check", "--regex", "é{2}", "éè"]
     result = subprocess.run(command, env=environment, capture_output=True)
     assert "column 2: found 'è'" in result.stdout.decode(), result.stderr
+
+
+@pytest.mark.parametrize("option", ["pet.yaml", "cli_pets:Pet", "more/cli_zoo.py:Pet"])
+def test_a_schema_in_yaml_or_in_python(option, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("more").mkdir()
+    Path("pet.yaml").write_text("type: object\nproperties:\n  legs: {type: integer}\n")
+    for name in ("cli_pets.py", "more/cli_zoo.py"):
+        Path(name).write_text("import pydantic\nclass Pet(pydantic.BaseModel):\n    legs: int\n")
+    assert main(["check", "--json", option, '{"legs": 4}']) == 0
+    assert main(["check", "--json", option, '{"legs": "4"}']) == 1
+
+
+def test_a_warning_has_no_python_in_it(capsys):
+    assert main(["check", "--json", '{"type": "string", "maxlength": 2}']) == 0
+    assert re.fullmatch(
+        "(?s)fastguide: warning: the schema .*maxLength.[?]\n", capsys.readouterr().err
+    )
+
+
+def test_a_start_rule_and_ignored_text(tmp_path, capsys):
+    (path := tmp_path / "query.lark").write_text('query: "a" ";"\n%ignore /[^a;]/')
+    assert main(["check", "--grammar", str(path)]) == 2
+    assert "pass --start RULE" in capsys.readouterr().err
+    options = ["--grammar", str(path), "--start", "query"]
+    assert main(["generate", *SMALL_MODEL, *options, "Once upon"]) == 0
+    assert re.fullmatch("[^a;]{0,16}a[^a;]{0,16};\n", capsys.readouterr().out)
+    assert main(["check", *options, "a  ; "]) == 0
+    assert main(["check", *options, "--max-ignored", "1", "a  ;"]) == 1
+
+
+def test_a_file_of_prompts_to_json_lines(tmp_path, capsys):
+    prompts = ["Once upon a", "a " * 1500, {"id": "x", "prompt": "Thank you very"}]
+    (path := tmp_path / "prompts.jsonl").write_text("\n\n".join(map(json.dumps, prompts * 2)))
+    options = ["--prompts", str(path), "--max-new-tokens", "3", "--batch-size", "1"]
+    assert main(["generate", *SMALL_MODEL, "--regex", " (?P<word>[a-z]+)[.]", *options]) == 1
+    captured = capsys.readouterr()
+    records = list(map(json.loads, captured.out.splitlines()))
+    assert [each.pop("line") for each in records] == [1, 3, 5, 7, 9, 11]
+    assert records[:3] == records[3:]
+    assert records[0]["value"] == {"word": "time"}
+    assert "limit of 3 tokens" in records[0]["warning"]
+    assert "the prompt has" in records[1]["error"]
+    assert (records[2]["id"], records[2]["value"]) == ("x", {"word": "much"})
+    assert "2 of 6 prompts failed" in captured.err
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_prompts_as_editors_save_them(encoding, tmp_path):
+    (path := tmp_path / "prompts.txt").write_bytes("é\u2028a\r\n \r\n{b}".encode(encoding))
+    assert read_prompts(str(path)) == [({"line": 1}, "é\u2028a"), ({"line": 3}, "{b}")]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "holds no prompt"),
+        (b'"a"\n[\n', "line 2 of"),
+        (b'{"text": "a"}', 'an object with "prompt"'),
+        (b'"caf\xe9"', "save it as UTF-8"),
+    ],
+)
+def test_a_bad_file_of_prompts(content, message, tmp_path, capsys):
+    (path := tmp_path / "prompts.jsonl").write_bytes(content)
+    assert main(["generate", "--choice", "a", "b", "--prompts", str(path)]) == 2
+    assert message in capsys.readouterr().err

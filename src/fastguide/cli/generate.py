@@ -1,97 +1,132 @@
-"""Streaming guided text from a transformers model, for `fastguide generate`."""
+"""Running a transformers model, for `fastguide generate`."""
 
 import argparse
-import codecs
-import sys
+import contextlib
+import warnings
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import pydantic_core
 import torch
 import transformers
-from transformers.generation.streamers import BaseStreamer
+from tqdm.auto import tqdm
 
+from fastguide.cli.messages import complain, with_flags
+from fastguide.cli.prompt_file import Line
 from fastguide.decoding.guide import Guide
+from fastguide.errors import RowWarning
+from fastguide.generation.generator import Generator
+from fastguide.generation.outputs import MAX_IGNORED
+from fastguide.generation.values import CutOffError
 from fastguide.grammar import Grammar
-from fastguide.integrations.transformers import generate
+from fastguide.grammar.grammar import with_max_ignored
+
+_BATCHES_AT_ONCE = 4  # Among these, prompts of like length go together.
+_ADVICE = "raise --max-new-tokens, or bound the grammar's strings and arrays"
 
 
-class _ByteStreamer(BaseStreamer):
-    """Writes the very bytes that the guide saw. A tokenizer's `decode` may tidy spaces away."""
-
-    def __init__(self, guide: Guide) -> None:
-        self._guide = guide
-        self._decoder = codecs.getincrementaldecoder("utf-8")()
-        self._is_prompt = True
-
-    def put(self, value: torch.Tensor) -> None:
-        tokens = self._guide.vocabulary.tokens
-        for token_id in [] if self._is_prompt else value.flatten().tolist():
-            if token_id not in self._guide.eos_token_ids:
-                print(self._decoder.decode(tokens[token_id] or b""), end="", flush=True)
-        self._is_prompt = False
-
-    def end(self) -> None:
-        pass
-
-
-def stream_answer(grammar: Grammar, prompt: str, options: argparse.Namespace) -> bool:
-    """Load a model and print its answer piece by piece. Return whether the answer is complete."""
-    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(options.model)
-    model = _load_model(
-        options.model, options.device or ("cuda" if torch.cuda.is_available() else "cpu")
-    )
-    guide = Guide(grammar, tokenizer, eos_token_ids=model.generation_config.eos_token_id)
-    if tokenizer.chat_template:
-        conversation = [{"role": "user", "content": prompt}]
-        inputs = tokenizer.apply_chat_template(
-            conversation, add_generation_prompt=True, return_dict=True, return_tensors="pt"
-        )
-    else:
-        inputs = tokenizer(prompt or tokenizer.eos_token, return_tensors="pt")
-    room = getattr(model.config, "max_position_embeddings", None) or sys.maxsize
-    if (length := inputs.input_ids.shape[1]) >= room:
-        raise ValueError(f"the prompt has {length} tokens, and {options.model} reads only {room}")
-    if options.seed is not None:
-        torch.manual_seed(options.seed)
-    max_new_tokens = min(options.max_new_tokens, room - length)
-    if not options.no_finish and max_new_tokens < (least := guide.min_tokens()):
-        print(
-            f"fastguide: the answer would be cut off: it needs {least} tokens, and has "
-            f"{max_new_tokens}; raise --max-new-tokens",
-            file=sys.stderr,
-        )
+def answer(grammar: Grammar, prompts: str | list[Line], arguments: argparse.Namespace) -> bool:
+    """Load a model and print its answers. Return whether they are all complete."""
+    if not arguments.temperature >= 0:
+        raise ValueError(f"--temperature must be 0 or more, got {arguments.temperature}")
+    generator = _load(arguments.model, arguments.device)
+    stop_ids = generator.model.generation_config.eos_token_id
+    grammar = with_max_ignored(grammar, MAX_IGNORED)
+    guide = Guide(grammar, generator.tokenizer, eos_token_ids=stop_ids)
+    if not arguments.no_finish and arguments.max_new_tokens < (least := guide.min_tokens()):
+        needs = f"it needs {least} tokens, and has {arguments.max_new_tokens}"
+        complain(f"the answer would be cut off: {needs}; raise --max-new-tokens")
         return False
-    matcher = guide.matcher(max_tokens=None if options.no_finish else max_new_tokens)
-    generate(
-        model,
-        matcher,
-        **inputs.to(model.device),
-        streamer=_ByteStreamer(guide),
-        max_new_tokens=max_new_tokens,
-        num_beams=1,
-        eos_token_id=list(guide.eos_token_ids),
-        pad_token_id=guide.eos_token_ids[0],
-        do_sample=options.temperature > 0,
-        **({"temperature": options.temperature} if options.temperature > 0 else {}),
-    )
-    print()
-    if not matcher.is_finished or matcher.was_limited:
-        what = "may have been closed early" if matcher.is_finished else "was cut off"
-        print(
-            f"fastguide: the answer {what}; raise --max-new-tokens, "
-            "or bound the grammar's strings and arrays",
-            file=sys.stderr,
-        )
-    return matcher.is_finished
+    if arguments.seed is not None:
+        torch.manual_seed(arguments.seed)
+    options = {
+        "max_new_tokens": arguments.max_new_tokens,
+        "finish": not arguments.no_finish,
+        "describe": arguments.describe,
+        "temperature": arguments.temperature,
+        "num_beams": 1,
+    }
+    if isinstance(prompts, str):
+        return _stream(generator, guide, prompts, options)
+    return _write_json_lines(generator, guide, prompts, arguments.batch_size, options)
 
 
-def _load_model(name: str, device: str) -> Any:
+def _stream(generator: Generator, guide: Guide, prompt: str, options: dict[str, Any]) -> bool:
+    shown, is_cut_off = "", False
+    with _catching_row_warnings() as notes, contextlib.suppress(BrokenPipeError):
+        try:
+            for text in generator.stream(prompt, guide, as_text=True, **options):
+                print(text[len(shown) :], end="", flush=True)
+                shown = text
+        except CutOffError:
+            is_cut_off = True
+        print()
+    if is_cut_off or (notes and not options["finish"]):
+        complain(f"the answer was cut off; {_ADVICE}")
+        return False
+    if notes:
+        complain(f"the answer may have been closed early: {notes[0]}; {_ADVICE}")
+    return True
+
+
+def _write_json_lines(
+    generator: Generator,
+    guide: Guide,
+    lines: Sequence[Line],
+    batch_size: int,
+    options: dict[str, Any],
+) -> bool:
+    """The lines keep their order, and are written as they come, so an interruption loses few."""
+    failed = limited = 0
+    with tqdm(total=len(lines), unit="prompt", disable=None) as bar:
+        for start in range(0, len(lines), size := batch_size * _BATCHES_AT_ONCE):
+            labels, prompts = zip(*lines[start : start + size], strict=True)
+            with _catching_row_warnings() as notes:
+                values = generator(prompts, guide, batch_size=batch_size, progress=False, **options)
+            for row, value in enumerate(values):
+                if isinstance(value, Exception):
+                    record, failed = {"error": with_flags(value)}, failed + 1
+                elif row in notes:
+                    record, limited = {"value": value, "warning": notes[row]}, limited + 1
+                else:
+                    record = {"value": value}
+                line = pydantic_core.to_json(labels[row] | record, inf_nan_mode="strings")
+                with bar.external_write_mode():
+                    print(line.decode(), flush=True)
+            bar.update(len(values))
+    if limited:
+        complain(f'{limited} of {len(lines)} answers have a "warning"; {_ADVICE}')
+    if failed:
+        complain(f'{failed} of {len(lines)} prompts failed, and have an "error"')
+    return not failed
+
+
+@contextlib.contextmanager
+def _catching_row_warnings() -> Iterator[dict[int, str]]:
+    """The reason for each row that is warned of. Other warnings are shown as usual."""
+    notes: dict[int, str] = {}
+    show = warnings.showwarning
+
+    def note(message: Warning | str, *place: Any, **more: Any) -> None:
+        if isinstance(message, RowWarning):
+            notes[message.row] = with_flags(message.reason)
+        else:
+            show(message, *place, **more)
+
+    with warnings.catch_warnings(action="always", category=RowWarning):
+        warnings.showwarning = note
+        yield notes
+
+
+def _load(name: str, device: str | None) -> Generator:
+    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
     try:
         torch.empty(0, device=device)
     except (RuntimeError, AssertionError) as error:
         raise ValueError(f"cannot use the device {device!r}: {error}") from None
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     is_seq2seq = transformers.AutoConfig.from_pretrained(name).is_encoder_decoder
     loader = transformers.AutoModelForSeq2SeqLM if is_seq2seq else transformers.AutoModelForCausalLM
     # Most CPUs emulate 16-bit arithmetic slowly.
     model: Any = loader.from_pretrained(name, dtype=torch.float32 if device == "cpu" else "auto")
-    return model.to(device)
+    return Generator(model.to(device), transformers.AutoTokenizer.from_pretrained(name))
