@@ -17,18 +17,6 @@ from harness.corpus import guides, instances
 from tests import oracle
 
 SPARE_TOKENS = 8
-PROFILE = {
-    "type": "object",
-    "properties": {
-        "first_name": {"type": "string", "maxLength": 12},
-        "family_name": {"type": "string", "maxLength": 12},
-        "year_of_birth": {"type": "integer", "minimum": 1000, "maximum": 2100},
-        "main_field_of_work": {"enum": ["mathematics", "physics", "chemistry", "literature"]},
-        "won_a_nobel_prize": {"type": "boolean"},
-    },
-    "additionalProperties": False,
-}
-PROFILE["required"] = list(PROFILE["properties"])
 
 Cases = list[inputs.Case]
 
@@ -132,37 +120,7 @@ def forced(cases: Cases) -> None:
     report.print_table(["Options", "runs", "as the tokenizer writes them", "tokens forced"], rows)
 
 
-def generate(cases: Cases) -> None:
-    from transformers import AutoModelForCausalLM, AutoTokenizer
-
-    from fastguide.integrations.transformers import generate
-
-    tokenizer = AutoTokenizer.from_pretrained(inputs.SMOLLM)
-    model = AutoModelForCausalLM.from_pretrained(inputs.SMOLLM, dtype="float32")
-    guide, totals = json_guide(PROFILE, tokenizer, whitespace="compact"), np.zeros((2, 2))
-    ways = (
-        lambda **given: model.generate(**given, logits_processor=[guide.processor()]),
-        lambda **given: generate(model, guide, **given),
-    )
-    for number, name in enumerate(["Euclid", "Marie Curie", "Ada Lovelace", "Albert Camus"] * 2):
-        chat = [{"role": "user", "content": f"Describe {name} as JSON."}]
-        prompt = tokenizer.apply_chat_template(
-            chat, add_generation_prompt=True, return_tensors="pt"
-        )
-        for total, way in zip(totals, ways, strict=True):
-            began = perf_counter()
-            length = way(**prompt, max_new_tokens=200).shape[1] - prompt.input_ids.shape[1]
-            total += (perf_counter() - began, length) if number else 0
-    report.print_table(
-        ["Seven answers", "seconds", "tokens", "speed-up"],
-        (
-            [name, report.figure(seconds), int(tokens), f"{totals[0, 0] / seconds:.3g}"]
-            for name, (seconds, tokens) in zip(("processor", "forced tokens"), totals, strict=True)
-        ),
-    )
-
-
-PARTS = {part.__name__: part for part in (finish, gap, admit, speed, forced, generate)}
+PARTS = {part.__name__: part for part in (finish, gap, admit, speed, forced)}
 
 
 def main() -> None:

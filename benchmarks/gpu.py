@@ -1,19 +1,22 @@
 """Run the GPU tests, time a step and `generate` on the GPU, and put the tables in the docs.
 
-It needs no network and no data. A rival that does not import is left out.
+It needs no network and no data. A rival that does not import is left out, and so is `Generator` if
+its model is not on the machine.
 """
 
 import argparse
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
-from benchmarks import contenders, device, random_model, refresh, report
+from benchmarks import contenders, device, generator, random_model, refresh, report
 from benchmarks.workload import VOCAB_SIZE, Workload
+from harness import inputs
 
 SECTION = "On a GPU"
 RESULTS = "### Results\n"  # What follows it in the section is rewritten.
@@ -71,6 +74,17 @@ def generate_table(place: str, work: Workload, sizes: Sizes) -> str:
     return report.table([title, "unguided tokens/s", *random_model.GUIDED], rows)
 
 
+def generator_tables(place: str, name: str) -> Iterator[str]:
+    """Drafts are right only as often as a model is predictable, so random weights will not do."""
+    try:
+        bench = generator.Bench(name, place)
+    except OSError:
+        yield report.paragraph(f"`Generator` is unmeasured, since {name} was not on that machine.")
+        return
+    yield report.paragraph(f"`Generator` with {name} in bfloat16, as [on the CPU](#generator):")
+    yield from generator.tables(bench, list(generator.KINDS.values()))
+
+
 def measure(place: str, rivals: Sequence[str], sizes: Sizes) -> Iterator[str]:
     """The paragraphs and tables of the results."""
     work = Workload(sizes.vocabulary)
@@ -96,6 +110,7 @@ def main() -> None:
     )
     parser.add_argument("--page", type=Path, help="write the page here, not over the one in docs/")
     parser.add_argument("--rivals", nargs="*", choices=contenders.RIVALS)
+    parser.add_argument("--model", default=inputs.SMOLLM, help="a folder, or a name in the cache")
     parser.set_defaults(rivals=contenders.RIVALS)
     arguments = parser.parse_args()
     if arguments.small and arguments.page is None:
@@ -108,7 +123,8 @@ def main() -> None:
             sys.exit(f"torch {torch.__version__} finds no GPU. --small runs what a CPU can.")
         run_gpu_tests()
     rivals, blocks = list(filter(contenders.imports, arguments.rivals)), []
-    for block in measure(place, rivals, SMALL if arguments.small else FULL):
+    real_model = () if arguments.small else generator_tables(place, arguments.model)
+    for block in chain(measure(place, rivals, SMALL if arguments.small else FULL), real_model):
         print(block, flush=True)
         blocks.append(block)
     target = arguments.page or refresh.PAGE

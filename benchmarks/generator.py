@@ -1,0 +1,227 @@
+"""Tokens a second from a `Generator`, against unguided `model.generate` and against rivals.
+
+An unguided run writes as many tokens as the guided one did, spread evenly over its rows. So it
+spends the same share of its time on the prompts, and nothing on padding.
+"""
+
+import argparse
+import contextlib
+import re
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+from unittest import mock
+
+import torch
+from pydantic import BaseModel
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import fastguide
+from benchmarks import contenders, extraction, report
+from benchmarks.rounds import interleaved, ratio_cell
+from fastguide.generation.fast_loop import FastLoop
+from fastguide.generation.job import Job
+from harness import inputs
+
+Kind = type[BaseModel]
+KINDS = {kind.__name__: kind for kind in extraction.TEXTS}
+BATCH, ONE_BY_ONE, BUDGET = 16, 3, 160
+FREE_TEXT = ("Tell a story about a fox.", "Why is the sky blue?", "How do I bake bread?")
+FREE_TOKENS = 32
+
+
+class Run(NamedTuple):
+    tokens: int
+    seconds: float
+
+    @property
+    def speed(self) -> float:
+        return self.tokens / self.seconds
+
+
+def total(runs: Sequence[Run]) -> Run:
+    return Run(sum(run.tokens for run in runs), sum(run.seconds for run in runs))
+
+
+def ratio(run: Run, unguided: Run) -> str:
+    return f"{run.speed / unguided.speed:.2f}"
+
+
+class Bench:
+    def __init__(self, name: str, device: str, clock: Callable[[], float] = time.perf_counter):
+        dtype = torch.float32 if device == "cpu" else torch.bfloat16
+        self.tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left")
+        self.model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype).to(device)
+        self.clock, self.outputs = clock, []
+        self.start_afresh()
+        self.generator("Warm up.", extraction.Item, max_new_tokens=BUDGET)  # Loads the kernels.
+
+    def start_afresh(self) -> None:
+        """The next call compiles its schema, and has learnt nothing from any output."""
+        fastguide.clear_caches()
+        self.generator = fastguide.Generator(self.model, self.tokenizer)
+
+    def ours(self, prompts: Sequence[str], output: object, budget: int = BUDGET) -> Run:
+        with mock.patch.object(Job, "text", autospec=True, side_effect=Job.text) as text:
+            began = self.clock()
+            self.generator(prompts, output, max_new_tokens=budget, progress=False)
+            seconds = self.clock() - began
+        tasks = sorted((call.args[1] for call in text.mock_calls), key=lambda task: task.number)
+        self.outputs = [self.up_to_stop(task.row.tokens) for task in tasks]
+        return Run(sum(map(len, self.outputs)), seconds)
+
+    def theirs(self, prompts: Sequence[str], **options: Any) -> Run:
+        chats = [[{"role": "user", "content": prompt}] for prompt in prompts]
+        given = self.tokenizer.apply_chat_template(
+            chats, add_generation_prompt=True, padding=True, return_tensors="pt"
+        ).to(self.model.device)
+        began = self.clock()
+        output = self.model.generate(**given, **{"max_new_tokens": BUDGET} | options).cpu()
+        seconds = self.clock() - began
+        self.outputs = list(map(self.up_to_stop, output[:, given.input_ids.shape[1] :].tolist()))
+        return Run(sum(map(len, self.outputs)), seconds)
+
+    def unguided(self, prompts: Sequence[str], length: float) -> Run:
+        return self.theirs(prompts, min_new_tokens=round(length), max_new_tokens=round(length))
+
+    def up_to_stop(self, tokens: list[int]) -> list[int]:
+        stop = self.tokenizer.eos_token_id
+        return tokens[: tokens.index(stop) + 1] if stop in tokens else tokens
+
+
+def speed_table(bench: Bench, kinds: Sequence[Kind]) -> str:
+    rows = {}
+    for kind in kinds:
+        prompts = extraction.prompts_for(kind, BATCH)
+        bench.start_afresh()
+        singles = [bench.ours([prompt], kind) for prompt in prompts[:ONE_BY_ONE]]
+        alone = bench.unguided(prompts[:1], total(singles).tokens / ONE_BY_ONE)
+        bench.start_afresh()
+        batch = bench.ours(prompts, kind)
+        together = bench.unguided(prompts, batch.tokens / BATCH)
+        rows[kind.__name__] = alone, singles[0], total(singles), together, batch
+    rows["**all**"] = tuple(map(total, zip(*rows.values(), strict=True)))
+    header = ["Schema", "unguided tokens/s, batch 1", "first prompt", f"{ONE_BY_ONE} prompts"]
+    header += [f"unguided tokens/s, batch {BATCH}", "first batch"]
+    return report.table(header, ([name, *_cells(*runs)] for name, runs in rows.items()))
+
+
+def _cells(alone: Run, first: Run, singles: Run, together: Run, batch: Run) -> list[str]:
+    one_by_one = [report.figure(alone.speed), ratio(first, alone), ratio(singles, alone)]
+    return [*one_by_one, report.figure(together.speed), ratio(batch, together)]
+
+
+@contextlib.contextmanager
+def _keeping_finished_rows() -> Iterator[None]:
+    def all_are_over(loop: FastLoop, _: object) -> bool:
+        return all(row.matcher.is_finished for row in vars(loop)["_rows"])
+
+    with mock.patch.object(FastLoop, "_is_over", all_are_over):
+        yield
+
+
+WITHOUT = {
+    "drafts": lambda: mock.patch("fastguide.generation.drafts.MAX_DRAFTS", 0),
+    "few rows of the output layer": lambda: mock.patch(
+        "fastguide.generation.output_layer._FEW", 1 << 30
+    ),
+    "dropping finished rows": _keeping_finished_rows,
+    "sharing the prompts' start": lambda: mock.patch(
+        "fastguide.generation.passes._LEAST_SHARED", 1 << 30
+    ),
+}
+ONLY_IN_BATCHES = list(WITHOUT)[2:]
+
+
+def _outlines(bench: Bench, kind: Kind) -> Any:
+    import outlines
+
+    model = outlines.from_transformers(bench.model, bench.tokenizer)
+    return outlines.Generator(model, kind).logits_processor
+
+
+def _xgrammar(bench: Bench, kind: Kind) -> Any:
+    import xgrammar
+    from xgrammar.contrib.hf import LogitsProcessor
+
+    width = bench.model.config.vocab_size
+    info = xgrammar.TokenizerInfo.from_huggingface(bench.tokenizer, vocab_size=width)
+    return LogitsProcessor(xgrammar.GrammarCompiler(info).compile_json_schema(kind))
+
+
+RIVALS = {"outlines": _outlines, "XGrammar": _xgrammar}
+
+
+def _shares(bench: Bench, kind: Kind, size: int) -> dict[str, str]:
+    """Each run of a `Generator` follows one other prompt. Rivals compile off the clock."""
+    earlier, *prompts = extraction.prompts_for(kind, 1 + size)
+    runs = {}
+    for name, patch in {"": contextlib.nullcontext, **WITHOUT}.items():
+        if size > 1 or name not in ONLY_IN_BATCHES:
+            bench.start_afresh()
+            bench.ours([earlier], kind)
+            with patch():
+                runs[f"without {name}" if name else "`Generator`"] = bench.ours(prompts, kind)
+    outputs, unguided = bench.outputs, bench.unguided(prompts, runs["`Generator`"].tokens / size)
+    for name, make in RIVALS.items():
+        if contenders.imports(name.lower()):
+            runs[name] = bench.theirs(prompts, logits_processor=[make(bench, kind)])
+    processor = fastguide.json_guide(kind, bench.tokenizer).processor(max_new_tokens=BUDGET)
+    runs["fastguide's logits processor"] = bench.theirs(prompts, logits_processor=[processor])
+    same = sum(ours == theirs for ours, theirs in zip(outputs, bench.outputs, strict=True))
+    cells = {name: ratio(run, unguided) for name, run in runs.items()}
+    return cells | {"rows with the same tokens from both of ours": f"{same} of {size}"}
+
+
+def shares_table(bench: Bench, kind: Kind) -> str:
+    alone, together = _shares(bench, kind, 1), _shares(bench, kind, BATCH)
+    rows = ([name, alone.get(name, ""), cell] for name, cell in together.items())
+    return report.table([f"{kind.__name__}, times unguided", "batch 1", f"batch {BATCH}"], rows)
+
+
+def free_text_table(bench: Bench) -> str:
+    """Each round has a new prompt, so that no output has been seen before."""
+    ours, theirs = (iter([[prompt] for prompt in ("Hi.", *FREE_TEXT)]) for _ in range(2))
+    bench.start_afresh()
+    runs = {
+        "ours": lambda: bench.ours(next(ours), re.compile("(?s).*"), FREE_TOKENS).speed,
+        "theirs": lambda: bench.theirs(next(theirs), max_new_tokens=FREE_TOKENS).speed,
+    }
+    speeds = interleaved(runs, len(FREE_TEXT))
+    row = [f"{FREE_TOKENS} tokens, batch 1", ratio_cell(speeds["ours"], speeds["theirs"])]
+    return report.table(["Free text", "times unguided"], [row])
+
+
+PARTS = ("speed", "shares", "free")
+
+
+def tables(bench: Bench, kinds: Sequence[Kind], parts: Sequence[str] = PARTS) -> Iterator[str]:
+    with warnings.catch_warnings(action="ignore", category=fastguide.RowWarning):
+        if "speed" in parts:
+            yield speed_table(bench, kinds)
+        if "shares" in parts:
+            yield shares_table(bench, kinds[0])
+        if "free" in parts:
+            yield free_text_table(bench)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default=inputs.SMOLLM)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--schemas", nargs="+", choices=KINDS, default=list(KINDS))
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--cpu-time", action="store_true", help="one thread, for a busy machine")
+    arguments = parser.parse_args()
+    if arguments.cpu_time:
+        torch.set_num_threads(1)
+    report.print_setting("torch", "transformers")
+    clock = time.process_time if arguments.cpu_time else time.perf_counter
+    bench = Bench(arguments.model, arguments.device, clock)
+    for table in tables(bench, [KINDS[name] for name in arguments.schemas], arguments.parts):
+        print(table, flush=True)
+
+
+if __name__ == "__main__":
+    main()
