@@ -31,6 +31,7 @@ lint: $(VENV)/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/mkdocs build --strict
 
 # Each runs the commands in docs/benchmarks.md, and rewrites their tables and charts.
 bench: $(VENV)/.bench

@@ -55,7 +55,7 @@ class Bench:
         self.model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype).to(device)
         self.clock, self.outputs = clock, []
         self.start_afresh()
-        self.generator("Warm up.", extraction.Item, max_new_tokens=BUDGET)  # Loads the kernels.
+        self.generator("Is 7 prime?", bool)  # Loads the kernels.
 
     def start_afresh(self) -> None:
         """The next call compiles its schema, and has learnt nothing from any output."""

@@ -1,11 +1,14 @@
 """The manual's pages run as they are written. A tiny random model stands in for the real one."""
 
+import doctest
 import re
 from pathlib import Path
 
 import pytest
+import torch
 import transformers
 
+import fastguide
 from tests.generation import models
 
 ROOT = Path(__file__).parent.parent
@@ -31,3 +34,20 @@ def test_a_page_runs(page, monkeypatch, capsys):
         printed = capsys.readouterr().out
         if shown and not re.search(r"generator[(.]|generate\(|tokenizer\.", code):
             assert printed == shown
+
+
+@pytest.mark.parametrize("name", [each for each in fastguide.__all__ if each != "limits"])
+@pytest.mark.filterwarnings("ignore::fastguide.RowWarning")
+def test_a_public_name_has_examples_that_run(name):
+    names = {each: getattr(fastguide, each) for each in fastguide.__all__}
+    names |= {"model": models.terse_model(), "tokenizer": models.tokenizer(), "torch": torch}
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
+    for example in doctest.DocTestFinder().find(names[name], globs=names):
+        runner.run(example)
+    assert runner.tries
+    assert not runner.failures
+
+
+def test_the_reference_has_every_public_name():
+    listed = re.findall(r"^::: fastguide\.(\w+)$", (DOCS / "reference.md").read_text("utf-8"), re.M)
+    assert sorted(listed) == sorted(fastguide.__all__)

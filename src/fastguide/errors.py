@@ -10,15 +10,37 @@ _warned: dict[Any, Any] = {}
 
 
 class GrammarError(ValueError):
-    """The grammar is malformed, matches nothing, or cannot be spelled with the vocabulary."""
+    """The grammar is malformed, matches nothing, or cannot be spelled with the vocabulary.
+
+    Examples:
+        >>> Grammar.choice([])
+        Traceback (most recent call last):
+        fastguide.errors.GrammarError: there are no choices; give at least one
+    """
 
 
 class UnsupportedError(GrammarError):
-    """The input is well formed, but uses something that fastguide cannot honour."""
+    r"""The input is well formed, but uses something that fastguide cannot honour.
+
+    The message names the place. For a schema, `strict=False` leaves that keyword unenforced.
+
+    Examples:
+        >>> Grammar.regex(r"(.+)\1")
+        Traceback (most recent call last):
+        fastguide.errors.UnsupportedError: ...
+    """
 
 
 class LimitError(GrammarError):
-    """The grammar needs more work, depth or memory than the limits allow."""
+    """The grammar needs more work, depth or memory than the limits allow.
+
+    The message names the limit. Simplify the grammar, or raise that value in `fastguide.limits`.
+
+    Examples:
+        >>> Grammar.regex("a" * (limits.GRAMMAR_BYTES + 1))
+        Traceback (most recent call last):
+        fastguide.errors.LimitError: ...
+    """
 
     row: int | None = None
     """From `mask_logits`, the row whose matcher reached the limit. No row has been masked."""
@@ -32,6 +54,13 @@ class RowWarning(UserWarning):
         reason: What happened to it.
         cut_at: The token from which the limit changed the answer. It is None if the row failed, or
             if the limit only closed a thought.
+
+    Examples:
+        >>> import warnings
+        >>> with warnings.catch_warnings(record=True, action="always") as caught:
+        ...     values = Generator(model, tokenizer)(["Is 7 prime?", None], bool)
+        >>> [each.message.row for each in caught]
+        [1]
     """
 
     def __init__(self, row: int, reason: str, cut_at: int | None = None) -> None:

@@ -38,13 +38,6 @@ _HAS_ENDED = np.array([False, True, True, True, False])
 class Batch:
     """Follows many sequences at once. Use it from one thread at a time.
 
-        batch = Batch([person_guide, year_guide], max_tokens=200)
-        batch.mask(logits)
-        while not all(batch.is_finished):
-            token_ids = logits.argmax(-1)
-            logits = forward(token_ids)
-            batch.step(logits, token_ids)
-
     A row that receives a stop token or an illegal one, or that reaches a limit, has ended. It then
     allows only stop tokens. That never raises, and never touches another row.
 
@@ -57,6 +50,19 @@ class Batch:
         precompute: Step on precomputed FSMs, which read nothing back from the device. True builds
             them at once. `"background"` builds them on another thread, and steps on the host until
             they are ready. So does any step with a row that has a budget, or no FSM.
+
+    Raises:
+        ValueError: A budget is too small, or the guides have different tokenizers.
+
+    Examples:
+        >>> batch = Batch([regex_guide("[0-9]{4}", tokenizer)], max_tokens=9)
+        >>> logits = batch.mask(torch.zeros(1, len(tokenizer)))
+        >>> while not all(batch.is_finished):
+        ...     token_ids = logits.argmax(-1)
+        ...     logits = torch.zeros(1, len(tokenizer))  # Here the model would run.
+        ...     logits = batch.step(logits, token_ids)
+        >>> batch.status
+        ['stopped']
     """
 
     def __init__(
@@ -162,6 +168,10 @@ class Batch:
             rows: The batch's row for each row of logits, or -1 for none. By default all, in order.
             out: Where to write, or "new" for a new tensor. By default they are masked in place.
             override_bans: If all the legal tokens of a row are -inf already, give them the score 0.
+
+        Raises:
+            ValueError: The logits have another number of rows, or are too narrow for some row to
+                reach its end.
         """
         return self.step(logits, None, rows=rows, out=out, override_bans=override_bans)
 
@@ -235,7 +245,11 @@ class Batch:
         self._rows.select(chosen)
 
     def rollback(self, counts: int | Iterable[int]) -> None:
-        """Undo the last tokens, stop tokens and illegal ones too. Give one count, or one by row."""
+        """Undo the last tokens, stop tokens and illegal ones too. Give one count, or one by row.
+
+        Raises:
+            ValueError: A row has taken fewer tokens.
+        """
         listed = arguments.one_for_each(counts, len(self), "counts")
         for row, sequence in enumerate(self._current().sequences):
             count, most = listed[row], math.inf if sequence.status == UNGUIDED else sequence.length

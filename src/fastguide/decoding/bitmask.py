@@ -16,7 +16,14 @@ INT32 = np.dtype(np.int32)
 
 
 def allocate_bitmask(rows: int, vocab_size: int) -> NDArray[np.int32]:
-    """A numpy bitmask in which every token is allowed."""
+    """A numpy bitmask in which every token is allowed.
+
+    Token `t` is bit `t % 32` of word `t // 32` in its row, and 1 means allowed.
+
+    Examples:
+        >>> allocate_bitmask(rows=2, vocab_size=100).shape
+        (2, 4)
+    """
     if operator.index(rows) < 0 or operator.index(vocab_size) < 1:
         raise ValueError(f"cannot allocate a bitmask of {rows} rows for {vocab_size} tokens")
     return np.full((rows, (vocab_size + 31) // 32), -1, np.int32)

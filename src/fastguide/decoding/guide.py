@@ -40,6 +40,15 @@ class Guide(BelongsInAList):
         leading_space: Also allow one space before the text. By default, only where decoding drops
             that space, as SentencePiece does.
         prefix: The start of the text, which the prompt ends with. The model writes the rest.
+
+    Raises:
+        GrammarError: The vocabulary cannot spell any text of the grammar.
+        ValueError: There is no stop token, or no text starts with the prefix.
+
+    Examples:
+        >>> guide = Guide("Age: " + Grammar.json(int), tokenizer)
+        >>> guide.parse("Age: 36")
+        36
     """
 
     def __init__(
@@ -107,7 +116,15 @@ class Guide(BelongsInAList):
         return self.compiler.nbytes
 
     def __call__(self, input_ids: "torch.Tensor", scores: "torch.Tensor") -> "torch.Tensor":
-        """Mask the scores for one step of `generate`. Each thread has its own sequences."""
+        """Return a masked copy of the scores, for one step of `generate`.
+
+        Each thread has its own sequences.
+
+        Examples:
+            >>> guide = choice_guide(["yes", "no"], tokenizer)
+            >>> inputs = tokenizer("Is 7 prime?", return_tensors="pt")
+            >>> output = model.generate(**inputs, logits_processor=[guide], max_new_tokens=9)
+        """
         try:
             processor: GuideProcessor = self._per_thread.processor
         except AttributeError:
@@ -125,9 +142,24 @@ class Guide(BelongsInAList):
         precompute: bool = False,
         prefix: str | bytes = "",
     ) -> GuideProcessor:
-        """A logits processor with state of its own, and a `reset()`. See `GuideProcessor`.
+        """A logits processor that can have a budget, and that records what happened to each row.
 
-        `prefix` is text that has been written already, as for a `Guide`.
+        Args:
+            max_new_tokens: A budget. Each text is complete within it, its stop token included.
+            eos_token_ids: The id or ids that end a sequence; by default the guide's.
+            precompute: Move to a precomputed FSM once it is ready. See `GuideProcessor`.
+            prefix: Text that has been written already, as for a `Guide`.
+
+        Raises:
+            ValueError: The budget is too small, and the message says how many tokens are needed.
+                Or no text starts with the prefix.
+
+        Examples:
+            >>> processor = json_guide(list[int], tokenizer).processor(max_new_tokens=9)
+            >>> inputs = tokenizer("Three primes:", return_tensors="pt")
+            >>> output = model.generate(**inputs, logits_processor=[processor], max_new_tokens=9)
+            >>> processor.was_cut_off
+            [False]
         """
         return GuideProcessor(
             self._after(prefix),
@@ -146,17 +178,31 @@ class Guide(BelongsInAList):
     ) -> Matcher:
         """A matcher at the start of a new sequence.
 
-        With `max_tokens`, the text is complete within so many tokens, its stop token included.
-        Too few raise a `ValueError` that says how many are needed. `vocab_size` is the width of
-        the logits: tokens beyond it are treated as if they did not exist. `prefix` is text that
-        has been written already, as for a `Guide`.
+        Args:
+            max_tokens: A budget. The text is complete within it, its stop token included.
+            eos_token_ids: The id or ids that end the sequence; by default the guide's.
+            vocab_size: The width of the logits. Tokens beyond it are treated as missing.
+            prefix: Text that has been written already, as for a `Guide`.
+
+        Raises:
+            ValueError: The budget is too small, and the message says how many tokens are needed.
+                Or no text starts with the prefix.
+
+        Examples:
+            >>> regex_guide("ab?", tokenizer).matcher(prefix="a").is_accepting
+            True
         """
         row, compiler = Sequence(History()), (self._after(prefix) if prefix else self).compiler
         row.start(compiler, compiler.compile(eos_token_ids, vocab_size), max_tokens)
         return Matcher(row)
 
     def min_tokens(self) -> int:
-        """The smallest budget that `matcher` and `processor` take."""
+        """The smallest budget that `matcher` and `processor` take. It counts the stop token.
+
+        Examples:
+            >>> regex_guide("[0-9]+", tokenizer).min_tokens()
+            2
+        """
         return self.compiler.default.budgets.min_tokens()
 
     def precompute(
@@ -169,8 +215,18 @@ class Guide(BelongsInAList):
     ) -> "TokenFSM":
         """Every state and mask, as tables on a device, where a step then needs no host.
 
-        Raises `LimitError` for a grammar that can nest without limit, that must remember values,
-        or that needs more than `max_bytes`, by default 256 MiB. `progress` shows a bar.
+        Args:
+            device: Where the tables go.
+            max_bytes: The most memory that they may take; by default `limits.FSM_BYTES`.
+            progress: Whether to show a bar.
+            eos_token_ids: The id or ids that end a sequence; by default the guide's.
+
+        Raises:
+            LimitError: The grammar can nest without limit, must remember values, or needs more
+                than `max_bytes`. Set `max_depth` for the first; a `Batch` can step any grammar.
+
+        Examples:
+            >>> fsm = regex_guide("[0-9]{4}", tokenizer).precompute("cpu")
         """
         from fastguide.device.token_fsm import TokenFSM
 
@@ -178,16 +234,33 @@ class Guide(BelongsInAList):
         return TokenFSM(tables, self.vocabulary, device)
 
     def accepts(self, text: str) -> bool:
-        """Whether the whole text is in the grammar."""
+        """Whether the whole text is in the grammar.
+
+        Examples:
+            >>> regex_guide("[0-9]{4}", tokenizer).accepts("1815")
+            True
+        """
         if not isinstance(text, str):
             raise TypeError(f"expected a str, got {type(text).__name__}")
         return self.verbatim.compiler.default.engine.accepts(text)
 
     def parse(self, text: str, *, partial: bool = False) -> Any:
-        """The value that a text stands for: a Python type's, plain JSON, a choice or named groups.
+        """The value that a text stands for.
 
-        A text outside the grammar raises a `ValueError` with the place. With `partial`, it may be
-        only the start of a text, and the result is the plain data so far.
+        That is an instance of the Python type, plain JSON data, the choice, a regex's named groups
+        or a reply's tool calls. For other grammars it is the text.
+
+        Args:
+            text: What the model wrote, without the stop token.
+            partial: The text may be only the start of an output. The result is then the plain data
+                so far, or None if no value has begun.
+
+        Raises:
+            ValueError: The text is not in the grammar, or a validator of the type refuses it.
+
+        Examples:
+            >>> json_guide(list[int], tokenizer).parse("[2, 3,", partial=True)
+            [2, 3]
         """
         from fastguide.decoding.parsing import parse  # It imports pydantic.
 

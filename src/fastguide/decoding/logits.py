@@ -20,8 +20,21 @@ _last = threading.local()  # What is known about the logits of the last call.
 def apply_bitmask(logits: "Logits", bitmask: Bitmask) -> None:
     """Set the score of every forbidden token to -inf, in place.
 
-    `logits` is `[rows, width]`, or `[width]` for one row, and `bitmask` has as many rows. Ids
-    beyond the bitmask's width are forbidden. A bitmask on another device is copied over.
+    Args:
+        logits: `[rows, width]` floats, or `[width]` for one row: a tensor or a numpy array.
+        bitmask: As many rows of int32. Ids beyond its width are forbidden. If it is on another
+            device, it is copied over.
+
+    Raises:
+        TypeError: The logits are not floats, or the bitmask is not int32.
+        ValueError: They have different numbers of rows.
+
+    Examples:
+        >>> logits, bitmask = torch.zeros(1, 3), allocate_bitmask(1, 3)
+        >>> bitmask[0, 0] = 0b101
+        >>> apply_bitmask(logits, bitmask)
+        >>> logits.tolist()
+        [[0.0, -inf, 0.0]]
     """
     scores = device.Scores(logits)
     check_type(bitmask)
@@ -31,10 +44,25 @@ def apply_bitmask(logits: "Logits", bitmask: Bitmask) -> None:
 def mask_logits(
     logits: "Logits", matchers: List[Matcher | None], *, override_bans: bool = False
 ) -> None:
-    """Mask each row of the logits in place for its matcher; None leaves a row alone.
+    """Mask each row of the logits in place for its matcher.
 
-    The masks stay on the logits' device. With `override_bans`, a row whose legal tokens are all
-    -inf already gets the score 0 for them. For many rows, a `Batch` is much quicker.
+    The masks stay on the logits' device. For many rows, a `Batch` is much quicker.
+
+    Args:
+        logits: `[rows, width]` floats: a tensor on any device, or a numpy array.
+        matchers: One for each row. None leaves a row alone.
+        override_bans: If all the legal tokens of a row are -inf already, give them the score 0.
+
+    Raises:
+        ValueError: There is not one matcher for each row, or the logits lack every token that
+            a matcher could go on with.
+        LimitError: A matcher reached a limit. The error's `row` says which.
+
+    Examples:
+        >>> logits = torch.zeros(1, len(tokenizer))
+        >>> mask_logits(logits, [regex_guide("7", tokenizer).matcher()])
+        >>> tokenizer.decode(logits.argmax())
+        '7'
     """
     scores = vars(_last).pop("scores", None)
     if not (scores and scores.move_on(logits, None, override_bans)):

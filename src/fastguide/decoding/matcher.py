@@ -19,6 +19,15 @@ class Matcher:
     """Tracks one sequence. Get one from `guide.matcher()`, and use it from one thread at a time.
 
     Once it has taken a stop token, it allows only more stop tokens, so no mask is ever empty.
+
+    Any step raises a `LimitError` if it needs too much work or memory, and then changes nothing.
+
+    Examples:
+        >>> matcher = regex_guide("[0-9]{2}", tokenizer).matcher()
+        >>> [matcher.advance(tokenizer.encode(each)[0]) for each in "3x6"]
+        [True, False, True]
+        >>> matcher.allowed_tokens() == [tokenizer.eos_token_id]
+        True
     """
 
     __slots__ = ("__weakref__", "_take", "_write", "row")
@@ -77,7 +86,13 @@ class Matcher:
         return self.row.compiled.stop_ids
 
     def fill_bitmask(self, bitmask: Bitmask, row: int = 0) -> None:
-        """Overwrite one row of an int32 bitmask on the CPU with the tokens allowed next."""
+        """Overwrite one row of an int32 bitmask on the CPU with the tokens allowed next.
+
+        Raises:
+            ValueError: The bitmask is too narrow, or is not contiguous. `allocate_bitmask` makes
+                one that fits.
+            IndexError: It has no such row.
+        """
         is_usual = type(bitmask) is _ARRAY and bitmask.dtype is INT32 and type(row) is int
         if not (
             is_usual and row < _SMALL and row >= 0 and self._write(self.row, bitmask, row) == OK
@@ -126,7 +141,11 @@ class Matcher:
             roll_back.run(self.row, self.row.length - start)
 
     def rollback(self, n: int) -> None:
-        """Undo the last `n` tokens, stop tokens included."""
+        """Undo the last `n` tokens, stop tokens included.
+
+        Raises:
+            ValueError: Fewer have been taken.
+        """
         if not 0 <= (n := operator.index(n)) <= self.row.length:
             raise ValueError(f"cannot roll back {n} tokens: {self.row.length} have been taken")
         roll_back.run(self.row, n)

@@ -77,6 +77,14 @@ class GuideProcessor(BelongsInAList):
         eos_token_ids: The id or ids that end a sequence; by default each guide's.
         precompute: Move to precomputed FSMs once they are ready, if the grammars fit and there is
             no budget. A greedy or sampled step then reads nothing back from the device.
+
+    Raises:
+        ValueError: The budget is too small for some guide.
+
+    Examples:
+        >>> processor = GuideProcessor([choice_guide(["yes", "no"], tokenizer), None])
+        >>> inputs = tokenizer(["Is 7 prime?", "Hello"], padding=True, return_tensors="pt")
+        >>> output = model.generate(**inputs, logits_processor=[processor], max_new_tokens=9)
     """
 
     def __init__(

@@ -25,12 +25,25 @@ def sample_tokens(
 ) -> L:
     """An id for each row, drawn as from the masked logits. Neither they nor the batch change.
 
+    The filters apply after the temperature and in this order, as in transformers.
+
     Args:
         logits: `[rows, width]` floats: a tensor on any device, or a numpy array. If all of a row's
             allowed tokens are -inf, they are equally likely.
+        batch: It says which tokens each row allows.
         temperature: 0 is greedy.
-        top_k, top_p, min_p: They apply in this order, after the temperature, as in transformers.
+        top_k: Keep so many of the likeliest tokens. 0 keeps all.
+        top_p: Keep the likeliest tokens that together have this probability.
+        min_p: Keep the tokens that have at least this share of the likeliest one's probability.
         generator: The source of randomness, on the logits' device.
+
+    Raises:
+        ValueError: An option is out of its range, or the logits do not have the batch's rows.
+
+    Examples:
+        >>> batch = Batch([regex_guide("7", tokenizer)])
+        >>> tokenizer.decode(sample_tokens(torch.zeros(1, len(tokenizer)), batch, top_p=0.9))
+        '7'
     """
     import torch
 

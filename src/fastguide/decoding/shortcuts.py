@@ -26,7 +26,14 @@ def json_guide(
     leading_space: bool | None = None,
     prefix: str | bytes = "",
 ) -> Guide:
-    """A guide to JSON that is valid under a schema or a Python type. See `Grammar.json`."""
+    """A guide to JSON that is valid under a schema or a Python type.
+
+    It is short for `Guide(Grammar.json(schema), tokenizer)`, with their arguments and errors.
+
+    Examples:
+        >>> json_guide({"type": "integer", "maximum": 9}, tokenizer).accepts("10")
+        False
+    """
     vocabulary = vocabulary_after(schema, tokenizer)
     grammar = Grammar.json(
         schema,
@@ -50,7 +57,14 @@ def regex_guide(
     leading_space: bool | None = None,
     prefix: str | bytes = "",
 ) -> Guide:
-    """A guide to the texts that a Python regex matches in full."""
+    """A guide to the texts that a Python regex matches in full.
+
+    It is short for `Guide(Grammar.regex(pattern), tokenizer)`, with their arguments and errors.
+
+    Examples:
+        >>> regex_guide("(?P<year>[0-9]{4})", tokenizer).parse("1815")
+        {'year': '1815'}
+    """
     vocabulary = vocabulary_after(pattern, tokenizer)
     grammar = Grammar.regex(pattern)
     return Guide(
@@ -66,7 +80,14 @@ def choice_guide(
     leading_space: bool | None = None,
     prefix: str | bytes = "",
 ) -> Guide:
-    """A guide to exactly one of some strings, or of the values of a Literal or an Enum."""
+    """A guide to exactly one of some strings, or of the values of a Literal or an Enum.
+
+    It is short for `Guide(Grammar.choice(choices), tokenizer)`, with their arguments and errors.
+
+    Examples:
+        >>> choice_guide(["yes", "no"], tokenizer).accepts("maybe")
+        False
+    """
     vocabulary = vocabulary_after(choices, tokenizer)
     grammar = Grammar.choice(choices)
     return Guide(
@@ -86,7 +107,15 @@ def grammar_guide(
     leading_space: bool | None = None,
     prefix: str | bytes = "",
 ) -> Guide:
-    """A guide to the texts of a grammar in Lark or GBNF. See `Grammar.lark` and `Grammar.gbnf`."""
+    """A guide to the texts of a grammar in Lark or GBNF.
+
+    It has the arguments and errors of `Grammar.lark`, `Grammar.gbnf` and `Guide`. Without `syntax`,
+    the text tells which it is.
+
+    Examples:
+        >>> grammar_guide('start: "(" start? ")"', tokenizer).accepts("(())")
+        True
+    """
     vocabulary = vocabulary_after(text, tokenizer)
     grammar = read_rules(text, syntax, start, import_paths, max_ignored)
     return Guide(

@@ -109,7 +109,16 @@ class _Runner:
 
 
 class TokenFSM(_Runner):
-    """A guide's masks and transitions, all on one device. Get one from `guide.precompute`."""
+    """A guide's masks and transitions, all on one device. Get one from `guide.precompute`.
+
+    Its steps work in place, read nothing back, and can be captured in a CUDA graph.
+
+    Examples:
+        >>> fsm = regex_guide("[0-9]{4}", tokenizer).precompute("cpu")
+        >>> states, logits = fsm.start(2), torch.zeros(2, len(tokenizer))
+        >>> fsm.mask(logits, states)
+        >>> fsm.advance(states, logits.argmax(-1))
+    """
 
     def __init__(self, tables: Tables, vocabulary: Vocabulary, device: Device) -> None:
         super().__init__(vocabulary, device, tables.words.nbytes, tables.depth)
@@ -119,10 +128,12 @@ class TokenFSM(_Runner):
 
     @property
     def nbytes(self) -> int:
+        """The memory of its tables."""
         return self.memory.buffer.nbytes
 
     @property
     def state_count(self) -> int:
+        """The number of its states."""
         return int(self.header.words[layout.STATE_COUNT])
 
     @property
@@ -154,6 +165,11 @@ class FSMArena(_Runner):
         device: Where the buffer is. The FSMs are copied to it from any device.
         max_bytes: The buffer's size.
         max_depth: How deeply the arrays and objects of any FSM can nest.
+
+    Examples:
+        >>> year, word = (regex_guide(each, tokenizer).precompute() for each in ("[0-9]{4}", "ok"))
+        >>> arena = FSMArena(tokenizer, "cpu", max_bytes=1 << 20)
+        >>> arena.mask(torch.zeros(3, len(tokenizer)), arena.start([year, word, None]))
     """
 
     def __init__(

@@ -33,11 +33,19 @@ _PROGRESS_DELAY = 2  # Seconds.
 class Generator:
     """Runs a transformers model, and returns values of the type that is asked for.
 
-        generator = Generator(model, tokenizer)
-        ada = generator("Ada Lovelace is 36.", Person)
+    Keep it between calls, since it keeps their guides. Use it from one thread at a time.
 
     Args:
+        model: A model that can generate: decoder-only, encoder-decoder or vision.
         tokenizer: The model's tokenizer, or its multimodal processor.
+
+    Raises:
+        TypeError: The model cannot generate, or the tokenizer is not one of transformers.
+
+    Examples:
+        >>> generator = Generator(model, tokenizer)
+        >>> generator("Is 7 prime?", bool) in (True, False)
+        True
     """
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
@@ -80,21 +88,31 @@ class Generator:
         progress: bool | None = None,
         **options: Any,
     ) -> Any:
-        """The value for one prompt, or a list with one for each.
-
-        A value that the budget changed comes with a `RowWarning`. In a list, so does a row that
-        failed, and its exception stands in its place.
+        """The value for one prompt, or a list with a value for each prompt.
 
         Args:
             prompts: A text or a chat, or a list of them.
             output: A Python type, a schema, a compiled regex, choices, a `Grammar` or a `Guide`.
             max_new_tokens: A budget. Each text is complete within it.
+            batch_size: How many prompts run together.
             describe: Add the schema, with its descriptions, to the prompt.
             template_options: For the chat template, such as `enable_thinking`.
             as_text: Return the text, and not the value that it stands for.
             finish: If False, `max_new_tokens` cuts a text off, and its row fails.
             progress: Whether to show a bar. By default a slow list does, on a terminal.
-            options: For `model.generate`. Decoding is greedy unless they ask for sampling.
+            **options: For `model.generate`. Decoding is greedy unless they ask for sampling.
+
+        Raises:
+            GrammarError: The output is malformed, or cannot be enforced.
+            ValueError: The budget is too small for any output, or a prompt that came alone failed.
+
+        Warns:
+            RowWarning: The budget changed a row's value. Or a row of a list failed, and its
+                exception stands in its place.
+
+        Examples:
+            >>> prompts = ["Is 7 prime?", "Is 8 prime?"]
+            >>> first, second = Generator(model, tokenizer)(prompts, ["yes", "no"])
         """
         job = self._job(output, max_new_tokens, describe, template_options, finish, options)
         is_one = is_one_prompt(prompts)
@@ -133,7 +151,14 @@ class Generator:
         finish: bool = True,
         **options: Any,
     ) -> Iterator[Any]:
-        """Yield the value so far whenever it changes, as plain data, and last the whole value."""
+        """Yield the value so far whenever it changes, as plain data, and last the whole value.
+
+        It takes one prompt. Its other arguments, errors and warnings are those of a call.
+
+        Examples:
+            >>> for value in Generator(model, tokenizer).stream("Three primes:", list[int]):
+            ...     last = value
+        """
         job = self._job(output, max_new_tokens, describe, template_options, finish, options)
         return values_so_far(job, job.task(0, prompt), as_text)
 
@@ -150,7 +175,23 @@ class Generator:
         """A dict from each choice to its probability, the likeliest first; or a list of such dicts.
 
         It compares the model's likelihood of each whole choice and of a stop token after it.
-        `batch_size` choices are scored at a time.
+
+        Args:
+            prompts: A text or a chat, or a list of them.
+            choices: Strings, a `Literal` or an `Enum`.
+            batch_size: How many choices are scored together.
+            describe: Add the choices to the prompt.
+            template_options: For the chat template, such as `enable_thinking`.
+            progress: Whether to show a bar. By default a slow list does, on a terminal.
+
+        Raises:
+            ValueError: The vocabulary cannot spell a choice, or a prompt that came alone is too
+                long. In a list, such a prompt gets a `RowWarning`, and its error as its result.
+
+        Examples:
+            >>> chances = Generator(model, tokenizer).classify("Is 7 prime?", ["Yes", "No"])
+            >>> round(sum(chances.values()), 6)
+            1.0
         """
         values, batch_size = values_by_text(choices), _positive(batch_size, "batch_size")
         instruction = instruction_for(Grammar.choice(values)) if describe else ""

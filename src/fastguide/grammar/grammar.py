@@ -49,6 +49,11 @@ class Grammar:
 
     Make one with a class method, such as `json`, `regex` or `tools`. `a + b` is one after the
     other, and `a | b` is either; a string beside a grammar stands for itself.
+
+    Examples:
+        >>> grammar = "Answer: " + (Grammar.json(int) | "unknown")
+        >>> Guide(grammar, tokenizer).parse("Answer: 42")
+        42
     """
 
     unenforced: tuple[str, ...]
@@ -85,6 +90,15 @@ class Grammar:
             max_depth: How deeply arrays and objects may nest.
             strict: If False, a keyword that cannot be enforced is a warning, and not an error.
             documents: Other schemas that a `$ref` may name, by address. Nothing is ever fetched.
+
+        Raises:
+            GrammarError: It is malformed, or no document is valid under it.
+            UnsupportedError: A keyword cannot be enforced. Remove it, or pass `strict=False`.
+
+        Examples:
+            >>> grammar = Grammar.json(list[int], whitespace="compact")
+            >>> Guide(grammar, tokenizer).accepts("[1, 2]")
+            False
         """
         document, is_python_type = json_schema.read_schema(schema)
         options = {
@@ -103,7 +117,17 @@ class Grammar:
 
     @classmethod
     def regex(cls, pattern: str | re.Pattern[str]) -> "Grammar":
-        """The texts that a Python regex matches in full."""
+        """The texts that a Python regex matches in full.
+
+        Raises:
+            GrammarError: It is malformed, or matches no text.
+            UnsupportedError: It uses a feature that cannot be enforced. The message says where.
+
+        Examples:
+            >>> grammar = Grammar.regex("[0-9]{4}")
+            >>> Guide(grammar, tokenizer).accepts("18150")
+            False
+        """
         text, flags = (
             (pattern.pattern, pattern.flags) if isinstance(pattern, re.Pattern) else (pattern, 0)
         )
@@ -116,7 +140,17 @@ class Grammar:
 
     @classmethod
     def choice(cls, choices: Choices) -> "Grammar":
-        """Exactly one of some strings, or of the values of a Literal or an Enum."""
+        """Exactly one of some strings, or of the values of a Literal or an Enum.
+
+        Raises:
+            GrammarError: There are no choices.
+            TypeError: A choice is not a string, or a bare string stands for the list.
+
+        Examples:
+            >>> grammar = Grammar.choice(["yes", "no"])
+            >>> Guide(grammar, tokenizer).parse("no")
+            'no'
+        """
         choices = list(choices) if isinstance(choices, Iterator | set) else choices
         grammar = _build("choice", texts := read_choices(choices))
         if not isinstance(choices, list | tuple):
@@ -142,6 +176,15 @@ class Grammar:
             import_paths: Folders that `%import` may read, besides Lark's own library.
             max_ignored: The most characters that `%ignore` admits before a terminal. With a
                 bound, it admits none after the last terminal.
+
+        Raises:
+            GrammarError: It is malformed, or has no finite text.
+            UnsupportedError: It uses a feature that cannot be enforced. The message says where.
+
+        Examples:
+            >>> grammar = Grammar.lark('start: "(" start? ")"')
+            >>> Guide(grammar, tokenizer).accepts("(())")
+            True
         """
         from fastguide.grammar.cfg.lark_loading import collect_imports
 
@@ -152,7 +195,16 @@ class Grammar:
 
     @classmethod
     def gbnf(cls, text: str | os.PathLike[str], *, start: str = "root") -> "Grammar":
-        """The texts of a grammar in GBNF, given as text or as the `Path` of a file."""
+        """The texts of a grammar in GBNF, given as text or as the `Path` of a file.
+
+        Raises:
+            GrammarError: It is malformed, or has no finite text.
+
+        Examples:
+            >>> grammar = Grammar.gbnf('root ::= "(" root? ")"')
+            >>> Guide(grammar, tokenizer).accepts("(()")
+            False
+        """
         return _build("gbnf", read_text(text), start)
 
     @classmethod
@@ -175,6 +227,11 @@ class Grammar:
                 and includes it. It matches as `Grammar.marker` does.
             max_length: The most characters before the marker.
             reserve: Under a token budget, the marker comes while this many tokens are left.
+
+        Examples:
+            >>> grammar = Grammar.text(until="</think>") + Grammar.json(int)
+            >>> Guide(grammar, tokenizer).parse("Six sevens.</think>42")
+            42
         """
         if max_length is not None and operator.index(max_length) < 0:
             raise ValueError(f"max_length must be None or an integer from 0, got {max_length}")
@@ -185,12 +242,22 @@ class Grammar:
 
     @classmethod
     def marker(cls, text: str) -> "Grammar":
-        """This text, either spelled out or with the special tokens that it names."""
+        """This text, either spelled out or with the special tokens that it names.
+
+        Examples:
+            >>> grammar = Grammar.marker("<think>")
+            >>> Guide(grammar, tokenizer).accepts("<think>")
+            True
+        """
         return _build("marker", *free_text.read_markers([text]))
 
     @classmethod
     def token(cls, token: str | int) -> "Grammar":
-        """One token, by name or id, and no other spelling of it. It may be a special token."""
+        """One token, by name or id, and no other spelling of it. It may be a special token.
+
+        Examples:
+            >>> grammar = Grammar.token("<|python_tag|>") + Grammar.text()
+        """
         return _build("token", token if isinstance(token, str) else operator.index(token))
 
     @classmethod
@@ -217,7 +284,18 @@ class Grammar:
                 text. A tool's name admits one call of that tool.
             parallel: Whether a reply may hold several calls.
             reasoning: Whether the model thinks first. With `"auto"`, it may choose to.
-            whitespace, extra_keys, key_order, strict: For the arguments; see `Grammar.json`.
+            whitespace: As for `Grammar.json`.
+            extra_keys: As for `Grammar.json`.
+            key_order: As for `Grammar.json`.
+            strict: As for `Grammar.json`.
+
+        Raises:
+            GrammarError: A tool or the choice is malformed.
+            UnsupportedError: A tool's schema cannot be enforced, or written in this format.
+
+        Examples:
+            >>> def weather(city: str): ...
+            >>> grammar = Grammar.tools([weather], format="hermes", choice="required")
         """
         options = _json_options(whitespace, extra_keys, key_order, strict)
         if type(reasoning) is not bool and reasoning != "auto":
@@ -241,7 +319,17 @@ class Grammar:
 
         Args:
             spec: A dict, JSON text, a `Path`, or one of XGrammar's own models.
-            whitespace, extra_keys, strict: For the schemas in it; see `Grammar.json`.
+            whitespace: As for `Grammar.json`.
+            extra_keys: As for `Grammar.json`.
+            strict: As for `Grammar.json`.
+
+        Raises:
+            GrammarError: It is malformed, or matches no text.
+
+        Examples:
+            >>> spec = {"type": "structural_tag", "format": {"type": "const_string", "value": "a"}}
+            >>> Guide(Grammar.structural_tag(spec), tokenizer).accepts("a")
+            True
         """
         options = _json_options(whitespace, extra_keys, "schema", strict) | {"is_xgrammar": True}
         return _with_warning(_build("structural_tag", structural_tags.read_spec(spec), options))
@@ -256,7 +344,13 @@ class Grammar:
         return self.repeat(0, 1)
 
     def repeat(self, at_least: int = 0, at_most: int | None = None) -> "Grammar":
-        """This, again and again. With None there is no upper limit."""
+        """This, again and again. With None there is no upper limit.
+
+        Examples:
+            >>> grammar = (Grammar.json(int) + ";").repeat(1, 3)
+            >>> Guide(grammar, tokenizer).parse("2;3;")
+            [2, 3]
+        """
         at_least, at_most = operator.index(at_least), at_most and operator.index(at_most)
         if at_least < 0 or (at_most is not None and at_most < at_least):
             raise ValueError(f"cannot repeat from {at_least} to {at_most} times")

@@ -27,6 +27,15 @@ class Vocabulary:
         special_tokens: The ids of special tokens, by name. They are never allowed as text.
         encode: The tokenizer's function from text to ids, for `Matcher.forced_tokens`.
         hides_first_space: Whether decoding drops a space at the start, as SentencePiece does.
+
+    Raises:
+        TypeError: A token is not bytes or None.
+        ValueError: An id is outside the vocabulary, or no token has text.
+
+    Examples:
+        >>> vocabulary = Vocabulary([b"a", b"b", b"ab", None], eos_token_ids=3)
+        >>> regex_guide("ab", vocabulary).matcher().allowed_tokens()
+        [0, 2]
     """
 
     def __init__(
@@ -59,6 +68,10 @@ class Vocabulary:
         """The vocabulary of a tokenizer or a multimodal processor, built once for each.
 
         Reads transformers, tokenizers, tiktoken, SentencePiece and mistral-common tokenizers.
+
+        Raises:
+            TypeError: It is none of these. Make a `Vocabulary` from its tokens' bytes.
+            UnsupportedError: Its tokens have no fixed bytes, as in WordPiece.
         """
         if isinstance(tokenizer, Vocabulary):
             return tokenizer

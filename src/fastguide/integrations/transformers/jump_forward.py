@@ -20,7 +20,12 @@ def generate(
         matcher: It is advanced through the output, so it can be asked `is_finished` and
             `was_limited` afterwards. Its budget is the default `max_new_tokens`. A guide stands
             for a new matcher without a budget.
-        inputs, streamer, options: As for `model.generate`.
+        *inputs: As for `model.generate`.
+        streamer: As for `model.generate`.
+        **options: As for `model.generate`.
+
+    Raises:
+        ValueError: There are several prompts, beams or returned sequences. Use a `Generator`.
     """
     matcher = matcher.matcher() if isinstance(matcher, Guide) else matcher
     if not isinstance(matcher, Matcher):
