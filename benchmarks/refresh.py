@@ -1,7 +1,7 @@
 """Run the commands in docs/benchmarks.md, and put the tables that they print in its place.
 
 A command's tables are those between it and the next command or section. The README's headline table
-is then copied from the first command's ratios. The commands draw the charts themselves.
+is then copied from the first command's times. The commands draw the charts themselves.
 """
 
 import argparse
@@ -19,13 +19,14 @@ _COMMAND = re.compile(r"^```sh\n(python -m benchmarks\.[^`]*)\n```\n", re.MULTIL
 _SECTION = re.compile(r"^## (.*)", re.MULTILINE)
 _TABLE = re.compile(r"(?:^\|.*\n)+", re.MULTILINE)
 
-_HEADLINE_START = "| fastguide's time, as a share of |"
-_HEADLINE_FIGURES = ("first mask p50", "first mask p99", "cold mean", "cold p99.9", "warm mean")
-_HEADLINE_RIVALS = {
-    "llguidance": "llguidance",
-    "glrmask-fast-masks": "GLRMask",
-    "xgrammar": "XGrammar",
+_HEADLINE_START = "| Microseconds: fastguide / the rival |"
+_HEADLINE_FIGURES = {
+    "first mask p50": "To the first mask, median",
+    "cold mean": "For each token, new schema",
+    "cold p99.9": "The slowest token in 1,000, new schema",
+    "warm mean": "For each token, known schema",
 }
+_HEADLINE_RIVALS = {"llguidance": "llguidance", "glrmask": "GLRMask", "xgrammar": "XGrammar"}
 
 
 def commands_of(page: str) -> list[tuple[str, str]]:
@@ -59,15 +60,18 @@ def with_ending(page: str, title: str, heading: str, text: str) -> str:
 
 
 def headline(page: str) -> str:
+    """For each figure, a rival is shown in the mode that does best against fastguide."""
     table = next(each for each in _TABLE.findall(page) if "**ratio**" in each)
     header, *rows = ([cell.strip(" *") for cell in line.split("|")] for line in table.splitlines())
-    lines = [f"{_HEADLINE_START} schemas | {' | '.join(_HEADLINE_FIGURES)} |"]
-    lines.append("|---|" + "--:|" * (1 + len(_HEADLINE_FIGURES)))
-    for theirs, ratios in zip(rows, rows[2:], strict=False):
-        engine, _, schemas = theirs[1].removesuffix(" schemas").partition(", ")
-        if engine in _HEADLINE_RIVALS:
-            cells = " | ".join(ratios[header.index(figure)] for figure in _HEADLINE_FIGURES)
-            lines.append(f"| {_HEADLINE_RIVALS[engine]}'s | {int(schemas):,} | {cells} |")
+    comparisons = list(zip(rows[1::3], rows[2::3], rows[3::3], strict=True))
+    lines = [f"{_HEADLINE_START} {' | '.join(_HEADLINE_FIGURES.values())} |"]
+    lines.append("|---|" + "--:|" * len(_HEADLINE_FIGURES))
+    for engine, name in _HEADLINE_RIVALS.items():
+        modes, cells = [each for each in comparisons if each[0][1].startswith(engine)], []
+        for column in map(header.index, _HEADLINE_FIGURES):
+            theirs, ours, _ = max(modes, key=lambda mode: float(mode[2][column].replace(",", "")))
+            cells.append(f"{ours[column]} / {theirs[column]}")
+        lines.append(f"| {name} | {' | '.join(cells)} |")
     return "\n".join(lines) + "\n"
 
 
