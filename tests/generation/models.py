@@ -11,7 +11,7 @@ import transformers as hf
 
 from tests import support
 
-STOP, WIDTH = 2000, 2016
+STOP, IMAGE, WIDTH = 2000, 2001, 2016
 TEMPLATE = (
     "You are a careful reader, and you answer with nothing but what is asked for."
     "{% if tools %}{{ tools | tojson }}{% endif %}"
@@ -75,6 +75,14 @@ def _model(name):
     config = hf.AutoConfig.for_model(name, vocab_size=WIDTH, **ids, **ARCHITECTURES[name])
     torch.manual_seed(0)
     return loader.from_config(config).double().eval()
+
+
+def vision_model():
+    """An image of 8 by 8 pixels takes the place of four tokens."""
+    vision = hf.CLIPVisionConfig(**_SIZES, image_size=8, patch_size=4)
+    config = hf.LlavaConfig(vision_config=vision, text_config=model().config, image_token_id=IMAGE)
+    torch.manual_seed(0)
+    return hf.LlavaForConditionalGeneration(config).double().eval()
 
 
 @functools.cache

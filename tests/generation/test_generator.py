@@ -1,5 +1,6 @@
 """The `Generator`, on tiny random models. `test_transformers` runs it on real ones."""
 
+import copy
 import enum
 import json
 import re
@@ -166,6 +167,17 @@ def test_guides_are_kept_but_a_changed_schema_is_noticed(tmp_path):
     for schema["const"] in (1, True, 2):
         path.write_text(json.dumps(schema))
         assert repr(generator("?", schema)) == repr(generator("?", path)) == repr(schema["const"])
+
+
+@pytest.mark.parametrize("saved", [{"use_cache": False}, {"cache_implementation": "hybrid"}])
+def test_settings_that_checkpoints_come_with_do_not_turn_drafts_off(saved):
+    model, text = copy.deepcopy(models.model("gemma2")), "abc" * 9
+    vars(model.generation_config).update(saved)
+    generator = Generator(model, models.tokenizer())
+    assert generator("Who?", [text]) == text
+    with models.counting_passes(model) as shapes:
+        assert generator("Who?", [text]) == text
+    assert len(shapes) < 5
 
 
 def test_sampling_only_when_asked():

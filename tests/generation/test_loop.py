@@ -70,6 +70,19 @@ def test_greedy_output_is_that_of_generate(name):
         assert (len(shapes) < max(map(len, tokens))) == has_drafts
 
 
+def test_a_vision_model():
+    model, guide, inputs = models.vision_model(), new_guide(), models.inputs_of(PROMPTS)
+    inputs.input_ids[:, -9:-5] = models.IMAGE
+    inputs["pixel_values"] = torch.randn(3, 3, 8, 8, generator=torch.manual_seed(0)).double()
+    expected = plain(model, guide, inputs)
+    for _ in range(2):
+        tokens, shapes = fast(model, guide, inputs)
+        assert tokens == expected
+    assert len(shapes) < max(map(len, tokens))
+    inputs["pixel_values"] = -inputs["pixel_values"]
+    assert fast(model, guide, inputs)[0] != expected
+
+
 def test_rows_leave_the_batch_and_a_shared_start_is_run_once():
     model, guide = models.model(), regex_guide("[a-z ]{1,40}", models.tokenizer())
     inputs = models.inputs_of([*PROMPTS, "Yes", "1"])

@@ -170,6 +170,8 @@ class FSMArena(_Runner):
         >>> year, word = (regex_guide(each, tokenizer).precompute() for each in ("[0-9]{4}", "ok"))
         >>> arena = FSMArena(tokenizer, "cpu", max_bytes=1 << 20)
         >>> arena.mask(torch.zeros(3, len(tokenizer)), arena.start([year, word, None]))
+        >>> arena
+        <FSMArena with 2 FSMs in 1,048,576 bytes, on cpu>
     """
 
     def __init__(
@@ -185,6 +187,10 @@ class FSMArena(_Runner):
         self._unguided = self._start_row(None, layout.UNGUIDED)
         self._added: dict[TokenFSM, tuple[int, torch.Tensor]] = {}  # Each one's base and start.
         self._issued: list[weakref.ref[torch.Tensor]] = []
+
+    def __repr__(self) -> str:
+        size = self.memory.buffer.nbytes
+        return f"<FSMArena with {len(self._added)} FSMs in {size:,} bytes, on {self.device}>"
 
     def __contains__(self, fsm: object) -> bool:
         return fsm in self._added

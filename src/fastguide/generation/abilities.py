@@ -84,6 +84,7 @@ def _error(model: Any, stride: Stride, skips_logits: bool) -> float:
         "num_beams": 1,
         "num_return_sequences": 1,
         "pad_token_id": 0,
+        "use_cache": True,
     }
     call = prepare(model, prompts, attention_mask=torch.ones_like(prompts), **options)
     if not call.is_plain or stride > stride_of_cache(call):

@@ -62,13 +62,15 @@ _OTHER_OPTIONS = (
     "synced_gpus",
     "token_healing",
 )
+# Gemma's configs ask for a "hybrid" cache, and get the usual one. `Call.is_plain` checks that.
+_AS_USUAL = (None, False, [], "dynamic", "hybrid")
 
 
 def plan(model: Any, rows: Sequence[Row], *inputs: Any, **options: Any) -> "FastLoop | None":
     """None if the model or some option needs the loop of `model.generate`."""
     config = options.get("generation_config") or model.generation_config
     settings = (options.get(name, getattr(config, name, None)) for name in _OTHER_OPTIONS)
-    if any(each not in (None, False, []) for each in settings) or not abilities.can_run(model):
+    if any(each not in _AS_USUAL for each in settings) or not abilities.can_run(model):
         return None
     if not all(_fits(row, logits_width(model)) for row in rows):
         return None
@@ -226,7 +228,7 @@ class FastLoop:
             if guesser := self._guessers.get(row):
                 guesser.learn(token)
             if not row.take(token) and row.error is None:
-                raise ValueError("the model gave no allowed token a score above -inf")
+                row.error = ValueError("the model gave no allowed token a score above -inf")
             if self._is_over(row) or guessed[count : count + 1] != [token]:
                 return count
         return 0

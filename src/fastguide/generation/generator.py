@@ -255,7 +255,8 @@ class Generator:
             options = {"tokenizer": getattr(self.tokenizer, "tokenizer", self.tokenizer)} | options
         if "generation_config" in options:
             return options
-        return {"do_sample": any(name in options for name in _SAMPLING_OPTIONS)} | options
+        samples = any(name in options for name in _SAMPLING_OPTIONS)
+        return {"do_sample": samples, "use_cache": True} | options  # Training often leaves it off.
 
     def _tokens_of(self, choice: str) -> list[int]:
         tokenizer, spellings = (

@@ -15,7 +15,7 @@ class Row:
     matcher: Matcher
     context: list[int]
     tokens: list[int] = field(default_factory=list)
-    error: LimitError | None = None  # The limit that ended it.
+    error: ValueError | None = None  # What ended it early. Mostly that is a `LimitError`.
 
     def take(self, token: int) -> bool:
         """False if the token is not allowed, or cannot be followed."""

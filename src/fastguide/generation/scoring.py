@@ -26,6 +26,7 @@ def log_likelihoods(
         "num_beams": 1,
         "num_return_sequences": 1,
         "pad_token_id": stop_ids[0],
+        "use_cache": True,
     }
     call = prepare(model, **inputs, **options) if abilities.can_run(model) else None
     if call and call.is_plain:
