@@ -32,8 +32,14 @@ SCHEMA_READING_WORK = 1_500_000
 SCHEMA_ALTERNATIVES = 4_096
 """The branches that one subschema may have once its choices are multiplied out."""
 
-TERMINAL_STATES = 5_000
-"""The states of one Lark terminal. Unlike a regex, it is built in full."""
+READING_WORK = 1_500_000
+"""Steps spent on reading the regexes and rules of one grammar."""
+
+TERMINAL_STATES = 20_000
+"""The states of a regex that must be built in full, as a terminal with lookarounds must."""
+
+GROUP_VALUES = 256
+"""The texts of a group that a back-reference repeats. The regex is written out for each."""
 
 LEFT_RECURSION_STEPS = 200_000
 """The alternatives that may replace a group of rules that can all start with each other."""

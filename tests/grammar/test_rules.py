@@ -11,7 +11,7 @@ import interegular
 import lark
 import pytest
 
-from fastguide import Grammar, GrammarError, Guide, LimitError, UnsupportedError, grammar_guide
+from fastguide import Grammar, GrammarError, Guide, UnsupportedError, grammar_guide
 from tests import support
 from tests.generators import random_regex
 
@@ -54,10 +54,10 @@ def random_rules(rng, terminals):
     return {name: body(1) for name in names}
 
 
-def earley(text):
+def earley(text, lexer="dynamic_complete"):
     """It starts from a rule of its own, since Lark can fail on a start rule that recurses."""
     text = f"top: start\n{text}"
-    parser = lark.Lark(text, start="top", lexer="dynamic_complete", ambiguity="forest")
+    parser = lark.Lark(text, start="top", lexer=lexer, ambiguity="forest")
 
     def accepts(sentence):
         try:
@@ -69,6 +69,7 @@ def earley(text):
     return accepts
 
 
+@pytest.mark.filterwarnings("ignore:the terminal .* never matches")
 @pytest.mark.parametrize("syntax", ["lark", "gbnf"])
 def test_generated_grammars_agree_with_earley(syntax):
     rng, vocabulary, checked = random.Random(0), support.awkward_vocabulary(), 0
@@ -101,6 +102,7 @@ def test_generated_grammars_agree_with_earley(syntax):
     assert checked >= COUNT // 2
 
 
+@pytest.mark.filterwarnings("ignore:the terminal .* never matches")
 def test_a_terminal_matches_what_re_match_consumes_whole():
     rng, texts = random.Random(0), texts_over("abé", 5)
     atoms = ["a", "b", "ab", "[ab]", "[^a]", ".", "(?:|a)", "a??", "b*?", ".+?", "(?:.(?<!b))"]
@@ -208,12 +210,11 @@ def test_grammars_join_pickle_and_copy():
         ("start: WORD", GrammarError, "line 1, column 8.*WORD"),
         ('a: "a"', GrammarError, "line 1, column 1.*no rule 'start'"),
         ('a: start\nstart: a "b"', GrammarError, "line 2, column 1 has no finite"),
-        ('start: "a" /(b)\\1/', UnsupportedError, "line 1, column 12 has a back-reference"),
-        ("start: A\nA: /a\\b/", UnsupportedError, "line 2, column 1 looks at the text after"),
-        ("start: /(?<!b)a/", UnsupportedError, "line 1, column 8 looks at the text before"),
-        ("start: /a*/", GrammarError, "line 1, column 8 matches the empty"),
+        ('start: "a" /(b+)\\1/', UnsupportedError, "line 1, column 12 has a back-reference"),
+        ("start: A\nA: /.+(?=;)/", UnsupportedError, "line 2, column 1 can run on over"),
+        ("start: /(?<!bc)a/", UnsupportedError, "column 8 looks at more than one character before"),
+        ("start: /a*\\b/", UnsupportedError, "column 8 has an assertion, and can match the empty"),
         ("start: /a(/", GrammarError, "line 1, column"),
-        ("start: /.*a.{20}/", LimitError, "line 1, column 8"),
         ("start: _INDENT\n%declare _INDENT", UnsupportedError, "line 1, column 8.*post-lexer"),
         ("root ::= a\na ::= b", GrammarError, "line 2, column 7: the rule 'b' is not"),
         ('root ::= "a', GrammarError, "line 1, column 10: this string"),
@@ -226,6 +227,19 @@ def test_grammars_join_pickle_and_copy():
         ('\nroot ::= "a" root', GrammarError, "line 2, column 1 has no finite"),
         ("root ::= !<think>", UnsupportedError, "line 1, column 10"),
         ("", GrammarError, "no rule 'start'"),
+        (" \n", GrammarError, "the grammar is empty"),
+        ("grammars/sql.lark", GrammarError, r"a file's name.*Path\('grammars/sql.lark'\)"),
+        ("C:\\work\\json.gbnf", GrammarError, "a file's name"),
+        ('```lark\nstart: "a"\n```', GrammarError, "inside a Markdown code fence"),
+        ('```\nroot ::= "a"\n```', GrammarError, "inside a Markdown code fence"),
+        ('{"type": "string"}', GrammarError, "looks like JSON"),
+        ('start:\u200b "a"', GrammarError, "column 7: unexpected invisible character U.200B"),
+        ('root\xa0::= "a"', GrammarError, "GBNF at line 1, column 5: .* U.00A0 NO-BREAK SPACE"),
+        ("start: \u201ca\u201d", GrammarError, 'U.201C .* between two plain " marks'),
+        ("start: 'a'", GrammarError, 'between two plain " marks'),
+        ("start: NUMBER", GrammarError, "add the line %import common.NUMBER"),
+        ('start: A\nA: "a" A?', GrammarError, "A at line 2, column 1 holds itself"),
+        ('start: myRule\nmyRule: "a"', GrammarError, "line 2, column 1: .* lower case"),
         (None, TypeError, "text or a Path"),
     ],
 )

@@ -212,7 +212,7 @@ def test_allowed_tools():
 
 
 def test_what_is_not_enforced_is_listed_by_tool():
-    tools = [{"name": "f", "parameters": {"properties": {"a": {"pattern": r"(a)\1"}}}}]
+    tools = [{"name": "f", "parameters": {"properties": {"a": {"pattern": r"(a+)\1"}}}}]
     with pytest.raises(UnsupportedError, match=r"in the tool 'f'.*#/properties/a/pattern"):
         Grammar.tools(tools)
     with pytest.warns(UserWarning, match="not enforced"):

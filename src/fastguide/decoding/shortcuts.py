@@ -99,7 +99,7 @@ def grammar_guide(
     text: str | os.PathLike[str],
     tokenizer: object,
     *,
-    syntax: Literal["lark", "gbnf"] | None = None,
+    syntax: Literal["lark", "llguidance", "gbnf"] | None = None,
     start: str | None = None,
     import_paths: Iterable[str | os.PathLike[str]] = (),
     max_ignored: int | None = None,

@@ -9,7 +9,8 @@ from typing import Any, Literal, TypeAlias
 
 from fastguide.errors import GrammarError, LimitError
 from fastguide.grammar import json_schema
-from fastguide.grammar.cfg.source import front_end, read_text, syntax_of
+from fastguide.grammar.cfg import gbnf, lark
+from fastguide.grammar.cfg.source import read_text, syntax_of
 from fastguide.grammar.choice import Choices, literal_values, lower_choices, read_choices
 from fastguide.grammar.description import describe
 from fastguide.grammar.input_limits import check_size
@@ -17,6 +18,7 @@ from fastguide.grammar.interegular import read_fsm
 from fastguide.grammar.json_data import Json
 from fastguide.grammar.language import Language
 from fastguide.grammar.origin import Origin
+from fastguide.grammar.reading_work import Allowance
 from fastguide.grammar.regex import python, xgrammar
 from fastguide.grammar.tools import definitions, families, free_text, structural_tags, tool_calls
 from fastguide.ir import expression as ex
@@ -34,6 +36,8 @@ _PLAIN_KINDS: _Lowerings = {
     "text": free_text.until,
     "marker": free_text.marker,
     "token": NamedToken,
+    "lark": lark.lower,
+    "gbnf": gbnf.lower,
 }
 # The last argument of each is the options for its schemas.
 _SCHEMA_KINDS: dict[str, Callable[..., tuple[Expression, tuple[str, ...]]]] = {
@@ -41,7 +45,8 @@ _SCHEMA_KINDS: dict[str, Callable[..., tuple[Expression, tuple[str, ...]]]] = {
     "tools": tool_calls.lower,
     "structural_tag": structural_tags.lower,
 }
-_RULE_SYNTAXES = ("lark", "gbnf")
+_RULE_PLACES = {"lark": lark.place_of_rule, "gbnf": gbnf.place_of_rule}
+_LARK_DIALECTS = ("lark", "llguidance")
 
 
 class Grammar:
@@ -167,6 +172,7 @@ class Grammar:
         start: str = "start",
         import_paths: Iterable[str | os.PathLike[str]] = (),
         max_ignored: int | None = None,
+        syntax: Literal["lark", "llguidance"] = "lark",
     ) -> "Grammar":
         """The texts that Lark's Earley parser accepts with its `dynamic_complete` lexer.
 
@@ -176,6 +182,8 @@ class Grammar:
             import_paths: Folders that `%import` may read, besides Lark's own library.
             max_ignored: The most characters that `%ignore` admits before a terminal. With a
                 bound, it admits none after the last terminal.
+            syntax: With `"llguidance"`, a terminal means all the texts of its regex. A grammar
+                that only that dialect can read is taken in it either way.
 
         Raises:
             GrammarError: It is malformed, or has no finite text.
@@ -186,12 +194,19 @@ class Grammar:
             >>> Guide(grammar, tokenizer).accepts("(())")
             True
         """
-        from fastguide.grammar.cfg.lark_loading import collect_imports
-
+        if syntax not in _LARK_DIALECTS:
+            raise ValueError(f'syntax must be "lark" or "llguidance", got {syntax!r}')
         if max_ignored is not None and (max_ignored := operator.index(max_ignored)) < 0:
             raise ValueError(f"max_ignored must be None or an integer from 0, got {max_ignored}")
         text = read_text(text)
-        return _build("lark", text, start, collect_imports(text, start, import_paths), max_ignored)
+        return _build(
+            "lark",
+            text,
+            start,
+            lark.collect_imports(text, start, import_paths),
+            max_ignored,
+            syntax,
+        )
 
     @classmethod
     def gbnf(cls, text: str | os.PathLike[str], *, start: str = "root") -> "Grammar":
@@ -385,8 +400,8 @@ def json_grammar(document: Json, options: json_schema.Options) -> Grammar:
 def with_max_ignored(grammar: Grammar, most: int) -> Grammar:
     """The grammar, with this bound in each Lark grammar of it that has none."""
     kind, *arguments = grammar.source
-    if kind == "lark" and arguments[3:] in ([], [None]):
-        arguments[3:] = [most]
+    if kind == "lark" and arguments[3:4] in ([], [None]):
+        arguments[3:4] = [most]
     elif kind in _JOINS:
         arguments = [
             with_max_ignored(each, most) if isinstance(each, Grammar) else each
@@ -438,7 +453,8 @@ def _build(kind: str, *arguments: Any) -> Grammar:
         grammar.unenforced = tuple(pointer for part in parts for pointer in part.unenforced)
         return grammar
     try:
-        expression, grammar.unenforced = _lower(kind, *arguments)
+        with Allowance():
+            expression, grammar.unenforced = _lower(kind, *arguments)
         prelude = None
         if kind == "json":
             prelude = json_schema.prelude(arguments[1]["whitespace"], arguments[1]["key_order"])
@@ -455,17 +471,16 @@ def _lower(kind: str, *arguments: Any) -> tuple[Expression, tuple[str, ...]]:
     """The expression, and the pointers of what it leaves unenforced."""
     if kind in _SCHEMA_KINDS:
         return _SCHEMA_KINDS[kind](*arguments[:-1], options=json_schema.Options(**arguments[-1]))
-    lower = front_end(kind).lower if kind in _RULE_SYNTAXES else _PLAIN_KINDS[kind]
-    return lower(*arguments), ()
+    return _PLAIN_KINDS[kind](*arguments), ()
 
 
 def _nothing_matches(kind: str, *arguments: Any) -> GrammarError:
     if kind == "json":
         return json_schema.explain_unsatisfiable(arguments[0], json_schema.Options(**arguments[1]))
-    if kind in _RULE_SYNTAXES:
+    if kind in _RULE_PLACES:
         text, start = arguments[:2]
         return GrammarError(
-            f"the rule {start!r} at {front_end(kind).place_of_rule(text, start)} has no finite "
+            f"the rule {start!r} at {_RULE_PLACES[kind](text, start)} has no finite "
             "text; give each recursive rule an alternative without recursion"
         )
     if kind == "regex":
@@ -492,11 +507,15 @@ def read_rules(
     max_ignored: int | None = None,
 ) -> Grammar:
     """A grammar in Lark or GBNF. Without `syntax`, the text tells which."""
-    if syntax not in (None, *_RULE_SYNTAXES):
-        raise ValueError(f'syntax must be "lark", "gbnf" or None, got {syntax!r}')
+    if syntax not in (None, "gbnf", *_LARK_DIALECTS):
+        raise ValueError(f'syntax must be "lark", "llguidance", "gbnf" or None, got {syntax!r}')
     text = read_text(text)
-    if (syntax or syntax_of(text)) == "lark":
+    if (syntax or syntax_of(text)) != "gbnf":
         return Grammar.lark(
-            text, start=start or "start", import_paths=import_paths, max_ignored=max_ignored
+            text,
+            start=start or "start",
+            import_paths=import_paths,
+            max_ignored=max_ignored,
+            syntax="llguidance" if syntax == "llguidance" else "lark",
         )
     return Grammar.gbnf(text, start=start or "root")

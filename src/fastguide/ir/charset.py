@@ -1,5 +1,6 @@
 """Sets of code points. Surrogates are never members, since no UTF-8 text holds one."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
@@ -35,15 +36,53 @@ def ranges(members: CharSet) -> Iterator[tuple[int, int]]:
 
 
 def union(*sets: CharSet) -> CharSet:
-    return from_ranges(span for members in sets for span in ranges(members))
+    largest = max(sets, key=len, default=())
+    others = [members for members in sets if members is not largest]
+    if sum(map(len, others)) > len(largest):
+        return from_ranges(span for members in sets for span in ranges(members))
+    flips = list(largest)
+    for members in others:
+        for start, end in ranges(members):
+            # An odd count of flips before a point means that the point is covered already.
+            low, high = bisect_left(flips, start), bisect_right(flips, end)
+            flips[low:high] = (start, end)[low % 2 : 2 - high % 2]
+    return tuple(flips) if others else largest
 
 
 def complement(members: CharSet) -> CharSet:
-    return from_ranges(ranges((0, *members, UNICODE_END)))
+    flips = list(members)
+    for point in EVERYTHING:
+        index = bisect_left(flips, point)
+        if flips[index : index + 1] == [point]:
+            del flips[index]
+        else:
+            flips.insert(index, point)
+    return tuple(flips)
+
+
+def intersection(first: CharSet, second: CharSet) -> CharSet:
+    return difference(first, complement(second))
 
 
 def difference(members: CharSet, removed: CharSet) -> CharSet:
     return complement(union(complement(members), removed))
+
+
+def contains(members: CharSet, point: int) -> bool:
+    return bisect_right(members, point) % 2 == 1
+
+
+def overlap(first: CharSet, second: CharSet) -> bool:
+    small, large = (first, second) if len(first) < len(second) else (second, first)
+    for start, end in ranges(small):
+        index = bisect_right(large, start)
+        if index % 2 or (index < len(large) and large[index] < end):
+            return True
+    return False
+
+
+def is_subset(members: CharSet, of: CharSet) -> bool:
+    return not overlap(members, complement(of))
 
 
 def _without_surrogates(spans: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:

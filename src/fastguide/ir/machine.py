@@ -19,25 +19,59 @@ class Machine(NamedTuple):
     accepting: Collection[int]
 
     def minimal(self) -> "Machine":
-        """Without dead states, and with equivalent ones merged, by Moore's algorithm."""
-        live = self._distances().keys() | {0}
-        moves = {
-            state: sorted(move for move in self.moves[state].items() if move[1] in live)
-            for state in sorted(live)
-        }
-        blocks, count = {state: int(state in self.accepting) for state in moves}, 0
-        while count < (count := len(set(blocks.values()))):
-            numbers: dict[object, int] = {}
-            blocks = {
-                state: numbers.setdefault(
-                    (blocks[state], *((symbol, blocks[target]) for symbol, target in ways)),
-                    len(numbers),
-                )
-                for state, ways in moves.items()
-            }
-        merged = {blocks[s]: {symbol: blocks[t] for symbol, t in ways} for s, ways in moves.items()}
-        accepting = {blocks[state] for state in moves if state in self.accepting}
-        return Machine(self.classes, [merged[block] for block in range(len(merged))], accepting)
+        """Without dead states, with equivalent ones merged, and numbered as they are reached."""
+        block_of = self._equivalence_classes()
+        if 0 not in block_of:
+            return Machine(self.classes, [{}], ())
+        numbers, queue, moves = {block_of[0]: 0}, [0], []
+        for state in queue:
+            row = {}
+            for symbol, target in sorted(self.moves[state].items()):
+                if target in block_of:
+                    if block_of[target] not in numbers:
+                        numbers[block_of[target]] = len(queue)
+                        queue.append(target)
+                    row[symbol] = numbers[block_of[target]]
+            moves.append(row)
+        accepting = {number for number, state in enumerate(queue) if state in self.accepting}
+        return Machine(self.classes, moves, accepting)
+
+    def _equivalence_classes(self) -> dict[int, int]:
+        """The number of each live state's class, by Hopcroft's algorithm."""
+        block_of = {state: int(state in self.accepting) for state in self._distances()}
+        blocks = [{state for state, block in block_of.items() if block == n} for n in (0, 1)]
+        arrivals: dict[int, list[tuple[int, int]]] = {state: [] for state in block_of}
+        for state in block_of:
+            for symbol, target in self.moves[state].items():
+                if target in arrivals:
+                    arrivals[target].append((symbol, state))
+        waiting = {0, 1}
+        while waiting:
+            symbols_into: dict[int, int] = {}  # For each source, a bit for each symbol.
+            for target in blocks[waiting.pop()]:
+                for symbol, source in arrivals[target]:
+                    symbols_into[source] = symbols_into.get(source, 0) | 1 << symbol
+            groups: dict[tuple[int, int], set[int]] = {}
+            for source, symbols in symbols_into.items():
+                groups.setdefault((block_of[source], symbols), set()).add(source)
+            for (old, _), group in groups.items():
+                if len(group) < len(blocks[old]):
+                    blocks[old] -= group
+                    is_smaller = len(group) < len(blocks[old])
+                    waiting.add(len(blocks) if is_smaller or old in waiting else old)
+                    block_of.update(dict.fromkeys(group, len(blocks)))
+                    blocks.append(group)
+        return block_of
+
+    def accepts(self, text: str) -> bool:
+        state = 0
+        for point in map(ord, text):
+            moves = self.moves[state].items()
+            targets = [to for symbol, to in moves if charset.contains(self.classes[symbol], point)]
+            if not targets:
+                return False
+            state = targets[0]
+        return state in self.accepting
 
     def after(self, state: int) -> "Machine":
         """The texts, but the empty one, that lead from a state to an accepting one."""
@@ -46,6 +80,11 @@ class Machine(NamedTuple):
 
     def first_characters(self, state: int = 0) -> CharSet:
         return charset.union(*(self.classes[symbol] for symbol in self.moves[state]))
+
+    def last_characters(self) -> CharSet:
+        moves = (move for each in self.moves for move in each.items())
+        symbols = {symbol for symbol, target in moves if target in self.accepting}
+        return charset.union(*(self.classes[symbol] for symbol in symbols))
 
     def expression(self) -> Expression:
         """`kinds.TABLE` describes the data."""
@@ -107,8 +146,8 @@ class Machine(NamedTuple):
         return longest
 
 
-def partition(sets: Sequence[CharSet]) -> tuple[list[CharSet], list[frozenset[int]]]:
-    """The classes of characters that no set tells apart, and for each, the sets that hold it."""
+def partition(sets: Sequence[CharSet]) -> tuple[list[CharSet], list[int]]:
+    """The classes that no set tells apart, and for each, a bit for every set that holds it."""
     flips: dict[int, int] = {0: 0, kinds.UNICODE_END: 0}
     for number, members in enumerate(sets):
         for point in members:
@@ -121,5 +160,4 @@ def partition(sets: Sequence[CharSet]) -> tuple[list[CharSet], list[frozenset[in
     classes = {
         bits: members for bits, each in spans.items() if (members := charset.from_ranges(each))
     }
-    numbers = range(len(sets))
-    return [*classes.values()], [frozenset(n for n in numbers if bits >> n & 1) for bits in classes]
+    return [*classes.values()], [*classes]

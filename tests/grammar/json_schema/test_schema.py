@@ -214,13 +214,13 @@ def test_later_changes_to_a_schema_do_not_reach_the_grammar():
 
 UNSUPPORTED = [
     ("$ref", {"$ref": "other.json"}),
-    ("pattern", {"pattern": r"(a)\1"}),
-    ("patternProperties/(?i)a", {"patternProperties": {"(?i)a": {}}}),
+    ("pattern", {"pattern": r"(a+)\1"}),
+    ("patternProperties/(?U)a", {"patternProperties": {"(?U)a": {}}}),
     ("multipleOf", {"multipleOf": 1 / 3}),
     ("uniqueItems", {"uniqueItems": True, "items": {"type": "object"}}),
     ("uniqueItems", {"uniqueItems": True, "prefixItems": [{}], "items": {}}),
     ("not/uniqueItems", {"not": {"uniqueItems": True}}),
-    ("not/pattern", {"not": {"pattern": r"(a)\1"}}),
+    ("not/pattern", {"not": {"pattern": r"(a+)\1"}}),
 ]
 
 
@@ -290,7 +290,7 @@ EXPLOSION = {
             "at #",
         ),
         ({"pattern": "a(b"}, GrammarError, "#/pattern.*missing"),
-        ({"pattern": "(?i)a"}, UnsupportedError, "#/pattern.*inline flag"),
+        ({"pattern": "(?U)a"}, UnsupportedError, "#/pattern.*inline flag"),
         ({"$ref": "#/$defs/a"}, GrammarError, r"#/\$ref.*points to nothing"),
         ({"$ref": "#"}, GrammarError, "refers to itself"),
         ({"$schema": "http://json-schema.org/draft-03/schema#"}, UnsupportedError, "before 4"),

@@ -1,30 +1,51 @@
 """GBNF, as llama.cpp and XGrammar write it."""
 
+import contextlib
+import inspect
 import itertools
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from fastguide.errors import GrammarError, UnsupportedError
-from fastguide.grammar.cfg.graph import STRUCTURE, Linker, body_of, with_operands
+from fastguide.errors import GrammarError
+from fastguide.grammar.cfg.gbnf_macros import MACROS, Value, apply_attributes
+from fastguide.grammar.cfg.graph import (
+    STRUCTURE,
+    Linker,
+    body_of,
+    postorder,
+    rules_in,
+    with_operands,
+)
 from fastguide.grammar.cfg.left_recursion import remove_left_recursion
-from fastguide.grammar.cfg.source import line_and_column
+from fastguide.grammar.cfg.source import check_is_grammar, unexpected, warn_of_invisible
+from fastguide.grammar.cfg.tokens import read_token
+from fastguide.grammar.reading_work import spend
+from fastguide.grammar.source_text import line_and_column
 from fastguide.ir import charset, kinds
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 
 _NAME = r"[\w-]+(?:\.[\w-]+)*"
+_SPACE = r"(?:\s|\#[^\n]*+)*+"
 _TOKEN = re.compile(
-    rf"""(?P<space>\s+|\#[^\n]*) | (?P<definition>{_NAME})(?:\s|\#[^\n]*+)*+::= | (?P<name>{_NAME})
+    rf"""{_SPACE} (?:
+    (?P<definition>(?>{_NAME})(?:\[(?:"[^"\n]*"|[^\]"\n]){{0,500}}+\])?){_SPACE}::=
+    | (?P<name>{_NAME})
     | "(?P<string>(?:[^"\\]|\\.)*+)" | \[(?P<class>(?:[^\]\\]|\\.)*+)\]
-    | (?P<count>[*+?]|\{{\s*[0-9]{{0,12}}\s*(?:,\s*[0-9]{{0,12}}\s*)?\}})
-    | (?P<token>!?<[^>\n]*>) | (?P<mark>\(=|[()|.])""",
+    | (?P<count>[*+?]|\{{\s*[0-9]{{0,12}}\s*(?:,\s*(?:-1|[0-9]{{0,12}})\s*)?\}})
+    | (?P<token>!?<[^>\n]*>) | (?P<mark>\(=|[()|.,=]) | (?P<end>\Z) | (?P<other>.))""",
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
 _CHARACTER = re.compile(r"\\x[0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\U[0-9a-fA-F]{8}|\\?.", re.DOTALL)
 _CONTROLS = dict(zip("abtnvfre0", "\a\b\t\n\v\f\r\x1b\0", strict=True))
 _SHORT_COUNTS = {"*": "0,", "+": "1,", "?": "0,1"}
-_UNCLOSED = {'"': "this string is not closed", "[": "this class is not closed"}
+_ATTRIBUTE = re.compile(r'(\w+)(?:\s*=\s*(?:([0-9]{1,9})(?![\w.])|"[^"]*"|[^,\]]*))?')
+_BOOLEANS = {"true": True, "false": False}
+_TOKEN_WORK = 12  # With its share of the later passes.
+_RULE_WORK = 20
 _SHORT_REPEAT = 8
+_REGULAR_LEAVES = (kinds.WORDS, kinds.CHARS, kinds.BLANK, kinds.NOTHING)
 
 
 class _Token(NamedTuple):
@@ -34,11 +55,14 @@ class _Token(NamedTuple):
 
 
 def lower(text: str, start: str) -> Expression:
+    check_is_grammar(text, start)
     parser = _Parser(text)
+    warn_of_invisible(text)
     if start not in parser.defined:
         raise parser.invalid(
             0, f"there is no rule {start!r} to start from; define it, or pass start="
         )
+    parser.apply_attributes(parser.rules[start])
     remove_left_recursion(parser.rules[start])
     return _TextFinder(parser.strings).link(parser.rules[start])
 
@@ -56,23 +80,28 @@ class _Parser:
         self.defined: dict[str, int] = {}
         self.strings: dict[Expression, str] = {}
         self._first_uses: dict[str, int] = {}
+        self._attributes: dict[Expression, _Token] = {}
+        self._leaves: dict[tuple[str, str], Expression] = {}
         self._tokens = self._tokenize()[::-1]
+        names = {token.text for token in self._tokens if token.kind == "definition"}
+        self._macros = MACROS.keys() - names
         self._definitions()
 
     def invalid(self, position: int, cause: str) -> GrammarError:
         return GrammarError(f"invalid GBNF at {line_and_column(self.text, position)}: {cause}")
 
     def _tokenize(self) -> list[_Token]:
-        tokens, position = [], 0
-        while position < len(self.text):
-            if not (match := _TOKEN.match(self.text, position)):
-                found = self.text[position]
-                raise self.invalid(position, _UNCLOSED.get(found, f"unexpected {found!r}"))
+        tokens: list[_Token] = []
+        for match in _TOKEN.finditer(self.text):
+            spend(_TOKEN_WORK)
             kind = str(match.lastgroup)
-            if kind != "space":
-                tokens.append(_Token(match[0] if kind == "mark" else kind, match[kind], position))
-            position = match.end()
-        return [*tokens, _Token("end", "", position)]
+            position = match.start(kind) - (kind in ("string", "class"))
+            if kind == "other":
+                is_lark = match[kind] == ":" and len(tokens) == 1
+                cause = unexpected(match[kind], '"[') + ("; GBNF has ::= here" if is_lark else "")
+                raise self.invalid(position, cause)
+            tokens.append(_Token(match[kind] if kind == "mark" else kind, match[kind], position))
+        return tokens
 
     def _take(self, kind: str) -> _Token | None:
         return self._tokens.pop() if self._tokens[-1].kind == kind else None
@@ -82,9 +111,13 @@ class _Parser:
 
     def _definitions(self) -> None:
         while not self._take("end"):
-            kind, name, position = self._tokens.pop()
+            spend(_RULE_WORK)
+            kind, written, position = head = self._tokens.pop()
             if kind != "definition":
-                raise self.invalid(position, f"expected a name and ::=, found {name!r}")
+                raise self.invalid(position, f"expected a name and ::=, found {written!r}")
+            name, has_attributes, _ = written.partition("[")
+            if has_attributes:
+                self._attributes[self._rule(name)] = head
             if self.defined.setdefault(name, position) != position:
                 raise self.invalid(position, f"the rule {name!r} is defined twice")
             ex.define(self._rule(name), self._alternatives())
@@ -93,6 +126,21 @@ class _Parser:
         for name, position in self._first_uses.items():
             if name not in self.defined:
                 raise self.invalid(position, f"the rule {name!r} is not defined")
+
+    def apply_attributes(self, start: Expression) -> None:
+        for rule in list(postorder(start, rules_in, set())) if self._attributes else ():
+            if head := self._attributes.get(rule):
+                listed = _ATTRIBUTE.findall(head.text.partition("[")[2])
+                with self._placing(head):
+                    apply_attributes(rule, {name: int(n) if n else True for name, n in listed})
+
+    @contextlib.contextmanager
+    def _placing(self, token: _Token) -> Iterator[None]:
+        try:
+            yield
+        except GrammarError as error:
+            place = line_and_column(self.text, token.position)
+            raise type(error)(f"in {token.text} at {place}: {error}") from None
 
     def _alternatives(self) -> Expression:
         options = [self._sequence()]
@@ -110,7 +158,8 @@ class _Parser:
         return ex.concat(*parts)
 
     def _repeated(self, body: Expression, count: _Token) -> Expression:
-        least, comma, most = _SHORT_COUNTS.get(count.text, count.text[1:-1]).partition(",")
+        written = _SHORT_COUNTS.get(count.text, count.text[1:-1])
+        least, comma, most = written.replace("-1", "").partition(",")  # XGrammar prints no end so.
         low = int(least.strip() or 0)
         high = (int(most) if most.strip() else None) if comma else low
         if (high is not None and low > high) or not (comma or least.strip()):
@@ -125,33 +174,75 @@ class _Parser:
 
     def _atom(self, token: _Token) -> Expression:
         match token.kind:
+            case "name" if token.text in self._macros and self._take("("):
+                return self._macro(token)
             case "name":
                 self._first_uses.setdefault(token.text, token.position)
                 return self._rule(token.text)
-            case "string":
-                string = "".join(
-                    self._decode(each, token) for each in _CHARACTER.findall(token.text)
-                )
-                literal = ex.words([string]) if string else ex.BLANK
-                self.strings[literal] = string
-                return literal
-            case "class":
-                return self._class(token)
+            case "string" | "class":
+                if token[:2] not in self._leaves:
+                    is_class = token.kind == "class"
+                    self._leaves[token[:2]] = (
+                        self._class(token) if is_class else self._literal(token)
+                    )
+                return self._leaves[token[:2]]
             case ".":
                 return ex.ANY_CHAR
             case "(":
                 return self._group(token)
-            case "token" if token.text.startswith("!"):
-                place = line_and_column(self.text, token.position)
-                raise UnsupportedError(
-                    f"the grammar negates a token at {place}; use Grammar.text(until=...) instead"
-                )
             case "token":
-                number = re.fullmatch(r"<\[([0-9]{1,9})\]>", token.text)
-                return ex.NamedToken(int(number[1]) if number else token.text)
-        raise self.invalid(token.position, "there is nothing to repeat")
+                with self._placing(token):
+                    return read_token(token.text)
+            case "count":
+                raise self.invalid(token.position, "there is nothing to repeat")
+        raise self.invalid(token.position, f"unexpected {token.text!r}")
+
+    def _macro(self, name: _Token) -> Expression:
+        values, named = self._arguments(name)
+        with self._placing(name):
+            try:
+                inspect.signature(MACROS[name.text]).bind(*values, **named)
+            except TypeError as error:
+                raise GrammarError(str(error)) from None
+            return MACROS[name.text](*values, **named)
+
+    def _arguments(self, opening: _Token) -> tuple[list[Value], dict[str, Value]]:
+        values, named = [], {}
+        while not self._take(")"):
+            token = self._tokens.pop()
+            if token.kind == "name" and self._take("="):
+                named[token.text] = self._value(self._tokens.pop())
+            else:
+                values.append(self._value(token))
+            if not self._take(",") and self._tokens[-1].kind != ")":
+                raise self.invalid(opening.position, "these arguments are not closed")
+        return values, named
+
+    def _value(self, token: _Token) -> Value:
+        if token.kind == "string":
+            return self._string(token)
+        if token.kind == "(":
+            return tuple(self._arguments(token)[0])
+        if token.kind != "name":
+            raise self.invalid(token.position, "expected a string, a number or a rule")
+        if token.text.isdigit() and len(token.text) < 10:
+            return int(token.text)
+        return _BOOLEANS[token.text] if token.text in _BOOLEANS else self._atom(token)
+
+    def _literal(self, token: _Token) -> Expression:
+        string = self._string(token)
+        literal = ex.words([string]) if string else ex.BLANK
+        self.strings[literal] = string
+        return literal
+
+    def _string(self, token: _Token) -> str:
+        if token.text.isascii() and "\\" not in token.text:
+            return token.text
+        spend(len(token.text))
+        return "".join(self._decode(each, token) for each in _CHARACTER.findall(token.text))
 
     def _class(self, token: _Token) -> Expression:
+        spend(3 * len(token.text))
         pieces, spans = _CHARACTER.findall(token.text.removeprefix("^"))[::-1], []
         while pieces:
             first = last = ord(self._decode(pieces.pop(), token, in_class=True))
@@ -195,7 +286,7 @@ class _TextFinder(Linker):
 
     def _as_regular(self, part: Expression) -> Expression | None:
         if part not in self._regular:
-            regular = None if part.kind in (kinds.RULE, kinds.TOKEN) else part
+            regular = part if part.kind in _REGULAR_LEAVES else None
             if part.kind in STRUCTURE:
                 operands = [*filter(None, map(self._as_regular, part.operands))]
                 is_regular = len(operands) == len(part.operands)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+from fastguide.grammar.reading_work import spend
 from fastguide.ir import expression as ex
 from fastguide.ir import kinds
 from fastguide.ir.expression import Expression
@@ -10,6 +11,16 @@ STRUCTURE = (kinds.CONCAT, kinds.UNION, kinds.REPEAT)
 """Whatever else a rule's body holds is a rule, BLANK, or a terminal that is never empty."""
 
 Edges = Callable[[Expression], Iterable[Expression]]
+
+
+class Sealed(Expression):
+    """A finished expression over bytes, as a leaf. No walk goes into it, and linking unwraps it."""
+
+    __slots__ = ("content",)
+
+    def __init__(self, content: Expression) -> None:
+        super().__init__(kinds.TEXT)
+        self.content = content
 
 
 def body_of(rule: Expression) -> Expression:
@@ -24,6 +35,7 @@ def rules_in(rule: Expression) -> list[Expression]:
             if operand not in parts:
                 parts[operand] = None
                 queue.append(operand)
+    spend(len(queue) // 2)
     return [part for part in queue if part.kind == kinds.RULE]
 
 
@@ -89,5 +101,5 @@ class Linker:
 
     def rebuild(self, part: Expression) -> Expression:
         if part.kind not in STRUCTURE:
-            return part
+            return part.content if isinstance(part, Sealed) else part
         return with_operands(part, [self.lower(operand) for operand in part.operands])

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator
 from fastguide import limits
 from fastguide.errors import LimitError
 from fastguide.grammar.cfg.graph import body_of, cycles, high_of, postorder, rules_in
+from fastguide.grammar.reading_work import spend
 from fastguide.ir import expression as ex
 from fastguide.ir import kinds
 from fastguide.ir.expression import Expression
@@ -36,12 +37,13 @@ class _Transform:
         groups = list(cycles({r: list(self.corners(body)) for r, body in self._bodies.items()}))
         self._nonempty_rules = {rule: ex.rule() for group in groups for rule in group}
         for group in groups:
-            self.transform(group)
+            self.transform(dict.fromkeys(group))
         while self._undefined:
             rule = self._undefined.pop()
             ex.define(self._nonempty_rules[rule], self.nonempty(self._bodies[rule]))
 
     def is_nullable(self, part: Expression) -> bool:
+        spend(1)
         if part.kind == kinds.CONCAT:
             return all(map(self.is_nullable, part.operands))
         if part.kind == kinds.UNION:
@@ -64,6 +66,7 @@ class _Transform:
             for index, operand in enumerate(part.operands):
                 after = part.operands[index + 1 :] if with_rest else ()
                 for first, rest in self.beginnings(operand, with_rest):
+                    spend(2 + len(after) // 8)
                     yield first, ex.concat(rest, *after)
                 if not self.is_nullable(operand):
                     break
@@ -96,14 +99,18 @@ class _Transform:
                     continue
                 steps[first].append((self.nonempty(rest), rule))
                 free_steps[first] += [rule] if self.is_nullable(rest) else []
-        reach = {rule: list(postorder(rule, free_steps.__getitem__, set())) for rule in group}
-        ways = {rule: [step for each in reach[rule] for step in steps[each]] for rule in group}
+        reach, ways = {}, {}
+        for rule in group:
+            reach[rule] = dict.fromkeys(postorder(rule, free_steps.__getitem__, set()))
+            ways[rule] = [step for each in reach[rule] for step in steps[each]]
+            spend(3 * len(reach[rule]) + len(ways[rule]) // 8)
         if len(group) * sum(map(len, ways.values())) > limits.LEFT_RECURSION_STEPS:
             raise LimitError(
                 f"{len(group)} rules can all start with each other, which is too many; "
                 "write some of their recursion with * or +"
             )
         for goal in group:
+            spend(sum(10 + 5 * len(ways[rule]) + len(seeds[rule]) for rule in group))
             if len(group) == 1:
                 climbs = {goal: ex.repeat(ex.union(*[step for step, _ in ways[goal]]))}
             else:

@@ -7,10 +7,16 @@ import re
 from pathlib import Path
 from types import ModuleType
 
-from fastguide.errors import GrammarError
+from fastguide.errors import GrammarError, warn
 from fastguide.grammar.input_limits import check_size
+from fastguide.grammar.source_text import invisible_character, name_of
 
-_GBNF_START = re.compile(r"(?:\s|#[^\n]*+)*+[\w.-]+\s*::=")
+# It passes over invisible characters, so that the right reader gets to name them.
+_GBNF_START = re.compile(r"(?:[^!-~]|#[^\n]*+)*+[\w.-]++(?:\[[^\]\n]*\])?[^!-~]*+::=")
+_FILE_NAME = re.compile(r"(?:[A-Za-z]:(?=[\\/]))?[^:\n\"|=]*\.[A-Za-z]\w{0,7}")
+_LONGEST_PATH = 1_000
+_OPENINGS = {'"': "string", "/": "regex", "[": "class"}
+_QUOTES = "'`\u2018\u2019\u201c\u201d"
 
 
 def read_text(source: str | bytes | os.PathLike[str]) -> str:
@@ -38,10 +44,37 @@ def syntax_of(text: str) -> str:
 
 
 def front_end(syntax: str) -> ModuleType:
-    """The module for a syntax. It is imported on first use, since `lark` takes a while."""
+    """The module for a syntax."""
     return importlib.import_module(f"fastguide.grammar.cfg.{syntax}")
 
 
-def line_and_column(text: str, position: int) -> str:
-    before = text[:position].split("\n")
-    return f"line {len(before)}, column {len(before[-1]) + 1}"
+def check_is_grammar(text: str, start: str) -> None:
+    """Name the usual things that are passed in place of a grammar. None is valid in any syntax."""
+    stripped = text.strip()
+    if not stripped:
+        raise GrammarError(f"the grammar is empty, so there is no rule {start!r} to start from")
+    if stripped.startswith(("```", "~~~")):
+        raise GrammarError("the grammar is inside a Markdown code fence; remove the fence's lines")
+    if len(stripped) <= _LONGEST_PATH and _FILE_NAME.fullmatch(stripped):
+        raise GrammarError(
+            f"{stripped!r} looks like a file's name, and a str is the grammar's own text; "
+            f"pass Path({stripped!r}) to read the file"
+        )
+    if stripped.startswith("{"):
+        raise GrammarError("the grammar looks like JSON; a JSON Schema goes to Grammar.json")
+
+
+def warn_of_invisible(text: str) -> None:
+    """For a grammar that has been read, so that such a character is in a string or a regex."""
+    if invisible := invisible_character(text):
+        warn(f"the grammar {invisible}")
+
+
+def unexpected(character: str, openings: str) -> str:
+    """What to say of a character that starts no token. `openings` are those that could have."""
+    if character in openings:
+        return f"this {_OPENINGS[character]} is not closed"
+    advice = '; a string stands between two plain " marks' if character in _QUOTES else ""
+    return (
+        f"unexpected {name_of(character)}{advice or ('' if character.isascii() else '; delete it')}"
+    )

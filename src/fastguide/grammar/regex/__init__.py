@@ -1,1 +1,4 @@
-"""Regular expressions: Python's dialect for `Grammar.regex`, and ECMA-262 for JSON Schema."""
+"""Regular expressions. `reader` turns each dialect into a tree, and `lowering` into an expression.
+
+`python` serves `Grammar.regex`, `ecma` serves JSON Schema, and `terminals` serves Lark.
+"""

@@ -1,6 +1,5 @@
-"""Anchors, word boundaries and lookarounds, which both dialects share."""
+"""Anchors and lookarounds as expressions."""
 
-from fastguide.errors import UnsupportedError
 from fastguide.ir import charset, kinds
 from fastguide.ir import expression as ex
 from fastguide.ir.charset import CharSet
@@ -30,6 +29,10 @@ END_OR_LAST_NEWLINE = rest_is(ex.optional(_NEWLINE))
 LINE_END = rest_is(ex.optional(ex.concat(_NEWLINE, ex.ANY_TEXT)))
 
 
+class BeyondContextError(Exception):
+    """A lookbehind needs more than the engine keeps, which is a few classes of one character."""
+
+
 class Lookbehinds:
     """The sets that one regex tests the previous character against."""
 
@@ -41,25 +44,18 @@ class Lookbehinds:
             return ex.BLANK if negated else ex.NOTHING
         if members not in self._sets:
             if len(self._sets) == kinds.CONTEXT_SETS:
-                raise UnsupportedError(
-                    f"a regex may look behind for at most {kinds.CONTEXT_SETS - 1} different "
-                    "classes, counting those of \\b and a multiline ^; rewrite it with fewer"
-                )
+                raise BeyondContextError
             self._sets.append(members)
         return _after_set(self._sets.index(members), negated)
-
-    def word_boundary(self, word: CharSet, negated: bool) -> Expression:
-        letter = ex.chars(word)
-        return ex.union(
-            ex.concat(self.after(word), ahead(letter, not negated)),
-            ex.concat(self.after(word, negated=True), ahead(letter, negated)),
-        )
 
     def whole_text(self, body: Expression, is_search: bool) -> Expression:
         """The texts that `body` matches in full, or for a search, anywhere."""
         padding = ex.ANY_TEXT if is_search else ex.BLANK
         ends = (END,) if is_search else (END, END_OR_LAST_NEWLINE, LINE_END)
-        body = _pad(_pad(body, 0, (START,), padding), -1, ends, padding)
+        return self.around(_pad(_pad(body, 0, (START,), padding), -1, ends, padding))
+
+    def around(self, body: Expression) -> Expression:
+        """`body`, with the context that its lookbehinds need."""
         return Expression(kinds.CONTEXT, (body, ex.concat(*map(ex.chars, self._sets))))
 
 

@@ -1,0 +1,88 @@
+"""The leaves of a Lark grammar's rules, and what both dialects' terminals have in common."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Protocol
+
+from fastguide.errors import GrammarError, UnsupportedError
+from fastguide.grammar.cfg.lark.definitions import Body, Definition
+from fastguide.grammar.regex import terminals, tree
+from fastguide.grammar.regex.terminals import Form
+from fastguide.ir import charset, kinds
+from fastguide.ir import expression as ex
+from fastguide.ir.expression import Expression
+from fastguide.ir.machine import Machine
+
+
+class Word(Expression):
+    """A terminal, without its empty text. It stands in the rules until its neighbours are known."""
+
+    __slots__ = ("doubts", "forms", "is_lazy", "regex", "strings")
+
+    def __init__(self, forms: tuple[Form, ...], regex: tree.Node | None = None) -> None:
+        super().__init__(kinds.TEXT)
+        self.forms = forms
+        self.regex = regex  # Only llguidance's dialect needs it.
+        self.strings: tuple[str, ...] = ()  # Its texts, if it is only a list of them.
+        self.is_lazy = False
+        self.doubts: tuple[str, ...] = ()
+
+    @classmethod
+    def of_strings(cls, *strings: str) -> "Word":
+        first, last = (charset.of({string[end] for string in strings}) for end in (0, -1))
+        word = cls((Form(ex.words(strings), first, last),))
+        word.strings = strings
+        return word
+
+    @classmethod
+    def of_regex(cls, regex: tree.Node) -> "Word":
+        if isinstance(regex, tree.Text):
+            return cls.of_strings(regex.string)
+        forms, doubts = terminals.all_matches(regex)
+        word = cls(forms, regex)
+        word.doubts = doubts
+        return word
+
+    def as_regex(self) -> tree.Node:
+        return self.regex or tree.choice([tree.text(string) for string in self.strings])
+
+
+class Terminals(Protocol):
+    """One dialect's reading of terminals. An inline one is a `Body`."""
+
+    def word(self, terminal: Definition | Body) -> Expression:
+        """A `Word`, or an optional one."""
+
+    def ignored(self, body: Body) -> Machine: ...
+
+
+@contextlib.contextmanager
+def naming(terminal: Definition | Body) -> Iterator[None]:
+    """Put a terminal's name and place before the message of an error about its regex."""
+    try:
+        yield
+    except GrammarError as error:
+        if str(error).startswith(("the ", "invalid ", "reading ")):  # It is a whole sentence.
+            raise
+        raise type(error)(f"{describe(terminal)} {error}") from None
+
+
+def describe(terminal: Definition | Body) -> str:
+    if isinstance(terminal, Definition):
+        return str(terminal)
+    part, scope = terminal
+    name = f" {part.value[:60]}" if part.kind in ("string", "regex", "terminal") else ""
+    return f"the terminal{name} at {scope.source.place(part.position)}"
+
+
+def bodies_of(definition: Definition) -> list[Body]:
+    if not definition.bodies:
+        raise only_declared(str(definition))
+    return definition.bodies
+
+
+def only_declared(subject: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{subject} is only declared, and no post-lexer, such as one for indentation, can be "
+        "honoured; give it a pattern"
+    )
