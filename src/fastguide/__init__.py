@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from fastguide.errors import GrammarError, LimitError, RowWarning, UnsupportedError
     from fastguide.generation.generator import Generator
     from fastguide.grammar import Grammar
+    from fastguide.grammar.tools.reading.reply import Reply, ToolCall
     from fastguide.vocabulary import Vocabulary
 
 __version__ = "0.1.0"
@@ -33,8 +34,10 @@ __all__ = [
     "GuideProcessor",
     "LimitError",
     "Matcher",
+    "Reply",
     "RowWarning",
     "TokenFSM",
+    "ToolCall",
     "UnsupportedError",
     "Vocabulary",
     "allocate_bitmask",
@@ -67,6 +70,7 @@ __getattr__ = exports(
         "errors": "GrammarError LimitError RowWarning UnsupportedError",
         "generation.generator": "Generator",
         "grammar": "Grammar",
+        "grammar.tools.reading.reply": "Reply ToolCall",
         "vocabulary": "Vocabulary",
     },
 )

@@ -3,6 +3,7 @@
 import re
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import pydantic
@@ -14,6 +15,8 @@ from fastguide.decoding.pieces import Piece, Splitter
 from fastguide.decoding.spelling import next_characters
 from fastguide.grammar import Grammar
 from fastguide.grammar.choice import values_by_text
+from fastguide.grammar.tools.functions import with_types
+from fastguide.grammar.tools.reading.reply import Reply, read_reply
 from fastguide.vocabulary import Vocabulary
 
 _JOINS = ("concat", "union", "repeat")
@@ -63,10 +66,23 @@ def _value(piece: Piece, data: bytes, is_partial: bool) -> Any:
         match = regex.fullmatch(arguments[0], text, _flags(arguments[1]), partial=piece.is_open)
         return match.groupdict() if match and match.re.groupindex else text
     if kind == "tools":
-        raise NotImplementedError("parse cannot read tool calls")
+        return _reply(grammar, text, is_partial)
     if grammar.origin and not piece.is_open:
         return _reader(grammar)(text)
     return pydantic_core.from_json(text) if kind == "json" else text
+
+
+def _reply(grammar: Grammar, text: str, is_partial: bool) -> Reply:
+    reply = read_reply(grammar.source, text, is_partial)
+    has_python_types = any(is_python_type for *_, is_python_type in grammar.source[1])
+    if is_partial or not (grammar.origin and has_python_types):
+        return reply
+    tools: Any = grammar.origin.get()
+    calls = [
+        replace(call, arguments=with_types(tools, call.name, call.arguments))
+        for call in reply.calls
+    ]
+    return replace(reply, calls=calls)
 
 
 def _reader(grammar: Grammar) -> Callable[[str], Any]:

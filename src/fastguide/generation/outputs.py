@@ -12,6 +12,7 @@ from fastguide.decoding.guide import Guide
 from fastguide.grammar import Grammar
 from fastguide.grammar.choice import literal_values
 from fastguide.grammar.grammar import with_max_ignored
+from fastguide.grammar.tools.functions import for_chat_template
 
 MAX_IGNORED = 16  # A line break and a deep indent.
 _MAX_GUIDES = 64
@@ -104,7 +105,12 @@ def instruction_for(grammar: Grammar) -> str:
 
 def tools_of(grammar: Grammar) -> list[dict[str, Any]]:
     """The definitions to give the chat template."""
-    return []
+    origins = [part.origin for part in _parts(grammar) if part.source[0] == "tools"]
+    given: list[Any] = [origin.get() for origin in origins if origin]
+    by_name = {
+        each["function"]["name"]: each for tools in given for each in for_chat_template(tools)
+    }
+    return list(by_name.values())
 
 
 def _parts(grammar: Grammar) -> Iterator[Grammar]:

@@ -315,9 +315,11 @@ class Grammar:
         options = _json_options(whitespace, extra_keys, key_order, strict)
         if type(reasoning) is not bool and reasoning != "auto":
             raise ValueError(f'reasoning must be True, False or "auto", got {reasoning!r}')
+        tools = list(tools) if isinstance(tools, Iterator) else tools
         described, mode = definitions.choose(definitions.read_tools(tools), choice)
-        reply = mode, bool(parallel), reasoning
-        return _with_warning(_build("tools", described, format, *reply, options))
+        grammar = _build("tools", described, format, mode, bool(parallel), reasoning, options)
+        grammar.origin = Origin(tuple(tools))
+        return _with_warning(grammar)
 
     @classmethod
     def structural_tag(
@@ -425,7 +427,11 @@ def for_tokenizer(grammar: Grammar, tokenizer: object) -> Grammar:
             for_tokenizer(part, tokenizer) if isinstance(part, Grammar) else part
             for part in arguments
         ]
-    return grammar if grammar.source[1:] == tuple(arguments) else _build(kind, *arguments)
+    if grammar.source[1:] == tuple(arguments):
+        return grammar
+    resolved = _build(kind, *arguments)
+    resolved.origin = grammar.origin
+    return resolved
 
 
 def _json_options(

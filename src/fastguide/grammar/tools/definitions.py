@@ -23,7 +23,7 @@ _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 _MISNOMERS = ("params", "arguments", "args", "schema", "properties", "required", "format")
 _OF_RESULTS = ("outputSchema", "output_schema", "response", "returns", "return")
 _NO_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": False}
-_ANY_INPUT = _NO_ARGUMENTS | {"properties": {INPUT: {"type": "string"}}, "required": [INPUT]}
+ANY_INPUT = _NO_ARGUMENTS | {"properties": {INPUT: {"type": "string"}}, "required": [INPUT]}
 
 
 def read_tools(tools: Iterable[object]) -> list[Tool]:
@@ -31,7 +31,7 @@ def read_tools(tools: Iterable[object]) -> list[Tool]:
         raise TypeError(f"expected a list of tools, got {type(tools).__name__}")
     read: dict[str, Tool] = {}
     for number, given in enumerate(tools):
-        tool = _read_tool(given, number)
+        tool = read_tool(unwrap(given), number)
         if read.setdefault(tool[0], tool) is not tool:
             raise GrammarError(f"two tools are named {tool[0]!r}")
     return list(read.values())
@@ -69,18 +69,30 @@ def _unwrapped(tool: Mapping[str, Any]) -> Mapping[str, Any]:
     return {**tool, **inner} if isinstance(inner, Mapping) else tool
 
 
-def _read_tool(tool: object, number: int) -> Tool:
+def unwrap(tool: object) -> Any:
+    """One flat dict, or a function."""
     if hasattr(tool, "model_dump") and not isinstance(tool, type):
         tool = tool.model_dump(exclude_none=True)
     if isinstance(tool, Mapping):
         tool = tool["function"] if callable(tool.get("function")) else _unwrapped(tool)
-    if isinstance(tool, Mapping):
-        name = tool.get("name")
-        given = next((tool[key] for key in _SCHEMA_KEYS if tool.get(key) is not None), None)
-    elif callable(tool):
-        name, given = getattr(tool, "__name__", None), tool
-    else:
+    return tool
+
+
+def name_of(tool: object) -> object:
+    return tool.get("name") if isinstance(tool, Mapping) else getattr(tool, "__name__", None)
+
+
+def parameters_of(tool: object) -> Any:
+    """The schema, type or function that describes a tool's arguments, or None."""
+    if not isinstance(tool, Mapping):
+        return tool
+    return next((tool[key] for key in _SCHEMA_KEYS if tool.get(key) is not None), None)
+
+
+def read_tool(tool: object, number: int) -> Tool:
+    if not isinstance(tool, Mapping) and not callable(tool):
         raise TypeError(f"tool {number} must be a dict or a function, got {type(tool).__name__}")
+    name, given = name_of(tool), parameters_of(tool)
     if not name or not isinstance(name, str) or not is_text(name):
         raise GrammarError(f"tool {number} has no name")
     try:
@@ -118,7 +130,7 @@ def _without_schema(tool: Mapping[str, Any]) -> Mapping[str, object] | tuple[str
 
 def _custom_input(format: object) -> Mapping[str, object] | tuple[str, str]:
     if format is None or format == {"type": "text"}:
-        return _ANY_INPUT
+        return ANY_INPUT
     if isinstance(format, Mapping) and format.get("type") == "grammar":
         grammar = format.get("grammar", format)
         if isinstance(grammar, Mapping) and grammar.get("syntax") in ("lark", "regex"):

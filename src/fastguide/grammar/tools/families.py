@@ -26,6 +26,7 @@ class Either:
 @dataclass(frozen=True)
 class Pattern:
     regex: str
+    is_id: bool = False  # It is the id of its call.
 
 
 Form: TypeAlias = "str | Slot | Either | Pattern | tuple[Form, ...]"
@@ -59,13 +60,14 @@ class Family:
     after_text: Form = ""
     ending: Form = ""
     is_lenient: bool = False  # An integer may be written `1.0`, and text may hold a thought.
+    call_id: str = "{id}"  # How its chat template wants the id that the model wrote.
     sorts_keys: bool = False  # Its chat template does, so keys may come in any order.
     clues: tuple[str, ...] = ()  # A chat template with all of these is of this family.
 
 
 NAME, JSON_NAME, ARGUMENTS = Slot
 _SPACE, _NEWLINE = Either("", " "), Either("", "\n")
-_INDEX, _MISTRAL_ID = Pattern("[0-9]{1,9}"), Pattern("[a-zA-Z0-9]{9}")
+_INDEX, _MISTRAL_ID = Pattern("[0-9]{1,9}", is_id=True), Pattern("[a-zA-Z0-9]{9}", is_id=True)
 _TOOL_CALL = ("<tool_call>", "</tool_call>")
 
 
@@ -195,6 +197,7 @@ FAMILIES = {
         opening="<|tool_calls_section_begin|>",
         closing="<|tool_calls_section_end|>",
         markers=("<|tool_call",),
+        call_id="functions.{name}:{id}",
         clues=("<|tool_calls_section_begin|>",),
     ),
     "cohere": Family(

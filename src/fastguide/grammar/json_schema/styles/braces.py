@@ -16,6 +16,7 @@ from fastguide.grammar.json_schema.styles.guarded import (
     none_of,
     one_of,
     string_body,
+    unreadable_key,
 )
 from fastguide.grammar.json_schema.syntax import QUOTE, spell
 from fastguide.grammar.markers import avoiding, marker
@@ -23,7 +24,7 @@ from fastguide.ir import charset, kinds
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 
-_GEMMA_QUOTE = '<|"|>'
+GEMMA_QUOTE = '<|"|>'
 _APOSTROPHE = ex.literal("'")
 _PYTHON_ESCAPES = ex.union(one_of("\"'\\bfnrt"), UNICODE_ESCAPE)
 _NO_APOSTROPHE = ex.repeat(none_of(CONTROLS + "\\'"))
@@ -51,9 +52,14 @@ class Gemma(_Braces):
     """`{city:<|"|>Oslo<|"|>,days:[1,2]}`. A string has no escapes."""
 
     def __init__(self, settings: Settings) -> None:
-        super().__init__(settings._replace(barred=settings.barred | {_GEMMA_QUOTE}))
-        self.quote = marker(_GEMMA_QUOTE)
-        self._values = avoiding(self.barred, _GEMMA_QUOTE)
+        super().__init__(settings._replace(barred=settings.barred | {GEMMA_QUOTE}))
+        self.quote = marker(GEMMA_QUOTE)
+        self._values = avoiding(self.barred, GEMMA_QUOTE)
+
+    def entry(self, key: str, value: Expression) -> Expression:
+        if not self.is_xgrammar and (":" in key or key != key.lstrip(" \t\n,}")):
+            raise unreadable_key(key)
+        return super().entry(key, value)
 
     def string(self, values: Expression) -> Expression:
         return self.captured_string(self.comparable(values))

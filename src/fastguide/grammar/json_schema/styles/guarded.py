@@ -4,6 +4,7 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from fastguide.automaton.queries import check_emptiness
+from fastguide.errors import UnsupportedError
 from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.styles.embedding import embed
 from fastguide.grammar.json_schema.syntax import QUOTE, Gaps, Style, is_text
@@ -173,6 +174,10 @@ class Unquoted(Guarded):
             rest = ex.concat(self.before_next_key, members)
             rest = ex.union(rest, self.close_object) if may_end else rest
         return self.object(ex.concat(self.before_first_key, members), may_end)
+
+
+def unreadable_key(key: str) -> UnsupportedError:
+    return UnsupportedError(f"in this format, a reader cannot tell where {key!r} ends; rename it")
 
 
 def _extra_member(

@@ -11,13 +11,19 @@ from fastguide.errors import UnsupportedError
 from fastguide.grammar.json_data import Json
 from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.styles.embedding import embed
-from fastguide.grammar.json_schema.styles.guarded import Settings, Unquoted, narrowed, none_of
+from fastguide.grammar.json_schema.styles.guarded import (
+    Settings,
+    Unquoted,
+    narrowed,
+    none_of,
+    unreadable_key,
+)
 from fastguide.grammar.markers import DSML, MINIMAX, avoiding, with_special_tokens
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 
 _TYPES = ("string", "number", "boolean", "null", "array", "object")
-_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"}
+ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"}
 _NEWLINE = ex.literal("\n")
 _NOT_NEWLINE = none_of("\n")
 _NO_OUTER_NEWLINE = ex.optional(
@@ -167,7 +173,9 @@ class Elements(Unquoted):
         if not self.is_writable(key):
             return ex.NOTHING
         for character in self.markup.entities:
-            key = key.replace(character, _ENTITIES[character])
+            key = key.replace(character, ENTITIES[character])
+        if self.markup.after_key in key and not self.is_xgrammar:
+            raise unreadable_key(key)
         name = ex.literal(key)
         if self._before_repeated_key:
             return ex.concat(name, self.colon, value, self._before_repeated_key, name)
