@@ -10,7 +10,7 @@ import random
 import pytest
 import xgrammar
 
-from fastguide import Grammar, GrammarError, Guide, UnsupportedError, Vocabulary
+from fastguide import Grammar, GrammarError, Guide, LimitError, UnsupportedError, Vocabulary
 from tests import support
 from tests.grammar import tool_samples as samples
 from tests.grammar.test_tools import OSLO, TOOLS, hermes
@@ -153,11 +153,74 @@ def test_options(spec, accepted, rejected):
     assert list(filter(guide_for(spec).accepts, accepted + rejected)) == accepted
 
 
+WORDS = ["<a>", "<e>", "x", "1", "<", "/", ">", "</>", "x<", "/>", "."]
+STOP = len(WORDS)
+
+
+def token(name):
+    return {"type": "token", "token": name}
+
+
+def allowed_by_both(spec, rng):
+    """Our mask and XGrammar's at each step of a walk, with the tokens so far."""
+    info = xgrammar.TokenizerInfo([*WORDS, ""], stop_token_ids=[STOP])
+    whole = {"type": "structural_tag", "format": spec}
+    theirs = xgrammar.GrammarMatcher(xgrammar.GrammarCompiler(info).compile_structural_tag(whole))
+    texts = [None, None, *map(str.encode, WORDS[2:]), None]
+    guide = guide_for(spec, Vocabulary(texts, STOP, special_tokens={"<a>": 0, "<e>": 1}))
+    ours, bitmask, taken = guide.matcher(), xgrammar.allocate_token_bitmask(1, STOP + 1), []
+    while not ours.is_finished and len(taken) < 12:
+        theirs.fill_next_token_bitmask(bitmask)
+        allowed = ours.allowed_tokens()
+        yield set(allowed), {n for n in range(STOP + 1) if int(bitmask[0, 0]) >> n & 1}, taken
+        taken.append(rng.choice(allowed))
+        assert ours.advance(taken[-1])
+        assert theirs.accept_token(taken[-1])
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"type": "exclude_token", "exclude_tokens": [STOP]},  # Else XGrammar takes it for a token.
+        tag(token(0), {"type": "exclude_token", "exclude_tokens": ["x", STOP]}, token("<e>")),
+        {"type": "any_tokens", "exclude_tokens": ["<a>", "<"]},
+        tag(token(0), {"type": "any_tokens", "exclude_tokens": [2]}, token(1)),
+        tag(token(0), {"type": "any_tokens", "max_tokens": 3}, token("<e>")),
+        {"type": "token_dispatch", "rules": [[0, NUMBER], ["x", token(1)]], "exclude_tokens": [1]},
+        {"type": "token_dispatch", "rules": [["<a>", token(3)]], "loop": False},
+        *[
+            {"type": "token_triggered_tags", "trigger_tokens": [0], "exclude_tokens": ["."], **more}
+            | {"tags": [tag(token(0), NUMBER, token("<e>"))]}
+            for more in ({}, {"at_least_one": True}, {"stop_after_first": True})
+        ],
+    ],
+)
+def test_formats_of_tokens_have_xgrammars_masks(spec):
+    rng = random.Random(0)
+    for _ in range(12):
+        for ours, theirs, taken in allowed_by_both(spec, rng):
+            assert ours == theirs, taken
+
+
+@pytest.mark.parametrize("excludes", [[], ["1"], ["x1", "<x"]])
+def test_text_of_a_few_tokens(excludes):
+    rng, lengths = random.Random(0), set()
+    spec = tag(".", TEXT | {"max_tokens": 4, "excludes": excludes})
+    for _ in range(60):
+        *_, (_, _, taken) = steps = list(allowed_by_both(spec, rng))
+        assert all(ours <= theirs for ours, theirs, _ in steps)
+        text = "".join(WORDS[each] for each in taken[1:-1])
+        assert text.index("</>") == len(text) - len("</>")
+        lengths.add(len(taken) - len([".", "stop"]))
+    assert {1, 4 + 1} <= lengths <= set(range(4 + len("</>") + 1))
+
+
 def test_special_tokens_in_strings_and_by_name():
     vocabulary = Vocabulary([None, None, *support.SINGLE_BYTES], 0, special_tokens={"<a>": 1})
     by_token = {"type": "token_triggered_tags", "trigger_tokens": ["<a>"]}
     by_token["tags"] = [tag({"type": "token", "token": "<a>"}, NUMBER, ".")]
     by_text = {"type": "triggered_tags", "triggers": ["<"], "tags": [tag("<a>1", TEXT, ".")]}
+    assert guide_for(by_token, vocabulary).accepts("plain text")
     for spec in (by_token, by_text):
         matcher = guide_for(spec, vocabulary).matcher()
         assert all(map(matcher.advance, [2 + ord("x"), 1]))
@@ -180,9 +243,10 @@ def test_special_tokens_in_strings_and_by_name():
         (NUMBER | {"excludes": [""]}, GrammarError, "#/excludes/0: it may not be empty"),
         (NUMBER | {"max_whitespace_cnt": -1}, GrammarError, "may not be negative"),
         (schema({"type": "object"}, style="minimax_m3_xml"), UnsupportedError, "list its prop"),
-        (TEXT | {"max_tokens": 5}, UnsupportedError, "max_tokens"),
-        (tag("a", TEXT, {"type": "token", "token": 5}), UnsupportedError, "token id"),
-        ({"type": "exclude_token"}, UnsupportedError, "exclude_token"),
+        (TEXT | {"max_tokens": 5, "max_chars": 9}, UnsupportedError, "keep one of them"),
+        (TEXT | {"max_tokens": -1}, GrammarError, "max_tokens may not be negative"),
+        (tag("a", TEXT | {"max_tokens": 10**6}), LimitError, "max_tokens may be at most"),
+        ({"type": "any_bytes"}, UnsupportedError, "any_bytes"),
     ],
 )
 def test_bad_input(spec, error, message):

@@ -1,5 +1,7 @@
 """Finding the tokens that a grammar names, alone or in sets, in a vocabulary."""
 
+import re
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,6 +19,8 @@ def resolve(named: Named, vocabulary: Vocabulary) -> Resolved:
     for member in named.members:
         if isinstance(member, range):
             is_member[_id_of(member.start, vocabulary) : member.stop] = True
+        elif isinstance(member, re.Pattern):
+            is_member |= [bool(text and member.match(text)) for text in vocabulary.tokens]
         else:
             is_member[_id_of(member, vocabulary)] = True
     if named.is_negated:  # An id with neither a text nor a name only pads the vocabulary.

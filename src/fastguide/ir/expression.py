@@ -1,6 +1,7 @@
 """Expressions and the functions that build them. `kinds.py` says what each kind means."""
 
 import itertools
+import re
 from array import array
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
@@ -57,13 +58,15 @@ class NamedToken(Expression):
 class TokenSet(Expression):
     """One whole token: any of the members or, if it is negated, any other but a stop token.
 
-    A member is a token's name, its id, or a range of ids. It becomes a `TOKEN_SET` once a
-    vocabulary is known.
+    A member is a token's name, its id, a range of ids, or a regex that matches at the start of a
+    token's text. It becomes a `TOKEN_SET` once a vocabulary is known.
     """
 
     __slots__ = ("is_negated", "members")
 
-    def __init__(self, members: Iterable[str | int | range], is_negated: bool = False) -> None:
+    def __init__(
+        self, members: Iterable[str | int | range | re.Pattern[bytes]], is_negated: bool = False
+    ) -> None:
         super().__init__(kinds.TOKEN_SET)
         self.members = tuple(members)
         self.is_negated = is_negated

@@ -22,8 +22,11 @@ _MODES = ("auto", "required", "none")
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 _MISNOMERS = ("params", "arguments", "args", "schema", "properties", "required", "format")
 _OF_RESULTS = ("outputSchema", "output_schema", "response", "returns", "return")
-_NO_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": False}
-ANY_INPUT = _NO_ARGUMENTS | {"properties": {INPUT: {"type": "string"}}, "required": [INPUT]}
+_NO_ARGUMENTS: dict[str, Any] = {"type": "object", "properties": {}, "additionalProperties": False}
+ANY_INPUT: dict[str, Any] = _NO_ARGUMENTS | {
+    "properties": {INPUT: {"type": "string"}},
+    "required": [INPUT],
+}
 
 
 def read_tools(tools: Iterable[object]) -> list[Tool]:

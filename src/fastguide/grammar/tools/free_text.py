@@ -1,14 +1,22 @@
 """Free text, and the markers that end or interrupt it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from fastguide.errors import GrammarError
 from fastguide.grammar.json_schema.syntax import is_text
 from fastguide.grammar.markers import avoiding, marker
 from fastguide.ir import expression as ex
-from fastguide.ir.expression import Expression
+from fastguide.ir.expression import Expression, TokenSet
 
-__all__ = ["dispatch", "marker", "read_markers", "until", "without"]
+__all__ = [
+    "dispatch",
+    "dispatch_tokens",
+    "marker",
+    "read_markers",
+    "tokens_without",
+    "until",
+    "without",
+]
 
 
 def read_markers(markers: str | Iterable[str]) -> tuple[str, ...]:
@@ -41,3 +49,23 @@ def dispatch(
     if loops:
         return ex.concat(ex.repeat(ex.union(*options)), without(barred))
     return ex.union(*options, without(barred))
+
+
+def tokens_without(barred: Collection[str | int], most: int | None = None) -> Expression:
+    """Any tokens but the barred ones."""
+    tokens = ex.repeat(TokenSet(barred, is_negated=True), 0, most)
+    names = [each for each in barred if isinstance(each, str)]
+    if most is not None or len(names) < len(barred):
+        return tokens
+    return ex.union(tokens, without(names))  # The same tokens, as a text that `accepts` can read.
+
+
+def dispatch_tokens(
+    branches: Mapping[str | int, Expression], barred: Iterable[str | int], loops: bool
+) -> Expression:
+    """Any tokens, of which a trigger may stand only at the start of the branch that it names."""
+    free = tokens_without([*barred, *branches])
+    branch = ex.union(*branches.values())
+    if loops:
+        return ex.concat(free, ex.repeat(ex.concat(branch, free)))
+    return ex.concat(free, ex.optional(branch))

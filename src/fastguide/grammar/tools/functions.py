@@ -47,4 +47,5 @@ def _validator_of(function: Callable[..., object]) -> TypeAdapter[Any]:
     def collect(**arguments: object) -> dict[str, object]:
         return arguments
 
-    return TypeAdapter(collect)
+    stand_in: Any = collect
+    return TypeAdapter(stand_in)

@@ -5,18 +5,19 @@ import json
 import marshal
 import os
 from collections.abc import Hashable, Iterator, Mapping
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from fastguide.errors import GrammarError, LimitError, UnsupportedError
 from fastguide.grammar import json_schema, markers
 from fastguide.grammar.cfg.source import front_end, read_text
+from fastguide.grammar.counted_text import counted_text
 from fastguide.grammar.json_data import Json, parse_json
 from fastguide.grammar.json_schema.styles import NAMES
 from fastguide.grammar.json_schema.syntax import MAX_INDENT, is_text
 from fastguide.grammar.regex import python, xgrammar
 from fastguide.grammar.tools import free_text
 from fastguide.ir import expression as ex
-from fastguide.ir.expression import Expression, NamedToken
+from fastguide.ir.expression import Expression, NamedToken, TokenSet
 
 T = TypeVar("T")
 D = TypeVar("D")
@@ -24,6 +25,7 @@ D = TypeVar("D")
 _Lowered: TypeAlias = tuple[Expression, tuple[str, ...]]
 
 _EXACT_MARSHAL = 2  # Later versions write equal values differently, by whether they are shared.
+_LONGEST_CHARACTER = 4  # In bytes, each of which may be a token.
 _SCHEMA_KEYS = ("json_schema", "schema")
 _COUNTS = {"optional": (0, 1), "star": (0, None), "plus": (1, None)}
 _JSON_TYPES = {str: "a string", list: "an array", dict: "an object", bool: "a boolean"}
@@ -103,20 +105,30 @@ class _Part(NamedTuple):
         return self.child(key).items() if self.get(key, list, None) else []
 
     def marker(self) -> str:
-        if type(self.value) is int:
-            raise self.refusal("a token id where only its text can be kept out of free text")
         if not self.of_type(str):
             raise self.invalid("it may not be empty")
         return str(self.value)
 
-    def token(self) -> NamedToken:
-        return NamedToken(self.value if type(self.value) is int else self.of_type(str))
+    def name(self) -> str | int:
+        """A token's name or id, whether it stands alone or in a format of the type "token"."""
+        if type(self.value) is dict:
+            return self.child("token").name()
+        return self.value if type(self.value) is int else self.marker()
 
-    def barred(self, ends: tuple["_Part", ...]) -> tuple[str, ...]:
-        if self.get("max_tokens", int, None) is not None:
-            raise self.refusal("max_tokens, which is not supported; use max_chars,")
-        listed = self.each("excludes") + self.each("exclude_tokens")
-        return tuple(each.marker() for each in (*ends, *listed))
+    def count(self, key: str) -> int | None:
+        if (count := self.get(key, int, None)) is not None and count < 0:
+            raise self.invalid(f"{key} may not be negative")
+        return count
+
+    def barred_texts(self, ends: tuple["_Part", ...]) -> list[str]:
+        """A token's id has no text to bar, but free text holds no special token anyway."""
+        names = [each.name() for each in ends]
+        excluded = [each.marker() for each in self.each("excludes")]
+        return [name for name in names if isinstance(name, str)] + excluded
+
+    def barred_tokens(self, ends: tuple["_Part", ...]) -> list[str | int]:
+        by_token = [each for each in ends if type(each.value) is dict]
+        return [each.name() for each in by_token + self.each("exclude_tokens")]
 
 
 class _Lowering:
@@ -132,9 +144,13 @@ class _Lowering:
             case "const_string":
                 return markers.with_special_tokens(part.need("value", str))
             case "token":
-                return part.child("token").token()
-            case "any_text" | "any_tokens":
-                return free_text.without(part.barred(ends), part.get("max_chars", int, None))
+                return NamedToken(part.name())
+            case "exclude_token":
+                return TokenSet(part.barred_tokens(ends), is_negated=True)
+            case "any_tokens":
+                return free_text.tokens_without(part.barred_tokens(ends), part.count("max_tokens"))
+            case "any_text":
+                return _any_text(part, ends)
             case "json_schema":
                 return self.schema(part, "json_schema")
             case "qwen_xml_parameter":
@@ -164,13 +180,13 @@ class _Lowering:
     def schema(self, part: _Part, key: str, style: str = "json") -> Expression:
         if (style := part.get("style", str, style)) not in NAMES:
             raise part.refusal(f"the style {style!r}, which is not one of {', '.join(NAMES)},")
-        if (longest := part.get("max_whitespace_cnt", int, _RUN_OF_WHITESPACE)) < 0:
-            raise part.invalid("max_whitespace_cnt may not be negative")
+        if (longest := part.count("max_whitespace_cnt")) and longest >= _RUN_OF_WHITESPACE:
+            longest = None
         changes = (
             ("style", style),
             ("excludes", tuple(each.marker() for each in part.each("excludes"))),
             ("key_order", "any" if part.get("any_order", bool, False) else self.options.key_order),
-            ("max_whitespace", longest if longest < _RUN_OF_WHITESPACE else None),
+            ("max_whitespace", longest),
         )
         given = part.child(key)
         if not isinstance(given.value, dict | bool | str):
@@ -210,22 +226,28 @@ class _Lowering:
         if "schema" in part.of_type(dict):
             content = self.schema(part, "schema")
         else:
-            ends = tuple(_name_of(each) for each in options if each.value)
+            ends = tuple(each for each in options if each.value)
             content = self.format(part.child("content"), ends)
         return ex.concat(_delimiter(part.child("begin")), content, closing)
 
     def triggered(self, part: _Part, tags: list[_Part], ends: tuple[_Part, ...]) -> Expression:
-        triggers = [each.marker() for each in part.each("triggers") + part.each("trigger_tokens")]
-        groups: dict[str, list[Expression]] = {trigger: [] for trigger in triggers}
+        by_token = part.get("type", str, "") == "token_triggered_tags"
+        triggers = [each.name() for each in part.each("trigger_tokens") if by_token]
+        triggers += [each.marker() for each in part.each("triggers") if not by_token]
+        groups: dict[Any, list[Expression]] = {trigger: [] for trigger in triggers}
         for tag in tags:
             begin = tag.child("begin")
-            name = _name_of(begin).marker()
-            if len(matching := [trigger for trigger in groups if name.startswith(trigger)]) != 1:
+            name = begin.name()
+            matching = [each for each in groups if _starts(each, name)]
+            if len(matching) != 1:
                 raise begin.invalid("exactly one trigger must be the start of it")
             groups[matching[0]].append(self.tag(tag))
         branches = {trigger: ex.union(*group) for trigger, group in groups.items()}
         is_single = part.get("stop_after_first", bool, False)
-        free = free_text.dispatch(branches, part.barred(ends), loops=not is_single)
+        if by_token:
+            free = free_text.dispatch_tokens(branches, part.barred_tokens(ends), not is_single)
+        else:
+            free = free_text.dispatch(branches, part.barred_texts(ends), loops=not is_single)
         if not part.get("at_least_one", bool, False):
             return free
         return ex.concat(ex.union(*branches.values()), ex.BLANK if is_single else free)
@@ -239,15 +261,36 @@ class _Lowering:
 
     def dispatch(self, part: _Part, by_token: bool) -> Expression:
         """As in XGrammar, its free text may hold the end of the enclosing tag."""
-        branches: dict[str, Expression] = {}
+        branches: dict[Any, Expression] = {}
         for rule in part.each("rules"):
             if len(pair := rule.items()) != 2:
                 raise rule.invalid("expected a pattern and a format")
-            trigger = pair[0].marker()
-            start = pair[0].token() if by_token else markers.with_special_tokens(trigger)
+            trigger: Any = pair[0].name() if by_token else pair[0].marker()
+            start = NamedToken(trigger) if by_token else markers.with_special_tokens(trigger)
             branch = ex.concat(start, self.format(pair[1], ()))
             branches[trigger] = ex.union(branches.get(trigger, ex.NOTHING), branch)
-        return free_text.dispatch(branches, part.barred(()), part.get("loop", bool, True))
+        loops = part.get("loop", bool, True)
+        if by_token:
+            return free_text.dispatch_tokens(branches, part.barred_tokens(()), loops)
+        return free_text.dispatch(branches, part.barred_texts(()), loops)
+
+
+def _any_text(part: _Part, ends: tuple[_Part, ...]) -> Expression:
+    barred = part.barred_texts(ends)
+    most_characters, most_tokens = part.count("max_chars"), part.count("max_tokens")
+    if most_tokens is None:
+        return free_text.without(barred, most_characters)
+    if most_characters is None:
+        return counted_text(most_tokens, barred)
+    if most_characters * _LONGEST_CHARACTER > most_tokens:
+        raise part.refusal("both max_chars and max_tokens; keep one of them")
+    return free_text.without(barred, most_characters)
+
+
+def _starts(trigger: str | int, begin: str | int) -> bool:
+    if isinstance(trigger, str) and isinstance(begin, str):
+        return begin.startswith(trigger)
+    return trigger == begin
 
 
 def _lower_schema(given: _Part, options: json_schema.Options) -> _Lowered:
@@ -261,11 +304,7 @@ def _lower_schema(given: _Part, options: json_schema.Options) -> _Lowered:
     return expression, pointers
 
 
-def _name_of(delimiter: _Part) -> _Part:
-    return delimiter.child("token") if type(delimiter.value) is dict else delimiter
-
-
 def _delimiter(part: _Part) -> Expression:
     if type(part.value) is dict:
-        return part.child("token").token()
+        return NamedToken(part.name())
     return markers.with_special_tokens(part.of_type(str))

@@ -1,6 +1,6 @@
 """From the text of a reply to its reasoning, its text and its calls."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import regex
@@ -163,7 +163,7 @@ class _Reader:
         if not isinstance(written, Children):
             return written
         _, schema, is_python_type = tool
-        options = Options(**self._options | {"is_python_type": is_python_type})
+        options = replace(Options(**self._options), is_python_type=is_python_type)
         schema = definitions.ANY_INPUT if isinstance(schema, tuple) else schema
         return Types(schema, options, is_nested=bool(MARKUPS[style].item)).arguments(written)
 
@@ -185,7 +185,7 @@ def _ways_to_call(family: Family, names: tuple[str, ...]) -> list[_Call]:
 
 def _regex(form: Form) -> str:
     if isinstance(form, str):
-        return regex.escape(form)
+        return str(regex.escape(form))
     if isinstance(form, Either):  # The longer first, since nothing may follow to decide.
         return f"(?:{'|'.join(sorted(map(_regex, form.options), key=len, reverse=True))})"
     if isinstance(form, Pattern):
