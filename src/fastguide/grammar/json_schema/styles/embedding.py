@@ -107,10 +107,10 @@ def _table(data: "array[int]") -> Expression:
     numbers = {state: number for number, state in enumerate(edges)}
     sets = list({members: None for ways in edges.values() for members in ways})
     classes, holders = partition(sets)
-    symbols: dict[CharSet, list[int]] = {members: [] for members in sets}
-    for symbol, held_by in enumerate(holders):
-        for number in held_by:
-            symbols[sets[number]].append(symbol)
+    symbols = {
+        members: [symbol for symbol, bits in enumerate(holders) if bits >> number & 1]
+        for number, members in enumerate(sets)
+    }
     moves = [
         {symbol: numbers[after] for members, after in ways.items() for symbol in symbols[members]}
         for ways in edges.values()
