@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import fastguide
-from fastguide import Batch, Grammar, json_guide, limits, mask_logits, regex_guide
+from fastguide import Batch, Grammar, Guide, json_guide, limits, mask_logits, regex_guide
 from fastguide.automaton import automaton, memory
 from fastguide.device import mask_pool
 from fastguide.masks import engine, rows, vocabulary_cache
@@ -85,6 +85,33 @@ def test_known_masks_do_not_wait_for_another_guides_slow_step(lacking, monkeypat
         finally:
             may_go_on.set()
     result.result()
+
+
+def test_new_masks_do_not_wait_for_a_guide_that_has_been_slow(monkeypatch):
+    vocabulary = support.awkward_vocabulary()
+    slow = Guide(Grammar.lark('start: start start | "a" |'), vocabulary).matcher()
+    while slow.row.compiled.engine.shared is vocabulary_cache.cache_of(vocabulary.tables):
+        assert slow.advance(ord("a"))
+        assert ord("a") in slow.allowed_tokens()
+    is_slow, may_go_on, take = threading.Event(), threading.Event(), rows.take_with_lock.run
+
+    def held_up(guide, *arguments):
+        if guide is slow.row.compiled.engine.masks:
+            is_slow.set()
+            assert may_go_on.wait(60)
+        return take(guide, *arguments)
+
+    slow.row.compiled.engine.automaton.arena.work_limit = 0  # So that it needs the lock.
+    monkeypatch.setattr(rows.take_with_lock, "run", held_up)
+    with ThreadPoolExecutor(2) as pool:
+        result = pool.submit(lambda: all(map(slow.advance, b"a" * 9)))
+        try:
+            assert is_slow.wait(60)
+            masks = pool.submit(lambda: masks_along(json_guide(True, vocabulary), '["a"]', 9))
+            assert all(is_taken for *_, is_taken in masks.result(30))
+        finally:
+            may_go_on.set()
+    assert result.result()
 
 
 def test_caches_can_be_read_and_cleared_under_busy_threads():

@@ -17,6 +17,7 @@ MAX_POOL_COUNT = (1 << 28) - 1
 
 (
     UNFOLD,
+    END_OF_FIRST_WIDE_RUN,
     # For states that hold captured values.
     RELAXED_TEXTS,
     WITH_FORGOTTEN,
@@ -38,4 +39,4 @@ MAX_POOL_COUNT = (1 << 28) - 1
     PLACED,
     RETURN_PLACE,
     RECOUNTED,
-) = range(1 << 29, (1 << 29) + 17)
+) = range(1 << 29, (1 << 29) + 18)

@@ -1,11 +1,26 @@
 """Looking symbols up in sets and word lists, and finding runs of symbols that act alike."""
 
-from fastguide.automaton.arena import MISSING, Arena, Node, bisect_right, pop, push, spend
-from fastguide.automaton.attributes import ZERO
+from fastguide.automaton import memo_keys
+from fastguide.automaton.arena import (
+    LOOKS_AHEAD,
+    MISSING,
+    Arena,
+    Node,
+    bisect_right,
+    memo_get,
+    memo_put,
+    pop,
+    push,
+    spend,
+)
+from fastguide.automaton.attributes import ZERO, may_start, next_start
 from fastguide.automaton.nodes import split_off
 from fastguide.automaton.tables import run_at
 from fastguide.ir import kinds
 from fastguide.native import Words, kernel, linked, span
+
+_ASCII_END = 0x80
+_LIGHT = 12  # The weight up to which looking through a node is as quick as a memo.
 
 
 @kernel
@@ -70,17 +85,16 @@ def _leaf_run_end(arena: Arena, node: Node, symbol: int) -> int:
 
 
 @linked
-def run_end(arena: Arena, index: int, symbol: int) -> int:
-    """Return the end of a run of code points, from `symbol` on, that have the same derivative.
-
-    Callers use it to try one code point for each run, in place of all of Unicode.
-    """
+def _find_run_end(arena: Arena, index: int, symbol: int) -> int:
     end = kinds.UNICODE_END
     base = arena.stack.size
     push(arena, index)
     while arena.stack.size > base and spend(arena, 1):
         node = arena.nodes[pop(arena)]
-        if node.kind == kinds.CHARS or node.kind == kinds.WORDS:
+        if not may_start(node, symbol) and not node.traits & LOOKS_AHEAD:
+            start = next_start(node, min(symbol, 255))
+            end = min(end, start) if start < 256 else end
+        elif node.kind == kinds.CHARS or node.kind == kinds.WORDS:
             end = min(end, _leaf_run_end(arena, node, symbol))
         elif node.kind == kinds.TABLE:
             end = min(end, run_at(arena, node, symbol)[1])
@@ -99,3 +113,20 @@ def run_end(arena: Arena, index: int, symbol: int) -> int:
             elif node.kind != kinds.CONCAT or arena.nodes[node.left].min_length == 0:
                 push(arena, node.right)
     return end
+
+
+@linked
+def run_end(arena: Arena, index: int, symbol: int) -> int:
+    """Return the end of a run of code points, from `symbol` on, that have the same derivative.
+
+    Callers use it to try one code point for each run, in place of all of Unicode. Most patterns
+    treat all that is not ASCII alike, and a sweep would otherwise ask that of them again and again.
+    """
+    if symbol >= _ASCII_END and arena.nodes[index].weight > _LIGHT:
+        end = memo_get(arena, index, memo_keys.END_OF_FIRST_WIDE_RUN)
+        if end == MISSING:
+            end = _find_run_end(arena, index, _ASCII_END)
+            memo_put(arena, index, memo_keys.END_OF_FIRST_WIDE_RUN, end)
+        if symbol < end:
+            return end
+    return _find_run_end(arena, index, symbol)

@@ -122,6 +122,6 @@ _budgets: "weakref.WeakKeyDictionary[Engine, Budgets]" = weakref.WeakKeyDictiona
 
 def budgets_of(engine: Engine) -> Budgets:
     if engine not in _budgets:
-        with engine.shared.lock:
+        with engine.lock:
             _budgets[engine] = _budgets.get(engine) or Budgets(engine)
     return _budgets[engine]

@@ -8,7 +8,7 @@ from typing import TypeVar, cast
 import numpy as np
 
 from fastguide import limits
-from fastguide.automaton.arena import MISSING, TOO_DEEP, Arena
+from fastguide.automaton.arena import MISSING, OUT_OF_WORK, TOO_DEEP, Arena
 from fastguide.automaton.automaton import Automaton, Text, limit_error, read_text
 from fastguide.automaton.deep_calls import run_deeply
 from fastguide.automaton.memory import retire_arena
@@ -23,15 +23,22 @@ from fastguide.masks.entry_points import (
     Stops,
     enter,
 )
+from fastguide.masks.locking import DECLINED
 from fastguide.masks.state.sparse_mask import GuideTables
 from fastguide.masks.vocabulary_cache import cache_of, quick_work
 from fastguide.native import FULL, Record
+from fastguide.native.locks import Rank, new_lock
 from fastguide.vocabulary.tables import TokenTables
 
 T = TypeVar("T")
 Kernel = Callable[..., int]
 
 _FIRST_SPARSE_MASKS = 1 << 14
+
+# Work under the lock of the common lexeme cache holds up other guides. So an engine has a credit of
+# such work, which each new mask of any guide refills. With none left, it moves to the slow cache.
+_MAX_CREDIT = 600_000
+_CREDIT_PER_MASK = 50
 
 
 class CacheClearedError(Exception):
@@ -43,13 +50,14 @@ class Engine:
 
     Args:
         load: Makes the automaton, and makes it again whenever the DFA cache is cleared.
-        is_background: Use the vocabulary's second lexeme cache, and never clear the DFA cache.
+        is_background: Start on the lexeme cache for slow work, and never clear the DFA cache.
     """
 
     def __init__(
         self, load: Callable[[], Automaton], vocabulary: TokenTables, is_background: bool = False
     ) -> None:
         self.vocabulary = vocabulary
+        self.lock = new_lock(Rank.ENGINE)
         self.shared = cache_of(vocabulary, is_background)
         self.row_words = vocabulary.trie.row_words
         self.masks = GuideTables()
@@ -57,6 +65,7 @@ class Engine:
         self.masks.previous_version = MISSING
         self.work_done = 0  # Under the lock. Each call that goes without does only a little.
         self._load = load
+        self._is_slow, self._credit, self._masks_seen = is_background, _MAX_CREDIT, 0
         self._can_clear = self._is_replaying = False
         self.nbytes = self._first_bytes = self._bytes_after_last_replay = 0
         self._adopt(load())
@@ -91,27 +100,18 @@ class Engine:
 
     def call_at(self, kernel: Kernel, state: int, *arguments: object) -> int:
         """`call`, for a kernel that takes a node first. `state` is an id without its last bit."""
-        with self.shared.lock:
-            self.shared.repair()
+        with self.lock:
+            self._repair()
             if state >> VERSION_SHIFT != self.masks.dfa_version:
                 raise CacheClearedError
             return self.call(kernel, state & NODE_BITS, *arguments)
 
     def call(self, kernel: Kernel, *arguments: object, growing: Iterable[Record] = ()) -> int:
         """Run a kernel to its end, making room as it needs, in `growing` too."""
-        may_clear_lexemes = True
-        with self.shared.lock:
-            self._hold()
-            try:
-                while (result := self._run(kernel, *arguments)) < 0:
-                    if self.automaton.arena.status:
-                        self._grow(result, growing)
-                    else:
-                        may_clear_lexemes = self.shared.make_room(result, may_clear_lexemes)
-            except (GrammarError, CacheClearedError):
-                self._let_go()
-                raise
-            self._let_go()
+        with self.lock:
+            self._repair()
+            while (result := self._call_with_cache(kernel, arguments, growing)) is None:
+                self.shared, self._is_slow = cache_of(self.vocabulary, is_slow=True), True
             return result
 
     def retry_after_eviction(self, action: Callable[[], T], row: rows.Row | None = None) -> T:
@@ -119,7 +119,7 @@ class Engine:
 
         The lock is held throughout, so only this very work can clear the cache.
         """
-        with self.shared.lock:
+        with self.lock:
             with contextlib.suppress(CacheClearedError):
                 return action()
             try:
@@ -139,7 +139,7 @@ class Engine:
 
     def clear_cache(self) -> None:
         """Forget every state. Rows find theirs again by replaying their tokens."""
-        with self.shared.lock:
+        with self.lock, self.shared.lock:
             self._hold()
             if self._can_clear:
                 self._reload(keeps_nodes=False)
@@ -151,6 +151,40 @@ class Engine:
             OUTDATED if self.masks.lexeme_cache_version else NEVER_USED
         )
         self.masks.has_budgets = True
+
+    def _call_with_cache(
+        self, kernel: Kernel, arguments: tuple[object, ...], growing: Iterable[Record]
+    ) -> int | None:
+        """None if the engine's credit has run out."""
+        may_clear_lexemes = True
+        with self.shared.lock:
+            self._hold()
+            earned = _CREDIT_PER_MASK * (self.shared.lexemes.masks_made - self._masks_seen)
+            self._credit = min(self._credit + earned, _MAX_CREDIT)
+            self._masks_seen = self.shared.lexemes.masks_made
+            try:
+                while True:
+                    is_rationed = not self._is_slow and self._credit < limits.WORK_PER_CALL
+                    work = self._credit if is_rationed else limits.WORK_PER_CALL
+                    result = self._run(work, kernel, *arguments)
+                    if result >= 0 or (result == OUT_OF_WORK and is_rationed):
+                        break
+                    if result == DECLINED:  # What a budget was checked against has been cleared.
+                        raise CacheClearedError
+                    if self.automaton.arena.status:
+                        self._grow(result, growing)
+                    else:
+                        may_clear_lexemes = self.shared.make_room(result, may_clear_lexemes)
+            except (GrammarError, CacheClearedError):
+                self._let_go()
+                raise
+            self._let_go()
+            return result if result >= 0 else None
+
+    def _repair(self) -> None:
+        """Clear the tables if an interrupt or a fork has cut a call short."""
+        if self.masks.is_busy:
+            self.clear_cache()
 
     def _adopt(self, automaton: Automaton) -> None:
         self.automaton, masks = automaton, self.masks
@@ -168,28 +202,31 @@ class Engine:
         self.masks.previous_version = self.masks.dfa_version if keeps_nodes else MISSING
         self.masks.dfa_version += 1
         self._adopt(self._load())
-        while (start := self._run(enter.run, self.automaton.start)) < 0:
+        while (start := self._run(limits.WORK_PER_CALL, enter.run, self.automaton.start)) < 0:
             self.automaton.recover(start)
         self.start = start
 
     def _hold(self) -> None:
-        self.shared.hold(self)
+        self.shared.hold()
         self.masks.is_busy = True
+        if self.masks.links["cache"] is not self.shared.lexemes:
+            self.masks.lexeme_cache_version = OUTDATED
+            self.masks.link("cache", self.shared.lexemes)
 
     def _let_go(self) -> None:
         self.automaton.arena.work_limit = quick_work()
         self.masks.is_busy = False
         self.shared.let_go()
 
-    def _run(self, kernel: Kernel, *arguments: object) -> int:
-        work_limit = limits.WORK_PER_CALL
+    def _run(self, work_limit: int, kernel: Kernel, *arguments: object) -> int:
         arenas = self.automaton.arena, self.shared.arena
         for arena in arenas:
             arena.work_limit = arena.work_left = work_limit
         result = kernel(self.masks, *arguments)
         if result == TOO_DEEP:
             result = run_deeply(lambda: kernel(self.masks, *arguments), *arenas)
-        self.work_done += sum(work_limit - arena.work_left for arena in arenas)
+        work = sum(work_limit - arena.work_left for arena in arenas)
+        self.work_done, self._credit = self.work_done + work, self._credit - work
         return result
 
     def _should_clear_cache(self) -> bool:

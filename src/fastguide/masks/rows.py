@@ -118,8 +118,10 @@ def _check_budget(row: Row, has_lock: bool) -> int:
     guide, node, tokens_left = row.guide, node_of(row.state), row.max_tokens - row.length
     if not has_lock and not _may_try(row):
         return DECLINED
-    if not has_mask(guide, node) and not has_lock and may_write(guide):
-        make_mask(guide, node)  # For its ceiling. If this fails, the row is declined below.
+    if not has_mask(guide, node) and (has_lock or may_write(guide)):
+        status = make_mask(guide, node)  # For its ceiling.
+        if status != OK:
+            return status if has_lock else DECLINED
     ceiling = UNKNOWN_COST
     if has_mask(guide, node):
         ceiling = guide.sparse_masks[guide.arena.nodes[node].mask + CEILING]
@@ -163,8 +165,8 @@ def _is_stop(stops: Stops, token: int) -> bool:
 def take(row: Row, token: int, has_lock: bool) -> int:
     """TAKEN, or REFUSED with the row unchanged, or a negative status."""
     budget_mask = budget_mask_of(row, has_lock)
-    if budget_mask == DECLINED or not has_room(row.history):
-        return DECLINED
+    if budget_mask < 0 or not has_room(row.history):
+        return budget_mask if budget_mask < 0 else DECLINED
     if _is_stop(row.stops, token):
         if not row.state & 1:
             return REFUSED
@@ -191,8 +193,8 @@ def write_row(row: Row, address: int, words: int, has_lock: bool) -> int:
         return OK
     guide, node = row.guide, node_of(row.state)
     budget_mask = budget_mask_of(row, has_lock)
-    if budget_mask == DECLINED:
-        return DECLINED
+    if budget_mask < 0:
+        return budget_mask
     if budget_mask != NOT_NARROWED:
         written = guide.cache.trie.row_words
         copy_words(words_at(address), words_at(budget_mask), written)

@@ -41,13 +41,13 @@ def quick_work() -> int:
 
 
 class VocabularyCache:
-    """Hold `lock` to change its memory or a guide's, or to run a kernel without the GIL."""
+    """Hold `lock` to change its memory, or to use it in a kernel without the GIL."""
 
     def __init__(self, vocabulary: TokenTables) -> None:
         load_entries()
-        self.lock = new_lock(Rank.ENGINE)
+        self.lock = new_lock(Rank.LEXEMES)
         self.engines: weakref.WeakValueDictionary[int, _Engine] = weakref.WeakValueDictionary()
-        self._holder: _Engine | None = None  # Still set if an interrupt or a fork cut it short.
+        self._is_held = False  # Still set if an interrupt or a fork cut it short.
         self._trie = vocabulary.trie
         self._first_rows = _FIRST_ROWS // _VARIANT_SHARE if vocabulary.is_variant else _FIRST_ROWS
         self._nodes = nodes = cast(
@@ -65,27 +65,17 @@ class VocabularyCache:
     def nbytes(self) -> int:
         return self.arena.nbytes + self.lexemes.nbytes
 
-    def hold(self, engine: _Engine) -> None:
-        """Announce that an engine is about to use the cache. Its thread has the lock."""
-        self.repair()
-        self._holder = engine
+    def hold(self) -> None:
+        """Announce that the thread with the lock is about to use the cache."""
+        if self._is_held:
+            self._reset()
+        self._is_held = True
         self.lexemes.access = max(WRITING, IDLE)
 
     def let_go(self) -> None:
         self.arena.work_limit = quick_work()
         self.lexemes.access = IDLE
-        self._holder = None
-
-    def repair(self) -> None:
-        """Clear the tables that a holder was using when it was cut short."""
-        if (holder := self._holder) is not None:
-            self._reset()
-            try:
-                self._holder = None
-                holder.clear_cache()
-            except BaseException:
-                self._holder = holder
-                raise
+        self._is_held = False
 
     def make_room(self, status: int, may_clear: bool) -> bool:
         """After a kernel has stopped. Returns whether the cache may still be cleared for it."""
@@ -104,9 +94,10 @@ class VocabularyCache:
         return may_clear
 
     def clear(self) -> None:
+        for engine in alive(self.engines.valuerefs()):
+            engine.clear_cache()
         with self.lock:
-            for engine in alive(self.engines.valuerefs()):
-                engine.clear_cache()
+            self._is_held = True
             self._reset()
             self.let_go()
 
@@ -129,17 +120,17 @@ class VocabularyCache:
 
 
 _caches: "weakref.WeakKeyDictionary[TokenTables, VocabularyCache]" = weakref.WeakKeyDictionary()
-_background_caches = _caches.copy()
+_slow_caches = _caches.copy()
 
 
-def cache_of(vocabulary: TokenTables, in_background: bool = False) -> VocabularyCache:
-    """Long work has a cache of its own, so that it does not hold up the steps of matchers."""
-    caches = _background_caches if in_background else _caches
+def cache_of(vocabulary: TokenTables, is_slow: bool = False) -> VocabularyCache:
+    """Long work has a cache of its own, so that it does not hold up other guides' new masks."""
+    caches = _slow_caches if is_slow else _caches
     return caches.get(vocabulary) or caches.setdefault(vocabulary, VocabularyCache(vocabulary))
 
 
 def _all_caches() -> list[VocabularyCache]:
-    tables = _caches, _background_caches
+    tables = _caches, _slow_caches
     return [table[vocabulary] for table in tables for vocabulary in alive(table.keyrefs())]
 
 

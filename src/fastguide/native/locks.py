@@ -3,8 +3,8 @@
 A thread that holds a lock may take only that same lock again, or one of a higher rank. numba's
 compiler lock ranks above them all, since any first call may compile a kernel.
 
-The engine lock is the only one that is held during long work. So nothing that a known mask needs
-waits for it: `masks/locking.py` says how kernels read the engine without it.
+Only the locks of an engine and of its lexeme cache are held during long work. Nothing that a known
+mask needs waits for them: `masks/locking.py` says how kernels read the engine without them.
 """
 
 import enum
@@ -17,7 +17,8 @@ class Rank(enum.IntEnum):
     SERVER = enum.auto()  # What a host's adapter keeps between requests.
     VOCABULARIES = enum.auto()  # Which tokenizer or pickle has which vocabulary.
     FSM_WORKER = enum.auto()  # The thread that builds FSMs in the background.
-    ENGINE = enum.auto()  # One vocabulary's lexeme cache, and the automata of its guides.
+    ENGINE = enum.auto()  # One guide's automaton and masks.
+    LEXEMES = enum.auto()  # One lexeme cache.
     DEVICE = enum.auto()  # One vocabulary's mask pool on one device, or its FSMs there.
     STACK_SIZE = enum.auto()  # The process's setting for the stacks of new threads.
     BUFFERS = enum.auto()  # The output tensors that are used again.

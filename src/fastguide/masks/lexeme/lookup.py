@@ -4,7 +4,7 @@ from fastguide.automaton import memo_keys
 from fastguide.automaton.arena import EMPTY, MISSING, Arena, memo_get, memo_put
 from fastguide.automaton.copying import copy_node
 from fastguide.masks.lexeme.builder import build_lexeme_entry
-from fastguide.masks.lexeme.clamping import clamp_counts
+from fastguide.masks.lexeme.clamping import KEEP, clamp_counts
 from fastguide.masks.lexeme.length_bounds import bounded_entry
 from fastguide.masks.lexeme.tables import LexemeCache
 from fastguide.native import linked
@@ -26,7 +26,7 @@ def find_lexeme(cache: LexemeCache, arena: Arena, index: int, flags: int) -> int
         cache.lexemes_made += 1
         number = bounded_entry(cache, head, flags)
         if number == MISSING:
-            clamped = clamp_counts(shared, cache.trie, head, False)
+            clamped = clamp_counts(shared, cache.trie, head, False, KEEP)
             number = build_lexeme_entry(cache, clamped, flags)
         memo_put(shared, head, memo_keys.LEXEME | flags, number)
     return number

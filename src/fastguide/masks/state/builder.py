@@ -1,21 +1,29 @@
 """Building a state's sparse mask, from each of the ways in which its text can start."""
 
-from fastguide.automaton.arena import EMPTY, HOLDS_VALUES, MISSING, pop, push, spend
+from fastguide.automaton.arena import (
+    EMPTY,
+    HOLDS_VALUES,
+    MISSING,
+    OPENS_WITH_CAPTURE,
+    pop,
+    push,
+    spend,
+)
 from fastguide.automaton.captures import FORGOTTEN
 from fastguide.automaton.copying import copy_node
 from fastguide.automaton.derivatives import openings
-from fastguide.automaton.nodes import head_and_tail, pair, split_off
-from fastguide.automaton.set_operations import join_union, push_members
+from fastguide.automaton.nodes import head_and_tail, split_off
 from fastguide.ir import kinds
-from fastguide.masks.lexeme.clamping import clamp_counts
-from fastguide.masks.lexeme.tables import NO_ROW, new_row
+from fastguide.masks.lexeme.clamping import KEEP
+from fastguide.masks.lexeme.tables import NO_ROW, has_bit, new_row, set_bit
 from fastguide.masks.lexeme.token_sets import token_set_entry
 from fastguide.masks.quick_bound.texts import UNKNOWN
 from fastguide.masks.state.ceiling import note_successor
 from fastguide.masks.state.corrections import list_corrections
+from fastguide.masks.state.counts import list_between, with_clamped_counts
 from fastguide.masks.state.lexeme_tokens import add_lexeme, is_lexeme
 from fastguide.masks.state.literals import add_walk, add_words
-from fastguide.masks.state.relaxation import erase_captures, has_captures, needs_exact_check
+from fastguide.masks.state.relaxation import erase_captures, needs_exact_check
 from fastguide.masks.state.sparse_mask import (
     BASE_MASK,
     BASE_ROW,
@@ -34,6 +42,7 @@ from fastguide.native import kernel, linked, span
 from fastguide.vocabulary.trie import ROOT
 
 _MAX_ITEMS = 2048  # Beyond this, copying a row is quicker than setting bits.
+_FEWEST_ROUNDS, _MORE_ROUNDS = 2, 8
 
 
 @linked
@@ -79,9 +88,8 @@ def _add_opening(guide: GuideTables, state: int) -> None:
             add_words(guide, head, tail)
         elif not cache.arena.status:
             add_walk(guide, ROOT, state)
-    if (arena.nodes[state].traits & HOLDS_VALUES or not cache.trie.is_complete) and not (
-        cache.arena.status
-    ):
+    may_be_wrong = guide.is_relaxed != 0 and arena.nodes[state].traits & HOLDS_VALUES != 0
+    if (may_be_wrong or not cache.trie.is_complete) and not cache.arena.status:
         _filter_tokens(guide, start, state)
 
 
@@ -95,6 +103,25 @@ def _add_openings(guide: GuideTables, state: int) -> None:
     for position in range(arena.named_tokens.size):
         if _admit(guide, take_named(arena, state, arena.named_tokens[position])):
             add_item(guide, arena.named_tokens[position])
+
+
+@kernel
+def _drop_repeated_checks(guide: GuideTables, start: int) -> None:
+    """Several openings can list the same token. `passed` is all zeros before and after."""
+    items, starts, kept = guide.sparse_masks, guide.cache.trie.token_start, start
+    passed = span(guide.cache.passed, 0)
+    for position in range(start, items.size):
+        item = items[position]
+        if item >= DENIED:
+            if has_bit(passed, starts[item - DENIED]):
+                continue
+            set_bit(passed, starts[item - DENIED])
+        items[kept] = item
+        kept += 1
+    items.size = kept
+    for position in range(start, kept):
+        if items[position] >= DENIED:
+            passed[starts[items[position] - DENIED] >> 5] = 0
 
 
 @kernel
@@ -136,59 +163,77 @@ def _finish_mask(guide: GuideTables, offset: int, state: int) -> None:
     items[offset + CEILING] = min(guide.ceiling + 1, UNKNOWN) if guide.has_budgets else UNKNOWN
 
 
-@linked
-def _build(guide: GuideTables, state: int, relaxed_mask: int) -> None:
-    """Build a mask from nothing or, given that of the relaxed state, as corrections to it."""
-    arena, cache, items = guide.arena, guide.cache, guide.sparse_masks
+@kernel
+def _open_mask(guide: GuideTables, base_mask: int) -> int:
+    """Append a header, and return its offset."""
+    items = guide.sparse_masks
     offset = items.size
     add_item(guide, 0)  # ITEM_COUNT
     add_item(guide, NO_ROW)  # BASE_ROW
-    add_item(guide, relaxed_mask)  # BASE_MASK
+    add_item(guide, base_mask)  # BASE_MASK
     add_item(guide, 0)  # CEILING
-    if relaxed_mask == NO_MASK:
-        guide.ceiling = -1
-        _add_openings(guide, state)
-    else:
-        guide.ceiling = items[relaxed_mask + CEILING] - 1
-        list_corrections(guide, state, relaxed_mask)
-    if not arena.status and not cache.arena.status:
+    guide.ceiling = -1 if base_mask == NO_MASK else items[base_mask + CEILING] - 1
+    return offset
+
+
+@linked
+def _close_mask(guide: GuideTables, offset: int, state: int) -> None:
+    """Make it the state's mask, or drop it if a status is set."""
+    if not guide.arena.status and not guide.cache.arena.status:
         _finish_mask(guide, offset, state)
-    if arena.status or cache.arena.status:
-        items.size = offset
+    if guide.arena.status or guide.cache.arena.status:
+        guide.sparse_masks.size = offset
     else:
-        arena.nodes[state].mask = offset
+        guide.arena.nodes[state].mask = offset
+
+
+@linked
+def _direct_mask(guide: GuideTables, state: int) -> int:
+    """Return a state's mask, built from its openings if it has none. NO_MASK after a status."""
+    if guide.arena.nodes[state].mask == NO_MASK and not guide.arena.status:
+        offset = _open_mask(guide, NO_MASK)
+        _add_openings(guide, state)
+        if not guide.arena.status:
+            _drop_repeated_checks(guide, offset + HEADER)
+        _close_mask(guide, offset, state)
+    return NO_MASK if guide.arena.status else guide.arena.nodes[state].mask
 
 
 @kernel
-def _with_clamped_counts(guide: GuideTables, state: int) -> int:
-    """Return a state with the same mask and ceiling, without the counts that no token can reach."""
-    arena, rest = guide.arena, state
-    base, has_changed = arena.stack.size, False
-    while rest != MISSING and spend(arena, 1):
-        member, rest = split_off(arena, rest, kinds.UNION)
-        head, tail = head_and_tail(arena, member)
-        if arena.nodes[head].kind == kinds.TEXT:
-            clamped = clamp_counts(arena, guide.cache.trie, head, True)
-            if clamped != head:
-                member, has_changed = pair(arena, clamped, tail), True
-        push_members(arena, member, kinds.UNION)
-    if has_changed:
-        return join_union(arena, base)
-    arena.stack.size = base
-    return state
+def _build_between(guide: GuideTables, state: int, rounds: int) -> bool:
+    """Try to build a mask as `counts.py` describes. Return whether more rounds might serve."""
+    fewer, items = with_clamped_counts(guide, state, rounds), guide.sparse_masks
+    if fewer == state:
+        return False
+    inner = _direct_mask(guide, fewer)
+    outer = _direct_mask(guide, with_clamped_counts(guide, state, kinds.UNBOUNDED))
+    if inner == NO_MASK or outer == NO_MASK:
+        return False
+    inner = inner if items[inner + BASE_MASK] == NO_MASK else items[inner + BASE_MASK]
+    offset = _open_mask(guide, inner)
+    if list_between(guide, inner, outer):
+        _close_mask(guide, offset, state)
+        return False
+    items.size = offset
+    return True
 
 
 @linked
 def build_sparse_mask(guide: GuideTables, state: int) -> None:
     """Set a state's `mask`, unless a status is set. Many states share the mask of a simpler one."""
     arena = guide.arena
-    is_relaxed = has_captures(arena, state)
+    is_relaxed = arena.nodes[state].traits & OPENS_WITH_CAPTURE != 0
+    guide.is_relaxed = is_relaxed
     simpler = erase_captures(arena, state, FORGOTTEN)[0] if is_relaxed else state
-    simpler = _with_clamped_counts(guide, simpler)
-    if arena.nodes[simpler].mask == NO_MASK and not arena.status:
-        _build(guide, simpler, NO_MASK)
-    mask = NO_MASK if arena.status else arena.nodes[simpler].mask
+    simpler = with_clamped_counts(guide, simpler, KEEP)
+    if not is_relaxed and arena.nodes[simpler].mask == NO_MASK:
+        rounds = _FEWEST_ROUNDS
+        while _build_between(guide, simpler, rounds):
+            rounds *= _MORE_ROUNDS
+    mask = _direct_mask(guide, simpler)
     if is_relaxed and mask != NO_MASK:
-        _build(guide, state, mask)
+        offset = _open_mask(guide, mask)
+        list_corrections(guide, state, mask)
+        _close_mask(guide, offset, state)
     else:
         arena.nodes[state].mask = mask

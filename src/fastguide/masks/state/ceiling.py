@@ -4,9 +4,10 @@ While more tokens than that are left, a budget masks nothing.
 """
 
 from fastguide.automaton.arena import EMPTY
+from fastguide.automaton.encodings import LONGEST_SPELLING
 from fastguide.ir import kinds
 from fastguide.masks.quick_bound.states import quick_bound
-from fastguide.masks.quick_bound.texts import bound_within
+from fastguide.masks.quick_bound.texts import ROOMY_LENGTH, bound_within
 from fastguide.masks.state.sparse_mask import GuideTables
 from fastguide.native import kernel, linked
 
@@ -16,6 +17,14 @@ def note_successor(guide: GuideTables, state: int) -> None:
     """Account for a token that leads to a state, or to a union that includes it."""
     if guide.has_budgets and state != EMPTY:
         guide.ceiling = max(guide.ceiling, quick_bound(guide.arena, guide.cache.trie, state))
+
+
+@kernel
+def note_within_capture(guide: GuideTables, opening: int) -> None:
+    """Account for the tokens that end within, or with, the roomy text that starts an opening."""
+    if guide.has_budgets:
+        bound = quick_bound(guide.arena, guide.cache.trie, opening)
+        guide.ceiling = max(guide.ceiling, bound + ROOMY_LENGTH + LONGEST_SPELLING)
 
 
 @linked

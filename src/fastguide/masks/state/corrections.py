@@ -1,6 +1,6 @@
-"""The tokens for which a state that holds captured values may differ from its relaxed state."""
+"""The tokens for which a state inside a distinct text may differ from its relaxed state."""
 
-from fastguide.automaton.arena import EMPTY, EPSILON, MISSING, OPENS_WITH_CAPTURE, spend
+from fastguide.automaton.arena import EMPTY, EPSILON, MISSING, spend
 from fastguide.automaton.captures import FORGOTTEN
 from fastguide.automaton.derivatives import openings
 from fastguide.automaton.encodings import QUOTE
@@ -62,8 +62,7 @@ def list_corrections(guide: GuideTables, state: int, relaxed_mask: int) -> None:
     while position > relaxed_mask + HEADER and items[position - 1] >= DENIED:
         position -= 1
         add_item(guide, items[position])
-    rest = openings(arena, state) if arena.nodes[state].traits & OPENS_WITH_CAPTURE else MISSING
-    added = 0
+    rest, added = openings(arena, state), 0
     while rest != MISSING and spend(arena, 1):
         member, rest = split_off(arena, rest, kinds.UNION)
         head, tail = head_and_tail(arena, member)

@@ -15,9 +15,10 @@ from fastguide.automaton.arena import (
     Node,
 )
 from fastguide.automaton.attributes import may_start
+from fastguide.automaton.captures import is_forgotten, member_parts
 from fastguide.automaton.copying import copy_node
 from fastguide.automaton.derivatives import openings
-from fastguide.automaton.nodes import head_and_tail, pair, split_off, text
+from fastguide.automaton.nodes import concat, head_and_tail, pair, split_off, text
 from fastguide.automaton.search import HAS_SINGLE_BYTES
 from fastguide.automaton.transitions import step
 from fastguide.ir import kinds
@@ -36,7 +37,8 @@ from fastguide.masks.lexeme.tables import (
     LexemeCache,
     LexemeEntry,
 )
-from fastguide.masks.state.ceiling import note_successor, note_within
+from fastguide.masks.state.ceiling import note_successor, note_within, note_within_capture
+from fastguide.masks.state.relaxation import has_room
 from fastguide.masks.state.sparse_mask import DENIED, GuideTables, add_item
 from fastguide.masks.trie.reachability import has_bytes
 from fastguide.masks.trie.walk import read_bytes
@@ -153,6 +155,44 @@ def _is_worth_sharing(guide: GuideTables, entry: LexemeEntry, head: Node) -> boo
     return is_word and _has_more_crossings(guide.cache, entry, head, _CROSSINGS_FOR_A_WORD)
 
 
+@kernel
+def _list_closings(guide: GuideTables, entry: LexemeEntry, capture: Node) -> None:
+    """List, for an exact check, the tokens that close a distinct text and might be allowed."""
+    arena, cache = guide.arena, guide.cache
+    for position in range(cache.groups[entry.ends].start, cache.groups[entry.ends].end):
+        crossing = cache.crossings[position]
+        rest = read_bytes(arena, cache.trie, capture.left, crossing.start, crossing.position)
+        if rest != EPSILON or is_forgotten(arena, capture):
+            add_item(guide, crossing.token | DENIED)
+    after = member_parts(arena, arena.nodes[capture.extra].extra)[2]
+    following = arena.nodes[concat(arena, after, capture.extra)]
+    byte = next_crossing_byte(entry, following, 0)
+    while byte != TOKEN_END:
+        group = crossings_with_byte(cache, entry, byte)
+        for position in range(group.start, group.end):
+            add_item(guide, cache.crossings[position].token | DENIED)
+        byte = next_crossing_byte(entry, following, byte + 1)
+
+
+@linked
+def _add_capture(guide: GuideTables, earlier: int, opening: int) -> bool:
+    """Add the tokens that cross from an entry into a distinct text, if that is like any string."""
+    arena, cache = guide.arena, guide.cache
+    head = head_and_tail(arena, opening)[0]
+    if arena.nodes[head].kind != kinds.CAPTURE or not cache.trie.has_common_bytes:
+        return False
+    if not has_room(arena, head) or not has_bytes(arena, cache.trie, opening, HAS_SINGLE_BYTES):
+        return False
+    any_string = copy_node(arena, cache.arena, text(arena, ANY_TEXT, kinds.QUOTED))
+    number = next_lexeme_entry(cache, earlier, any_string)
+    if number == MISSING or not cache.entries[number].is_usable:
+        return False
+    add_item(guide, ~number)
+    note_within_capture(guide, opening)
+    _list_closings(guide, cache.entries[number], arena.nodes[head])
+    return True
+
+
 @linked
 def _add_entry(guide: GuideTables, number: int, tail: int, excluded: int, levels: int) -> None:
     """Add the tokens inside an entry, and those that cross into `tail`.
@@ -182,7 +222,7 @@ def _add_entry(guide: GuideTables, number: int, tail: int, excluded: int, levels
         if next_number != MISSING and cache.entries[next_number].is_usable:
             note_within(guide, whole_head, tail)
             _add_entry(guide, next_number, tail, excluded, levels - 1)
-        else:
+        elif not _add_capture(guide, number, opening):
             _add_crossings(guide, entry, opening, EMPTY)
 
 

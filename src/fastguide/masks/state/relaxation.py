@@ -1,6 +1,6 @@
 """Erasing the captured values from a state, so that states that differ only in them are equal.
 
-A mask is built for the *relaxed* state, whose values are FORGOTTEN, and which so allows more. The
+Inside a distinct text, a mask is built for the *relaxed* state, whose values are FORGOTTEN, and which so allows more. The
 two differ only for tokens that spell a value seen before, or that reach into the next distinct
 text. Those few get an exact check with the true state.
 """
@@ -150,7 +150,7 @@ def has_room(arena: Arena, capture: int) -> bool:
 @kernel
 def needs_exact_check(arena: Arena, state: int) -> bool:
     """Whether a relaxed state has gone so far into a distinct text that the values may matter."""
-    while state != MISSING:
+    while state != MISSING and spend(arena, 1):
         member, state = split_off(arena, state, kinds.UNION)
         head = head_and_tail(arena, member)[0]
         node = arena.nodes[head]

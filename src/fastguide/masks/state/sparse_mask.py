@@ -53,6 +53,7 @@ class GuideTables(Record):
     is_busy: I64  # The holder of the lock is using the arena.
     lexeme_cache_version: I64  # The sparse masks, and the nodes' copies, belong to it.
     has_budgets: I64  # Each mask gets a ceiling.
+    is_relaxed: I64  # The mask being made is that of a relaxed state.
     ceiling: I64  # That of the mask being made, so far, and without the stop token.
     budget_masks: I64  # The address of a ring of masks that budgets have narrowed.
     budget_mask_capacity: I64
