@@ -77,6 +77,21 @@ def test_a_later_key_cannot_replace_the_value_that_fails_a_schema():
             ['["", 1, 2]'],
             ['["", 1, 1]'],
         ),
+        (
+            unique({"type": "string"}, prefixItems=[{"type": "string"}, {"type": "number"}]),
+            ['["a", 1, "b", "c"]', '["a"]', '["a", 1.0]', "[]"],
+            ['["a", 1, "\\u0061"]', '["a", 1, "b", "b"]', '["a", "b"]'],
+        ),
+        (
+            unique(False, prefixItems=[{"type": "number"}] * 2, minItems=2),
+            ["[1, 2.5]", "[1.5, 1]"],
+            ["[1, 1.0]", "[1.5, 1.50]", "[1]", "[1, 2, 3]"],
+        ),
+        (
+            unique(True, prefixItems=[{"type": "boolean"}] * 2),
+            ['[true, false, [1], "a"]', "[false]"],
+            ["[true, true]", "[true, false, false]", "[true, false, [], []]"],
+        ),
         (unique({"type": "object"}, maxItems=1), ["[{}]"], ["[{}, {}]"]),
     ],
 )

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from fastguide import Grammar, LimitError, UnsupportedError, limits
+from fastguide import Grammar, LimitError, limits
 from harness.large_schemas import KINDS
 from tests import oracle, support
 
@@ -42,7 +42,7 @@ def test_the_work_follows_the_limit(kind, monkeypatch):
     monkeypatch.setattr(limits, "SCHEMA_READING_WORK", WORK)
     monkeypatch.setattr(limits, "GRAMMAR_BYTES", 100_000)
     schema = KINDS[kind](300)
-    with at_most_calls(5 * WORK), contextlib.suppress(LimitError, UnsupportedError):
+    with at_most_calls(5 * WORK), contextlib.suppress(LimitError):
         Grammar.json(schema)
 
 

@@ -1,5 +1,6 @@
 """Drafts, other documents, and dynamic references."""
 
+import json
 import pickle
 
 import pytest
@@ -82,3 +83,26 @@ def test_a_dynamic_reference_goes_to_the_outermost_anchor(draft, anchor, referen
 )
 def test_dialects(schema, accepted, rejected):
     assert_language(schema, accepted, rejected)
+
+
+METASCHEMAS = [
+    *(f"http://json-schema.org/draft-0{draft}/schema#" for draft in (4, 6, 7)),
+    *(f"https://json-schema.org/draft/{draft}/schema" for draft in ("2019-09", "2020-12")),
+]
+
+
+@pytest.mark.parametrize("address", METASCHEMAS)
+def test_a_metaschema_needs_no_document_and_has_no_order(address):
+    schema = {"properties": {"shape": {"$ref": address}}, "required": ["shape"], "type": "object"}
+    inner = {"type": "object", "properties": {"a": {"enum": [1, [2]]}}, "required": ["a"]}
+    valid = [{}, inner, dict(reversed(inner.items())), {"items": inner, "title": "list"}]
+    invalid = [3, {"type": "text"}, {"items": {"not": {"minLength": -1}}}, {"required": ["a", "a"]}]
+    texts = ([json.dumps({"shape": each}) for each in shapes] for shapes in (valid, invalid))
+    assert_language(schema, *texts)
+
+
+def test_a_part_of_a_metaschema_and_a_document_in_its_place():
+    schema = {"$ref": "https://json-schema.org/draft-07/schema#/definitions/simpleTypes"}
+    assert_language(schema, ['"array"'], ['"list"'])
+    own = {"https://json-schema.org/draft-07/schema": {"definitions": {"simpleTypes": {"const": 1}}}}
+    assert_language(schema, ["1"], ['"array"'], documents=own)

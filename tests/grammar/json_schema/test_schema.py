@@ -336,3 +336,26 @@ def test_bad_schemas(schema, error, message):
 def test_bad_options(options):
     with pytest.raises((ValueError, TypeError), match=next(iter(options))):
         Grammar.json(True, **options)
+
+
+@pytest.mark.parametrize("more", [{}, {"allOf": [{"type": "object"}]}])
+def test_a_document_may_start_with_its_metadata(more):
+    schema = {"properties": {"a": {"type": "integer"}}, **more}
+    text = '{"$schema": "x", "$id": "y", "a": 1}'
+    rejected = ['{"$schema": "x", "a": ""}', '{"$schema": "x", }', '{"x": 1, "a": 1}']
+    assert_language(schema, [text, '{"a": 1, "$schema": 1}'], rejected)
+    assert_language(schema, [], [text], extra_keys=False)
+    assert_language(schema | {"additionalProperties": {"type": "integer"}}, [], [text])
+
+
+def test_branches_that_refine_later_properties_admit_both_orders():
+    branches = [{"properties": {"kind": {"const": name}}, "required": ["kind"]} for name in "xy"]
+    schema = {"oneOf": branches, "properties": {"id": {"type": "integer"}, "kind": {}}}
+    accepted = ['{"kind": "x", "id": 1}', '{"id": 1, "kind": "y"}']
+    assert_language(schema, accepted, ['{"id": 1, "kind": "z"}', '{"id": 1}'])
+
+
+def test_a_whole_constant_may_have_a_point_where_an_integer_may():
+    assert_language({"enum": [1, [2.0]]}, ["1", "1.0", "[2]", "[2.0]"], ["1.00", "1.5"])
+    assert_language({"enum": [1], "format": "int32"}, ["1"], ["1.0"])
+    assert_language({"enum": [1], "$schema": "http://json-schema.org/draft-04/schema#"}, [], ["1.0"])

@@ -92,6 +92,7 @@ _LETTER = (
     r"[a-z0-9\xdf-\xf6\xf8-\xff\u03ac-\u03ce\u0430-\u045f\u3041-\u3096\u30a1-\u30fa"
     r"\u4e00-\u9fa5\uac00-\ud7a3]"
 )
+_ACCENT = r"[\u0300-\u030c]?"  # A mail domain need not be normalised.
 _IDN_LABEL = f"{_LETTER}(?:-?{_LETTER})?(?:{_LETTER}{{0,9}}|{_LETTER}{{0,4}}-{_LETTER}{{1,4}})"
 _IDN_HOSTNAME = _one_of(_HOSTNAME, rf"{_IDN_LABEL}(?:\.{_IDN_LABEL}){{0,3}}")
 
@@ -100,7 +101,7 @@ def _email(beyond_ascii: str) -> str:
     """RFC 5321's Mailbox, and RFC 6531's."""
     atom = f"[A-Za-z0-9!#$%&'*+/=?^_`{{|}}~{beyond_ascii}-]+"
     quoted = rf'"(?:[ !#-\[\]-~{beyond_ascii}]|\\[ -~])*"'
-    end = _one_of(_END, _LETTER) if beyond_ascii else _END
+    end = _one_of(_END, _LETTER) + _ACCENT if beyond_ascii else _END
     label = f"{end}(?:-*{end})*"
     domain = _one_of(rf"{label}(?:\.{label})*", rf"\[(?:{IPV4}|IPv6:{IPV6})\]")
     return rf"(?:{atom}(?:\.{atom})*|{quoted})@{domain}"

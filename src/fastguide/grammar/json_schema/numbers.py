@@ -27,6 +27,7 @@ from fastguide.native.caches import memoize
 
 _OVERFLOW = Fraction(2**1024 - 2**970)  # From here on, a number rounds to infinity.
 _SPARE_DIGITS = 16  # How far an upper bound may raise it: enough for 128-bit integers.
+_MAX_WHOLE_DIGITS = 64  # Of digits alone, which parsers may read exactly.
 MINUS = one_of("-")
 _MIN_EXPONENT = -999
 _SAFE_EXPONENT = 308 - MAX_DIGITS
@@ -154,7 +155,7 @@ def _rounding_limit(bound: float, is_exclusive: bool) -> _Limit:
 
 def _magnitudes(whole: Range, real: Range, is_integer: bool, allows_point: bool) -> Expression:
     """The spellings without a sign whose value lies in the range."""
-    forms = [_decimals(whole, 0)]
+    forms = [_decimals(whole, 0, _MAX_WHOLE_DIGITS)]
     if not is_integer:
         forms += [_decimals(real, MAX_DIGITS), _scientific(real)]
     elif allows_point:
@@ -166,17 +167,17 @@ def _width(scaled: int, places: int) -> int:
     return max(len(str(scaled)) - places, 1)
 
 
-def shortened(first: int, last: int, places: int) -> int:
+def shortened(first: int, last: int, places: int, digits: int = MAX_DIGITS) -> int:
     """The end of a range, once the digits before the point are bounded."""
-    cap = max(MAX_DIGITS, _width(first, places) + 1)
+    cap = max(digits, _width(first, places) + 1)
     is_too_long = last > 0 and _width(last, places) > cap + _SPARE_DIGITS
     return 10 ** (cap + places) - 1 if is_too_long else last
 
 
-def _decimals(allowed: Range, places: int) -> Expression:
+def _decimals(allowed: Range, places: int, digits: int = MAX_DIGITS) -> Expression:
     """Digits and, if `places` is not 0, a point and one to that many more."""
     first, last = allowed.multiples(Fraction(10**places))
-    last = shortened(first, last, places)
+    last = shortened(first, last, places, digits)
     if first > last:
         return ex.NOTHING
     narrowest, widest = _width(first, places), _width(last, places)

@@ -12,6 +12,11 @@ HIDDEN_CHECK = "pydantic"
 """Marks a check that pydantic makes, but that its schema does not express."""
 NUMBER_TEXT = "pydanticNumber"
 """The string spells a number that satisfies this schema."""
+JSON_TEXT = "pydanticJson"
+"""The string holds a JSON document that satisfies this schema."""
+
+ANY_ORDER = "fastguideAnyOrder"
+"""Marks the objects of a metaschema, whose keys nobody writes in the order that it lists them."""
 
 
 @dataclass

@@ -12,6 +12,7 @@ from fastguide.ir.expression import Expression, Member
 T = TypeVar("T")
 
 MAX_INDENT = 64
+_METADATA_KEYS = ("$schema", "$id", "$comment")
 
 QUOTE = ex.literal('"')
 NULL = ex.literal("null")
@@ -68,6 +69,10 @@ class Style:
         )
         between = QUOTE, self.colon, self.before_next_key
         self.braces = ex.links(self.open_object, self.empty_object_end, *between, self.close_object)
+        names = ex.literals(f'{key}"' for key in _METADATA_KEYS)
+        metadata = ex.repeat(ex.concat(names, self.colon, ANY_STRING, self.before_next_key))
+        between = ex.concat(QUOTE, metadata), *between[1:]
+        self.document_braces = ex.links(self.open_object, self.empty_object_end, *between, self.close_object)
 
     def string(self, values: Expression) -> Expression:
         """The strings, in every spelling, whose value matches an expression over code points."""
@@ -97,21 +102,23 @@ class Style:
         """Any one of some numbers, booleans and nulls."""
         return ex.literals(map(spell, values))
 
-    def constants(self, values: Iterable[Json], is_ordered: bool) -> Expression:
-        """Any one of the values."""
+    def constants(
+        self, values: Iterable[Json], is_ordered: bool, allows_point: bool = False
+    ) -> Expression:
+        """Any one of the values. With `allows_point`, a whole number may be `1` or `1.0`."""
         strings: list[str] = []
         scalars: list[Json] = []
         containers = []
         for value in values:
             if isinstance(value, dict):
-                containers.append(self._constant_object(value, is_ordered))
+                containers.append(self._constant_object(value, is_ordered, allows_point))
             elif isinstance(value, list | tuple):
-                items = [self.constants([item], is_ordered) for item in value]
+                items = [self.constants([item], is_ordered, allows_point) for item in value]
                 containers.append(self.array(_row(items, self.comma, self.close_array), not items))
             elif isinstance(value, str):
                 strings.append(value)
             else:
-                scalars.append(value)
+                scalars += _spelled_both_ways(value) if allows_point else [value]
         return ex.union(self.strings(strings), self.scalars(scalars), *containers)
 
     def array(self, items: Expression, may_be_empty: bool) -> Expression:
@@ -159,13 +166,29 @@ class Style:
             values = {key: value for key, value in values.items() if is_text(key)}
         return ex.fields(self.braces, values, required, other, unnamed)
 
+    def open_document(self, values: dict[str, Expression], unnamed: Expression) -> Expression:
+        """The outermost object, if it requires no key and admits any other.
+
+        By convention, such a document starts with `$schema` or its kin. As an extra key, that would
+        rule out all the named ones.
+        """
+        is_named = not values.keys().isdisjoint(_METADATA_KEYS)
+        if type(self) is not Style or is_named or not values or not is_text("".join(values)):
+            return self.in_order(values, (), unnamed=unnamed)
+        return ex.fields(self.document_braces, values, (), ex.NOTHING, unnamed)
+
     def any_order(self, members: list[Member], low: int = 0, high: int | None = None) -> Expression:
         """One of these members or more, and the closing brace."""
         rest = ex.unordered(members, self.before_next_key, self.close_object, low, high)
         return ex.concat(self.before_first_key, rest)
 
-    def _constant_object(self, value: JsonObject, is_ordered: bool) -> Expression:
-        values = {str(key): self.constants([member], is_ordered) for key, member in value.items()}
+    def _constant_object(
+        self, value: JsonObject, is_ordered: bool, allows_point: bool
+    ) -> Expression:
+        values = {
+            str(key): self.constants([member], is_ordered, allows_point)
+            for key, member in value.items()
+        }
         if is_ordered:
             return self.in_order(values, values)
         entries = [Member(self.entry(key, each), 1, 1) for key, each in values.items()]
@@ -184,6 +207,12 @@ def once_for_each_style(make: Callable[..., T]) -> Callable[..., T]:
         return cast(T, known)
 
     return shared
+
+
+def _spelled_both_ways(value: Json) -> list[Json]:
+    if (type(value) is int or type(value) is float) and abs(value) <= 2**53 and value % 1 == 0:
+        return [value, int(value), float(value)]
+    return [value]
 
 
 def _row(parts: list[Expression], separator: Expression, close: Expression) -> Expression:

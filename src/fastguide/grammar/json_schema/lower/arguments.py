@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from fastguide.grammar.json_schema.lower.alternatives import Alternatives
+from fastguide.grammar.json_schema.lower.conditions import ManyConditions
 from fastguide.grammar.json_schema.lower.context import NO_DEPTH_LIMIT, Context
 from fastguide.grammar.json_schema.lower.objects import Objects
 from fastguide.grammar.json_schema.normalise import shapes
@@ -26,14 +27,16 @@ def lower_arguments(
     root: Schema = (algebra.normaliser.registry.root,)
     if spelling.members:
         value = Alternatives(algebra, options, spelling.values, value, spelling.members).lower
+    context = Context(algebra, options, spelling.arguments, value)
+    lowering = Objects(context)
+    alternatives, lowered = ManyConditions(context, lowering).split(root, NO_DEPTH_LIMIT)
     objects: list[Shape] = []
-    for shape in algebra.shapes(root):
+    for shape in alternatives:
         if shape.values is not None:
             listed = algebra.validator.values_of(shape)
             objects += [container_shape(each) for each in listed if isinstance(each, dict)]
         elif shape.types & shapes.OBJECT:
             objects.append(shape)
-    if not objects:
+    if not objects and not lowered:
         return value(root, NO_DEPTH_LIMIT)
-    lowering = Objects(Context(algebra, options, spelling.arguments, value))
-    return ex.union(*[lowering.lower(shape, NO_DEPTH_LIMIT) for shape in objects])
+    return ex.union(*[lowering.lower(shape, NO_DEPTH_LIMIT) for shape in objects], *lowered)

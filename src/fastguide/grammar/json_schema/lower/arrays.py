@@ -7,13 +7,23 @@ from typing import NamedTuple, TypeAlias
 from fastguide.grammar.json_data import Json
 from fastguide.grammar.json_schema.lower.context import Context
 from fastguide.grammar.json_schema.lower.distinct import distinct_members
+from fastguide.grammar.json_schema.lower.listing import list_values
 from fastguide.grammar.json_schema.normalise import shapes
-from fastguide.grammar.json_schema.normalise.shapes import Schema, Shape, Tally, constant, intersect
+from fastguide.grammar.json_schema.normalise.shapes import (
+    Schema,
+    Shape,
+    Tally,
+    constant,
+    failing,
+    intersect,
+)
 from fastguide.ir import expression as ex
+from fastguide.ir import kinds
 from fastguide.ir.expression import Expression, Member
 
 _Counts: TypeAlias = tuple[int, ...]
 _MAX_LISTED_TUPLES = 1024
+_MAX_SPLIT_VALUES = 16
 
 
 class _Kind(NamedTuple):
@@ -31,8 +41,8 @@ def lower_array(context: Context, shape: Shape, depth: int) -> Expression:
         if (expression := _unique(context, shape, depth)) is not None:
             return expression
         error = shape.unique.unsupported(
-            "items can be told apart if they are scalars or enum members, and all have one "
-            "schema; remove the keyword"
+            "these items cannot be compared; give them one schema, of scalars or of objects "
+            "with named properties, or remove the keyword"
         )
         context.algebra.normaliser.keywords.waive(shape.unique, error)
     if shape.at_least or shape.at_most:
@@ -59,14 +69,28 @@ def _plain(context: Context, shape: Shape, depth: int) -> Expression:
 
 def _unique(context: Context, shape: Shape, depth: int) -> Expression | None:
     algebra = context.algebra
+    if shape.prefix_items:
+        arrays = list_values(context, [shape.replace(types=shapes.ARRAY)], _MAX_LISTED_TUPLES)
+        if arrays is not None:
+            return context.constants(arrays, depth + (depth >= 0))
     positions = [shape.item(index) for index in range(_prefix_length(shape) + 1)][: shape.max_items]
-    if shape.prefix_items and (listed := _listed_tuples(context, shape)) is not None:
-        return context.constants(listed, depth + (depth >= 0))
     # An item of the prefix cannot repeat if no other position admits its values.
-    pairs = itertools.combinations(positions, 2)
-    if not all(algebra.emptiness.is_empty(first + second) for first, second in pairs):
+    shared = {
+        index
+        for pair in itertools.combinations(range(len(positions)), 2)
+        if not algebra.emptiness.is_empty(positions[pair[0]] + positions[pair[1]])
+        for index in pair
+    }
+    if not shared:
+        return _Tallies(context, shape, depth).lower()
+    if shape.at_least or shape.at_most:
         return None
-    return _Tallies(context, shape, depth).lower()
+    for index in sorted(shared - {len(shape.prefix_items)}):
+        values = list_values(context, algebra.shapes(positions[index]), _MAX_SPLIT_VALUES)
+        if values is not None:
+            options = [_unique(context, case, depth) for case in _cases(shape, index, values)]
+            return None if None in options else ex.union(*filter(None, options))
+    return _captured_tuple(context, shape, shared, depth)
 
 
 def _prefix_length(shape: Shape) -> int:
@@ -74,25 +98,52 @@ def _prefix_length(shape: Shape) -> int:
     return max([len(shape.prefix_items), *(each.start for each in shape.at_least + shape.at_most)])
 
 
-def _listed_tuples(context: Context, shape: Shape) -> list[Json] | None:
-    """All the arrays of a shape, if it is a tuple of enums with few of them."""
-    algebra, length = context.algebra, len(shape.prefix_items)
-    if algebra.has_values(shape.items) and (shape.max_items is None or shape.max_items > length):
+def _cases(shape: Shape, index: int, values: list[Json]) -> Iterator[Shape]:
+    """The arrays that end before a position, and those with each value there and nowhere else."""
+    if 0 < index >= shape.min_items:
+        yield shape.replace(max_items=index)
+    for value in values:
+        only = (constant(value),)
+        others = (failing(only),)
+        prefix = [only if n == index else others for n in range(len(shape.prefix_items))]
+        yield intersect(shape, Shape(prefix_items=tuple(prefix), items=others))
+
+
+def _captured_tuple(
+    context: Context, shape: Shape, shared: set[int], depth: int
+) -> Expression | None:
+    """The `shared` positions have values in common, so their items are captured like later ones.
+
+    Each of those has plenty of values, so that earlier items cannot use them up.
+    """
+    assert shape.unique is not None
+    length, style = len(shape.prefix_items), context.style
+    schemas = [shape.item(index) for index in range(length + 1)][: shape.max_items]
+    alternatives = [each for index in shared for each in context.algebra.shapes(schemas[index])]
+    if any(each.values is not None for each in alternatives):
         return None
-    arrays: list[tuple[Json, ...]] = [()]
-    longest = arrays.copy()
-    for position, item in enumerate(shape.prefix_items):
-        values: list[Json] = []
-        for alternative in algebra.shapes(item):
-            if alternative.values is None and alternative.types & ~(shapes.NULL | shapes.BOOLEAN):
+    if (layouts := distinct_members(context, schemas, depth, shape.unique, False)) is None:
+        return None
+    options = []
+    for members in layouts:
+        for pool in (pool for index in shared - {length} for pool in members[index]):
+            if not pool.flags & kinds.DISTINCT or (pool.high is not None and pool.high <= length):
                 return None
-            values += (alternative.values or constant(None, True, False).values or {}).values()
-        if len(longest) * len(values) > _MAX_LISTED_TUPLES:
-            return None
-        algebra.normaliser.charge(len(longest) * len(values) * position)
-        longest = [(*start, value) for start in longest for value in values]
-        arrays += longest
-    return [array for array in arrays if algebra.validator.fits(array, shape)]
+        for count in range(max(min(shape.min_items, length), 1), min(len(members), length) + 1):
+            rest = [_less(pool, length) for pools in members[length:] for pool in pools]
+            for pools in itertools.product(*members[:count]):
+                context.algebra.normaliser.spend(8 * (count + len(rest)))
+                chain = [Member(each.entry, 1, 1, each.flags | kinds.IN_ORDER) for each in pools]
+                chain += rest if count == length else []
+                counts = shape.min_items, shape.max_items
+                options.append(ex.unordered(chain, style.comma, style.close_array, *counts))
+    return style.array(ex.union(*options), may_be_empty=shape.min_items == 0)
+
+
+def _less(pool: Member, used: int) -> Member:
+    """A distinct member, when other members may have taken some of its values."""
+    is_limited = pool.flags & kinds.DISTINCT and pool.high is not None
+    return pool._replace(high=max((pool.high or 0) - used, 0)) if is_limited else pool
 
 
 def _without_needless_tallies(context: Context, shape: Shape) -> Shape:
@@ -128,23 +179,28 @@ class _Tallies:
 
     def lower(self) -> Expression | None:
         """None if the items must differ, but cannot be compared."""
-        style, shape = self.context.style, self.shape
-        members = []
-        for schema, counts in self.kinds_at(self.prefix_length):
-            pools: list[Member] | None = [Member(self.context.value(schema, self.depth))]
-            if shape.unique and (
-                shape.max_items is None or shape.max_items > self.prefix_length + 1
-            ):
-                pools = distinct_members(self.context, schema, self.depth, bool(self.tallies))
-            if pools is None:
+        shape, others = self.shape, self.kinds_at(self.prefix_length)
+        if not shape.unique or shape.max_items in range(self.prefix_length + 2):
+            value = self.context.value
+            return self.of_members([(Member(value(s, self.depth)), counts) for s, counts in others])
+        layouts: list[list[tuple[Member, tuple[bool, ...]]]] = [[]]
+        for schema, counts in others:
+            is_tallied = bool(self.tallies)
+            found = distinct_members(self.context, [schema], self.depth, shape.unique, is_tallied)
+            if found is None:
                 return None
-            members += [(pool, counts) for pool in pools if pool.entry is not ex.NOTHING]
+            own = [[(pool, counts) for pool in pools] for (pools,) in found]
+            layouts = [known + each for known in layouts for each in own]
+        return ex.union(*map(self.of_members, layouts))
 
+    def of_members(self, members: list[tuple[Member, tuple[bool, ...]]]) -> Expression:
+        style, shape = self.context.style, self.shape
+        members = [(member, counts) for member, counts in members if member.entry is not ex.NOTHING]
         start = tuple(tally.limit for tally in self.tallies)
         layers, steps = [{start}], []
         for position in range(self.prefix_length):
-            kinds = self.kinds_at(position)
-            steps.append({left: list(self.steps(left, kinds)) for left in layers[-1]})
+            options = self.kinds_at(position)
+            steps.append({left: list(self.steps(left, options)) for left in layers[-1]})
             layers.append({after for ways in steps[-1].values() for _, after in ways})
         # From each position, with so much left of the tallies: an item, and all that follows it.
         items = {left: self.other_items(members, left) for left in sorted(layers[-1])}
@@ -170,7 +226,7 @@ class _Tallies:
 
     def kinds_at(self, position: int) -> list[_Kind]:
         algebra = self.context.algebra
-        kinds = [_Kind(self.shape.item(position), ())]
+        found = [_Kind(self.shape.item(position), ())]
         # Otherwise an item that could count may as well not, and nothing needs to be negated.
         are_apart = bool(self.shape.unique or self.shape.at_most)
         for tally in self.tallies:
@@ -178,18 +234,18 @@ class _Tallies:
             if position >= tally.start:
                 outside = algebra.complement.negate(tally.schema) if are_apart else ()
                 options = [(tally.schema, True), (outside, False)]
-            self.spend(4 * len(kinds))
-            kinds = [
+            self.spend(4 * len(found))
+            found = [
                 _Kind(schema + more, (*counts, does_count))
-                for schema, counts in kinds
+                for schema, counts in found
                 for more, does_count in options
                 if algebra.has_values(schema + more)
             ]
-        return kinds
+        return found
 
-    def steps(self, left: _Counts, kinds: list[_Kind]) -> Iterator[tuple[Expression, _Counts]]:
+    def steps(self, left: _Counts, options: list[_Kind]) -> Iterator[tuple[Expression, _Counts]]:
         lower_limits = len(self.shape.at_least)
-        for schema, counts in kinds:
+        for schema, counts in options:
             self.spend(2)
             self.context.algebra.normaliser.charge(15)
             after = [limit - does_count for limit, does_count in zip(left, counts, strict=True)]

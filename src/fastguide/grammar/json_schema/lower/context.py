@@ -24,10 +24,12 @@ class Context(NamedTuple):
     style: syntax.Style
     value: Callable[[Schema, int], Expression]  # Takes how many more containers may open.
 
-    def constants(self, values: list[Json], depth: int) -> Expression:
+    def constants(self, values: list[Json], depth: int, allows_point: bool = False) -> Expression:
+        """With `allows_point`, a whole number is `1` or `1.0` where an integer may be either."""
         if depth != NO_DEPTH_LIMIT:
             values = [value for value in values if _depth_of(value) <= depth]
-        return self.style.constants(values, is_ordered=self.options.key_order == "schema")
+        is_ordered = self.options.key_order == "schema"
+        return self.style.constants(values, is_ordered, allows_point and self.allows_point())
 
     def allows_point(self) -> bool:
         return allows_point(self.algebra.normaliser.registry, self.options)

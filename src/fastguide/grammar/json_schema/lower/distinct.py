@@ -1,34 +1,80 @@
 """The items of an array with `uniqueItems`, as members whose values differ."""
 
 from fastguide.automaton.queries import count_texts
+from fastguide.errors import warn
 from fastguide.grammar.json_data import Json
 from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.digits import ZEROS
 from fastguide.grammar.json_schema.lower.context import Context
+from fastguide.grammar.json_schema.lower.listing import list_values
+from fastguide.grammar.json_schema.lower.one_line import NotRegularError
+from fastguide.grammar.json_schema.lower.unique_containers import UniqueContainers, layouts
 from fastguide.grammar.json_schema.multiples import POINT_ZEROS
 from fastguide.grammar.json_schema.normalise import costs, shapes
 from fastguide.grammar.json_schema.normalise.scalars import number_forms, string_values
-from fastguide.grammar.json_schema.normalise.shapes import Schema, Shape, identity
+from fastguide.grammar.json_schema.normalise.shapes import Schema, Shape, constant, identity
+from fastguide.grammar.json_schema.resolve.places import Place
 from fastguide.ir import expression as ex
 from fastguide.ir import kinds
 from fastguide.ir.expression import Expression, Member
 
-_CONTAINERS = shapes.ARRAY | shapes.OBJECT
-_FEW_VALUES = 12
+_FEW_SCALARS = 12
+_FEW_CONTAINERS = 64
 
 
 def distinct_members(
-    context: Context, schema: Schema, depth: int, is_tallied: bool
-) -> list[Member] | None:
-    """No value belongs to two of the members. None if there are arrays or objects to compare."""
-    alternatives = context.algebra.shapes(schema)
-    unlisted = [shape for shape in alternatives if shape.values is None]
-    if depth != 0 and any(shape.types & _CONTAINERS for shape in unlisted):
+    context: Context, schemas: list[Schema], depth: int, keyword: Place, is_tallied: bool
+) -> list[list[list[Member]]] | None:
+    """For each layout, the members for each schema. None if there is no way to compare them.
+
+    No value belongs to two members of one schema. Distinct members of several schemas capture equal
+    values as equal texts, apart from those of an `enum`.
+    """
+    positions = [context.algebra.shapes(schema) for schema in schemas]
+    if len(schemas) == 1:
+        positions = [_with_few_listed(context, positions[0])]
+    unlisted = [shape for each in positions for shape in each if shape.values is None]
+    are_compared = depth != 0 and any(shape.types & shapes.CONTAINER for shape in unlisted)
+    few = 0 if is_tallied else _FEW_SCALARS
+    scalars = [_members(context, each, 0 if are_compared else depth, few) for each in positions]
+    if not are_compared:
+        return [scalars]
+    writers = [UniqueContainers(context, each, depth) for each in layouts(context)]
+    if is_tallied or not writers:
         return None
-    members = _listed(context, alternatives, unlisted, depth, 0 if is_tallied else _FEW_VALUES)
+    try:
+        compared = [writer.members(positions) for writer in writers]
+    except NotRegularError:
+        return None
+    if cause := writers[0].narrowing:
+        warn(f"the schema is narrowed to enforce {keyword.pointer}: {cause}")
+    return [[a + b for a, b in zip(scalars, each, strict=True)] for each in compared]
+
+
+def _with_few_listed(context: Context, alternatives: list[Shape]) -> list[Shape]:
+    """Listed arrays and objects are a member each, and so keep every spelling."""
+    unlisted = [shape for shape in alternatives if shape.values is None]
+    containers = [shape.replace(types=shape.types & shapes.CONTAINER) for shape in unlisted]
+    if not any(shape.types for shape in containers):
+        return alternatives
+    if (values := list_values(context, containers, _FEW_CONTAINERS)) is None:
+        return alternatives
+    scalars = [shape.replace(types=shape.types & ~shapes.CONTAINER) for shape in unlisted]
+    return [
+        *(each for each in alternatives if each.values is not None),
+        *scalars,
+        constant(*values),
+    ]
+
+
+def _members(context: Context, alternatives: list[Shape], depth: int, few: int) -> list[Member]:
+    """For the listed values, and the other scalars."""
+    unlisted = [shape for shape in alternatives if shape.values is None]
+    members = _listed(context, alternatives, unlisted, depth, few)
     if strings := [string_values(shape) for shape in unlisted if shape.types & shapes.STRING]:
         members.append(_strings(context, ex.union(*strings)))
-    return members + _numbers(context, [shape for shape in unlisted if shape.types & shapes.NUMBER])
+    members += _numbers(context, [shape for shape in unlisted if shape.types & shapes.NUMBER])
+    return [member for member in members if member.entry is not ex.NOTHING and member.high != 0]
 
 
 def _strings(context: Context, values: Expression) -> Member:

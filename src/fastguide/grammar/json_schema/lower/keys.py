@@ -5,13 +5,25 @@ from typing import NamedTuple
 
 from fastguide.automaton.queries import check_emptiness
 from fastguide.grammar.json_schema.normalise.algebra import Algebra
-from fastguide.grammar.json_schema.normalise.shapes import Rule, Schema, Shape
+from fastguide.grammar.json_schema.normalise.keywords import unmatched
+from fastguide.grammar.json_schema.normalise.shapes import NEVER, Rule, Schema, Shape
+from fastguide.grammar.json_schema.options import Options
 from fastguide.grammar.json_schema.syntax import is_text
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 from fastguide.native.caches import memoize
 
 _MAX_SEARCH = 2_000_000
+
+
+def with_closing(shape: Shape, options: Options) -> Shape:
+    """The shape without undeclared keys, if it is silent on them and the options close it."""
+    if shape.properties is None or shape.speaks_of_extras or not options.closes_objects:
+        return shape
+    closing = Rule(
+        unmatched(shape.declared_patterns), {**shape.properties, **shape.required}, NEVER
+    )
+    return shape.replace(rules=(*shape.rules, closing), speaks_of_extras=True)
 
 
 class KeyClass(NamedTuple):

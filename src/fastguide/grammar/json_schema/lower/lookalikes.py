@@ -22,11 +22,13 @@ _LOOKALIKES = {
 }
 
 
-def without_lookalikes(alternatives: list[Shape], validator: Validator) -> list[Shape]:
+def without_lookalikes(
+    alternatives: list[Shape], validator: Validator, has_objects: bool
+) -> list[Shape]:
     """No string then reads as a value of another type that the alternatives would refuse."""
-    if len(alternatives) == 1 and alternatives[0].types == shapes.STRING:
+    if len(alternatives) == 1 and alternatives[0].types == shapes.STRING and not has_objects:
         return alternatives
-    possible = whole = 0
+    possible, whole = shapes.OBJECT if has_objects else 0, 0
     for shape in alternatives:
         if shape.values is not None:
             for value in validator.values_of(shape):

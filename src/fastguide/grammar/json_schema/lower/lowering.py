@@ -10,7 +10,8 @@ from fastguide.grammar.json_data import Json
 from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.lower.alternatives import Alternatives
 from fastguide.grammar.json_schema.lower.arguments import lower_arguments
-from fastguide.grammar.json_schema.lower.context import NO_DEPTH_LIMIT
+from fastguide.grammar.json_schema.lower.context import NO_DEPTH_LIMIT, Context
+from fastguide.grammar.json_schema.lower.one_line import NotRegularError, json_text
 from fastguide.grammar.json_schema.lower.plain import Plain, scalars
 from fastguide.grammar.json_schema.normalise import costs, shapes
 from fastguide.grammar.json_schema.normalise.algebra import Algebra
@@ -35,7 +36,7 @@ def lower_schema(value: Json, options: Options) -> tuple[Expression, tuple[str, 
     lowering = _Lowering(value, options)
     expression = lowering.whole()
     # These refer back to it, which would delay freeing it.
-    del lowering.plain, lowering.alternatives
+    del lowering.plain, lowering.alternatives, lowering.normaliser.keywords.json_text
     return expression, tuple(lowering.normaliser.keywords.unenforced)
 
 
@@ -67,6 +68,9 @@ class _Lowering:
         self.normaliser = Normaliser(self.registry, options)
         if options.is_xgrammar:
             self.normaliser.keywords = XGrammarReader(self.registry, options)
+        if options.is_python_type:
+            self.normaliser.keywords.json_text = self._json_text
+        self._json_texts: dict[Hashable, Expression | None] = {}
         self.spelling = spelling_of(options)
         self.plain = Plain(self.normaliser, options, self.spelling.values, self.value)
         self.alternatives: Alternatives | None = None  # Most schemas need none.
@@ -135,6 +139,21 @@ class _Lowering:
             return recursion
         self._lowered[key] = expression
         return expression
+
+    def _json_text(self, schema: Place) -> Expression:
+        if (key := schema.identity) not in self._json_texts:
+            self._json_texts[key] = None  # A string within itself has no regular text.
+            context = Context(
+                Algebra(self.normaliser), self.options, self.spelling.values, self.value
+            )
+            with contextlib.suppress(NotRegularError):
+                self._json_texts[key] = json_text(context, (schema,))
+        if (text := self._json_texts[key]) is None:
+            raise schema.unsupported(
+                "the JSON inside a string cannot be recursive, or hold a set or a dict with a "
+                "length; use the inner type without Json[...]"
+            )
+        return text
 
     def _either_way(self, schema: Schema, depth: int) -> Expression:
         only = schema[0] if len(schema) == 1 and type(schema[0]) is Place else None

@@ -1,13 +1,12 @@
 """From the shape of an object to an expression."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 from fastguide.automaton.queries import count_texts
 from fastguide.grammar.json_schema.lower.context import Context
-from fastguide.grammar.json_schema.lower.keys import KeyClass, KeyClasses
-from fastguide.grammar.json_schema.normalise.keywords import unmatched
-from fastguide.grammar.json_schema.normalise.shapes import NEVER, Rule, Schema, Shape, intersect
+from fastguide.grammar.json_schema.lower.keys import KeyClass, KeyClasses, with_closing
+from fastguide.grammar.json_schema.normalise.shapes import Rule, Schema, Shape, intersect
 from fastguide.ir import expression as ex
 from fastguide.ir import kinds
 from fastguide.ir.expression import Expression, Member
@@ -20,20 +19,26 @@ class Objects:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._member = context.algebra.validator.member
-        self._is_ordered = context.options.key_order == "schema"
         self._classes = KeyClasses(context.algebra)
 
-    def lower(self, shape: Shape, depth: int) -> Expression:
-        is_silent = shape.properties is not None and not shape.speaks_of_extras
-        if is_silent and self._context.options.closes_objects:
-            declared = {**(shape.properties or {}), **shape.required}
-            closing = Rule(unmatched(shape.declared_patterns), declared, NEVER)
-            shape = shape.replace(rules=(*shape.rules, closing))
+    def lower(self, shape: Shape, depth: int, is_root: bool = False) -> Expression:
+        shape = with_closing(shape, self._context.options)
         if not shape.witnesses:
-            return self._object(shape, self._classes.of(shape), [], depth)
+            return self._object(shape, self._classes.of(shape), [], depth, is_root)
         classes = self._classes.of(shape)
         cases = self._cases(shape, classes, shape.witnesses, [])
         return ex.union(*[self._object(case, classes, extras, depth) for case, extras in cases])
+
+    def is_ordered(self, shape: Shape) -> bool:
+        return self._context.options.key_order == "schema" and not shape.has_any_order
+
+    def other_members(self, shape: Shape, depth: int, named: Iterable[str]) -> list[Member]:
+        """The members under other keys, for a shape that is closed already and has no witness."""
+        members = []
+        for each in self._classes.of(shape):
+            keys = self._other_keys(each, named)
+            members += self._extra_entries(keys, each, [], not self.is_ordered(shape), depth)
+        return [member for member in members if member.entry is not ex.NOTHING]
 
     def _cases(
         self, shape: Shape, classes: list[KeyClass], rules: tuple[Rule, ...], extras: list[_Extra]
@@ -62,21 +67,24 @@ class Objects:
                 yield from self._cases(shape, classes, rest, [*others, (number, values)])
 
     def _object(
-        self, shape: Shape, classes: list[KeyClass], extras: list[_Extra], depth: int
+        self, shape: Shape, classes: list[KeyClass], extras: list[_Extra], depth: int, is_root: bool = False
     ) -> Expression:
         value, member, style = self._context.value, self._member, self._context.style
         named = {key: value(member(shape, key), depth) for key in shape.named_keys()}
         needed = {**shape.required, **shape.present}
         is_counted = shape.min_properties > len(needed) or shape.max_properties is not None
-        if self._is_ordered and not (is_counted or extras or _has_loose_keys(shape, named)):
+        is_ordered = self.is_ordered(shape)
+        if is_ordered and not (is_counted or extras or _has_loose_keys(shape, named)):
+            if is_root and not needed and not shape.rules:
+                return style.open_document(named, value((), depth))
             return style.in_order(named, needed, self._extra_member(classes, named, depth))
 
         entries = []
         for key, each in named.items():
-            flags = kinds.IN_ORDER if self._is_ordered and _is_declared(shape, key) else 0
+            flags = kinds.IN_ORDER if is_ordered and _is_declared(shape, key) else 0
             entries.append(Member(style.entry(key, each), int(key in needed), 1, flags))
         # A repeated key must not count twice, or replace the value that a witness needs.
-        is_distinct = not self._is_ordered or bool(extras) or shape.min_properties > len(needed) + 1
+        is_distinct = not is_ordered or bool(extras) or shape.min_properties > len(needed) + 1
         for number, key_class in enumerate(classes):
             musts = [values for chosen, values in extras if chosen == number]
             keys = self._other_keys(key_class, named)
@@ -84,7 +92,7 @@ class Objects:
         members = style.any_order(entries, shape.min_properties, shape.max_properties)
         return style.object(members, may_be_empty=not (needed or extras or shape.min_properties))
 
-    def _other_keys(self, each: KeyClass, named: dict[str, Expression]) -> Expression:
+    def _other_keys(self, each: KeyClass, named: Iterable[str]) -> Expression:
         keys = self._classes.without(each.keys, named)
         return self._context.style.writable_keys(keys, is_free=each.keys is ex.ANY_TEXT)
 

@@ -199,6 +199,8 @@ class Plain:
             unnamed = self._value((), depth) if extras else ex.NOTHING
         else:
             unnamed = part(extras, place, "additionalProperties", depth)
+        if extras is True and place.parent is None and not value.get("required"):
+            return self._style.open_document(named, unnamed)
         return self._style.in_order(named, set(value.get("required", ())), unnamed=unnamed)
 
 

@@ -40,6 +40,7 @@ class Algebra:
         self.validator = Validator(normaliser)
         self.emptiness = Emptiness(normaliser, self.validator)
         self._solved: dict[Hashable, list[Shape]] = {}
+        self._parts: dict[Shape, list[Shape]] = {}
         self._too_costly: set[Hashable] = set()
         self._open: set[Hashable] = set()
 
@@ -60,7 +61,7 @@ class Algebra:
         if key not in self._solved:
             self._open.add(key)
             try:
-                self._solved[key] = [part for shape in alternatives for part in self._solve(shape)]
+                self._solved[key] = [part for shape in alternatives for part in self.solve(shape)]
             except LimitError as error:
                 raise place.locate(error) if (place := place_of(schema)) else error from None
             finally:
@@ -79,6 +80,14 @@ class Algebra:
                 return bool(self.shapes(schema))
             self._too_costly.add(key)
         return True
+
+    def solve(self, shape: Shape) -> list[Shape]:
+        """The alternatives of one shape."""
+        if not shape.conditions:
+            return [shape]
+        if shape not in self._parts:
+            self._parts[shape] = self._solve(shape)
+        return self._parts[shape]
 
     def _solve(self, shape: Shape) -> list[Shape]:
         """Strings need not be multiplied out, since the engine can combine their patterns."""

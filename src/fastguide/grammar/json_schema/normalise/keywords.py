@@ -24,7 +24,13 @@ from fastguide.grammar.json_schema.normalise.shapes import (
     identity,
 )
 from fastguide.grammar.json_schema.numbers import Bound, as_written
-from fastguide.grammar.json_schema.options import HIDDEN_CHECK, NUMBER_TEXT, Options
+from fastguide.grammar.json_schema.options import (
+    ANY_ORDER,
+    HIDDEN_CHECK,
+    JSON_TEXT,
+    NUMBER_TEXT,
+    Options,
+)
 from fastguide.grammar.json_schema.resolve.places import UNDECLARED, Place
 from fastguide.grammar.json_schema.resolve.references import Registry
 from fastguide.grammar.regex import ecma
@@ -60,6 +66,8 @@ class KeywordReader:
         self._meter = registry.meter
         self._options = options
         self.unenforced: dict[str, None] = {}
+        self.json_text: Callable[[Place], Expression] | None = None
+        """The texts of a schema's values, for Python types. Only the lowering can write them."""
 
     def read(self, schema: Place) -> Shape:
         shape = Shape()
@@ -193,6 +201,13 @@ class KeywordReader:
         if self._options.is_python_type:
             shape.patterns += (number_spellings(self.read(keyword), allows_point=False),)
 
+    def _json_text(self, shape: Shape, keyword: Place, schema: Place) -> None:
+        if self.json_text:
+            shape.patterns += (self.json_text(keyword),)
+
+    def _any_order(self, shape: Shape, keyword: Place, schema: Place) -> None:
+        shape.has_any_order = True
+
     def _prefix_items(self, shape: Shape, keyword: Place, schema: Place) -> None:
         # Before 2020-12, `items` covers these positions too.
         others = schema.keywords.get("items")
@@ -260,6 +275,8 @@ class KeywordReader:
         "format": _format,
         HIDDEN_CHECK: _hidden_check,
         NUMBER_TEXT: _number_text,
+        JSON_TEXT: _json_text,
+        ANY_ORDER: _any_order,
         "prefixItems": _prefix_items,
         "items": _items,
         "contains": _contains,

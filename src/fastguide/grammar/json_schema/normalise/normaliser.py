@@ -3,6 +3,7 @@
 What a value must not satisfy stays in a shape's conditions, for `algebra.py` to work out.
 """
 
+import math
 from collections.abc import Callable, Hashable
 from typing import ClassVar
 
@@ -18,6 +19,7 @@ from fastguide.grammar.json_schema.normalise.shapes import (
     Term,
     failing,
     intersect,
+    meeting,
 )
 from fastguide.grammar.json_schema.normalise.tags import possible_overlaps
 from fastguide.grammar.json_schema.normalise.unevaluated import UNEVALUATED
@@ -26,6 +28,8 @@ from fastguide.grammar.json_schema.resolve.places import Place
 from fastguide.grammar.json_schema.resolve.references import Registry
 
 _ANYTHING = [Shape()]
+_MAX_REORDERED = 8
+_MAX_MULTIPLIED = 512  # More alternatives stay conditions, which may never need multiplying.
 
 
 class Normaliser:
@@ -36,6 +40,7 @@ class Normaliser:
         self.keywords = KeywordReader(registry, options)
         self._known: dict[Hashable, list[Shape] | None] = {}  # None while it is being worked out.
         self._targets: dict[Hashable, Place | None] = {}
+        self._is_ordered = options.key_order == "schema"
         self.budget = Budget()
         self.spend = self.budget.spend
         self.charge = registry.meter.charge
@@ -57,8 +62,11 @@ class Normaliser:
         """The alternatives that make up a schema. There are none if it is plainly unsatisfiable."""
         result = _ANYTHING
         self.charge(1 + len(schema))
-        for term in schema:
-            shapes = self._shapes_at(term, is_tracked) if isinstance(term, Place) else [term]
+        parts = [self._shapes_at(t, is_tracked) if isinstance(t, Place) else [t] for t in schema]
+        if len(parts) > 1 and not is_tracked and math.prod(map(len, parts)) > _MAX_MULTIPLIED:
+            pairs = zip(schema, parts, strict=True)
+            parts = [[meeting((term,))] if len(part) > 1 else part for term, part in pairs]
+        for shapes in parts:
             result = shapes if result is _ANYTHING else self._product(result, shapes)
         return result
 
@@ -131,6 +139,8 @@ class Normaliser:
             else:
                 continue
             result = self._product(result, shapes)
+        if own and self._is_ordered and len(result) in range(2, _MAX_REORDERED + 1):
+            result = result + _reordered(result, list(value[own]))
         for keyword in filter(None, unevaluated):
             rest = UNEVALUATED[str(keyword.key)]
             self.charge(sum(len(shape.sources) + len(shape.properties or ()) for shape in result))
@@ -244,6 +254,15 @@ class Normaliser:
         **dict.fromkeys(("$ref", "$dynamicRef", "$recursiveRef"), _reference),
         **dict.fromkeys(("dependencies", "dependentRequired", "dependentSchemas"), _dependencies),
     }
+
+
+def _reordered(branches: list[Shape], keys: list[str]) -> list[Shape]:
+    """Branches that only refine the `properties` after them also admit the order of those."""
+    return [
+        shape.replace(properties={key: shape.properties[key] for key in keys})
+        for shape in branches
+        if shape.properties and len(shape.properties) == len(keys) and [*shape.properties] != keys
+    ]
 
 
 def _size(shape: Shape) -> int:

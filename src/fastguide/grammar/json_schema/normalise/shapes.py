@@ -22,6 +22,7 @@ Subschemas are only listed together, and combined when they are reached, so recu
 # `number` is both of its two kinds.
 NULL, BOOLEAN, INTEGER, FRACTION, STRING, ARRAY, OBJECT = (1 << bit for bit in range(7))
 NUMBER = INTEGER | FRACTION
+CONTAINER = ARRAY | OBJECT
 ANY_TYPE = 2 * OBJECT - 1
 
 _FEW = 16
@@ -92,6 +93,7 @@ class Shape:
     max_properties: int | None = None
     declared_patterns: tuple[Expression, ...] = ()  # Those of `patternProperties`.
     speaks_of_extras: bool = False
+    has_any_order: bool = False  # Whatever the options say.
 
     conditions: tuple[Condition, ...] = ()  # Left for last, when most are decided by the rest.
     choices: frozenset[Hashable] = frozenset()  # How they were met. More choices, fewer values.
@@ -124,6 +126,11 @@ NEVER: Schema = (Shape(types=0),)
 def failing(schema: Schema) -> Shape:
     """The values that fail a schema."""
     return Shape(conditions=(Condition(NEVER, NEVER, schema, ()),))
+
+
+def meeting(schema: Schema) -> Shape:
+    """The values that satisfy a schema, which is left to be worked out with the conditions."""
+    return Shape(conditions=(Condition(schema, (), (), NEVER),))
 
 
 def constant(*values: Json) -> Shape:
@@ -168,7 +175,7 @@ _MERGES: dict[str, Callable[..., object]] = {
     "unique": lambda first, _: first,
     **dict.fromkeys(_LISTS.split(), _joined),
     **dict.fromkeys(("excluded", "required", "present", "choices"), operator.or_),
-    **dict.fromkeys(("speaks_of_extras", "is_machine_integer"), operator.or_),
+    **dict.fromkeys(("speaks_of_extras", "has_any_order", "is_machine_integer"), operator.or_),
     **dict.fromkeys(("properties", "implied"), _joined_members),
     **dict.fromkeys(("min_length", "min_items", "min_properties"), max),
     **dict.fromkeys(("max_length", "max_items", "max_properties"), min),

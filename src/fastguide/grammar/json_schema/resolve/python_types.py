@@ -15,7 +15,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import PydanticOmit, SchemaValidator, ValidationError, to_jsonable_python
 
 from fastguide.errors import UnsupportedError
-from fastguide.grammar.json_schema.options import HIDDEN_CHECK, NUMBER_TEXT
+from fastguide.grammar.json_schema.options import HIDDEN_CHECK, JSON_TEXT, NUMBER_TEXT
 from fastguide.grammar.json_schema.resolve import python_core as core
 from fastguide.grammar.json_schema.resolve import python_numbers as numbers
 from fastguide.grammar.json_schema.resolve import python_strings as strings
@@ -158,7 +158,8 @@ class _Generator(GenerateJsonSchema):
         return self._readable(schema, super().enum_schema(schema))
 
     def json_schema(self, schema: CoreSchema) -> JsonSchemaValue:
-        return refused("the JSON inside the string")
+        inner = self.generate_inner(schema["schema"]) if "schema" in schema else {}
+        return {"type": "string", JSON_TEXT: inner}
 
     def _readable(self, schema: CoreSchema, described: JsonSchemaValue) -> JsonSchemaValue:
         """Only the values that pydantic reads back: it writes a tuple as an array, for example."""

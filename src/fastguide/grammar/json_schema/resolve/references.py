@@ -9,6 +9,7 @@ from urllib.parse import unquote, urljoin
 from fastguide.grammar.json_data import Json, JsonObject
 from fastguide.grammar.json_schema.meter import Meter
 from fastguide.grammar.json_schema.resolve.keyword_names import APPLYING, NAMING
+from fastguide.grammar.json_schema.resolve.metaschemas import HOST, metaschemas, standard_address
 from fastguide.grammar.json_schema.resolve.places import UNDECLARED, Place, Scope, draft_of
 from fastguide.grammar.near_names import NearNames
 
@@ -50,6 +51,7 @@ class Registry:
         self._scopes: dict[Hashable, Scope] = {(scope.draft, frozenset(), False): scope}
         self._values = {"": schema, **documents}
         self._outer_resources: dict[Hashable, _Resource] = {}
+        self._has_metaschemas = False
         self.meter = Meter()
         self.uses_draft_4 = self.root.scope.draft == 4
 
@@ -118,8 +120,11 @@ class Registry:
         return of_root.get(name) or reference.scope.anchors.get(name) or target
 
     def _find(self, reference: Place, uri: str) -> Place | None:
-        places = self._index.places
         address, _, fragment = uri.partition("#")
+        if address not in self._index.places and HOST in address:
+            address = standard_address(address)
+            self._add_metaschemas()
+        places = self._index.places
         if address not in places:
             raise reference.unsupported(
                 f"{reference.value!r} is another document, and nothing is fetched; "
@@ -128,6 +133,13 @@ class Registry:
         if fragment and not fragment.startswith("/"):
             return places.get(f"{self._resource_of(places[address]).address}#{fragment}")
         return follow(places[address], fragment)
+
+    def _add_metaschemas(self) -> None:
+        """A document of the user's with the same address comes first."""
+        if self._has_metaschemas:
+            return
+        self._has_metaschemas = self._is_dynamic = True
+        self._add_documents(self._index, metaschemas())
 
     def _resource_of(self, place: Place) -> _Resource:
         with_ids, depth = [], 0
@@ -155,13 +167,17 @@ class Registry:
     @functools.cached_property
     def _index(self) -> _Index:
         index = _Index({}, {})
-        roots = [Place(value, None, name, self.root.scope) for name, value in self._values.items()]
+        self._add_documents(index, self._values)
+        return index
+
+    def _add_documents(self, index: _Index, documents: Mapping[str, Json]) -> None:
+        new = (name for name in documents if name not in index.places)
+        roots = [Place(documents[name], None, name, self.root.scope) for name in new]
         index.places.update((str(root.key), root) for root in roots)
         # Under an unknown keyword, an id counts only if no true subschema has it.
         queue = [(root, self._whole(root)) for root in roots]
         for place, resource in queue:
             queue += _add_names(index, place, resource, self.meter)
-        return index
 
 
 def _may_have_id(value: Json) -> bool:
