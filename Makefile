@@ -7,7 +7,12 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 VLLM_VENV ?= .venv-vllm
 ENGINE_TESTS := $(VLLM_VENV)/bin/pytest --confcutdir tests/integrations/engines
 
-.PHONY: demo test test-vllm test-floors lint bench bench-vllm gpu
+# The folder with an environment for each of the other hosts.
+export FASTGUIDE_HOSTS ?= .venv-hosts
+HOSTS := llama_cpp mlx_lm sglang
+HOST_TESTS := -m pytest --confcutdir tests/integrations tests/integrations/hosts
+
+.PHONY: demo test test-vllm test-hosts test-floors lint bench bench-vllm bench-hosts gpu wheel
 
 demo: $(VENV)/.base
 	@$(BIN)/fastguide generate --json examples/person.schema.json "Describe Marie Curie as JSON."
@@ -20,6 +25,17 @@ test: $(VENV)/.test
 test-vllm: $(VLLM_VENV)/.ready
 	$(ENGINE_TESTS) tests/integrations/engines
 	$(ENGINE_TESTS) tests/integrations/engines/test_offline.py --interface slot
+
+test-hosts: $(HOSTS:%=test-host-%) test-host-vllm test-host-lmdeploy
+
+test-host-llama_cpp test-host-mlx_lm: test-host-%: wheel-in-%
+	$(FASTGUIDE_HOSTS)/$*/bin/python $(HOST_TESTS)/test_$*.py
+
+test-host-sglang: wheel-in-sglang
+	tests/integrations/hosts/on_loopback $(FASTGUIDE_HOSTS)/sglang/bin/python $(HOST_TESTS)/test_sglang.py
+
+test-host-vllm test-host-lmdeploy: test-host-%: $(VLLM_VENV)/.ready
+	$(VLLM_VENV)/bin/python $(HOST_TESTS)/test_$*.py
 
 # vLLM pins the oldest numba, lark and transformers that fastguide supports.
 test-floors: $(VLLM_VENV)/.ready
@@ -40,6 +56,9 @@ bench: $(VENV)/.bench
 bench-vllm: $(VLLM_VENV)/.ready
 	$(VLLM_VENV)/bin/python -m benchmarks.refresh vLLM
 
+bench-hosts: $(VENV)/.bench $(HOSTS:%=wheel-in-%)
+	$(BIN)/python -m benchmarks.refresh 'Other hosts'
+
 # It installs nothing, since a machine with a GPU may have no network.
 gpu:
 	HF_HUB_OFFLINE=1 PYTHONPATH=src$${PYTHONPATH:+:$$PYTHONPATH} \
@@ -48,6 +67,18 @@ gpu:
 $(VLLM_VENV)/.ready: pyproject.toml tests/integrations/engines/install.py
 	$(PYTHON) -m venv $(VLLM_VENV)
 	$(VLLM_VENV)/bin/python tests/integrations/engines/install.py
+	@touch $@
+
+wheel:
+	rm -rf $(FASTGUIDE_HOSTS)/wheel
+	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir $(FASTGUIDE_HOSTS)/wheel .
+
+$(HOSTS:%=wheel-in-%): wheel-in-%: $(FASTGUIDE_HOSTS)/%/.ready wheel
+	$(FASTGUIDE_HOSTS)/$*/bin/python tests/integrations/hosts/install.py $(FASTGUIDE_HOSTS)/wheel/*.whl
+
+$(FASTGUIDE_HOSTS)/%/.ready: tests/integrations/hosts/install.py
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $< $*
 	@touch $@
 
 $(VENV)/.base: pyproject.toml constraints.txt

@@ -13,7 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 PAGE, README = ROOT / "docs" / "benchmarks.md", ROOT / "README.md"
-NEEDS_VLLM = "vLLM"
+NEED_OTHER_ENVIRONMENTS = ("vLLM", "Other hosts")
 
 _COMMAND = re.compile(r"^```sh\n(python -m benchmarks\.[^`]*)\n```\n", re.MULTILINE)
 _SECTION = re.compile(r"^## (.*)", re.MULTILINE)
@@ -84,13 +84,14 @@ def _refresh_readme() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", help=f"by default all but {NEEDS_VLLM}")
+    parser.add_argument("sections", nargs="*", help=f"by default all but {NEED_OTHER_ENVIRONMENTS}")
     arguments, failures = parser.parse_args(), []
     commands = commands_of(PAGE.read_text("utf-8"))
     if unknown := set(arguments.sections) - {section for section, _ in commands}:
         parser.error(f"no command stands under {sorted(unknown)}")
     for section, command in commands:
-        if section in arguments.sections or (not arguments.sections and section != NEEDS_VLLM):
+        is_default = not arguments.sections and section not in NEED_OTHER_ENVIRONMENTS
+        if is_default or section in arguments.sections:
             print(f"$ {command}", flush=True)
             words = [sys.executable, *shlex.split(command.replace("\\\n", ""))[1:]]
             try:

@@ -8,12 +8,14 @@ import fastguide
 
 MODULES = [
     "",
+    ".integrations.llama_cpp",
     ".integrations.lmdeploy",
+    ".integrations.mlx_lm",
     ".integrations.outlines",
     ".integrations.transformers",
     ".integrations.vllm",
 ]
-NEEDS_VLLM = "VLLMGuideProcessor"
+NEED_A_HOST = "MLXGuideProcessor", "VLLMGuideProcessor"
 
 
 def signature_of(function):
@@ -51,7 +53,7 @@ def public_names():
         module = importlib.import_module(f"fastguide{suffix}")
         for name in module.__all__:
             full = f"{suffix}.{name}".lstrip(".")
-            yield from [full] if name == NEEDS_VLLM else describe(full, getattr(module, name))
+            yield from [full] if name in NEED_A_HOST else describe(full, getattr(module, name))
 
 
 def test_the_public_interface_is_as_listed():

@@ -107,6 +107,7 @@ def test_generate_with_few_tokens(arguments, status, output, note, capsys):
     [
         ("person", r"Person\(name='Ada Lovelace', age=36\)\n"),
         ("batch", r"(positive|negative)\n\d{4}\n.+\n"),
+        ("continuous_batching", r".* is (positive|negative)\n.* in \d{4}\nOnce upon a .+\n"),
         ("own_loop", r".* is \d+(\.\d+){3} \(stopped\)\n.* in \d{4} \(stopped\)\n"),
         ("sql", r"SELECT .* FROM (cities|rivers).*;\n"),
         ("reasoning", r"Answer\(is_prime=(True|False)\)\n"),

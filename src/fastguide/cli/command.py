@@ -21,6 +21,7 @@ _KERNEL_MODULES = (
     "masks.jump_forward",
     "fsm.builder",
     "device.kernels.fsm_numba",
+    "integrations.llama_cpp.kernel",
 )
 
 # Exit statuses.

@@ -17,13 +17,14 @@ if TYPE_CHECKING:
 _last = threading.local()  # What is known about the logits of the last call.
 
 
-def apply_bitmask(logits: "Logits", bitmask: Bitmask) -> None:
+def apply_bitmask(logits: "Logits", bitmask: Bitmask, *, override_bans: bool = False) -> None:
     """Set the score of every forbidden token to -inf, in place.
 
     Args:
         logits: `[rows, width]` floats, or `[width]` for one row: a tensor or a numpy array.
         bitmask: As many rows of int32. Ids beyond its width are forbidden. If it is on another
             device, it is copied over.
+        override_bans: If all the allowed tokens of a row are -inf already, give them the score 0.
 
     Raises:
         TypeError: The logits are not floats, or the bitmask is not int32.
@@ -36,7 +37,7 @@ def apply_bitmask(logits: "Logits", bitmask: Bitmask) -> None:
         >>> logits.tolist()
         [[0.0, -inf, 0.0]]
     """
-    scores = device.Scores(logits)
+    scores = device.Scores(logits, None, override_bans)
     check_type(bitmask)
     scores.apply_bitmask(bitmask)
 

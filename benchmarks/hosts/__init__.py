@@ -1,0 +1,1 @@
+"""The guidance time of a step in each host, beside other engines."""

@@ -1,0 +1,1 @@
+"""For SGLang, which finds `plugin.register` through an entry point."""

@@ -1,0 +1,253 @@
+"""A real SGLang server with stock requests, and the scheduler's own functions in this process."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import openai
+import pytest
+import requests as http
+import torch
+from transformers import AutoTokenizer
+
+from fastguide import limits, regex_guide
+from tests.integrations.conformance import (
+    COSTLY,
+    OTHER_STOP,
+    STOP,
+    WIDTH,
+    Conformance,
+    Reply,
+    Request,
+)
+from tests.integrations.engines.cases import MODEL, PERSON, fits
+from tests.integrations.hosts import support
+
+os.environ.update(SGLANG_USE_CPU_ENGINE="1", SGLANG_HOST_IP="127.0.0.1", GLOO_SOCKET_IFNAME="lo")
+
+from sglang.srt.constrained.base_grammar_backend import BaseGrammarObject, InvalidGrammarObject
+from sglang.srt.sampling.grammar_mask import build_grammar_mask, build_verify_grammar_mask
+
+from fastguide.integrations.sglang.backend import Backend, new_backend
+
+PORT = 30_000
+URL = f"http://127.0.0.1:{PORT}"
+ON_A_CPU = {
+    "device": "cpu",
+    "dtype": "float32",
+    "attention_backend": "torch_native",
+    "max_total_tokens": 4096,
+    "context_length": 512,
+    "host": "127.0.0.1",
+}
+FLAGS = [
+    *(f"--{name.replace('_', '-')}={value}" for name, value in ON_A_CPU.items()),
+    *("--grammar-backend=fastguide", "--skip-server-warmup"),
+    *("--reasoning-parser=qwen3", "--enable-strict-thinking", "--tool-call-parser=qwen"),
+]
+CHAT = [{"role": "user", "content": "Describe Ada."}]
+START_SECONDS = 1200
+
+
+@pytest.fixture(scope="module", autouse=True)
+def only_the_loopback():
+    if [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))]:
+        pytest.fail("run these through tests/integrations/hosts/on_loopback")
+
+
+@pytest.fixture(scope="module")
+def server(model_folder):
+    command = [sys.executable, "-m", "sglang.launch_server", f"--model-path={model_folder}"]
+    process = subprocess.Popen([*command, f"--port={PORT}", *FLAGS], start_new_session=True)
+    try:
+        with http.Session() as session:
+            session.trust_env, deadline = False, time.monotonic() + START_SECONDS
+            while process.poll() is None and time.monotonic() < deadline:
+                with contextlib.suppress(http.ConnectionError):
+                    session.get(f"{URL}/v1/models", timeout=60)
+                    break
+                time.sleep(1)
+            else:
+                pytest.fail("SGLang did not start")
+            yield session
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@pytest.fixture(scope="module")
+def client(server):
+    transport = openai.DefaultHttpxClient(trust_env=False)
+    return openai.OpenAI(base_url=f"{URL}/v1", api_key="none", max_retries=0, http_client=transport)
+
+
+@pytest.fixture(scope="module")
+def backend():
+    return Backend(AutoTokenizer.from_pretrained(MODEL), WIDTH, {STOP, OTHER_STOP})
+
+
+def params_of(request, temperature):
+    kind, source = request.kind, request.source
+    params = {"max_new_tokens": request.max_tokens, "temperature": temperature}
+    if kind == "choice":
+        kind, source = "regex", "|".join(source)
+    if kind:
+        name = {"json": "json_schema", "grammar": "ebnf"}.get(kind, kind)
+        params[name] = source if isinstance(source, str) else json.dumps(source)
+    return params | {"min_new_tokens": request.max_tokens if request.bans_stop else 0}
+
+
+def post(server, **body):
+    response = server.post(f"{URL}/generate", json=body, timeout=600)
+    if response.status_code == http.codes.bad_request:
+        raise ValueError(response.text)
+    response.raise_for_status()
+    return response.json()
+
+
+class TestConformance(Conformance):
+    lacks = {  # noqa: RUF012
+        "test_a_budget_ends_a_text_that_would_be_cut_off": "a backend is not told max_new_tokens",
+        "test_a_limit_in_the_middle_of_a_text_is_an_error": "it is tested in this process, below",
+    }
+
+    @pytest.fixture
+    def host(self, server):
+        def generate(requests, temperature):
+            replies = post(
+                server,
+                input_ids=[each.prompt for each in requests],
+                sampling_params=[params_of(each, temperature) for each in requests],
+            )
+            return [Reply(each["output_ids"], each["text"]) for each in replies]
+
+        return generate
+
+
+def test_a_bad_grammar_fails_alone_among_others(server):
+    def send(pattern):
+        params = params_of(Request("regex", pattern), 0)
+        return post(server, text="Go", sampling_params=params)["text"]
+
+    with ThreadPoolExecutor(3) as pool:
+        first, bad, last = (pool.submit(send, each) for each in ("[0-9]{40}", "a{2,1}", "ok"))
+    assert "invalid regex" in str(bad.exception())
+    assert re.fullmatch("[0-9]{40}ok", first.result() + last.result())
+
+
+def test_a_response_format_follows_the_thinking(client):
+    reply = client.chat.completions.create(
+        model="any",
+        messages=CHAT,
+        max_tokens=150,
+        logit_bias={"504": 100},
+        response_format={"type": "json_schema", "json_schema": {"name": "a", "schema": PERSON}},
+        extra_body={
+            "custom_params": {"thinking_budget": 4},
+            "chat_template_kwargs": {"enable_thinking": True},
+        },
+    ).choices[0]
+    assert reply.message.reasoning_content == "The" * 4
+    assert fits(PERSON)(reply.message.content)
+    assert reply.finish_reason == "stop"
+
+
+def test_a_required_tool_call(client):
+    tool = {"name": "save", "parameters": PERSON, "strict": True}
+    reply = client.chat.completions.create(
+        model="any",
+        messages=CHAT,
+        max_tokens=150,
+        tools=[{"type": "function", "function": tool}],
+        tool_choice="required",
+        extra_body={"chat_template_kwargs": {"enable_thinking": False}},
+    ).choices[0]
+    call = reply.message.tool_calls[0].function
+    assert (call.name, fits(PERSON)(call.arguments)) == ("save", True)
+
+
+def test_installation():
+    support.check_installation("sglang")
+
+
+def test_the_example_on_a_real_model():
+    options = json.dumps(ON_A_CPU)
+    *_, person, year = support.run_example("with_sglang", options)
+    assert re.fullmatch(r"name=.* age=\d+", person)
+    assert re.fullmatch("[12][0-9]{3}", year)
+
+
+def allowed_by(mask, rows):
+    mask.apply(logits := torch.zeros(rows, WIDTH))
+    return [row.isfinite().nonzero().flatten().tolist() for row in logits]
+
+
+def test_a_tree_of_drafts_is_masked_and_rolled_back(backend):
+    pattern, tokenizer = "[ab][0-9]?", AutoTokenizer.from_pretrained(MODEL)
+    a, b, seven = tokenizer.convert_tokens_to_ids(["a", "b", "7"])
+    guide = regex_guide(pattern, tokenizer, eos_token_ids=[STOP, OTHER_STOP])
+
+    def after(*tokens):
+        matcher = guide.matcher()
+        assert all(map(matcher.advance, tokens))
+        return matcher.allowed_tokens()
+
+    # The root has the children a, 7 and b. After a come 7 and then a stop token.
+    drafts = torch.tensor([[504, a, seven, b, seven, STOP]])
+    children, siblings = (
+        torch.tensor([[1, 4, -1, -1, 5, -1]]),
+        torch.tensor([[-1, 2, 3, -1, -1, -1]]),
+    )
+    grammar = backend.dispatch_regex(pattern)
+    tree = SimpleNamespace(resolve=lambda: (children, siblings, drafts))
+    mask = build_verify_grammar_mask(grammars=[grammar], tree=tree, vocab_size=WIDTH, device="cpu")
+    free = list(range(WIDTH))
+    assert allowed_by(mask, 6) == [after(), after(a), free, after(b), after(a, seven), free]
+    assert not grammar.try_accept_tokens([a, b])
+    assert grammar.try_accept_tokens([a, seven])
+    mask = build_grammar_mask([grammar, None, grammar.copy()], vocab_size=WIDTH, device="cpu")
+    assert allowed_by(mask, 3) == [after(a, seven), free, after()]
+
+
+def test_a_limit_in_a_mask_fails_the_next_token_and_no_other_request(backend, monkeypatch):
+    monkeypatch.setattr(limits, "WORK_PER_CALL", 50_000)
+    costly, fine = backend.dispatch_regex(COSTLY), backend.dispatch_regex("7")
+    costly.accept_token(AutoTokenizer.from_pretrained(MODEL).convert_tokens_to_ids("c"))
+    mask = build_grammar_mask([costly, fine], vocab_size=WIDTH, device="cpu")
+    assert allowed_by(mask, 2) == [[OTHER_STOP, STOP], [39]]
+    with pytest.raises(ValueError, match="more work than"):
+        costly.accept_token(STOP)
+
+
+def test_a_tool_without_a_schema_takes_any_json(backend):
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    tag = {"structures": [{"begin": "<f>", "schema": None, "end": "</f>"}], "triggers": ["<f>"]}
+    grammar = backend.dispatch_structural_tag(json.dumps(tag | {"at_least_one": True}))
+    assert not grammar.try_accept_tokens([STOP])
+    assert not grammar.try_accept_tokens(tokenizer.encode("<f>oops"))
+    assert grammar.try_accept_tokens([*tokenizer.encode('<f>{"a": [1]}</f>'), STOP])
+    assert isinstance(backend.dispatch_structural_tag("{"), InvalidGrammarObject)
+
+
+def test_a_schema_is_closed_only_when_it_is_read_like_xgrammar(backend):
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    schema = json.dumps({"type": "object", "properties": {"a": {"type": "integer"}}})
+    closed = Backend(tokenizer, WIDTH, {STOP}, is_like_xgrammar=True)
+    for text, expected in ('{"a": 1}', [True, True]), ('{"a": 1, "b": 2}', [True, False]):
+        grammars = backend.dispatch_json(schema), closed.dispatch_json(schema)
+        assert [each.try_accept_tokens(tokenizer.encode(text)) for each in grammars] == expected
+
+
+def test_a_changed_base_class_fails_at_the_start(monkeypatch):
+    monkeypatch.setattr(BaseGrammarObject, "apply_vocab_mask", lambda scores, mask: None)
+    with pytest.raises(RuntimeError, match=r"does not fit.*logits"):
+        new_backend(None, WIDTH, {STOP}, False)
