@@ -1,128 +1,201 @@
-"""The time that a real vLLM engine spends on guidance in each step of a large batch.
+"""A real vLLM engine at full load, with a model so small that the engine's own step dominates.
 
-One engine in this process serves every mode in turn, with timers around its guidance calls. Every
-request is guided: a third each a choice, `json_object` and a schema. A request that ends is
-replaced, and only steps with a nearly full batch count.
+One engine core in this process serves every mode in turn. Requests are validated before the clock
+starts and outputs are read after it stops, since a server does both in another process.
 """
 
 import argparse
 import collections
 import functools
 import itertools
+import json
 import os
+import statistics
+import tempfile
+from collections.abc import Iterator, Sequence
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
+import torch
+from pydantic_core import from_json
+from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
 from benchmarks import report
-from benchmarks.tasks import MAX_TOKENS, STOCK_MODES, tasks
+from benchmarks.random_model import TINY
+from benchmarks.rounds import interleaved, interval_cell
+from benchmarks.tasks import FASTGUIDE_MODES, STOCK_MODES
 from fastguide.integrations.vllm import guided_args, plugin
 from harness import inputs, vllm_server
 
-FULL = 0.95
-spent: collections.Counter[str] = collections.Counter()
+SHARED_SCHEMAS = 8
+FIELDS = {
+    "name": {"type": "string"},
+    "year": {"type": "integer"},
+    "state": {"enum": ["open", "closed", "pending"]},
+    "tags": {"type": "array", "items": {"type": "string"}},
+    "paid": {"type": "boolean"},
+    "price": {"type": "number"},
+}
+CLOSERS = ['"', '",', '"],', ","]
+_numbers = itertools.count(SHARED_SCHEMAS)
+_spent: collections.Counter[str] = collections.Counter()
 
 
-def time_calls(owner: Any, name: str, part: str) -> None:
-    function = getattr(owner, name)
+class Run(NamedTuple):
+    tokens_a_second: float
+    scheduler: float  # Milliseconds of guidance for each full batch of tokens, as is the next.
+    sampler: float
 
+
+def schema_for(number: int) -> dict[str, Any]:
+    """Too long for any request to finish, so that every mode writes equally many tokens."""
+    fields = {f"{name}_{part}{number}": each for part in "abc" for name, each in FIELDS.items()}
+    closed = {"required": list(fields), "additionalProperties": False}
+    return {"type": "object", "properties": fields} | closed
+
+
+def save_tiny_model(folder: str) -> None:
+    """Its weights are random, but it favours the tokens that end a value, as a real model would."""
+    tokenizer = AutoTokenizer.from_pretrained(inputs.SMOLLM)
+    shape = TINY | {"hidden_size": 64}
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(
+        LlamaConfig(**shape, vocab_size=len(tokenizer), initializer_range=0.5, eos_token_id=2)
+    )
+    model.lm_head.weight.data[tokenizer.convert_tokens_to_ids(CLOSERS)] *= 4
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+
+def timed(function: Any, part: str) -> Any:
     @functools.wraps(function)
-    def timed(*arguments: Any, **named: Any) -> Any:
+    def run(*arguments: Any, **named: Any) -> Any:
         began = perf_counter()
         result = function(*arguments, **named)
-        spent[part] += perf_counter() - began
+        _spent[part] += perf_counter() - began
         return result
 
-    setattr(owner, name, timed)
+    return run
 
 
-def start_engine(model: str, batch: int) -> Any:
-    os.environ.update(vllm_server.ENVIRONMENT, VLLM_CPU_KVCACHE_SPACE="4")
-    os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_USE_V2_MODEL_RUNNER="0")
-    from vllm import LLM
-    from vllm.v1.structured_output import StructuredOutputManager
-    from vllm.v1.worker import gpu_model_runner
+class Engine:
+    def __init__(self, model: str, concurrency: int) -> None:
+        os.environ.update(vllm_server.ENVIRONMENT, VLLM_LOGGING_LEVEL="ERROR")
+        os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_USE_V2_MODEL_RUNNER="0")
+        from vllm import LLM
+        from vllm.v1.structured_output import StructuredOutputManager, utils
+        from vllm.v1.worker import gpu_model_runner
 
-    from fastguide.integrations.vllm import VLLMGuideProcessor
+        from fastguide.integrations.vllm import VLLMGuideProcessor
 
-    time_calls(StructuredOutputManager, "grammar_bitmask", "scheduler")
-    time_calls(StructuredOutputManager, "accept_tokens", "scheduler")
-    time_calls(gpu_model_runner, "apply_grammar_bitmask", "sampler")
-    time_calls(VLLMGuideProcessor, "update_state", "sampler")
-    time_calls(VLLMGuideProcessor, "apply", "sampler")
-    options = {**vllm_server.CPU_OPTIONS, "block_size": 32} if vllm_server.is_cpu_only() else {}
-    return LLM(model, logits_processors=[VLLMGuideProcessor], max_num_seqs=batch, **options)
-
-
-def choose_backend(engine: Any, mode: str) -> None:
-    """An engine keeps its first backend, so that is dropped. The plugin cannot be undone."""
-    engine.engine_core.engine_core.structured_output_manager.backend = None
-    name = mode if mode in STOCK_MODES else "xgrammar"
-    engine.vllm_config.structured_outputs_config.backend = name
-    if mode == "fastguide-backend":
+        for owner, name, part in (
+            (StructuredOutputManager, "grammar_bitmask", "scheduler"),
+            (StructuredOutputManager, "accept_tokens", "scheduler"),
+            (gpu_model_runner, "apply_grammar_bitmask", "sampler"),
+            (VLLMGuideProcessor, "update_state", "sampler"),
+            (VLLMGuideProcessor, "apply", "sampler"),
+        ):
+            setattr(owner, name, timed(getattr(owner, name), part))
+        self.concurrency = concurrency
+        self.engine = LLM(
+            model,
+            logits_processors=[VLLMGuideProcessor],
+            max_num_seqs=concurrency,
+            structured_outputs_config={"backend": "xgrammar", "disable_any_whitespace": True},
+            **vllm_server.CPU_OPTIONS if vllm_server.is_cpu_only() else {},
+        ).llm_engine
+        # The plugin replaces these. Both versions are kept, so that the modes can take turns.
+        self._hooks = (StructuredOutputManager, "_create_grammar"), (utils, "xgr")
+        self._stock = [getattr(*hook) for hook in self._hooks]
         os.environ[plugin.SWITCH] = "1"
         plugin.register()
+        self._ours = [getattr(*hook) for hook in self._hooks]
+        self._backends: dict[str, Any] = {}
 
+    def run(self, mode: str, count: int, new_every: int) -> Run:
+        core, outputs = self.engine.engine_core, collections.defaultdict(list)
+        manager, backend = core.engine_core.structured_output_manager, self._choose(mode)
+        manager.backend = self._backends.get(backend)  # An engine keeps its first one otherwise.
+        requests = list(self._requests(mode, count, new_every))
+        waiting, running = collections.deque(request for request, _ in requests), 0
+        _spent.clear()
+        began = perf_counter()
+        while waiting or running:
+            while waiting and running < self.concurrency:
+                core.add_request(waiting.popleft())
+                running += 1
+            for output in core.get_output().outputs:
+                outputs[output.request_id] += output.new_token_ids
+                running -= output.finished
+        seconds = perf_counter() - began
+        self._backends[backend] = manager.backend
+        for request, schema in requests:
+            self._check(outputs[request.request_id], request, schema if mode != "unguided" else {})
+        tokens = sum(map(len, outputs.values()))
+        scale = 1000 * self.concurrency / tokens
+        return Run(tokens / seconds, scale * _spent["scheduler"], scale * _spent["sampler"])
 
-def params_for(task: Any, mode: str) -> Any:
-    from vllm.sampling_params import SamplingParams, StructuredOutputsParams
+    def _choose(self, mode: str) -> str:
+        versions = self._ours if mode == "fastguide-backend" else self._stock
+        for hook, version in zip(self._hooks, versions, strict=True):
+            setattr(*hook, version)
+        backend = mode if mode in STOCK_MODES else "xgrammar"
+        self.engine.vllm_config.structured_outputs_config.backend = backend
+        return backend
 
-    source = {task.kind: task.source}
-    if mode == "fastguide-processor":
-        return SamplingParams(
-            max_tokens=MAX_TOKENS, temperature=0, extra_args=guided_args(**source)
-        )
-    if mode == "outlines" and task.kind == "json_object":  # It cannot compile that in time.
-        source = {"json": tasks(0)[-1].source}
-    outputs = StructuredOutputsParams(**source)
-    return SamplingParams(max_tokens=MAX_TOKENS, temperature=0, structured_outputs=outputs)
+    def _requests(self, mode: str, count: int, new_every: int) -> Iterator[tuple[Any, Any]]:
+        from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 
+        for index in range(count):
+            is_new, name = index % new_every == new_every - 1, next(_numbers)
+            schema = schema_for(name if is_new else index % SHARED_SCHEMAS)
+            fields: dict[str, Any] = {"ignore_eos": True} if mode == "unguided" else {}
+            if mode == "fastguide-processor":
+                fields["extra_args"] = guided_args(json=schema, whitespace="compact")
+            elif mode != "unguided":
+                fields["structured_outputs"] = StructuredOutputsParams(json=json.dumps(schema))
+            params = SamplingParams(max_tokens=32 + index % 17, temperature=0, **fields)
+            prompt = {"type": "token", "prompt_token_ids": [*range(1000 + index, 1004 + index)]}
+            process = self.engine.input_processor.process_inputs
+            yield process(str(name), prompt, params, supported_tasks=("generate",)), schema
 
-def measure(llm: Any, mode: str, batch: int, steps: int) -> list[float]:
-    """The mean milliseconds of a step in the scheduler and in the sampler."""
-    engine, names, times = llm.llm_engine, [], []
-    choose_backend(engine, mode)
-    scheduler = engine.engine_core.engine_core.scheduler
-    waiting = (task for user in itertools.count() for task in tasks(user % 16)[1:])
-    while len(times) < steps and len(names) < 10 * batch:  # A broken backend fails them all.
-        while engine.get_num_unfinished_requests() < batch:
-            task = next(waiting)
-            chat = [{"role": "user", "content": task.prompt}]
-            prompt = llm.get_tokenizer().apply_chat_template(
-                chat, add_generation_prompt=True, tokenize=False
-            )
-            names.append(f"{mode}-{len(names)}")
-            engine.add_request(names[-1], prompt, params_for(task, mode))
-        spent.clear()
-        if len(engine.step()) >= FULL * batch:
-            times.append((spent["scheduler"], spent["sampler"]))
-    engine.abort_request(names)
-    while scheduler.has_requests():
-        engine.step()
-    return list(1000 * np.mean(times, axis=0)) if len(times) == steps else []
+    def _check(self, tokens: Sequence[int], request: Any, schema: dict[str, Any]) -> None:
+        if len(tokens) != request.params.max_tokens:
+            raise RuntimeError(f"a request ended after {len(tokens)} tokens")
+        if schema:
+            text = self.engine.tokenizer.decode(tokens)
+            keys = list(from_json(text, allow_partial=True))
+            if keys != schema["required"][: len(keys)]:
+                raise RuntimeError(f"a request left its schema: {text!r}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default=inputs.SMOLLM)
-    parser.add_argument("--stock", nargs="+", choices=STOCK_MODES, default=STOCK_MODES[:3])
-    parser.add_argument("--batch", type=int, default=256)
-    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--model", help="by default a random Llama of one layer")
+    parser.add_argument("--stock", nargs="+", choices=STOCK_MODES, default=STOCK_MODES[:2])
+    parser.add_argument("--concurrency", type=int, default=256)
+    parser.add_argument("--requests", type=int, default=512, help="in each round")
+    parser.add_argument("--new-every", type=int, default=16, help="so often, a schema is new")
+    parser.add_argument("--rounds", type=int, default=6)
     arguments = parser.parse_args()
-    llm = start_engine(arguments.model, arguments.batch)
-    modes = (*arguments.stock, "fastguide-processor", "fastguide-backend")
-    results = {mode: measure(llm, mode, arguments.batch, arguments.steps) for mode in modes}
-    best = min(sum(results[mode]) for mode in arguments.stock if results[mode])
+    with tempfile.TemporaryDirectory() as folder:
+        if not arguments.model:
+            save_tiny_model(folder)
+        engine = Engine(arguments.model or folder, arguments.concurrency)
+        runs = {
+            mode: functools.partial(engine.run, mode, arguments.requests, arguments.new_every)
+            for mode in ("unguided", *FASTGUIDE_MODES, *arguments.stock)
+        }
+        results = interleaved(runs, arguments.rounds)
+    unguided, rows = [run.tokens_a_second for run in results["unguided"]], []
+    for mode, rounds in results.items():
+        speeds, scheduler, sampler = zip(*rounds, strict=True)
+        shares = [speed / base for speed, base in zip(speeds, unguided, strict=True)]
+        cells = map(interval_cell, (shares, scheduler, sampler))
+        rows.append([mode, report.figure(statistics.fmean(speeds)), *cells])
     report.print_setting("vllm", "xgrammar", "llguidance")
-    report.print_table(
-        ["Milliseconds a step", "scheduler", "sampler", "total", "of the best stock backend's"],
-        (
-            [mode, *map(report.figure, (*parts, sum(parts))), f"{sum(parts) / best:.2g}"]
-            for mode, parts in results.items()
-            if parts
-        ),
-    )
+    header = ["Mode", "tokens/s", "of unguided", "scheduler, ms a step", "sampler, ms a step"]
+    report.print_table(header, rows)
 
 
 if __name__ == "__main__":
