@@ -26,7 +26,7 @@ test-vllm: $(VLLM_VENV)/.ready
 	$(ENGINE_TESTS) tests/integrations/engines
 	$(ENGINE_TESTS) tests/integrations/engines/test_offline.py --interface slot
 
-test-hosts: $(HOSTS:%=test-host-%) test-host-vllm test-host-lmdeploy
+test-hosts: $(HOSTS:%=test-host-%) test-host-vllm test-host-vllm_drafts test-host-lmdeploy
 
 test-host-llama_cpp test-host-mlx_lm: test-host-%: wheel-in-%
 	$(FASTGUIDE_HOSTS)/$*/bin/python $(HOST_TESTS)/test_$*.py
@@ -34,7 +34,7 @@ test-host-llama_cpp test-host-mlx_lm: test-host-%: wheel-in-%
 test-host-sglang: wheel-in-sglang
 	tests/integrations/hosts/on_loopback $(FASTGUIDE_HOSTS)/sglang/bin/python $(HOST_TESTS)/test_sglang.py
 
-test-host-vllm test-host-lmdeploy: test-host-%: $(VLLM_VENV)/.ready
+test-host-vllm test-host-vllm_drafts test-host-lmdeploy: test-host-%: $(VLLM_VENV)/.ready
 	$(VLLM_VENV)/bin/python $(HOST_TESTS)/test_$*.py
 
 # vLLM pins the oldest numba, lark and transformers that fastguide supports.

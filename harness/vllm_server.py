@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import types
 import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -22,17 +23,36 @@ ENVIRONMENT = {
 }
 CPU_OPTIONS = {"dtype": "float32", "enforce_eager": True, "max_model_len": 512}
 _START_SECONDS = 600
+_OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class Server(NamedTuple):
     url: str
     log: Path
 
+    def metrics(self) -> dict[str, float]:
+        """The samples on the server's page of metrics, by their names with their labels."""
+        with _OPENER.open(self.url.removesuffix("v1") + "metrics", timeout=30) as page:
+            lines = page.read().decode().splitlines()
+        samples = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
+        return {name: float(value) for name, value in samples}
+
 
 def is_cpu_only() -> bool:
     import torch
 
     return not torch.cuda.is_available()
+
+
+def use_slot_interface() -> None:
+    """Run engines in this process, on the runner that needs Triton, with Triton's interpreter."""
+    os.environ.update(ENVIRONMENT, VLLM_ENABLE_V1_MULTIPROCESSING="0")
+    os.environ.update(TRITON_INTERPRET="1", VLLM_USE_V2_MODEL_RUNNER="1")
+    import triton.backends
+
+    # vLLM takes Triton to work on a CPU if it has a backend of that name.
+    driver = types.SimpleNamespace(is_active=lambda: False)
+    triton.backends.backends["cpu"] = types.SimpleNamespace(driver=driver, compiler=None)
 
 
 @contextlib.contextmanager
@@ -48,7 +68,9 @@ def serve(
     if is_cpu_only():
         command += ["--dtype", "float32", "--enforce-eager", "--max-model-len", "512"]
         variables["VLLM_USE_V2_MODEL_RUNNER"] = "0"
-    with tempfile.NamedTemporaryFile(suffix=".log") as log:
+    # The server is killed, so it cannot remove its own temporary files.
+    with tempfile.TemporaryDirectory() as folder, open(Path(folder) / "server.log", "wb") as log:
+        variables["TMPDIR"] = folder
         process = subprocess.Popen(
             [*command, *flags], env=variables, stdout=log, stderr=log, start_new_session=True
         )
@@ -63,10 +85,9 @@ def serve(
 
 
 def _wait_for(server: Server, process: subprocess.Popen[bytes]) -> None:
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     deadline = time.monotonic() + _START_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
-        with contextlib.suppress(OSError), opener.open(f"{server.url}/models", timeout=5):
+        with contextlib.suppress(OSError), _OPENER.open(f"{server.url}/models", timeout=5):
             return
         time.sleep(0.5)
     raise RuntimeError(f"vLLM did not start:\n{server.log.read_text()[-4000:]}")

@@ -1,6 +1,8 @@
 """The guides that a server's requests share."""
 
 from collections import OrderedDict
+from collections.abc import Callable
+from time import perf_counter
 
 from fastguide import Guide, Vocabulary, limits
 from fastguide.integrations.request_grammar import Constraint
@@ -22,20 +24,25 @@ class GuideCache:
         self._lock = new_lock(Rank.SERVER)
         self._guides: OrderedDict[tuple[bytes, Vocabulary], tuple[Guide, int]] = OrderedDict()
 
-    def get(self, constraint: Constraint, vocabulary: Vocabulary, stops: tuple[int, ...]) -> Guide:
-        """`stops` serves only a new guide. Each matcher may have others."""
+    def get(
+        self,
+        constraint: Constraint,
+        vocabulary: Vocabulary,
+        stops: tuple[int, ...],
+        record_lookup: Callable[[float | None], None] = lambda compile_seconds: None,
+    ) -> Guide:
+        """`stops` serves only a new guide. Each matcher may have others.
+
+        `record_lookup` is told the seconds that compiling took, or None if the guide was known.
+        """
         key = constraint.digest(), vocabulary
-        with self._lock:
-            if key in self._guides:
-                self._guides.move_to_end(key)
-                guide, _ = self._guides[key]
-                self.hits += 1
-                if self.hits % _HITS_BETWEEN_SWEEPS == 0:  # Guides grow as they are used.
-                    self._sweep()
-                return guide
-            self.misses += 1
+        if known := self._find(key):
+            record_lookup(None)
+            return known
+        began = perf_counter()
         # A server decodes the reply after its prompt, where a first space would show.
         guide = Guide(constraint.grammar(), vocabulary, eos_token_ids=stops, leading_space=False)
+        record_lookup(perf_counter() - began)
         with self._lock:
             entry = guide, _BYTES_PER_CHARACTER * len(constraint.text)
             guide, _ = self._guides.setdefault(key, entry)
@@ -53,6 +60,18 @@ class GuideCache:
     def clear(self) -> None:
         with self._lock:
             self._guides.clear()
+
+    def _find(self, key: tuple[bytes, Vocabulary]) -> Guide | None:
+        with self._lock:
+            if key not in self._guides:
+                self.misses += 1
+                return None
+            self._guides.move_to_end(key)
+            guide, _ = self._guides[key]
+            self.hits += 1
+            if self.hits % _HITS_BETWEEN_SWEEPS == 0:  # Guides grow as they are used.
+                self._sweep()
+            return guide
 
     def _sweep(self) -> None:
         excess = self.nbytes - limits.GUIDE_CACHE_BYTES

@@ -22,6 +22,7 @@ class Rank(enum.IntEnum):
     DEVICE = enum.auto()  # One vocabulary's mask pool on one device, or its FSMs there.
     STACK_SIZE = enum.auto()  # The process's setting for the stacks of new threads.
     BUFFERS = enum.auto()  # The output tensors that are used again.
+    METRICS = enum.auto()  # The files that a server's metrics are written to.
 
 
 ranks: "weakref.WeakKeyDictionary[threading.RLock, Rank]" = weakref.WeakKeyDictionary()

@@ -1,7 +1,6 @@
 import os
-import types
 
-from harness.vllm_server import ENVIRONMENT
+from harness.vllm_server import ENVIRONMENT, use_slot_interface
 
 
 def pytest_addoption(parser):
@@ -11,13 +10,4 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     os.environ.update(ENVIRONMENT, VLLM_USE_V2_MODEL_RUNNER="0")
     if config.getoption("--interface") == "slot":
-        use_triton_interpreter()
-
-
-def use_triton_interpreter():
-    """vLLM takes Triton to work on a CPU if it has a backend of that name."""
-    os.environ.update(TRITON_INTERPRET="1", VLLM_USE_V2_MODEL_RUNNER="1")
-    import triton.backends
-
-    driver = types.SimpleNamespace(is_active=lambda: False)
-    triton.backends.backends["cpu"] = types.SimpleNamespace(driver=driver, compiler=None)
+        use_slot_interface()

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
-from fastguide.integrations.vllm import guided_args
+from fastguide.integrations.vllm import check_server, guided_args
 from harness import vllm_server
 from tests.integrations.engines.cases import CASES, MODEL, PERSON, fits
 
@@ -17,13 +17,16 @@ BACKEND_FLAGS = [
 ]
 
 
+def client_of(server):
+    return openai.OpenAI(base_url=server.url, api_key="none", max_retries=0)
+
+
 class Mode:
     """The tests that both modes must pass."""
 
     def complete(self, server, **options):
-        client = openai.OpenAI(base_url=server.url, api_key="none", max_retries=0)
         options = {"max_tokens": 60, "temperature": 0, "messages": CHAT} | options
-        return client.chat.completions.create(model=MODEL, **options).choices[0]
+        return client_of(server).chat.completions.create(model=MODEL, **options).choices[0]
 
     def text(self, server, kind, source, **options):
         return self.complete(server, extra_body=self.body(kind, source), **options).message.content
@@ -53,6 +56,25 @@ class Mode:
             self.text(server, "json", {"type": "nonsense"})
         assert self.text(server, "choice", ["alive"]) == "alive"
 
+    def test_metrics_count_hits_compiles_and_refusals(self, server):
+        self.text(server, "regex", "first")
+        before = server.metrics()
+        for _ in range(3):
+            assert self.text(server, "regex", "counted") == "counted"
+        with pytest.raises(openai.BadRequestError):
+            self.text(server, "regex", "(")
+        after = server.metrics()
+        gained = {name: value - before.get(name, 0) for name, value in after.items()}
+        assert gained['fastguide:guide_lookups_total{result="miss"}'] == 1
+        assert gained['fastguide:guide_lookups_total{result="hit"}'] == 2
+        assert gained["fastguide:compile_seconds_count"] == 1
+        assert gained['fastguide:compile_seconds_bucket{le="+Inf"}'] == 1
+        assert gained["fastguide:compile_seconds_sum"] > 0
+        assert gained["fastguide:refusals_total"] == 1
+        assert after["fastguide:failures_total"] == 0
+        lexemes = 'fastguide:cache_bytes{cache="lexemes"'
+        assert any(value for name, value in after.items() if name.startswith(lexemes))
+
     def test_a_schema_that_xgrammar_refuses(self, server):
         schema = {"type": "array", "items": {"enum": [1, 2, 3]}, "uniqueItems": True, "minItems": 3}
         assert sorted(json.loads(self.text(server, "json", schema))) == [1, 2, 3]
@@ -75,6 +97,11 @@ class TestProcessor(Mode):
         body = self.body("regex", "a") | {"structured_outputs": {"regex": "b"}}
         with pytest.raises(openai.BadRequestError, match="cannot be combined"):
             self.complete(server, extra_body=body)
+
+    def test_a_client_can_see_that_its_fields_are_enforced(self, server):
+        assert check_server(client_of(server)) is None
+        with pytest.raises(TypeError, match="not an AsyncOpenAI"):
+            check_server(openai.AsyncOpenAI(base_url=server.url, api_key="none"))
 
     def test_the_plugin_is_inert(self, server):
         assert "fastguide serves structured outputs" not in server.log.read_text()
@@ -114,9 +141,15 @@ class TestBackend(Mode):
         assert call.function.name == "f"
         assert fits(PERSON)(call.function.arguments)
 
+    def test_a_client_can_see_that_its_fields_would_be_ignored(self, server):
+        with pytest.raises(RuntimeError, match=r"ignores guided_\* fields"):
+            check_server(client_of(server), MODEL)
+
     def test_only_what_we_refuse_goes_to_the_stock_backend(self, server):
         assert "stock backend" not in server.log.read_text()
-        content = {"type": "json_schema", "style": "qwen_xml", "json_schema": PERSON}
+        bounded = {"type": "any_text", "max_chars": 20, "max_tokens": 4}
+        content = {"type": "tag", "begin": "<note>", "content": bounded, "end": "</note>"}
         tag = json.dumps({"type": "structural_tag", "format": content})
-        assert self.text(server, "structural_tag", tag, max_tokens=8).lstrip().startswith("<param")
+        assert self.text(server, "structural_tag", tag, max_tokens=8).startswith("<note>")
         assert "to the stock backend" in server.log.read_text()
+        assert server.metrics()["fastguide:fallbacks_total"] == 1

@@ -1,4 +1,4 @@
-"""Guided requests in vLLM. `guided_args` works without vLLM, so that clients can use it."""
+"""Guided requests in vLLM. `guided_args` and `check_server` are for clients, and need no vLLM."""
 
 from typing import TYPE_CHECKING
 
@@ -6,9 +6,13 @@ from fastguide.lazy import exports
 
 if TYPE_CHECKING:
     from fastguide.integrations.vllm.arguments import guided_args
+    from fastguide.integrations.vllm.client import check_server
     from fastguide.integrations.vllm.processor import VLLMGuideProcessor
 
-__all__ = ["VLLMGuideProcessor", "guided_args"]
+__all__ = ["VLLMGuideProcessor", "check_server", "guided_args"]
 
 # Names load on first use, so that an idle plugin costs nothing.
-__getattr__ = exports(__name__, {"arguments": "guided_args", "processor": "VLLMGuideProcessor"})
+__getattr__ = exports(
+    __name__,
+    {"arguments": "guided_args", "client": "check_server", "processor": "VLLMGuideProcessor"},
+)

@@ -18,7 +18,9 @@ from fastguide import Guide, Matcher, allocate_bitmask, apply_bitmask
 from fastguide.grammar.tools.structural_tags import read_spec, schemas_in
 from fastguide.integrations.request_grammar import Constraint
 from fastguide.integrations.vllm.arguments import ANY_OBJECT, wants_finish
-from fastguide.integrations.vllm.model import ServedModel, logger
+from fastguide.integrations.vllm.metrics import metrics
+from fastguide.integrations.vllm.model import ServedModel
+from fastguide.integrations.vllm.plugin import logger
 
 
 class Hooks(NamedTuple):
@@ -36,6 +38,7 @@ class Hooks(NamedTuple):
             try:
                 self._constraint(params.structured_outputs, None).grammar()
             except (ValueError, TypeError):
+                metrics.count("refusals")
                 raise refusal from None
 
     def grammar_for(self, request: Any, owner: Any) -> "_Grammar | None":
@@ -54,6 +57,7 @@ class Hooks(NamedTuple):
         except (ValueError, TypeError) as error:
             if type(getattr(owner, "backend", owner)).__name__ == "XgrammarBackend":
                 self._check_fallback(params, error)
+            metrics.count("fallbacks")
             logger.warning(
                 "fastguide leaves %s to the stock backend: %s", request.request_id, error
             )
@@ -77,6 +81,7 @@ class Hooks(NamedTuple):
                 whole.structured_outputs = StructuredOutputsParams(json=text)
                 self.stock_validate(whole)
         except Exception as refusal:
+            metrics.count("refusals")
             raise ValueError(
                 f"no backend can enforce this request. fastguide: {cause}. XGrammar: {refusal}"
             ) from None
@@ -210,4 +215,5 @@ class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
 
     def _fail(self, error: Exception) -> None:
         logger.error("fastguide failed a request: %r", error)
+        metrics.count("failures", not self._has_failed)
         self._has_failed = True

@@ -1,15 +1,14 @@
 """The served model, as far as guiding needs it: its tokens, and each request's stop ids."""
 
-import logging
 import weakref
 from typing import Any
 
 from fastguide import GrammarError, Guide, Vocabulary
 from fastguide.integrations.guide_cache import shared_guides
 from fastguide.integrations.request_grammar import Constraint
+from fastguide.integrations.vllm.metrics import metrics
+from fastguide.integrations.vllm.plugin import logger
 from fastguide.native.locks import Rank, new_lock
-
-logger = logging.getLogger("vllm.fastguide")  # Only the loggers under "vllm" have a handler.
 
 _BLANK = Constraint("choice", '[""]')
 _lock = new_lock(Rank.SERVER)
@@ -32,11 +31,12 @@ class ServedModel:
             return _models[tokenizer]
 
     def guide(self, constraint: Constraint, params: Any) -> Guide:
-        return shared_guides.get(constraint, self.vocabulary, self.stop_ids(params))
+        stop_ids = self.stop_ids(params)
+        return shared_guides.get(constraint, self.vocabulary, stop_ids, metrics.record_lookup)
 
     def blank_guide(self, params: Any) -> Guide:
         """One that allows only stop tokens."""
-        return self.guide(_BLANK, params)
+        return shared_guides.get(_BLANK, self.vocabulary, self.stop_ids(params))
 
     def budget(self, guide: Guide, params: Any, prompt_length: int, spent: int = 0) -> int | None:
         """What is left of a request's tokens, if that is enough to finish."""

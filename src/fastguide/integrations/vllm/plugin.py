@@ -1,17 +1,24 @@
-"""The plugin that vLLM loads in each process. It does nothing unless it is asked to.
+"""The plugin that vLLM loads in each process. It changes nothing unless it is asked to.
 
 vLLM has no way to register a structured-output backend, so this wraps private functions.
 """
 
 import functools
 import inspect
+import logging
 import os
+import secrets
+import tempfile
 import warnings
+from pathlib import Path
 from typing import Any
 
 SWITCH = "FASTGUIDE_VLLM_BACKEND"
 FINISH = "FASTGUIDE_VLLM_FINISH"
 LIKE_XGRAMMAR = "FASTGUIDE_VLLM_LIKE_XGRAMMAR"
+_METRICS_FOLDER = "_FASTGUIDE_VLLM_METRICS"
+
+logger = logging.getLogger("vllm.fastguide")  # Only the loggers under "vllm" have a handler.
 
 # How vLLM 0.32 and 0.35 spell the hook. The argument beside the request has the engine's config.
 _HOOKS = (("self", "request"), ("request", "backend"))
@@ -28,7 +35,18 @@ def is_on(variable: str) -> bool:
     return value in ("1", "true")
 
 
+def metrics_folder() -> tuple[Path, bool]:
+    """Where a server's processes write their metrics, and whether this one chose the place."""
+    if _METRICS_FOLDER not in os.environ:
+        name = f"fastguide-metrics-{secrets.token_hex(8)}-{os.getpid()}"
+        os.environ[_METRICS_FOLDER] = os.path.join(tempfile.gettempdir(), name)
+    folder = Path(os.environ[_METRICS_FOLDER])
+    return folder, folder.name.endswith(f"-{os.getpid()}")
+
+
 def register() -> None:
+    # The engine's processes inherit the name. The logits processor is imported too late for that.
+    metrics_folder()
     if not is_on(SWITCH):
         if needless := [name for name in (FINISH, LIKE_XGRAMMAR) if is_on(name)]:
             warnings.warn(f"{needless[0]} has no effect without {SWITCH}=1", stacklevel=1)
@@ -51,7 +69,6 @@ def register() -> None:
 
     from fastguide import Vocabulary, choice_guide
     from fastguide.integrations.vllm import backend
-    from fastguide.integrations.vllm.model import logger
 
     finishes = is_on(FINISH)
     hooks = backend.Hooks(validate, finishes, is_on(LIKE_XGRAMMAR))

@@ -12,6 +12,7 @@ from vllm.tokenizers import cached_tokenizer_from_config
 from fastguide import limits
 from fastguide.integrations.vllm.arguments import read_constraint
 from fastguide.integrations.vllm.batch_update import BatchUpdates
+from fastguide.integrations.vllm.metrics import metrics
 from fastguide.integrations.vllm.model import ServedModel
 from fastguide.integrations.vllm.requests import Requests
 from fastguide.integrations.vllm.slots import Slots
@@ -73,7 +74,11 @@ class VLLMGuideProcessor(*_base_classes()):  # type: ignore[misc]
             if not (validation := _validation_of(constraint.digest())).is_set():
                 constraint.grammar()
                 validation.set()
+        except ValueError:
+            metrics.count("refusals")
+            raise
         except (TypeError, RecursionError) as error:
+            metrics.count("refusals")
             raise ValueError(f"invalid guided_* field: {error}") from None
 
     def is_argmax_invariant(self) -> bool:

@@ -10,7 +10,9 @@ import torch
 
 from fastguide import Batch
 from fastguide.integrations.vllm.arguments import read_constraint, wants_finish
-from fastguide.integrations.vllm.model import ServedModel, logger
+from fastguide.integrations.vllm.metrics import metrics
+from fastguide.integrations.vllm.model import ServedModel
+from fastguide.integrations.vllm.plugin import logger
 
 _FAILURES = frozenset(("illegal token", "limit reached"))
 
@@ -79,4 +81,5 @@ class Requests:
 
 
 def _log_failure(cause: object) -> None:
+    metrics.count("failures")
     logger.error("fastguide stopped a request, whose output is incomplete: %r", cause)
