@@ -83,7 +83,8 @@ class Llguidance:
 
 @functools.cache
 def _xgrammar_compiler():
-    tokens = [*support.SINGLE_BYTES, *[b""] * len(SPECIAL_TOKENS)]
+    """It refuses tokens without text, so the special ones get bytes that are not UTF-8."""
+    tokens = [*support.SINGLE_BYTES, *[b"\xff%d" % n for n in range(len(SPECIAL_TOKENS))]]
     info = xgrammar.TokenizerInfo(tokens, stop_token_ids=[STOP])
     return xgrammar.GrammarCompiler(info, max_threads=1)
 

@@ -23,6 +23,11 @@ GRAMMARS = {
     "open count": ('root ::= "a"{2, -1} "b"', "ab"),
     "lazy": ('root ::= head [01]\nhead[lazy] ::= [ab:]* "b:"', ["a", "b:", ":", "1"]),
     "characters": ('root ::= a "."\na[max_chars=3] ::= [aé]*', "aé."),
+    "tokens": ('root ::= Token(256, 258) "a" ExcludeToken(257, 46) "."', TOKEN_PIECES),
+    "token dispatch": (
+        "root ::= TokenTagDispatch((256, sum), (258, word), excludes=(257))" + CALLS,
+        TOKEN_PIECES,
+    ),
     "capture": ('root ::= a "."\na[capture="name"] ::= [ab]+', "ab."),
 }
 
@@ -32,6 +37,20 @@ def test_verdicts_are_xgrammars(name):
     text, pieces = GRAMMARS[name]
     ours, theirs = peers.Ours(Grammar.gbnf(text)), peers.XGrammar(text)
     peers.assert_same_verdicts(ours, theirs, random.Random(0), pieces)
+
+
+def test_any_token_but_one():
+    ours = peers.Ours(Grammar.gbnf("root ::= <think> !</think>* </think> !<[97-98]>"))
+    thought = ["<think>", "a", "<|call|>", "</think>"]
+    assert peers.accepts(ours, peers.token_ids(*thought, "c"))
+    assert not peers.accepts(ours, peers.token_ids(*thought, "b"))
+    assert not peers.accepts(ours, peers.token_ids(*thought, "</think>", "c"))
+
+
+def test_a_rule_has_at_most_max_tokens():
+    ours = peers.Ours(Grammar.gbnf('root ::= a "."\na[max_tokens=3] ::= [aé]*'))
+    texts = [".", "aaa.", "aé.", "aaaa.", "éé."]
+    assert [text for text in texts if peers.accepts(ours, text.encode())] == texts[:3]
 
 
 def test_a_rule_may_have_a_macros_name():

@@ -7,15 +7,17 @@ import random
 import re
 
 import pytest
+import regex
 
-from fastguide import Grammar, GrammarError, UnsupportedError, grammar_guide
+from fastguide import Grammar, GrammarError, Guide, LimitError, UnsupportedError, grammar_guide
+from harness import samplers
 from tests import support
 from tests.grammar import peers
 
 POINT = json.dumps(
     {
         "type": "object",
-        "properties": {"x": {"enum": [1, 20]}, "on": {"type": "boolean"}},
+        "properties": {"x": {"type": "integer", "enum": [1, 20]}, "on": {"type": "boolean"}},
         "required": ["x"],
         "additionalProperties": False,
         "x-guidance": {"whitespace_flexible": False},
@@ -53,6 +55,9 @@ GRAMMARS = {
         ["<think>", "</think>", "\n", "a", "1"],
     ),
     "token ids": ('start: <[256]> "a" <[258]>', ["<|call|>", "<think>", "a"]),
+    "token ranges": ('start: <[97-98,256-257]>+ "." <[258,259]>', ["a", "<|end|>", "<think>", "."]),
+    "other tokens": ('start: <[^46,257,260]>* "." <|end|>', ["a", ".", "<think>", "<|end|>"]),
+    "counted and ignored": ('start: "<" w ">"\nw[max_tokens=9]: /[ab]{1,3}/\n%ignore " "', "<a >"),
     "captures": ('start: a b\na[capture]: /[ab]+/\nb[capture="n"]: "!" a', "ab!"),
     "lazy": ("start: head /[01]+/\nhead[lazy]: /[ab1:]*b:/", ["a", "b:", ":", "1", "0"]),
     "suffix": ('start: line line\nline[suffix=";;"]: /[ab;]*/', ["a", "b", ";", ";;"]),
@@ -138,6 +143,41 @@ def test_integer_ranges(most):
     assert list(filter(guide.accepts, texts)) == list(filter(is_valid, texts))
 
 
+@pytest.mark.parametrize(
+    ("options", "body", "whole"),
+    [
+        ("", "[a-z ]+", "[a-z ]+"),
+        ("", r"\w*", r"\w*"),
+        ("", "[0-9]+-é[0-9]", "[0-9]+-é[0-9]"),
+        (', suffix="</a>"', ".*", "(?:(?!</a>).)*</a>"),
+    ],
+)
+def test_max_tokens_counts_a_real_vocabularys_tokens(options, body, whole, llama3):
+    grammar = Grammar.lark(f"start: text <|begin_of_text|>\ntext[max_tokens=5{options}]: /{body}/")
+    guide, rng, lengths = Guide(grammar, llama3), random.Random(0), set()
+    for turn in range(8):
+        tokens = list(samplers.sample(guide, guide.matcher(), rng, goes_on=turn % 2))[:-2]
+        text = b"".join(llama3.tokens[token] for token in tokens).decode()
+        assert regex.fullmatch(whole, text)
+        assert guide.parse(text + "<|begin_of_text|>") == text + "<|begin_of_text|>"
+        lengths.add(len(tokens))
+    assert max(lengths) == 5
+
+
+def test_a_text_is_accepted_if_so_few_tokens_can_spell_it(llama3):
+    guide = grammar_guide('start: words "."\nwords[max_tokens=3]: /[a-z ]+/', llama3)
+    assert guide.accepts("three little words.")
+    assert not guide.accepts("four very little words.")
+    assert guide.parse("three lit", partial=True) == "three lit"
+    with pytest.raises(ValueError, match="not in the grammar"):
+        guide.parse("four very little words.")
+
+
+def test_any_token_is_never_the_stop_token():
+    engine = ours("start: <[*]>")
+    assert engine.allowed() == list(range(peers.STOP))
+
+
 def test_a_stop_text_is_written_once():
     for rest in ('";" "!"', '";!"'):
         engine = ours(f'start: line {rest}\nline[stop=";"]: /.*/')
@@ -156,6 +196,9 @@ def test_a_stop_text_is_written_once():
         ('start: T\nT: %regex {"words": "a"}', GrammarError, "line 2.*substring_chunks"),
         ('start: %int_ranges {"min": 3, "max": 1}', GrammarError, "min and max, in order"),
         ("start: T\nT: <think>", GrammarError, "line 2, column 4: this cannot stand in a terminal"),
+        ("start: <[9-3]>", GrammarError, "column 8 has '9-3' for a token's id"),
+        ("start[max_tokens=-1]: /a+/", GrammarError, "max_tokens is a count"),
+        ("start[max_tokens=9]: /a{1,99}/", LimitError, "line 1.*remove its counts"),
         ("start: @other", GrammarError, "@other is not in a list"),
         ('start: a::0\na::_: "a" %if odd(_)', GrammarError, "odd is no function"),
         ('%llguidance {"allow_invalid_utf8": true}\nstart: "a"', UnsupportedError, "utf8"),

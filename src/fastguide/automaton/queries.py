@@ -3,6 +3,9 @@
 from collections import Counter
 from collections.abc import Callable
 
+import numpy as np
+from numpy.typing import NDArray
+
 from fastguide.automaton.automaton import Automaton
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
@@ -22,6 +25,40 @@ def check_emptiness(grammar: Expression, work_limit: int = 0) -> tuple[bool, int
 def matcher_of(values: Expression) -> Callable[[str], bool]:
     """A test of strings against an expression over code points. It is not thread-safe."""
     return Automaton(flatten(ex.text(values))).accepts
+
+
+def byte_dfa(
+    values: Expression, max_states: int
+) -> tuple[NDArray[np.int32], NDArray[np.bool_]] | None:
+    """The smallest DFA of the UTF-8 texts: its moves, and which states are final.
+
+    State 0 is the dead end, and 1 the start. Returns None if exploring needs too many states.
+    """
+    automaton = Automaton(flatten(ex.text(values)))
+    states = list(dict.fromkeys([0, automaton.start]))
+    numbers = {state: number for number, state in enumerate(states)}
+    rows, finals = [[0] * 256], [False]
+    while len(rows) < len(states) <= max_states:
+        successors, may_end = automaton.successors(states[len(rows)])
+        for state in dict.fromkeys(successors):
+            if numbers.setdefault(state, len(states)) == len(states):
+                states.append(state)
+        rows.append([numbers[state] for state in successors])
+        finals.append(may_end)
+    if len(states) > max_states:
+        return None
+    moves, is_final = np.array(rows, np.int32), np.array(finals)
+    groups = is_final.astype(np.int32)
+    while True:  # Moore's algorithm. Groups are numbered in the order of their first members.
+        seen: dict[bytes, int] = {}
+        signatures = np.column_stack((groups, groups[moves]))
+        finer = np.array(
+            [seen.setdefault(row.tobytes(), len(seen)) for row in signatures], np.int32
+        )
+        if np.array_equal(finer, groups):
+            firsts = np.unique(groups, return_index=True)[1]
+            return groups[moves[firsts]], is_final[firsts]
+        groups = finer
 
 
 @memoize(maxsize=256)

@@ -86,7 +86,7 @@ class Compiler:
         self.eos_token_ids = vocabulary.eos_token_ids
         self.eos_token_ids = self.stop_ids(eos_token_ids)
         named = source.named if isinstance(source, Language) else ()
-        self.named = {token: resolve(token, vocabulary) for token in named}
+        self.named = resolve(named, vocabulary)
         self._source = source
         self._made: list[weakref.ref[CompiledGuide]] = []
         self._others: Callable[..., CompiledGuide] | None = None  # Most guides never need any.

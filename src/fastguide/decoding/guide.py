@@ -13,10 +13,12 @@ from fastguide.decoding.prefix import Continuation, as_bytes
 from fastguide.decoding.processor import GuideProcessor
 from fastguide.decoding.sequence import Sequence
 from fastguide.decoding.spelling import describe_unspellable_choices, with_missing_character
+from fastguide.decoding.token_reading import read_as_tokens
 from fastguide.errors import GrammarError, warn
 from fastguide.grammar import Grammar
 from fastguide.grammar.grammar import for_tokenizer
 from fastguide.grammar.language import Language
+from fastguide.ir.expression import TokenSet
 from fastguide.masks.history import History
 from fastguide.vocabulary import Vocabulary
 from fastguide.vocabulary.readers import is_tokenizer
@@ -242,7 +244,13 @@ class Guide(BelongsInAList):
         """
         if not isinstance(text, str):
             raise TypeError(f"expected a str, got {type(text).__name__}")
-        return self.verbatim.compiler.default.engine.accepts(text)
+        whole = self.verbatim
+        if whole.compiler.default.engine.accepts(text):
+            return True
+        if not any(isinstance(named, TokenSet) for named in self.compiler.named):
+            return False
+        data = as_bytes(text)
+        return read_as_tokens(whole.matcher(), self.vocabulary, data, {}).get(len(data), False)
 
     def parse(self, text: str, *, partial: bool = False) -> Any:
         """The value that a text stands for.
@@ -268,7 +276,16 @@ class Guide(BelongsInAList):
             raise TypeError(f"expected a str, got {type(text).__name__}")
         may_have_space = bool(self._leading_space or self._has_hidden_space)
         data = as_bytes(self.prefix) + as_bytes(text)
-        return parse(self.grammar, self.vocabulary, data, partial, may_have_space)
+        return parse(self.grammar, self.vocabulary, self._read_part, data, partial, may_have_space)
+
+    def _read_part(self, part: Grammar, data: bytes) -> dict[int, bool]:
+        guide = self.verbatim
+        if part is not self.grammar or self.prefix:
+            stop_ids = self.eos_token_ids
+            guide = Guide(part, self.vocabulary, eos_token_ids=stop_ids, leading_space=False)
+        specials = self.vocabulary.special_tokens.items()
+        names = {name: token for name, token in specials if token not in self.eos_token_ids}
+        return read_as_tokens(guide.matcher(), self.vocabulary, data, names)
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self.grammar, self.vocabulary, self.eos_token_ids, self._leading_space, self.prefix

@@ -33,7 +33,7 @@ def explain_mismatch(language: Language, text: str) -> str | None:
         f"line {line}, column {len(left) + 1}: found {found}\n"
         f"  {shown}{_visible(rest_of_line)}\n"
         f"  {' ' * _columns(shown)}^\n"
-        f"expected {_listed(expected)}"
+        f"expected {_listed(expected) if expected else 'a token that the grammar names'}"
     )
 
 

@@ -1,16 +1,28 @@
 """Finding the tokens that a grammar names, alone or in sets, in a vocabulary."""
 
+import functools
 import re
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastguide.errors import GrammarError
-from fastguide.ir.expression import Named, NamedToken, Resolved, TokenSet
+from fastguide.ir.expression import Named, NamedToken, Passage, Resolved, TokenSet
 from fastguide.vocabulary import Vocabulary
+from fastguide.vocabulary.trie import ROOT
+
+_Walk = Callable[[bytes, int], NDArray[np.int32]]
 
 
-def resolve(named: Named, vocabulary: Vocabulary) -> Resolved:
+def resolve(named: tuple[Named, ...], vocabulary: Vocabulary) -> dict[Named, Resolved]:
+    if not named:
+        return {}
+    walk = functools.cache(functools.partial(_states_after_tokens, vocabulary))
+    return {each: _resolve(each, vocabulary, walk) for each in named}
+
+
+def _resolve(named: Named, vocabulary: Vocabulary, walk: _Walk) -> Resolved:
     if isinstance(named, NamedToken):
         if named.is_marker and isinstance(named.name, str):
             return vocabulary.special_tokens.get(named.name)
@@ -19,6 +31,8 @@ def resolve(named: Named, vocabulary: Vocabulary) -> Resolved:
     for member in named.members:
         if isinstance(member, range):
             is_member[_id_of(member.start, vocabulary) : member.stop] = True
+        elif isinstance(member, Passage):
+            is_member |= walk(member.moves, member.start) == member.end
         elif isinstance(member, re.Pattern):
             is_member |= [bool(text and member.match(text)) for text in vocabulary.tokens]
         else:
@@ -50,6 +64,17 @@ def ids_in(found: Resolved) -> list[int]:
     if isinstance(found, tuple):
         return [int(token) for token in np.flatnonzero(_members(found))]
     return [] if found is None else [found]
+
+
+def _states_after_tokens(vocabulary: Vocabulary, moves: bytes, start: int) -> NDArray[np.int32]:
+    """Run a DFA down the trie, a level at a time. A token without text leads to the dead end."""
+    table, trie = np.frombuffer(moves, np.int32).reshape(-1, 256), vocabulary.tables.trie.arrays
+    states = np.full(len(trie["parent"]), start, np.int32)
+    level = slice(ROOT, ROOT + 1)
+    while (level := slice(*trie["first_child"][[level.start, level.stop]])).start < level.stop:
+        states[level] = table[states[trie["parent"][level]], trie["label"][level]]
+    states[ROOT] = 0
+    return states[trie["place"][: len(vocabulary)]]
 
 
 def _flips(is_member: NDArray[np.bool_]) -> tuple[int, ...] | None:

@@ -1,5 +1,6 @@
 """From a text to the value that it stands for."""
 
+import functools
 import re
 import weakref
 from collections.abc import Callable
@@ -11,8 +12,9 @@ import pydantic_core
 import regex
 
 from fastguide.decoding.mismatch import explain_mismatch
-from fastguide.decoding.pieces import Piece, Splitter
+from fastguide.decoding.pieces import Piece, ReadTokens, Splitter
 from fastguide.decoding.spelling import next_characters
+from fastguide.decoding.token_reading import needs_tokens
 from fastguide.grammar import Grammar
 from fastguide.grammar.choice import values_by_text
 from fastguide.grammar.tools.functions import with_types
@@ -27,15 +29,25 @@ _inked: "weakref.WeakKeyDictionary[Grammar, bool]" = weakref.WeakKeyDictionary()
 
 
 def parse(
-    grammar: Grammar, vocabulary: Vocabulary, data: bytes, is_partial: bool, may_have_space: bool
+    grammar: Grammar,
+    vocabulary: Vocabulary,
+    read_tokens: ReadTokens,
+    data: bytes,
+    is_partial: bool,
+    may_have_space: bool,
 ) -> Any:
     """`may_have_space` says that a first space may be one that is no part of the grammar."""
     texts = [data, data[1:]] if may_have_space and data.startswith(b" ") else [data]
     for text in texts:
-        splitter = Splitter(text, is_partial, lambda token: spelling_of(token, vocabulary))
+        name_of = functools.partial(spelling_of, vocabulary=vocabulary)
+        splitter = Splitter(text, is_partial, name_of, read_tokens)
         if piece := splitter.split(grammar):
             return _value(piece, text, is_partial)
     mismatch = explain_mismatch(grammar.language, texts[-1].decode(errors="replace"))
+    if needs_tokens(grammar):  # Where bytes alone get stuck says little then.
+        mismatch = (
+            "no tokens that it allows spell the text; if it has special ones, decode them too"
+        )
     raise ValueError(f"the text is not in the grammar: {mismatch}")
 
 

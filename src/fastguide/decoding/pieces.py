@@ -4,7 +4,10 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from fastguide.automaton.automaton import Automaton
+from fastguide.decoding.token_reading import needs_tokens
 from fastguide.grammar import Grammar
+
+ReadTokens = Callable[[Grammar, bytes], dict[int, bool]]
 
 
 class Piece(NamedTuple):
@@ -20,12 +23,18 @@ class Splitter:
 
     Args:
         name_of: How a token that the grammar names is written in the text.
+        read_tokens: `read_as_tokens`, for a part that needs it.
     """
 
     def __init__(
-        self, data: bytes, is_partial: bool, name_of: Callable[[str | int], bytes]
+        self,
+        data: bytes,
+        is_partial: bool,
+        name_of: Callable[[str | int], bytes],
+        read_tokens: ReadTokens,
     ) -> None:
         self._data, self._is_partial, self._name_of = data, is_partial, name_of
+        self._read_tokens = read_tokens
         self._automata: dict[int, Automaton] = {}
 
     def split(self, grammar: Grammar) -> Piece | None:
@@ -44,6 +53,11 @@ class Splitter:
         elif kind == "token":
             if self._data.startswith(name := self._name_of(arguments[0]), start):
                 yield Piece(grammar, start, start + len(name))
+        elif needs_tokens(grammar):
+            for length, may_end in reversed(self._read_tokens(grammar, self._data[start:]).items()):
+                is_open = self._is_partial and start + length == len(self._data)
+                if may_end or is_open:
+                    yield Piece(grammar, start, start + length, is_open=is_open)
         else:
             yield from self._within(grammar, start)
 

@@ -55,17 +55,27 @@ class NamedToken(Expression):
         self.is_marker = is_marker
 
 
+class Passage(NamedTuple):
+    """The tokens whose bytes lead a DFA from one state to another."""
+
+    moves: bytes  # An int32 for each state and byte. State 0 is the dead end.
+    start: int
+    end: int
+
+
 class TokenSet(Expression):
     """One whole token: any of the members or, if it is negated, any other but a stop token.
 
-    A member is a token's name, its id, a range of ids, or a regex that matches at the start of a
-    token's text. It becomes a `TOKEN_SET` once a vocabulary is known.
+    A member is a token's name, its id, a range of ids, a `Passage`, or a regex that matches at the
+    start of a token's text. It becomes a `TOKEN_SET` once a vocabulary is known.
     """
 
     __slots__ = ("is_negated", "members")
 
     def __init__(
-        self, members: Iterable[str | int | range | re.Pattern[bytes]], is_negated: bool = False
+        self,
+        members: Iterable[str | int | range | Passage | re.Pattern[bytes]],
+        is_negated: bool = False,
     ) -> None:
         super().__init__(kinds.TOKEN_SET)
         self.members = tuple(members)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeAlias, TypeVar
 
 from fastguide.errors import GrammarError, UnsupportedError
-from fastguide.grammar.cfg import tokens
+from fastguide.grammar.cfg import token_counts, tokens
 from fastguide.grammar.cfg.graph import STRUCTURE, Linker, Sealed, cycles, postorder, rules_in
 from fastguide.grammar.cfg.substrings import substrings
 from fastguide.grammar.regex import xgrammar
@@ -111,10 +111,10 @@ def apply_attributes(rule: Expression, attributes: dict[str, Value]) -> None:
         texts = ex.intersection(texts, ex.complement(ex.concat(texts, ex.ANY_CHAR, ex.ANY_TEXT)))
     if isinstance(most_characters, int):
         texts = ex.with_length(texts, 0, most_characters)
-    text = ex.text(texts)
-    ex.define(
-        rule, Sealed(tokens.within(text, most_tokens) if isinstance(most_tokens, int) else text)
-    )
+    if isinstance(most_tokens, int):
+        ex.define(rule, token_counts.within(texts, most_tokens))
+    else:
+        ex.define(rule, Sealed(ex.text(texts)))
 
 
 class _CodePoints(Linker):

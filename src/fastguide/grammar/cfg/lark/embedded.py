@@ -37,7 +37,9 @@ def lower_schema(given: object, name: str) -> Expression:
             raise GrammarError("expected an object")
         schema = json_schema.read_schema(given)[0]
         settings = schema.get("x-guidance") if isinstance(schema, dict) else None
-        options = json_schema.Options(_whitespace(settings), None, "schema", None, True, False)
+        options = json_schema.Options(
+            _whitespace(settings), None, "schema", None, True, False, allows_point=False
+        )
         expression = json_schema.lower_schema(schema, options)[0]
         if expression is ex.NOTHING:
             raise json_schema.explain_unsatisfiable(schema, options)

@@ -12,6 +12,7 @@ from fastguide.errors import UnsupportedError
 from fastguide.grammar.cfg.graph import body_of, high_of
 from fastguide.grammar.cfg.lark.gaps import Gaps
 from fastguide.grammar.cfg.lark.words import Word
+from fastguide.grammar.cfg.token_counts import Counted
 from fastguide.grammar.reading_work import spend
 from fastguide.grammar.regex import assertions
 from fastguide.grammar.regex.determinise import ANY_SIDE, Side
@@ -19,7 +20,7 @@ from fastguide.grammar.regex.terminals import Form
 from fastguide.ir import charset, kinds
 from fastguide.ir import expression as ex
 from fastguide.ir.charset import CharSet
-from fastguide.ir.expression import Expression, NamedToken
+from fastguide.ir.expression import Expression, Named
 from fastguide.ir.machine import partition
 
 _NOT_AT_START = Side(charset.EVERYTHING, False)
@@ -148,7 +149,7 @@ class Seams:
             raise UnsupportedError(
                 "a terminal looks ahead at a token or an embedded grammar; remove its assertion"
             )
-        takes_gap = isinstance(leaf, NamedToken) and self._passes(seam, self._gap_test)
+        takes_gap = isinstance(leaf, Named | Counted) and self._passes(seam, self._gap_test)
         gap = ex.text(self._gaps.before(ex.BLANK, (), fewest=1)) if takes_gap else ex.NOTHING
         passed = sum(b for side, b in self._bits.items() if side.characters == charset.EVERYTHING)
         return {_Seam(passed, ANY_SIDE): ex.concat(ex.optional(gap), leaf)}

@@ -5,13 +5,13 @@ import json
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from fastguide.errors import UnsupportedError
+from fastguide.grammar.cfg import token_counts
 from fastguide.grammar.cfg.graph import Sealed
 from fastguide.grammar.cfg.lark import embedded, parametric
 from fastguide.grammar.cfg.lark.definitions import Body, Definition, Scope
 from fastguide.grammar.cfg.lark.llguidance_terminals import LlguidanceTerminals, string_of
 from fastguide.grammar.cfg.lark.syntax import Part
-from fastguide.grammar.cfg.lark.words import Terminals, Word, naming, only_declared
+from fastguide.grammar.cfg.lark.words import Terminals, Word, naming, only_declared, texts_of
 from fastguide.grammar.cfg.tokens import read_token
 from fastguide.grammar.reading_work import spend
 from fastguide.ir import expression as ex
@@ -93,15 +93,24 @@ class Rules:
                 raise source.invalid(value.position, cause)
         if "stop" in options and "suffix" in options:
             raise source.invalid(options["stop"].position, "a rule has stop= or suffix=, not both")
-        if "max_tokens" in options:
-            raise UnsupportedError(f"{rule} has max_tokens=; bound its length with {{m,n}}")
+        count = options.get("max_tokens")
+        if count and not str(count.value).isdecimal():
+            raise source.invalid(count.position, "max_tokens is a count")
         ending = options.get("stop") or options.get("suffix")
         if ending and ending.value == '""':  # It stops with the whole output.
             ending = None
-        if not ending and "lazy" not in options:
+        is_lazy = ending or "lazy" in options
+        if not is_lazy and not count:
             return None
         assert isinstance(self._terminals, LlguidanceTerminals)
-        return self._noted(self._terminals.shortest_word(rule, ending and Body(ending, rule.scope)))
+        if is_lazy:
+            word = self._terminals.shortest_word(rule, ending and Body(ending, rule.scope))
+        else:
+            word = self._terminals.word(rule)
+        if not count:
+            return self._noted(word)
+        with naming(rule):
+            return token_counts.within(texts_of(word), int(count.value))
 
     def _lower(self, part: Part, place: _Place) -> Expression:
         spend(_PART_WORK)

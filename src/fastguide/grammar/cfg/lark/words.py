@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from fastguide.errors import GrammarError, UnsupportedError
+from fastguide.grammar.cfg.graph import with_operands
 from fastguide.grammar.cfg.lark.definitions import Body, Definition
 from fastguide.grammar.regex import terminals, tree
+from fastguide.grammar.regex.determinise import ANY_SIDE
 from fastguide.grammar.regex.terminals import Form
 from fastguide.ir import charset, kinds
 from fastguide.ir import expression as ex
@@ -45,6 +47,15 @@ class Word(Expression):
 
     def as_regex(self) -> tree.Node:
         return self.regex or tree.choice([tree.text(string) for string in self.strings])
+
+
+def texts_of(leaf: Expression) -> Expression:
+    """What a word or an optional one matches, as code points, whatever its neighbours are."""
+    if not isinstance(leaf, Word):
+        return with_operands(leaf, [*map(texts_of, leaf.operands)]) if leaf.operands else leaf
+    if any((form.before, form.after) != (ANY_SIDE, ANY_SIDE) for form in leaf.forms):
+        raise UnsupportedError("has max_tokens= and looks at the text around it; keep one of them")
+    return ex.union(*[form.body for form in leaf.forms])
 
 
 class Terminals(Protocol):
