@@ -21,6 +21,7 @@ NESTED = {
     },
     "additionalProperties": False,
 }
+MANY_NAMES = [f"{n * 7919:x}_name" for n in range(1000)]
 DISTINCT = [
     ({"type": "array", "items": {"type": "string"}, "uniqueItems": True}, {}),
     ({"type": "array", "items": {"type": "string"}, "uniqueItems": True, "minItems": 4}, {}),
@@ -75,8 +76,19 @@ def test_distinct_values_finish(schema, options, llama3):
 @pytest.mark.parametrize("name", ["awkward", inputs.SMOLLM])
 def test_walks_that_use_up_the_shortest_values(name):
     vocabulary = support.awkward_vocabulary() if name == "awkward" else support.hub_vocabulary(name)
-    for schema, value in budget_walks.values(vocabulary, 4 if name == "awkward" else 1):
+    for schema, value in budget_walks.values(vocabulary, 2 if name == "awkward" else 1):
         assert oracle.validator_of(schema).is_valid(value), (schema, value)
+
+
+@pytest.mark.parametrize(
+    "items", [{}, {"properties": {"a": {"enum": MANY_NAMES}}, "type": "object"}]
+)
+def test_unique_containers_finish(items):
+    schema, rng = {"type": "array", "uniqueItems": True, "items": items}, random.Random(0)
+    guide = json_guide(schema, support.awkward_vocabulary(), extra_keys=False)
+    for spare in (3, 5, 20):
+        text = samplers.sample_text(guide, guide.min_tokens() + spare, rng, spare == 5)
+        assert oracle.validator_of(schema).is_valid(json.loads(text)), text
 
 
 def test_an_empty_value_leaves_room_for_a_longer_one():

@@ -32,7 +32,8 @@ UNKNOWN = kinds.UNBOUNDED
 ROOMY_LENGTH = 5
 """The plain texts of this length outnumber the words that an arena can hold."""
 
-_MAX_MOVES = 100_000  # In one exploration. The result is then UNKNOWN.
+_MAX_MOVES = 100_000  # In one search for short texts. The result is then UNKNOWN.
+_MAX_EXPLORING_WORK = 1_000_000  # Likewise, in finding one ceiling.
 _ASCII_END = 0x80
 
 
@@ -98,14 +99,24 @@ def _gather_level(arena: Arena, base: int, start: int, wanted: int) -> None:
     stack.size = kept
 
 
+@kernel
+def _drop_longer(arena: Arena, start: int, room: int) -> bool:
+    """Turn the states from `start` that cannot end within `room` into dead ends. Were there any?"""
+    has_dropped = False
+    for position in range(start, arena.stack.size, 2):
+        if arena.stack[position] != EMPTY and arena.nodes[arena.stack[position]].min_length > room:
+            arena.stack[position], has_dropped = EMPTY, True
+    return has_dropped
+
+
 @linked
-def _ascii_length(arena: Arena, trie: Trie, state: int, wanted: int) -> int:
-    """Return the length within which a TEXT has `wanted` texts in ASCII tokens, or all it has."""
+def _length_within(arena: Arena, trie: Trie, state: int, wanted: int, most: int) -> int:
+    """As `_ascii_length`, or MISSING if that needs texts of more than `most` bytes."""
     stack, base = arena.stack, arena.stack.size
     push(arena, state)
     push(arena, 1)
     length = found = moves = 0
-    is_all = True
+    is_all, has_dropped = True, False
     while stack.size > base and moves < _MAX_MOVES and not arena.status:
         level_end = stack.size
         for position in range(base, level_end, 2):
@@ -116,11 +127,26 @@ def _ascii_length(arena: Arena, trie: Trie, state: int, wanted: int) -> int:
             is_all &= _push_moves(arena, trie, stack[position], stack[position + 1], wanted)
         moves += (stack.size - base) // 2
         if spend(arena, (stack.size - base) // 2):
+            has_dropped |= _drop_longer(arena, level_end, most - length - 1)
             _gather_level(arena, base, level_end, wanted)
         length += stack.size > base
-    is_known = found >= wanted or (found > 0 and is_all and stack.size == base)
-    stack.size = base
-    return length if is_known else UNKNOWN
+    is_exhausted, stack.size = stack.size == base, base
+    if found < wanted and is_exhausted and has_dropped:
+        return MISSING
+    return length if found >= wanted or (found > 0 and is_all and is_exhausted) else UNKNOWN
+
+
+@kernel
+def _ascii_length(arena: Arena, trie: Trie, state: int, wanted: int) -> int:
+    """Return the length within which a TEXT has `wanted` texts in ASCII tokens, or all it has.
+
+    Short texts are tried first, since a wide expression has very many states on the way to others.
+    """
+    length, slack = MISSING, 0
+    while length == MISSING and not arena.status:
+        length = _length_within(arena, trie, state, wanted, arena.nodes[state].min_length + slack)
+        slack = 2 * slack + 1
+    return UNKNOWN if length == MISSING else length
 
 
 @kernel
@@ -200,12 +226,12 @@ def _explore(arena: Arena, trie: Trie, index: int) -> int:
     stack, stamp, encoding = arena.stack, arena.searches, arena.nodes[index].low
     position = base = stack.size
     push(arena, index)
-    most = moves = 0
+    most, floor = 0, arena.work_left - _MAX_EXPLORING_WORK
     while position < stack.size and most < UNKNOWN and not arena.status:
         inner, symbol = arena.nodes[stack[position]].left, 0
         position += 1
         while symbol < kinds.UNICODE_END and most < UNKNOWN and spend(arena, 1):
-            rest, moves = derive(arena, inner, symbol), moves + 1
+            rest = derive(arena, inner, symbol)
             symbol = run_end(arena, inner, symbol)
             state = text(arena, rest, encoding) if is_live(arena, rest) else EMPTY
             if state != EMPTY and memo_get(arena, state, memo_keys.LAST_SEARCH) != stamp:
@@ -214,7 +240,7 @@ def _explore(arena: Arena, trie: Trie, index: int) -> int:
                 most = max(most, ceiling, text_bound(arena, trie, state))
                 if ceiling == MISSING:
                     push(arena, state)
-            most = most if moves < _MAX_MOVES else UNKNOWN
+            most = most if arena.work_left > floor else UNKNOWN
     for position in range(base, stack.size):
         memo_put(arena, stack[position], memo_keys.OWED, most)
     stack.size = base
