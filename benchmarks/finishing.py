@@ -12,11 +12,13 @@ import numpy as np
 
 from benchmarks import report
 from fastguide import GrammarError, Guide, LimitError, Vocabulary, allocate_bitmask, json_guide
-from harness import inputs, samplers
+from harness import budget_walks, inputs, samplers
 from harness.corpus import guides, instances
 from tests import oracle
 
 SPARE_TOKENS = 8
+FAR = 1_000  # Spare tokens of a budget that does not bind.
+WALKS = 100_000
 
 Cases = list[inputs.Case]
 
@@ -37,6 +39,23 @@ def finish(cases: Cases) -> None:
                     print(f"{case.name}, {spare} spare tokens: {outcome}")
     columns = ["valid", "invalid", "unfinished", "LimitError"]
     report.print_table(["Outputs", *columns], [[outcomes.total(), *(outcomes[c] for c in columns)]])
+
+
+def overrun(_: Cases) -> None:
+    """A walk raises if it overruns its budget."""
+    from transformers import AutoTokenizer
+
+    rows, rounds = [], WALKS // (4 * len(budget_walks.SCHEMAS))
+    tokenizers = {
+        "Llama 3": inputs.llama3(),
+        "SmolLM2": AutoTokenizer.from_pretrained(inputs.SMOLLM),
+    }
+    for name, tokenizer in tokenizers.items():
+        walks = budget_walks.values(Vocabulary.from_tokenizer(tokenizer), rounds)
+        validators = {id(schema): oracle.validator_of(schema) for schema, _ in budget_walks.SCHEMAS}
+        verdicts = [validators[id(schema)].is_valid(value) for schema, value in walks]
+        rows.append([name, f"{len(verdicts):,}", f"{sum(verdicts):,}"])
+    report.print_table(["Vocabulary", "walks", "valid, and within the budget"], rows)
 
 
 def gap(cases: Cases) -> None:
@@ -73,7 +92,9 @@ def admit(cases: Cases) -> None:
 
 
 def speed(cases: Cases) -> None:
-    """Warm passes with and without a budget take turns, and the best of three counts."""
+    """Each side has guides and a lexeme cache of its own. Of three warm passes, the best counts."""
+    whole = Vocabulary.from_tokenizer(inputs.llama3())
+    twin, bound_twin = (Vocabulary(whole.tokens, whole.eos_token_ids) for _ in range(2))
     bitmask, totals = allocate_bitmask(1, len(inputs.llama3())), np.zeros((2, 2))
 
     def run(guide: Guide, tokens: list[int], budget: int | None) -> float:
@@ -86,11 +107,14 @@ def speed(cases: Cases) -> None:
 
     steps = 0
     for case, guide in guides(cases, inputs.llama3()):
+        plain, budgeted = (Guide(guide.grammar, each) for each in (twin, bound_twin))
         for tokens in instances(case, guide, is_compact=False):
-            with contextlib.suppress(ValueError):
-                times = [[run(guide, tokens, b) for b in (None, 2 * len(tokens))] for _ in range(4)]
-                totals += times[0], np.min(times[1:], axis=0)
-                steps += len(tokens)
+            times = [
+                [run(plain, tokens, None), run(budgeted, tokens, len(tokens) + FAR)]
+                for _ in range(4)
+            ]
+            totals += times[0], np.min(times[1:], axis=0)
+            steps += len(tokens)
     report.print_table(
         [f"Microseconds a step, {steps:,} steps", "no budget", "budget", "ratio"],
         (
@@ -120,14 +144,14 @@ def forced(cases: Cases) -> None:
     report.print_table(["Options", "runs", "as the tokenizer writes them", "tokens forced"], rows)
 
 
-PARTS = {part.__name__: part for part in (finish, gap, admit, speed, forced)}
+PARTS = {part.__name__: part for part in (finish, gap, admit, speed, forced, overrun)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=inputs.data_folder(), help="holds maskbench/")
     parser.add_argument("--every", type=int, default=1, help="take every n-th schema")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS)[:-1])
     arguments = parser.parse_args()
     if arguments.data is None:
         parser.exit(message="skipped: set --data or FASTGUIDE_DATA to a jsonschemabench checkout\n")

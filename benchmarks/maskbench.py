@@ -21,12 +21,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks import report
-from benchmarks.engines import ENGINES, Engine, Sequence
-from fastguide import allocate_bitmask
+from benchmarks.engines import ENGINES, Engine, Fastguide, Sequence
+from fastguide import GrammarError, allocate_bitmask
 from harness import inputs
 
-SLOW_ENGINES = ("glrmask-fast-compile", "xgrammar", "xgrammar-dynamic", "outlines-core")
-OUTCOMES = ("passed", "refused", "valid rejected", "invalid accepted", "timed out or crashed")
+FRESH = "fastguide-fresh"
+SLOW_ENGINES = (FRESH, "glrmask-fast-compile", "xgrammar", "xgrammar-dynamic", "outlines-core")
+OUTCOMES = ("passed", "refused", "valid rejected", "invalid accepted", "timed out", "crashed")
 TURN = 25
 MEMORY = 12 << 30
 
@@ -67,8 +68,9 @@ def measure(engine: Engine, schema: Any, instances: Instances, stop: int, row: A
         start = engine.compile(schema)
         start().fill()
         result = Result("passed", perf_counter_ns() - began)
-    except Exception:
-        return Result("refused")
+    except Exception as error:  # Rivals refuse with errors of any type.
+        is_refusal = isinstance(error, GrammarError) or not isinstance(engine, Fastguide)
+        return Result("refused" if is_refusal else "crashed")
     for times in (result.cold, result.warm):
         for tokens, is_valid in instances:
             if is_accepted(start(), tokens, stop, row, times) != is_valid:
@@ -109,10 +111,11 @@ class Worker:
             self.connection.send((schema, instances))
             if self.connection.poll(timeout):
                 return self.connection.recv()
+            outcome = "timed out"
         except (EOFError, OSError):
-            pass
+            outcome = "crashed"
         self.relaunch()
-        return Result("timed out or crashed")
+        return Result(outcome)
 
 
 def run(arguments: argparse.Namespace) -> dict[str, dict[str, Result]]:
@@ -129,6 +132,8 @@ def run(arguments: argparse.Namespace) -> dict[str, dict[str, Result]]:
                 if name not in SLOW_ENGINES or number % arguments.slow_every == 0:
                     instances = [(encode(text), is_valid) for text, is_valid in case.instances]
                     results[name][case.name] = worker.run(case.schema, instances, arguments.timeout)
+                    if name == FRESH:
+                        worker.relaunch()
     return results
 
 
@@ -143,6 +148,7 @@ FIGURES = {
     "cold p50": ("cold", percentile(50)),
     "cold p99": ("cold", percentile(99)),
     "cold p99.9": ("cold", percentile(99.9)),
+    "cold worst": ("cold", np.max),
     "warm mean": ("warm", np.mean),
     "warm p99": ("warm", percentile(99)),
 }

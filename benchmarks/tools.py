@@ -45,8 +45,11 @@ def first_masks(
 def rows_of(title: str, times: dict[str, list[float]]) -> list[list[str]]:
     best = min(np.median(each[1:]) for name, each in times.items() if name in RIVALS)
     return [
-        [title * (number == 0), name, *map(report.figure, (each[0], np.median(each[1:])))]
-        + [f"{np.median(each[1:]) / best:.2g}"]
+        [
+            *(title * (number == 0), name),
+            *map(report.figure, (each[0], np.median(each[1:]))),
+            f"{np.median(each[1:]) / best:.2g}",
+        ]
         for number, (name, each) in enumerate(times.items())
     ]
 

@@ -4,7 +4,11 @@ Each run has a new process, so no cache holds anything from another.
 """
 
 import argparse
+import contextlib
+import itertools
 import multiprocessing
+import threading
+import time
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -13,7 +17,7 @@ import numpy as np
 
 from benchmarks import report
 from benchmarks.engines import ENGINES, Regex
-from fastguide import Grammar, Guide, Vocabulary, allocate_bitmask
+from fastguide import Grammar, Guide, LimitError, Vocabulary, allocate_bitmask
 from harness import inputs, slow_inputs
 from harness.slow_inputs import lines, prose, sentences
 
@@ -63,6 +67,15 @@ GROWING: dict[str, tuple[int, Callable[[int], Case]]] = {
     ),
     "40 of N optional properties": (1000, lambda n: _json(*slow_inputs.wide_object(n))),
 }
+# Each number gives a grammar that no cache has seen.
+HOSTILE: dict[str, Callable[[int], Case]] = {
+    "ambiguous rules": lambda n: Case(
+        Grammar.lark(f'start: start start | /[a-z ]/ | "{n}"'), prose(2000)
+    ),
+    "exponential regexes": lambda n: _regex(rf"(?s).*[a-m].{{{40 + n % 50}}}{n}", prose(2000)),
+    "lookaheads": lambda n: _regex(rf"(?=.*{n})(?=.*[A-Z])(?=.*\d)(?=.*!).{{12,640}}", prose(90)),
+}
+_BYSTANDERS = 400
 _PASSWORD = "correct horse Battery staple, 42 times over!"
 
 
@@ -117,6 +130,50 @@ def _growth_rows(cases: dict[str, tuple[int, Callable[[int], Case]]]) -> list[li
     return rows
 
 
+def _beside(hostile: Callable[[int], Case] | None) -> list[float]:
+    """Cold steps of small schemas, while another thread sends hostile grammars without pause."""
+    is_over, bitmasks = threading.Event(), [allocate_bitmask(1, len(inputs.llama3())) for _ in "ab"]
+
+    def follow(case: Case, tokens: list[int], bitmask: Any) -> list[float]:
+        matcher, times = Guide(case.grammar, inputs.llama3()).matcher(), []
+        for token in itertools.takewhile(lambda _: not is_over.is_set(), tokens):
+            began = perf_counter()
+            matcher.fill_bitmask(bitmask)
+            matcher.advance(token)
+            times.append(1e6 * (perf_counter() - began))
+        return times
+
+    def attack(make: Callable[[int], Case]) -> None:
+        tokens = _encode(make(0).text)
+        for number in itertools.takewhile(lambda _: not is_over.is_set(), itertools.count()):
+            with contextlib.suppress(LimitError):
+                follow(make(number), tokens, bitmasks[1])
+
+    cases = [_json(*slow_inputs.record(seed)) for seed in range(_BYSTANDERS)]
+    texts, times = [_encode(case.text) for case in cases], []
+    if hostile:
+        threading.Thread(target=attack, args=(hostile,)).start()
+    for case, tokens in zip(cases, texts, strict=True):
+        time.sleep(0.005)  # As for a forward pass. It spreads the steps over the other's work.
+        times += follow(case, tokens, bitmasks[0])
+    is_over.set()
+    return times
+
+
+def _isolation_rows() -> list[list[str]]:
+    runs = {
+        name: in_new_process(_beside, make) for name, make in {"nothing": None, **HOSTILE}.items()
+    }
+    alone = np.percentile(runs["nothing"], 99)
+    return [
+        [
+            name,
+            *map(report.figure, (*np.percentile(t, [50, 99, 100]), np.percentile(t, 99) / alone)),
+        ]
+        for name, t in runs.items()
+    ]
+
+
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     report.use_one_thread()
@@ -136,6 +193,8 @@ def main() -> None:
         ["Microseconds a step", "mean", "worst step"],
         ([name, *map(report.figure, (np.mean(t), max(t)))] for name, t in runs.items()),
     )
+    columns = ["Microseconds a step, beside", "p50", "p99", "worst", "p99, times that alone"]
+    report.print_table(columns, _isolation_rows())
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ class Case(NamedTuple):
     make: Callable[[], Any]
     kind: str
     text: str  # It is valid, or the start of a valid text.
+    max_tokens: int | None = None
 
 
 def nested(depth: int) -> Any:
@@ -38,6 +39,18 @@ def overlapping(count: int) -> Any:
 
 def optional_properties(count: int) -> Any:
     return {"type": "object", "properties": {f"key{n}": {"type": "string"} for n in range(count)}}
+
+
+def doubling_terminals(count: int) -> str:
+    doubled = (f"T{n + 1}: T{n} T{n}" for n in range(count))
+    return "\n".join([f"start: T{count}", "T0: /[ab]/", *doubled])
+
+
+def doubling_schema(depth: int) -> Any:
+    schema: Any = {"type": "integer"}
+    for _ in range(depth):
+        schema = {"anyOf": [schema, schema]}
+    return schema
 
 
 def tangle(rng: random.Random, depth: int) -> Any:
@@ -67,6 +80,29 @@ CASES = {
         lambda: {"type": "string", "maxLength": 10**9}, "json", '"' + "some words " * 500
     ),
     "40 overlapping oneOfs under allOf": Case(lambda: overlapping(40), "json", '{"a0": 1'),
+    "((x{0,900}){0,900}){0,900}y": Case(lambda: "((x{0,900}){0,900}){0,900}y", "regex", "x" * 3000),
+    "3,000 wide classes, ignoring case": Case(
+        lambda: "(?i)" + "".join(f"[{chr(0x100 + n)}-\U0010ffff]" for n in range(3000)),
+        "regex",
+        "雪",
+    ),
+    "a Lark terminal of up to 6,000 characters": Case(
+        lambda: r"start: /[^\n]{1,6000}/", "lark", "some words " * 500
+    ),
+    "a Lark rule with 20 optional items": Case(
+        lambda: "start: " + " ".join(f'"k{n};"?' for n in range(20)), "lark", "k3;k19;"
+    ),
+    "start: start start, on 2,000 letters": Case(
+        lambda: 'start: start start | "a" |', "lark", "a" * 2000
+    ),
+    "a template that expands without end": Case(
+        lambda: 'start: t{"a"}\nt{x}: x | t{t{x}}', "lark", "a"
+    ),
+    "terminals that double 30 times": Case(lambda: doubling_terminals(30), "lark", "abab"),
+    "a minLength of a billion, under a budget": Case(
+        lambda: {"type": "string", "minLength": 10**9}, "json", '"some words', 2 * 10**9
+    ),
+    "anyOf of one dict twice, 60 deep": Case(lambda: doubling_schema(60), "json", "1"),
     "output nested 100,000 deep": Case(lambda: True, "json", "[" * 100_000 + "]" * 100_000),
 }
 
@@ -85,7 +121,9 @@ def _attempt(case: Case, connection: Connection) -> None:
     resource.setrlimit(resource.RLIMIT_AS, (_memory("VmSize") + CAP,) * 2)
     began, outcome = perf_counter(), "works"
     try:
-        matcher = Guide(getattr(Grammar, case.kind)(source), encoding).matcher()
+        matcher = Guide(getattr(Grammar, case.kind)(source), encoding).matcher(
+            max_tokens=case.max_tokens
+        )
         for token in tokens:
             matcher.fill_bitmask(bitmask)
             if not (bitmask[0, token >> 5] >> (token & 31) & 1 and matcher.advance(token)):

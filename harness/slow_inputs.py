@@ -47,6 +47,22 @@ def distinct_keys(count: int) -> tuple[Any, str]:
     return {"type": "object", "minProperties": 3}, json.dumps(dict.fromkeys(phrases(count), "a"))
 
 
+def record(seed: int) -> tuple[Any, str]:
+    """An everyday object, whose keys and bounds differ with the seed."""
+    rng, properties, value = random.Random(seed), {}, {}
+    for key in words(8, seed):
+        properties[key], value[key] = rng.choice(
+            [
+                ({"type": "string"}, prose(5)),
+                ({"type": "string", "maxLength": rng.randint(60, 200)}, prose(4)),
+                ({"type": "integer", "minimum": 0, "maximum": rng.randint(50, 999)}, 42),
+                ({"enum": words(4, seed)}, words(1, seed)[0]),
+                ({"type": "array", "items": {"type": "number"}}, [1.5, 20]),
+            ]
+        )
+    return {"type": "object", "properties": properties, "required": [*value]}, json.dumps(value)
+
+
 def wide_object(width: int, used: int = 40) -> tuple[Any, str]:
     names = [name.replace(" ", "_") for name in phrases(width)]
     schema = {"type": "object", "properties": {name: {"type": "string"} for name in names}}

@@ -31,7 +31,7 @@ def cache_setting(request, monkeypatch):
         monkeypatch.setattr(vocabulary_cache, "_FIRST_ROWS", 1)
         monkeypatch.setattr(engine, "_FIRST_SPARSE_MASKS", 8)
         monkeypatch.setattr(engine, "_MAX_CREDIT", 20_000)
-        monkeypatch.setattr(vocabulary_cache, "_WORK_WITH_THE_GIL", 20)
+        monkeypatch.setattr(vocabulary_cache, "WORK_WITH_THE_GIL", 20)
 
 
 @pytest.fixture(scope="session")

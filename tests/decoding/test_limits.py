@@ -17,7 +17,10 @@ COSTLY = "a+|b(?=[xy]*x[xy]{30}$)[xy]*y[xy]{30}"
 REFUSED = {
     "a schema nested 10,000 deep",
     "an enum of a million",
-    "40 overlapping oneOfs under allOf",
+    "start: start start, on 2,000 letters",
+    "a template that expands without end",
+    "terminals that double 30 times",
+    "anyOf of one dict twice, 60 deep",
 }
 
 

@@ -164,7 +164,7 @@ def test_the_schema_can_be_put_in_the_prompt():
 def test_guides_are_kept_but_a_changed_schema_is_noticed(tmp_path):
     generator, schema, path = generator_of(), {"const": 1}, tmp_path / "schema.json"
     assert generator._guides.guide_to(schema) is generator._guides.guide_to({"const": 1})
-    for schema["const"] in (1, True, 2):
+    for schema["const"] in ("1", True, "2"):
         path.write_text(json.dumps(schema))
         assert repr(generator("?", schema)) == repr(generator("?", path)) == repr(schema["const"])
 

@@ -79,12 +79,17 @@ def test_an_automaton_with_too_many_states_names_its_terminal(monkeypatch):
     ],
     ids=["gbnf", "lark"],
 )
-def test_a_long_chain_of_rules_loads_on_a_small_stack(read, text):
-    loaded, usual = [], threading.stack_size(512 << 10)
+def test_a_long_chain_of_rules_works_on_a_small_stack(read, text):
+    def use():
+        guide = Guide(read(text, start="r0"), support.byte_vocabulary())
+        results.append(guide.accepts("a" * 2000 + "c"))
+        results.append(guide.matcher(max_tokens=9).allowed_tokens())
+
+    results, usual = [], threading.stack_size(512 << 10)
     try:
-        thread = threading.Thread(target=lambda: loaded.append(read(text, start="r0")))
+        thread = threading.Thread(target=use)
         thread.start()
     finally:
         threading.stack_size(usual)
     thread.join()
-    assert Guide(loaded[0], support.byte_vocabulary()).accepts("a" * 2000 + "c")
+    assert results == [True, [*b"ab"]]

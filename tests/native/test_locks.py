@@ -39,7 +39,7 @@ for options in ({"max_tokens": 3}, {"precompute": True}, {"precompute": "backgro
     assert batch.status == ["running"] * 2 and fastguide.cache_info()
 guide(torch.zeros(1, 1, dtype=torch.long), torch.zeros(1, 1 << 20))
 fastguide.Grammar.regex("(?:a|" * 80 + "b" + ")*c" * 80 + "(?=d)d")  # It needs a deep stack.
-assert taken == set(locks.Rank), taken
+assert taken == set(locks.Rank) - {locks.Rank.METRICS}, taken  # Only vLLM takes that one.
 """
 
 

@@ -1,14 +1,15 @@
-"""What a kernel may do without the engine lock.
+"""What a kernel may do without a lock.
 
-Most steps take a microsecond, so each is first tried without the lock, by a kernel that keeps the
+Most steps take a microsecond, so each is first tried without a lock, by a kernel that keeps the
 GIL and may do only a little work. No two such kernels overlap, but one can overlap the holder of
-the lock, whose kernels release the GIL. The holder therefore announces what it is doing:
+the locks, whose kernels release the GIL. The holder therefore announces what it is doing:
 
 - `guide.is_busy`: it is using this guide's arena. Nobody else may touch that.
 - `cache.access`: WRITING while it may add to the lexeme cache or use its scratch tables, and
   MOVING while the cache's tables change their place. What is in them can be read under WRITING.
 
-A kernel that may not go on returns DECLINED, and its caller takes the lock.
+A kernel that may not go on returns DECLINED, and its caller takes two locks: its engine's, and then
+that of the lexeme cache. An engine that has used up its share of that one moves to a second cache.
 """
 
 import sysconfig

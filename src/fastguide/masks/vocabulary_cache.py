@@ -24,7 +24,7 @@ _BUDGET_SHARE = 32  # With a word of rows for so many bytes, the tables take a q
 # Each table that grows starts with the capacity of `rows`, divided by this.
 _DIVISORS = {"rows": 1, "crossings": 10, "found": 64, "entries": 256, "groups": 64, "tokens": 64}
 
-_WORK_WITH_THE_GIL = 50_000  # About two milliseconds. A longer step lets other threads run.
+WORK_WITH_THE_GIL = 50_000  # About two milliseconds. A longer step lets other threads run.
 
 
 class _Engine(Protocol):
@@ -37,7 +37,7 @@ class _Engine(Protocol):
 
 def quick_work() -> int:
     """The work that a kernel may do without the lock."""
-    return min(_WORK_WITH_THE_GIL, limits.WORK_PER_CALL)
+    return min(WORK_WITH_THE_GIL, limits.WORK_PER_CALL)
 
 
 class VocabularyCache:

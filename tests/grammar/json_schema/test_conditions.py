@@ -76,12 +76,12 @@ def random_condition(rng):
     )
 
 
-def test_generated_conditions(count=30, seed=0):
-    rng, valid = random.Random(seed), 0
+def test_generated_conditions():
+    rng, count, valid = random.Random(0), 30, 0
     for _ in range(count):
         schema = {
             "type": "object",
-            "properties": dict.fromkeys(KEYS, {"enum": VALUES}),
+            "properties": {key: {"enum": VALUES} for key in KEYS},
             "required": rng.sample(KEYS, rng.randrange(2)),
             "allOf": [random_condition(rng) for _ in range(rng.randint(6, 9))],
         }

@@ -79,7 +79,17 @@ def test_bounds_of_hundreds_of_digits():
 def test_digits_are_bounded_and_numbers_finite():
     guide = json_guide({"type": "number"}, support.byte_vocabulary())
     accepted = ["9" * 64, "0." + "1" * 24, "1.7976931348623157e+308", "-12.5E3", "0e0", "5e-324"]
-    rejected = ["9" * 65, "9" * 25 + ".5", "0." + "1" * 25, "1.8e308", "1e309", "100e307", "1e1000", "-", "+1"]
+    rejected = [
+        "9" * 65,
+        "9" * 25 + ".5",
+        "0." + "1" * 25,
+        "1.8e308",
+        "1e309",
+        "100e307",
+        "1e1000",
+        "-",
+        "+1",
+    ]
     assert list(filter(guide.accepts, accepted + rejected)) == accepted
 
 

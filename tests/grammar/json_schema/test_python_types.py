@@ -233,7 +233,6 @@ HIDDEN_CHECKS = [
 ]
 REFUSED_EXPORTS = {
     *("FilePath", "DirectoryPath", "NewPath", "SocketPath", "ImportString", "PaymentCardNumber"),
-    "Json",
 }
 
 

@@ -104,5 +104,7 @@ def test_a_metaschema_needs_no_document_and_has_no_order(address):
 def test_a_part_of_a_metaschema_and_a_document_in_its_place():
     schema = {"$ref": "https://json-schema.org/draft-07/schema#/definitions/simpleTypes"}
     assert_language(schema, ['"array"'], ['"list"'])
-    own = {"https://json-schema.org/draft-07/schema": {"definitions": {"simpleTypes": {"const": 1}}}}
+    own = {
+        "https://json-schema.org/draft-07/schema": {"definitions": {"simpleTypes": {"const": 1}}}
+    }
     assert_language(schema, ["1"], ['"array"'], documents=own)

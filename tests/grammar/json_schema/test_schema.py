@@ -217,7 +217,6 @@ UNSUPPORTED = [
     ("pattern", {"pattern": r"(a+)\1"}),
     ("patternProperties/(?U)a", {"patternProperties": {"(?U)a": {}}}),
     ("multipleOf", {"multipleOf": 1 / 3}),
-    ("uniqueItems", {"uniqueItems": True, "items": {"type": "object"}}),
     ("uniqueItems", {"uniqueItems": True, "prefixItems": [{}], "items": {}}),
     ("not/uniqueItems", {"not": {"uniqueItems": True}}),
     ("not/pattern", {"not": {"pattern": r"(a+)\1"}}),
@@ -278,11 +277,6 @@ EXPLOSION = {
             {"type": "array", "items": {"type": "boolean"}, "uniqueItems": True, "minItems": 3},
             GrammarError,
             "no JSON",
-        ),
-        (
-            {"dependentRequired": {f"a{n}": [f"b{n}"] for n in range(40)}},
-            LimitError,
-            "at #: .*combinations",
         ),
         (
             {"patternProperties": {key: {"minimum": 1} for key in "abcdefghijklmnop"}},
@@ -358,4 +352,6 @@ def test_branches_that_refine_later_properties_admit_both_orders():
 def test_a_whole_constant_may_have_a_point_where_an_integer_may():
     assert_language({"enum": [1, [2.0]]}, ["1", "1.0", "[2]", "[2.0]"], ["1.00", "1.5"])
     assert_language({"enum": [1], "format": "int32"}, ["1"], ["1.0"])
-    assert_language({"enum": [1], "$schema": "http://json-schema.org/draft-04/schema#"}, [], ["1.0"])
+    assert_language(
+        {"enum": [1], "$schema": "http://json-schema.org/draft-04/schema#"}, [], ["1.0"]
+    )

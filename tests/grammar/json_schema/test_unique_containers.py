@@ -113,9 +113,9 @@ def test_the_array_ends_when_its_values_run_out():
 
 
 @pytest.mark.filterwarnings("ignore:the schema")
-def test_generated_items(count=40, seed=0):
+def test_generated_items():
     """Walks favour short values, so they try to repeat themselves. None may get stuck."""
-    rng, vocabulary, walks = random.Random(seed), support.awkward_vocabulary(), 0
+    rng, vocabulary, count, walks = random.Random(0), support.awkward_vocabulary(), 40, 0
     for _ in range(count):
         parts = [random_schema(rng, rng.randint(0, 2)) for _ in range(3)]
         options = [record("a", rng.random() < 0.5, a=parts[0], b=parts[1]), record(b=parts[2])]

@@ -72,7 +72,9 @@ class Style:
         names = ex.literals(f'{key}"' for key in _METADATA_KEYS)
         metadata = ex.repeat(ex.concat(names, self.colon, ANY_STRING, self.before_next_key))
         between = ex.concat(QUOTE, metadata), *between[1:]
-        self.document_braces = ex.links(self.open_object, self.empty_object_end, *between, self.close_object)
+        self.document_braces = ex.links(
+            self.open_object, self.empty_object_end, *between, self.close_object
+        )
 
     def string(self, values: Expression) -> Expression:
         """The strings, in every spelling, whose value matches an expression over code points."""

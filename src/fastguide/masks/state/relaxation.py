@@ -1,8 +1,8 @@
 """Erasing the captured values from a state, so that states that differ only in them are equal.
 
-Inside a distinct text, a mask is built for the *relaxed* state, whose values are FORGOTTEN, and which so allows more. The
-two differ only for tokens that spell a value seen before, or that reach into the next distinct
-text. Those few get an exact check with the true state.
+Inside a distinct text, a mask is built for the *relaxed* state, whose values are FORGOTTEN, and
+which so allows more. The two differ only for tokens that spell a value seen before, or that reach
+into the next distinct text. Those few get an exact check with the true state.
 """
 
 from fastguide.automaton import memo_keys

@@ -49,7 +49,9 @@ class Alternatives:
                     alternatives, self._algebra.validator, bool(objects)
                 )
             is_root = len(schema) == 1 and type(schema[0]) is Place and not schema[0].parent
-            options = [self._shape(shape, depth, is_root) for shape in alternatives if shape.values is None]
+            options = [
+                self._shape(shape, depth, is_root) for shape in alternatives if shape.values is None
+            ]
             if len(options) < len(alternatives):
                 listed = map(self._algebra.validator.values_of, alternatives)
                 values = [each for part in listed for each in part]
@@ -67,7 +69,9 @@ class Alternatives:
         if shape.types & shapes.ARRAY and depth != 0:
             options.append(self._typed("array", lower_array(self._context, shape, inside(depth))))
         if shape.types & shapes.OBJECT and depth != 0:
-            options.append(self._typed("object", self._objects.lower(shape, inside(depth), is_root)))
+            options.append(
+                self._typed("object", self._objects.lower(shape, inside(depth), is_root))
+            )
         return ex.union(*options)
 
     def _constants(self, values: list[Json], depth: int, allows_point: bool) -> Expression:

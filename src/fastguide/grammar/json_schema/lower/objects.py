@@ -67,7 +67,12 @@ class Objects:
                 yield from self._cases(shape, classes, rest, [*others, (number, values)])
 
     def _object(
-        self, shape: Shape, classes: list[KeyClass], extras: list[_Extra], depth: int, is_root: bool = False
+        self,
+        shape: Shape,
+        classes: list[KeyClass],
+        extras: list[_Extra],
+        depth: int,
+        is_root: bool = False,
     ) -> Expression:
         value, member, style = self._context.value, self._member, self._context.style
         named = {key: value(member(shape, key), depth) for key in shape.named_keys()}

@@ -36,6 +36,12 @@ class ToolCall:
         arguments: The arguments by name. Those of a Python function have the types of its
             annotations, and include its defaults. All others are plain JSON values.
         id: The call's id, in the formats where the model writes one.
+
+    Examples:
+        >>> def weather(city: str): ...
+        >>> guide = Guide(Grammar.tools([weather], format="pythonic"), tokenizer)
+        >>> guide.parse('[weather(city="Oslo")]').calls
+        [ToolCall(name='weather', arguments={'city': 'Oslo'}, id=None)]
     """
 
     name: str
@@ -51,6 +57,12 @@ class Reply:
         text: What the model wrote for the user, without the space around it. It may be empty.
         calls: The calls, in order.
         reasoning: What the model thought first, or None if it did not.
+
+    Examples:
+        >>> def weather(city: str): ...
+        >>> guide = Guide(Grammar.tools([weather], reasoning=True), tokenizer)
+        >>> guide.parse("<think>No tool fits.</think>Hello!")
+        Reply(text='Hello!', calls=[], reasoning='No tool fits.')
     """
 
     text: str
