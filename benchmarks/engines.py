@@ -90,7 +90,7 @@ class LLGuidance:
 
         self.matcher_type = llguidance.LLMatcher
         self.tokenizer = llguidance.hf.from_tokenizer(tokenizer)
-        self.target = (bitmask.ctypes.data, bitmask.nbytes)
+        self.bitmask, self.target = bitmask, (bitmask.ctypes.data, bitmask.nbytes)
 
     def compile(self, source: Any) -> Callable[[], Sequence]:
         if isinstance(source, Lark):

@@ -50,23 +50,31 @@ def workloads(count: int) -> Iterator[tuple[str, Any, list[str]]]:
 
 def compare(engines: list[str], count: int, timeout: float) -> None:
     workers = {name: Worker(name, inputs.llama3()) for name in ["fastguide", *engines]}
-    rows = []
-    for title, source, texts in workloads(count):
+    rows, listed = [], list(workloads(count))
+    # In one process for each engine. The languages come last, after the others have warmed it.
+    running = {
+        (title, name): worker.run(source, [], timeout)
+        for title, source, _ in reversed(listed)
+        for name, worker in workers.items()
+    }
+    for title, source, texts in listed:
         instances = [(inputs.llama3_tiktoken().encode_ordinary(text), True) for text in texts]
         for name, worker in workers.items():
             worker.relaunch()
             result = worker.run(source, instances, timeout)
             if result.outcome != "passed":
-                rows.append(["", name, result.outcome, *[""] * 4])
+                rows.append(["", name, result.outcome, *[""] * 5])
                 continue
             mean = np.mean(result.cold)
             if name == "fastguide":
                 ours = mean
-            times = result.first_mask / 1000, mean, np.percentile(result.cold, 99)
+            first_masks = result.first_mask / 1000, running[title, name].first_mask / 1000
+            times = *first_masks, mean, np.percentile(result.cold, 99)
             cells = [report.figure(each / 1000) for each in (*times, np.mean(result.warm))]
             label = f"{title}, {len(result.cold):,} steps" if name == "fastguide" else ""
             rows.append([label, name, *cells, f"{ours / mean:.2g}"])
-    columns = ["first mask, ms", "cold mean, µs", "cold p99, µs", "warm mean, µs"]
+    columns = ["first mask in a new process, ms", "in a running one"]
+    columns += ["cold mean, µs", "cold p99, µs", "warm mean, µs"]
     report.print_table(["Grammar", "engine", *columns, "fastguide's share of the cold mean"], rows)
 
 

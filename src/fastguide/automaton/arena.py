@@ -130,6 +130,12 @@ def spend(arena: Arena, work: int) -> bool:
 
 
 @kernel
+def charge(arena: Arena, work: int) -> None:
+    """Count work whose result is still to be stored. Only the next `spend` stops the operation."""
+    arena.work_left -= work
+
+
+@kernel
 def descend(arena: Arena) -> bool:
     """Enter a recursive call, if the limits allow. The caller gives back 1 to `depth_left`."""
     if arena.depth_left == 0 and arena.status != FULL:

@@ -160,7 +160,6 @@ def _push_steps(completions: Completions, state: int) -> int:
     for position in range(arena.named_tokens.size):
         push(arena, arena.named_tokens[position])
     walk(arena, cache.trie, cache.reached, ROOT, state)
-    spend(arena, cache.reached.size >> 3)
     for position in range(cache.reached.size):
         if cache.trie.token[cache.reached[position].place] != NO_TOKEN:
             push(arena, cache.trie.token[cache.reached[position].place])

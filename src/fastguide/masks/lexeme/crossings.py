@@ -5,7 +5,16 @@ groups whose byte it allows.
 """
 
 from fastguide.automaton import memo_keys
-from fastguide.automaton.arena import EMPTY, EPSILON, MISSING, Arena, Node, memo_get, memo_put
+from fastguide.automaton.arena import (
+    EMPTY,
+    EPSILON,
+    MISSING,
+    Arena,
+    Node,
+    charge,
+    memo_get,
+    memo_put,
+)
 from fastguide.automaton.search import HAS_SINGLE_BYTES
 from fastguide.automaton.transitions import try_step
 from fastguide.ir import kinds
@@ -102,6 +111,7 @@ def store_crossings(cache: LexemeCache, entry: LexemeEntry) -> None:
         cache.arena, groups, TOKEN_END + 1
     ):
         return
+    charge(cache.arena, found.size >> 1)
     clear_words(span(ends, 0), TOKEN_END + 1)
     for word in range(4):
         entry.next_bytes[word] = 0
@@ -177,6 +187,7 @@ def _read_crossings(
     byte = next_crossing_byte(earlier, node, 0)
     while byte != TOKEN_END:
         group = crossings_with_byte(cache, earlier, byte)
+        charge(arena, (group.end - group.start) >> 1)
         for position in range(group.start, group.end):
             crossing, count = cache.crossings[position], cache.found.size
             state = _follow(cache, head, crossing.token, crossing.position)

@@ -42,6 +42,7 @@ from fastguide.native import kernel, linked, span
 from fastguide.vocabulary.trie import ROOT
 
 _MAX_ITEMS = 2048  # Beyond this, copying a row is quicker than setting bits.
+_WALK_WORK = 60_000  # Once some openings have cost as much as a walk, one walk takes all the rest.
 _FEWEST_ROUNDS, _MORE_ROUNDS = 2, 8
 
 
@@ -97,8 +98,12 @@ def _add_opening(guide: GuideTables, state: int) -> None:
 def _add_openings(guide: GuideTables, state: int) -> None:
     """Add the tokens of each opening of a state, and those that the grammar names."""
     arena, rest = guide.arena, openings(guide.arena, state)
+    floor = arena.work_left - _WALK_WORK
     while rest != MISSING and spend(arena, 1) and not guide.cache.arena.status:
-        opening, rest = split_off(arena, rest, kinds.UNION)
+        if arena.work_left < floor and not arena.named_tokens.size:  # A walk reads only bytes.
+            opening, rest = rest, MISSING
+        else:
+            opening, rest = split_off(arena, rest, kinds.UNION)
         _add_opening(guide, opening)
     for position in range(arena.named_tokens.size):
         if _admit(guide, take_named(arena, state, arena.named_tokens[position])):

@@ -13,6 +13,7 @@ from fastguide.automaton.arena import (
     OPAQUE,
     OPENS_WITH_LEXEME,
     Node,
+    spend,
 )
 from fastguide.automaton.attributes import may_start
 from fastguide.automaton.captures import is_forgotten, member_parts
@@ -46,6 +47,9 @@ from fastguide.native import kernel, linked
 
 _FEW_CROSSINGS = 24  # Reading so many is quicker than looking up what follows them.
 _CROSSINGS_FOR_A_WORD = 300  # With more, a longer literal gets a cache entry too.
+# An entry that is cut to a length lists the crossings of tokens that stay inside, too. Where what
+# follows could take so many, a walk with the whole state is quicker.
+_MAX_CUT = 32_768
 _MAX_NEXT_LEXEMES = 3  # Overlapping lexemes multiply the entries at each level.
 
 
@@ -91,7 +95,7 @@ def _add_crossings(guide: GuideTables, entry: LexemeEntry, tail: int, excluded: 
     while byte != TOKEN_END:
         group = crossings_with_byte(cache, entry, byte)
         state = step(arena, tail, byte)
-        if state != EMPTY:
+        if state != EMPTY and spend(arena, (group.end - group.start) >> 3):
             for position in range(group.start, group.end):
                 crossing = cache.crossings[position]
                 if not _fits(entry, crossing):
@@ -236,6 +240,9 @@ def add_lexeme(guide: GuideTables, head: int, tail: int) -> bool:
     number = MISSING
     if not arena.status:
         number = find_lexeme(cache, arena, shared_head, 0 if tail == EPSILON else WITH_CROSSINGS)
+    is_cut = number != MISSING and _has_bounds(cache.entries[number])
+    if is_cut and _has_more_crossings(cache, cache.entries[number], arena.nodes[tail], _MAX_CUT):
+        return False
     is_usable = number != MISSING and cache.entries[number].is_usable != 0
     if is_usable:
         note_within(guide, head, tail)

@@ -8,7 +8,7 @@ A node's *mark* is its state's number above two flags. Outside the spans, every 
 
 import numpy as np
 
-from fastguide.automaton.arena import EMPTY, EPSILON, MISSING, Arena, Node
+from fastguide.automaton.arena import EMPTY, EPSILON, MISSING, Arena, Node, charge
 from fastguide.automaton.attributes import may_start, next_start
 from fastguide.automaton.encodings import CONTINUATIONS, INVALID, end_of_plain_bytes, read_byte
 from fastguide.automaton.symbols import run_end
@@ -192,6 +192,7 @@ def run_sweep(arena: Arena, trie: Trie, sweep: Sweep, state: int, roots: int) ->
     for root in range(_ROOT_BITS):
         if roots >> root & 1:
             sweep.marks[root] = 0
+    charge(arena, sweep.visited >> 4)
 
 
 @linked

@@ -3,7 +3,7 @@
 In this package, a *place* is the number of a trie node, since "node" means an expression.
 """
 
-from fastguide.automaton.arena import EMPTY, EPSILON, MISSING, Arena
+from fastguide.automaton.arena import EMPTY, EPSILON, MISSING, Arena, charge
 from fastguide.automaton.attributes import may_start, next_start
 from fastguide.automaton.set_operations import either
 from fastguide.automaton.transitions import step, try_step
@@ -68,6 +68,7 @@ def walk(arena: Arena, trie: Trie, reached: Table[Reached], place: int, state: i
             else:
                 child = _first_child_from(trie, child, end, next_start(node, trie.label[child]))
     reached.size = count
+    charge(arena, count >> 2)
 
 
 @kernel
