@@ -33,15 +33,23 @@ nav:
   - How to:
       - how-to/extracting.md
       - how-to/classifying.md
+      - how-to/tools.md
       - how-to/streaming.md
       - how-to/reasoning.md
       - how-to/sql.md
+      - how-to/serving.md
+      - how-to/own-loop.md
       - migrating.md
   - Running a model:
       - generator.md
       - cli.md
+      - hosts.md
       - transformers.md
+      - continuous-batching.md
       - vllm.md
+      - sglang.md
+      - llama-cpp.md
+      - mlx.md
       - batch.md
       - device.md
   - Describing the output:
@@ -57,4 +65,6 @@ nav:
       - limits.md
   - About:
       - benchmarks.md
+      - architecture.md
       - internals.md
+      - CONTRIBUTING.md

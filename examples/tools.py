@@ -1,6 +1,5 @@
 """Have a model call one of some Python functions, with arguments of the right types."""
 
-import json
 from typing import Literal
 
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -28,7 +27,7 @@ chat = [
     {"role": "user", "content": "What is the capital of Japan?"},
 ]
 inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
-output = model.generate(**inputs, logits_processor=[Guide(grammar, tokenizer)], max_new_tokens=200)
-reply = tokenizer.decode(output[0, inputs.input_ids.shape[1] : -1])
-call = json.loads(reply.removeprefix("<tool_call>").removesuffix("</tool_call>"))
-print(call, "->", tools[call["name"]](**call["arguments"]))
+guide = Guide(grammar, tokenizer)
+output = model.generate(**inputs, logits_processor=[guide], max_new_tokens=200)
+(call,) = guide.parse(tokenizer.decode(output[0, inputs.input_ids.shape[1] : -1])).calls
+print(call.name, call.arguments, "->", tools[call.name](**call.arguments))

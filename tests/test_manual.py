@@ -4,6 +4,7 @@ import doctest
 import re
 from pathlib import Path
 
+import pydantic
 import pytest
 import torch
 import transformers
@@ -13,12 +14,19 @@ from tests.generation import models
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
-PAGES = [
-    ROOT / "README.md",
-    *(DOCS / f"{name}.md" for name in ("tutorial", "generator", "parsing")),
-    *sorted(DOCS.glob("how-to/*.md")),
-]
 SNIPPET = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.M | re.S)
+NEED_A_HOST = {"serving", "vllm", "llama-cpp", "mlx"}  # `make test-hosts` runs their examples.
+STAND_ALONE = [ROOT / "README.md", DOCS / "tutorial.md", *DOCS.glob("how-to/*.md")]
+PAGES = [
+    page
+    for page in sorted([ROOT / "README.md", *DOCS.rglob("*.md")])
+    if page.stem not in NEED_A_HOST and SNIPPET.search(page.read_text("utf-8"))
+]
+
+
+class Person(pydantic.BaseModel):
+    name: str
+    age: int
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
@@ -27,10 +35,15 @@ def test_a_page_runs(page, monkeypatch, capsys):
     model, tokenizer = models.terse_model(), models.tokenizer()
     monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", lambda _: model)
     monkeypatch.setattr(transformers.AutoTokenizer, "from_pretrained", lambda _: tokenizer)
-    snippets, names = SNIPPET.findall(page.read_text("utf-8")), {"__name__": __name__}
-    assert snippets
-    for code, shown in snippets:
-        exec(compile(code, page, "exec", dont_inherit=True), names)
+    monkeypatch.setattr(
+        fastguide.limits, "GUIDE_BYTES", fastguide.limits.GUIDE_BYTES
+    )  # One sets it.
+    names = {"__name__": __name__}
+    if page not in STAND_ALONE:
+        names |= {"model": model, "tokenizer": tokenizer, "Person": Person}
+    for code, shown in SNIPPET.findall(page.read_text("utf-8")):
+        if "torch.cuda" not in code:
+            exec(compile(code.replace('"cuda"', '"cpu"'), page, "exec", dont_inherit=True), names)
         printed = capsys.readouterr().out
         if shown and not re.search(r"generator[(.]|generate\(|tokenizer\.", code):
             assert printed == shown
