@@ -12,7 +12,7 @@ import types
 import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 PROCESSOR = "fastguide.integrations.vllm:VLLMGuideProcessor"
 ENVIRONMENT = {
@@ -49,10 +49,20 @@ def use_slot_interface() -> None:
     os.environ.update(ENVIRONMENT, VLLM_ENABLE_V1_MULTIPROCESSING="0")
     os.environ.update(TRITON_INTERPRET="1", VLLM_USE_V2_MODEL_RUNNER="1")
     import triton.backends
+    from triton.runtime.interpreter import InterpreterBuilder
 
     # vLLM takes Triton to work on a CPU if it has a backend of that name.
     driver = types.SimpleNamespace(is_active=lambda: False)
     triton.backends.backends["cpu"] = types.SimpleNamespace(driver=driver, compiler=None)
+
+    # The interpreter gives a scalar condition `&` a vector an integer type, and then refuses it.
+    load = InterpreterBuilder.create_masked_load
+
+    def load_with_booleans(builder: Any, pointers: Any, mask: Any, *others: Any) -> Any:
+        mask.data = mask.data.astype(bool)
+        return load(builder, pointers, mask, *others)
+
+    InterpreterBuilder.create_masked_load = load_with_booleans
 
 
 @contextlib.contextmanager

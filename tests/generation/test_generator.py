@@ -161,6 +161,15 @@ def test_the_schema_can_be_put_in_the_prompt():
     assert "passport" not in prompt_seen(lambda each: each("Who?", Person))
 
 
+def test_tools_can_be_put_in_the_prompt_of_a_template_that_ignores_them():
+    def renew(passport: str): ...
+
+    tools, ignored = Grammar.tools([renew], choice="renew"), {"tools": None}
+    seen = prompt_seen(lambda each: each("Go.", tools, describe=True, template_options=ignored))
+    assert "passport" in seen
+    assert "passport" not in prompt_seen(lambda each: each("Go.", tools, template_options=ignored))
+
+
 def test_guides_are_kept_but_a_changed_schema_is_noticed(tmp_path):
     generator, schema, path = generator_of(), {"const": 1}, tmp_path / "schema.json"
     assert generator._guides.guide_to(schema) is generator._guides.guide_to({"const": 1})

@@ -74,7 +74,7 @@ def _states_after_tokens(vocabulary: Vocabulary, moves: bytes, start: int) -> ND
     while (level := slice(*trie["first_child"][[level.start, level.stop]])).start < level.stop:
         states[level] = table[states[trie["parent"][level]], trie["label"][level]]
     states[ROOT] = 0
-    return states[trie["place"][: len(vocabulary)]]
+    return states.take(trie["place"][: len(vocabulary)])
 
 
 def _flips(is_member: NDArray[np.bool_]) -> tuple[int, ...] | None:

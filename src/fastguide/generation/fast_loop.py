@@ -63,7 +63,7 @@ _OTHER_OPTIONS = (
     "token_healing",
 )
 # Gemma's configs ask for a "hybrid" cache, and get the usual one. `Call.is_plain` checks that.
-_AS_USUAL = (None, False, [], "dynamic", "hybrid")
+_AS_USUAL: tuple[object, ...] = (None, False, [], "dynamic", "hybrid")
 
 
 def plan(model: Any, rows: Sequence[Row], *inputs: Any, **options: Any) -> "FastLoop | None":

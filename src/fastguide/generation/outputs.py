@@ -93,6 +93,8 @@ def instruction_for(grammar: Grammar) -> str:
             return (
                 f"Answer with JSON that fits this schema:\n{json.dumps(first, ensure_ascii=False)}"
             )
+    if tools := [json.dumps(each["function"], ensure_ascii=False) for each in tools_of(grammar)]:
+        return "\n".join(["You can call these tools:", *tools])
     kind, first, *_ = grammar.source
     if kind == "choice":
         return f"Answer with one of: {', '.join(first)}"

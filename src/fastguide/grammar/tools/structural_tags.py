@@ -115,7 +115,7 @@ class _Part(NamedTuple):
             return self.child("token").name()
         return self.value if type(self.value) is int else self.marker()
 
-    def count(self, key: str) -> int | None:
+    def maximum(self, key: str) -> int | None:
         if (count := self.get(key, int, None)) is not None and count < 0:
             raise self.invalid(f"{key} may not be negative")
         return count
@@ -148,7 +148,7 @@ class _Lowering:
             case "exclude_token":
                 return TokenSet(part.barred_tokens(ends), is_negated=True)
             case "any_tokens":
-                return free_text.tokens_without(part.barred_tokens(ends), part.count("max_tokens"))
+                return free_text.tokens_without(part.barred_tokens(ends), part.maximum("max_tokens"))
             case "any_text":
                 return _any_text(part, ends)
             case "json_schema":
@@ -180,7 +180,7 @@ class _Lowering:
     def schema(self, part: _Part, key: str, style: str = "json") -> Expression:
         if (style := part.get("style", str, style)) not in NAMES:
             raise part.refusal(f"the style {style!r}, which is not one of {', '.join(NAMES)},")
-        if (longest := part.count("max_whitespace_cnt")) and longest >= _RUN_OF_WHITESPACE:
+        if (longest := part.maximum("max_whitespace_cnt")) and longest >= _RUN_OF_WHITESPACE:
             longest = None
         changes = (
             ("style", style),
@@ -277,7 +277,7 @@ class _Lowering:
 
 def _any_text(part: _Part, ends: tuple[_Part, ...]) -> Expression:
     barred = part.barred_texts(ends)
-    most_characters, most_tokens = part.count("max_chars"), part.count("max_tokens")
+    most_characters, most_tokens = part.maximum("max_chars"), part.maximum("max_tokens")
     if most_tokens is None:
         return free_text.without(barred, most_characters)
     if most_characters is None:

@@ -12,6 +12,7 @@ from fastguide.grammar.choice import read_choices
 from fastguide.grammar.json_schema import read_schema
 from fastguide.grammar.tools.structural_tags import read_spec
 from fastguide.integrations.request_grammar import Constraint
+from fastguide.integrations.vllm.plugin import SWITCH, is_on
 
 ANY_OBJECT = '{"type": "object"}'
 
@@ -116,6 +117,14 @@ def read_constraint(extra_args: Mapping[str, Any] | None) -> Constraint | None:
         fields.get("after"),
         fields.get("reserve", 0),
     )
+
+
+def constraint_of(params: Any) -> Constraint | None:
+    """That of a request's `SamplingParams`. The backend reads `guided_finish` too."""
+    fields = params.extra_args or {}
+    if params.structured_outputs is not None and is_on(SWITCH):
+        fields = {name: value for name, value in fields.items() if name != _PREFIX + "finish"}
+    return read_constraint(fields)
 
 
 def wants_finish(extra_args: Mapping[str, Any]) -> bool:

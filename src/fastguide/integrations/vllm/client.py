@@ -29,14 +29,16 @@ def check_server(client: Any, model: str | None = None) -> None:
     if inspect.iscoroutinefunction(getattr(client, "close", None)):
         raise TypeError("check_server needs an openai.OpenAI client, and not an AsyncOpenAI")
     number = str(10**8 + secrets.randbelow(9 * 10**8))
-    reply = client.completions.create(
-        model=model or next(iter(client.models.list())).id,
-        prompt="A number:",
-        max_tokens=len(number) + 1,
-        temperature=0,
-        extra_body={"vllm_xargs": guided_args(choice=[number])},
-    )
-    if reply.choices[0].text != number:
+    request = {
+        "model": model or next(iter(client.models.list())).id,
+        "prompt": "A number:",
+        "max_tokens": len(number) + 1,
+        "temperature": 0,
+        "vllm_xargs": guided_args(choice=[number]),
+    }
+    # A model may have no chat template, and the client's own method for this is deprecated.
+    reply = client.post("/completions", body=request, cast_to=object)
+    if reply["choices"][0]["text"] != number:
         raise RuntimeError(
             f"the server at {client.base_url} ignores guided_* fields. Start it with "
             "--logits-processors fastguide.integrations.vllm:VLLMGuideProcessor"

@@ -6,8 +6,10 @@ vLLM has no way to register a structured-output backend, so this wraps private f
 import functools
 import inspect
 import logging
+import multiprocessing
 import os
 import secrets
+import sys
 import tempfile
 import warnings
 from pathlib import Path
@@ -37,11 +39,14 @@ def is_on(variable: str) -> bool:
 
 def metrics_folder() -> tuple[Path, bool]:
     """Where a server's processes write their metrics, and whether this one chose the place."""
-    if _METRICS_FOLDER not in os.environ:
-        name = f"fastguide-metrics-{secrets.token_hex(8)}-{os.getpid()}"
+    inherited, ending = os.environ.get(_METRICS_FOLDER, ""), f"-{os.getpid()}"
+    # An engine's processes come from `multiprocessing`. Any other child is a server of its own.
+    is_engine = multiprocessing.parent_process() or "--multiprocessing-fork" in sys.orig_argv
+    if not inherited.endswith(ending) and not (inherited and is_engine):
+        name = f"fastguide-metrics-{secrets.token_hex(8)}{ending}"
         os.environ[_METRICS_FOLDER] = os.path.join(tempfile.gettempdir(), name)
     folder = Path(os.environ[_METRICS_FOLDER])
-    return folder, folder.name.endswith(f"-{os.getpid()}")
+    return folder, folder.name.endswith(ending)
 
 
 def register() -> None:

@@ -10,7 +10,7 @@ import torch
 from vllm.tokenizers import cached_tokenizer_from_config
 
 from fastguide import limits
-from fastguide.integrations.vllm.arguments import read_constraint
+from fastguide.integrations.vllm.arguments import constraint_of
 from fastguide.integrations.vllm.batch_update import BatchUpdates
 from fastguide.integrations.vllm.metrics import metrics
 from fastguide.integrations.vllm.model import ServedModel
@@ -66,7 +66,7 @@ class VLLMGuideProcessor(*_base_classes()):  # type: ignore[misc]
     def validate_params(cls, sampling_params: Any) -> None:
         """This is the one place where a request can be refused."""
         try:
-            constraint = read_constraint(sampling_params.extra_args)
+            constraint = constraint_of(sampling_params)
             if constraint is None:
                 return
             if sampling_params.structured_outputs is not None:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from fastguide import Batch
-from fastguide.integrations.vllm.arguments import read_constraint, wants_finish
+from fastguide.integrations.vllm.arguments import constraint_of, wants_finish
 from fastguide.integrations.vllm.metrics import metrics
 from fastguide.integrations.vllm.model import ServedModel
 from fastguide.integrations.vllm.plugin import logger
@@ -32,7 +32,7 @@ class Requests:
         model = self._model
         self._reported.discard(row)
         try:
-            constraint = read_constraint(params.extra_args)
+            constraint = constraint_of(params)
             guide, budget = constraint and model.guide(constraint, params), None
             if guide and wants_finish(params.extra_args):
                 budget = model.budget(guide, params, prompt_length)
