@@ -24,6 +24,7 @@ TOO_MUCH_FOR_AN_FSM = {
     "pattern-exponential-dfa",
     "lark-exponent-across-tokens",
     "lark-ambiguous-nullable",
+    "metaschema-ref",
 }
 
 

@@ -111,7 +111,7 @@ def test_generate_with_few_tokens(arguments, status, output, note, capsys):
         ("own_loop", r".* is \d+(\.\d+){3} \(stopped\)\n.* in \d{4} \(stopped\)\n"),
         ("sql", r"SELECT .* FROM (cities|rivers).*;\n"),
         ("reasoning", r"Answer\(is_prime=(True|False)\)\n"),
-        ("tools", r"\{'name': '(add|capital)', 'arguments': .*\} -> \S+\n"),
+        ("tools", r"(add|capital) \{.*\} -> \S+\n"),
         ("image", r"Figure\(shape='\w+', color='red'\)\n"),
     ],
 )

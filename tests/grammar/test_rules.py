@@ -225,7 +225,7 @@ def test_grammars_join_pickle_and_copy():
         ('root ::= "a"\nroot ::= "b"', GrammarError, "line 2, column 1: .* twice"),
         ('a ::= "a"', GrammarError, "no rule 'root'"),
         ('\nroot ::= "a" root', GrammarError, "line 2, column 1 has no finite"),
-        ("root ::= !<think>", UnsupportedError, "line 1, column 10"),
+        ("root ::= <[9-3]>", GrammarError, "line 1, column 10"),
         ("", GrammarError, "no rule 'start'"),
         (" \n", GrammarError, "the grammar is empty"),
         ("grammars/sql.lark", GrammarError, r"a file's name.*Path\('grammars/sql.lark'\)"),

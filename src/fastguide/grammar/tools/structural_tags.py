@@ -148,7 +148,9 @@ class _Lowering:
             case "exclude_token":
                 return TokenSet(part.barred_tokens(ends), is_negated=True)
             case "any_tokens":
-                return free_text.tokens_without(part.barred_tokens(ends), part.maximum("max_tokens"))
+                return free_text.tokens_without(
+                    part.barred_tokens(ends), part.maximum("max_tokens")
+                )
             case "any_text":
                 return _any_text(part, ends)
             case "json_schema":
