@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 
 from benchmarks import report
 from benchmarks.engines import ENGINES, Engine, Fastguide, Sequence
+from benchmarks.refresh import HEADLINE_FIGURES
 from fastguide import GrammarError, allocate_bitmask
 from harness import inputs
 
@@ -200,8 +201,10 @@ def save_chart(path: Path, results: dict[str, dict[str, Result]]) -> None:
     values = {
         name: dict(zip(FIGURES, figures(results[name], shared), strict=True)) for name in engines
     }
-    titles = "first mask p50", "cold mean", "cold p99.9", "warm mean"
-    panels = {title: {name: values[name][title] for name in engines} for title in titles}
+    panels = {
+        title: {name: values[name][figure] for name in engines}
+        for figure, title in HEADLINE_FIGURES.items()
+    }
     report.save_chart(path, panels, "microseconds")
 
 

@@ -20,7 +20,7 @@ _SECTION = re.compile(r"^## (.*)", re.MULTILINE)
 _TABLE = re.compile(r"(?:^\|.*\n)+", re.MULTILINE)
 
 _HEADLINE_START = "| Microseconds: fastguide / the rival |"
-_HEADLINE_FIGURES = {
+HEADLINE_FIGURES = {
     "first mask p50": "To the first mask, median",
     "cold mean": "For each token, new schema",
     "cold p99.9": "The slowest token in 1,000, new schema",
@@ -64,11 +64,11 @@ def headline(page: str) -> str:
     table = next(each for each in _TABLE.findall(page) if "**ratio**" in each)
     header, *rows = ([cell.strip(" *") for cell in line.split("|")] for line in table.splitlines())
     comparisons = list(zip(rows[1::3], rows[2::3], rows[3::3], strict=True))
-    lines = [f"{_HEADLINE_START} {' | '.join(_HEADLINE_FIGURES.values())} |"]
-    lines.append("|---|" + "--:|" * len(_HEADLINE_FIGURES))
+    lines = [f"{_HEADLINE_START} {' | '.join(HEADLINE_FIGURES.values())} |"]
+    lines.append("|---|" + "--:|" * len(HEADLINE_FIGURES))
     for engine, name in _HEADLINE_RIVALS.items():
         modes, cells = [each for each in comparisons if each[0][1].startswith(engine)], []
-        for column in map(header.index, _HEADLINE_FIGURES):
+        for column in map(header.index, HEADLINE_FIGURES):
             theirs, ours, _ = max(modes, key=lambda mode: float(mode[2][column].replace(",", "")))
             cells.append(f"{ours[column]} / {theirs[column]}")
         lines.append(f"| {name} | {' | '.join(cells)} |")
