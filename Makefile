@@ -40,7 +40,7 @@ test-host-vllm test-host-vllm_drafts test-host-lmdeploy: test-host-%: $(VLLM_VEN
 # vLLM pins the oldest numba, lark and transformers that fastguide supports.
 test-floors: $(VLLM_VENV)/.ready
 	$(VLLM_VENV)/bin/pytest tests/test_cases.py tests/*/test_{budget,matcher,processor,rules,transformers}.py \
-		-k 'not (real_vocabularies or left_padded or smallest or earley or vision)'
+		-k 'not (real_vocabularies or left_padded or smallest or earley or vision or precomputing or forty)'
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

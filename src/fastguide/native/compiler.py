@@ -138,7 +138,9 @@ class Entry(Generic[F]):
                     dependency.load()
                 options = {"error_model": "numpy", "nogil": self._releases_gil}
                 self._dispatcher = numba.njit(**options)(self._function)
-                set_cache(self._dispatcher, KernelFile(self._function))
+                # With bounds checks, recursion uses symbols that only this process can resolve.
+                if not config.BOUNDSCHECK:
+                    set_cache(self._dispatcher, KernelFile(self._function))
                 self.run: F = self._dispatcher.compile(_signature(self._function))
         return self.run
 
