@@ -3,12 +3,15 @@
 import argparse
 import collections
 import contextlib
+import itertools
 import json
+import multiprocessing
 import random
 from pathlib import Path
 from time import perf_counter
 
 import numpy as np
+from transformers import AutoTokenizer
 
 from benchmarks import report
 from fastguide import GrammarError, Guide, LimitError, Vocabulary, allocate_bitmask, json_guide
@@ -18,7 +21,7 @@ from tests import oracle
 
 SPARE_TOKENS = 8
 FAR = 1_000  # Spare tokens of a budget that does not bind.
-WALKS = 100_000
+WALKS, FEW_WALKS = 2_775, 25  # For each vocabulary, schema and style of whitespace.
 
 Cases = list[inputs.Case]
 
@@ -41,21 +44,28 @@ def finish(cases: Cases) -> None:
     report.print_table(["Outputs", *columns], [[outcomes.total(), *(outcomes[c] for c in columns)]])
 
 
-def overrun(_: Cases) -> None:
-    """A walk raises if it overruns its budget."""
-    from transformers import AutoTokenizer
+def _count_valid_walks(name: str, number: int) -> tuple[int, int]:
+    """A walk raises if it overruns its budget. Those of the last schema take a second each."""
+    tokenizer = (
+        inputs.llama3() if name == "Llama 3" else AutoTokenizer.from_pretrained(inputs.SMOLLM)
+    )
+    case = budget_walks.SCHEMAS[number]
+    count = FEW_WALKS if case is budget_walks.SCHEMAS[-1] else WALKS
+    walks = budget_walks.values(Vocabulary.from_tokenizer(tokenizer), count, [case])
+    validator = oracle.validator_of(case[0])
+    verdicts = [validator.is_valid(value) for _, value in walks]
+    return len(verdicts), sum(verdicts)
 
-    rows, rounds = [], WALKS // (4 * len(budget_walks.SCHEMAS))
-    tokenizers = {
-        "Llama 3": inputs.llama3(),
-        "SmolLM2": AutoTokenizer.from_pretrained(inputs.SMOLLM),
-    }
-    for name, tokenizer in tokenizers.items():
-        walks = budget_walks.values(Vocabulary.from_tokenizer(tokenizer), rounds)
-        validators = {id(schema): oracle.validator_of(schema) for schema, _ in budget_walks.SCHEMAS}
-        verdicts = [validators[id(schema)].is_valid(value) for schema, value in walks]
-        rows.append([name, f"{len(verdicts):,}", f"{sum(verdicts):,}"])
-    report.print_table(["Vocabulary", "walks", "valid, and within the budget"], rows)
+
+def overrun(_: Cases) -> None:
+    names, numbers = ("Llama 3", "SmolLM2"), range(len(budget_walks.SCHEMAS))
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        counts = pool.starmap(_count_valid_walks, itertools.product(names, numbers), chunksize=1)
+    totals = np.reshape(counts, (len(names), -1, 2)).sum(axis=1)
+    report.print_table(
+        ["Vocabulary", "walks", "valid, and within the budget"],
+        ([name, *(f"{n:,}" for n in row)] for name, row in zip(names, totals, strict=True)),
+    )
 
 
 def gap(cases: Cases) -> None:

@@ -6,7 +6,7 @@ They favour punctuation and the shortest values, since those use up what a compl
 import functools
 import json
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -63,10 +63,12 @@ def walk(guide: Guide, budget: int, rng: random.Random) -> list[int]:
     return taken
 
 
-def values(vocabulary: Vocabulary, count: int, seed: int = 0) -> Iterator[tuple[Any, Any]]:
+def values(
+    vocabulary: Vocabulary, count: int, schemas: Sequence[tuple[Any, Any]] = SCHEMAS
+) -> Iterator[tuple[Any, Any]]:
     """A schema and a value, `count` times for each schema and each style of whitespace."""
-    rng = random.Random(seed)
-    for schema, options in SCHEMAS:
+    rng = random.Random(0)
+    for schema, options in schemas:
         for whitespace in ("compact", "flexible"):
             guide = json_guide(schema, vocabulary, whitespace=whitespace, **options)
             for _ in range(count):

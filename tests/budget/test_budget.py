@@ -8,7 +8,16 @@ import re
 import pytest
 import torch
 
-from fastguide import Grammar, GrammarError, Guide, Vocabulary, json_guide, mask_logits, regex_guide
+from fastguide import (
+    Grammar,
+    GrammarError,
+    Guide,
+    Vocabulary,
+    json_guide,
+    limits,
+    mask_logits,
+    regex_guide,
+)
 from harness import budget_walks, inputs, samplers
 from tests import generators, oracle, support
 
@@ -89,6 +98,15 @@ def test_unique_containers_finish(items):
     for spare in (3, 5, 20):
         text = samplers.sample_text(guide, guide.min_tokens() + spare, rng, spare == 5)
         assert oracle.validator_of(schema).is_valid(json.loads(text)), text
+
+
+def test_the_work_of_finishing_does_not_count_against_a_row(monkeypatch):
+    monkeypatch.setattr(limits, "WORK_PER_TOKEN", 0)
+    monkeypatch.setattr(limits, "WORK_PER_CALL", 4_000_000)
+    schema = budget_walks.SCHEMAS[-1][0]
+    guide = json_guide(schema, support.hub_vocabulary(inputs.SMOLLM), whitespace="compact")
+    budget = guide.min_tokens() + 3
+    assert budget_walks.walk(guide, budget, random.Random(0))[-1] in guide.eos_token_ids
 
 
 def test_an_empty_value_leaves_room_for_a_longer_one():

@@ -23,6 +23,10 @@ T = TypeVar("T")
 
 _NO_TOKEN = -1
 
+# In so many last steps, a budget's own work is not held against its row. It cannot go on for long,
+# and the row has been promised that it will finish.
+_LAST_STEPS = 128
+
 
 class Sequence(Row):
     """A row, and the objects that it points into. It is unguided until `start`."""
@@ -108,7 +112,10 @@ class Sequence(Row):
 
         def prepared() -> T:
             if self.max_tokens != NO_BUDGET:
+                work_before = self.compiled.engine.work_done
                 self.compiled.budgets.prepare(self)
+                if self.max_tokens - self.length <= _LAST_STEPS:
+                    self._debt -= self.compiled.engine.work_done - work_before
             return action()
 
         return self.compiled.engine.retry_after_eviction(lambda: self._charge(prepared), self)
