@@ -43,11 +43,11 @@ def parse(
         splitter = Splitter(text, is_partial, name_of, read_tokens)
         if piece := splitter.split(grammar):
             return _value(piece, text, is_partial)
-    mismatch = explain_mismatch(grammar.language, texts[-1].decode(errors="replace"))
-    if needs_tokens(grammar):  # Where bytes alone get stuck says little then.
-        mismatch = (
-            "no tokens that it allows spell the text; if it has special ones, decode them too"
-        )
+    mismatch = (
+        "no tokens that it allows spell the text; if it has special ones, decode them too"
+        if needs_tokens(grammar)  # Where bytes alone get stuck says little then.
+        else explain_mismatch(grammar.language, texts[-1].decode(errors="replace"))
+    )
     raise ValueError(f"the text is not in the grammar: {mismatch}")
 
 

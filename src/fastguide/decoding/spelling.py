@@ -18,9 +18,14 @@ _MAX_STATES = 2_000
 _MAX_CHARACTERS = 200  # Tried in one state. All of ASCII comes first.
 _MAX_NAMED = 3
 
-_spellings: "weakref.WeakKeyDictionary[Vocabulary, frozenset[bytes | None]]" = (
-    weakref.WeakKeyDictionary()
-)
+_ids: "weakref.WeakKeyDictionary[Vocabulary, dict[bytes, int]]" = weakref.WeakKeyDictionary()
+
+
+def ids_by_text(vocabulary: Vocabulary) -> dict[bytes, int]:
+    """A token for each text that one spells. It is made once for each vocabulary."""
+    if vocabulary not in _ids:
+        _ids[vocabulary] = {text: token for token, text in enumerate(vocabulary.tokens) if text}
+    return _ids[vocabulary]
 
 
 def describe_unspellable_choices(grammar: Grammar, vocabulary: Vocabulary) -> str | None:
@@ -91,9 +96,7 @@ def next_characters(
 
 def _first_lacking(text: str, vocabulary: Vocabulary) -> str:
     """The character at which every way to spell the text ends, or "" if one gets through."""
-    if vocabulary not in _spellings:
-        _spellings[vocabulary] = frozenset(vocabulary.tokens)
-    tokens, longest = _spellings[vocabulary], vocabulary.tables.trie.longest_token
+    tokens, longest = ids_by_text(vocabulary), vocabulary.tables.trie.longest_token
     data, reached = text.encode(), {0}
     for start in range(len(data)):
         if start in reached:

@@ -1,16 +1,14 @@
 """Reading a text as tokens, for a grammar that names tokens or counts them."""
 
-import weakref
 from collections.abc import Mapping
 
 from fastguide.decoding.matcher import Matcher
+from fastguide.decoding.spelling import ids_by_text
 from fastguide.grammar import Grammar
 from fastguide.ir.expression import TokenSet
 from fastguide.vocabulary import Vocabulary
 
 _MAX_WAYS = 4  # To one place. Those with the fewest tokens are kept, since a count favours them.
-
-_ids: "weakref.WeakKeyDictionary[Vocabulary, dict[bytes, int]]" = weakref.WeakKeyDictionary()
 
 
 def needs_tokens(grammar: Grammar) -> bool:
@@ -22,10 +20,9 @@ def read_as_tokens(
     start: Matcher, vocabulary: Vocabulary, data: bytes, special_tokens: Mapping[str, int]
 ) -> dict[int, bool]:
     """Each length of `data` that allowed tokens spell, and whether the text may end there."""
-    if vocabulary not in _ids:
-        _ids[vocabulary] = {text: token for token, text in enumerate(vocabulary.tokens) if text}
-    spellings = _ids[vocabulary], {name.encode(): token for name, token in special_tokens.items()}
-    longest = max([vocabulary.tables.trie.longest_token, *map(len, spellings[1])])
+    names = {name.encode(): token for name, token in special_tokens.items()}
+    spellings = ids_by_text(vocabulary), names
+    longest = max([vocabulary.tables.trie.longest_token, *map(len, names)])
     ways, lengths = {0: [(0, start)]}, {}
     while ways:
         place = min(ways)

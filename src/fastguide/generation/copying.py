@@ -2,16 +2,14 @@
 
 import bisect
 import itertools
-import weakref
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from fastguide.decoding.spelling import ids_by_text
 from fastguide.vocabulary import Vocabulary
 
 _MATCH_LENGTHS = (24, 12, 8, 6, 5, 4, 3, 2, 1)  # In bytes.
 _LONG_MATCH = 4
-
-_ids: "weakref.WeakKeyDictionary[Vocabulary, dict[bytes, int]]" = weakref.WeakKeyDictionary()
 
 
 class Copy(NamedTuple):
@@ -29,9 +27,7 @@ class Trail(NamedTuple):
 
 class Copier:
     def __init__(self, prompt: Sequence[int], vocabulary: Vocabulary) -> None:
-        if vocabulary not in _ids:
-            _ids[vocabulary] = {token: n for n, token in enumerate(vocabulary.tokens) if token}
-        self._spellings, self._ids = vocabulary.tokens, _ids[vocabulary]
+        self._spellings, self._ids = vocabulary.tokens, ids_by_text(vocabulary)
         pieces = list(map(self.spell, prompt))
         self._source = b"".join(pieces)
         self._token_ends = list(itertools.accumulate(map(len, pieces)))
