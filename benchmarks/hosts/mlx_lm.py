@@ -1,6 +1,7 @@
 """mlx-lm has no engine of its own, and outlines' kernel needs Metal, so this is against XGrammar.
 
-A step includes evaluating the masked logits.
+A step includes evaluating the masked logits. Any evaluation wakes MLX's own thread, which mlx-lm
+does once for each token with or without a guide. An unguided step here does only that.
 """
 
 import json
@@ -33,9 +34,20 @@ def fastguide() -> Step:
     return through(MLXGuideProcessor(GUIDE, WRAPPER))
 
 
+def unguided() -> Step:
+    one = mx.array(1)
+
+    def step(position: int, logits: mx.array) -> mx.array:
+        mx.eval(one + one)
+        return logits
+
+    return step
+
+
 def rival() -> Step:
     return through(XGrammarLogitsProcessor(COMPILER.compile_json_schema(json.dumps(SCHEMA))))
 
 
 if __name__ == "__main__":
-    print(json.dumps(compare("mlx-lm", 1, fastguide, {"XGrammar": rival}, lambda: LOGITS)))
+    rivals = {"XGrammar": rival}
+    print(json.dumps(compare("mlx-lm", 1, fastguide, rivals, lambda: LOGITS, unguided)))

@@ -41,7 +41,7 @@ Step = Callable[[int, Any], Any]
 """Takes how many tokens of the output have been written, and logits. Returns them masked."""
 
 
-def microseconds(start: Callable[[], Step], new_logits: Callable[[], Any]) -> float:
+def microseconds(start: Callable[[], Step], new_logits: Callable[[], Any], masks: bool) -> float:
     """The mean time of a step in one pass. Each mask must allow the next token, and not all."""
     step, total = start(), 0.0
     for position, token in enumerate(OUTPUT):
@@ -50,7 +50,7 @@ def microseconds(start: Callable[[], Step], new_logits: Callable[[], Any]) -> fl
         masked = step(position, logits)
         total += perf_counter() - began
         row = np.asarray(masked).reshape(-1, WIDTH)[-1]
-        if not np.isfinite(row[token]) or np.isfinite(row).all():
+        if not np.isfinite(row[token]) or np.isfinite(row).all() == masks:
             raise RuntimeError(f"{start.__name__} has a wrong mask at token {position}")
     return 1e6 * total / len(OUTPUT)
 
@@ -61,22 +61,29 @@ def compare(
     ours: Callable[[], Step],
     others: Mapping[str, Callable[[], Step]],
     new_logits: Callable[[], Any],
+    unguided: Callable[[], Step] | None = None,
 ) -> list[list[str]]:
-    """A row of the table for each of the other engines. `host` is the name of a package."""
-    starts = {"fastguide": ours, **others}
+    """A row of the table for each of the other engines. `host` is the name of a package.
+
+    Where a step takes time even `unguided`, each engine gets a second row without that time.
+    """
+    starts = {"fastguide": ours, **others, **({"unguided": unguided} if unguided else {})}
     runs = {
-        name: functools.partial(microseconds, each, new_logits) for name, each in starts.items()
+        name: functools.partial(microseconds, each, new_logits, each is not unguided)
+        for name, each in starts.items()
     }
-    times = interleaved(runs, ROUNDS)
-    medians = {name: report.figure(statistics.median(each)) for name, each in times.items()}
-    label = f"{host} {metadata.version(host)}"
-    return [
-        [
-            *(label, str(rows), name, medians[name], medians["fastguide"]),
-            ratio_cell(times["fastguide"], times[name]),
-        ]
-        for name in others
-    ]
+    times = {name: np.array(each) for name, each in interleaved(runs, ROUNDS).items()}
+
+    def row(label: str, theirs: Any, own: Any) -> list[str]:
+        medians = [report.figure(statistics.median(each)) for each in (theirs, own)]
+        ratio = ratio_cell(own.tolist(), theirs.tolist())
+        return [f"{host} {metadata.version(host)}", str(rows), label, *medians, ratio]
+
+    table = [row(name, times[name], times["fastguide"]) for name in others]
+    if unguided:
+        added = {name: each - times["unguided"] for name, each in times.items()}
+        table += [row(f"{name}, over unguided", added[name], added["fastguide"]) for name in others]
+    return table
 
 
 @functools.cache

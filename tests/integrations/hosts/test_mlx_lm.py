@@ -5,13 +5,14 @@ import re
 import runpy
 
 import mlx.core as mx
+import numpy as np
 import pytest
 from mlx_lm import batch_generate, generate, load, stream_generate
 from mlx_lm.generate import BatchGenerator, GenerationBatch
 from mlx_lm.sample_utils import make_logits_processors, make_sampler
 
 from fastguide import regex_guide
-from fastguide.integrations.mlx_lm import MLXGuideProcessor, callers
+from fastguide.integrations.mlx_lm import MLXGuideProcessor, callers, masks
 from tests.integrations.conformance import OTHER_STOP, STOP, WIDTH, Conformance, Reply
 from tests.integrations.hosts import support
 
@@ -148,6 +149,26 @@ def test_a_loop_of_ones_own(loaded, dtype):
         allowed(314)
     processor.reset()
     assert allowed(314) == digits
+
+
+@pytest.mark.parametrize("dtype", [mx.float32, mx.float16, mx.bfloat16], ids=str)
+@pytest.mark.parametrize("shape", [(1000,), (1, 1000), (1, 1, 1000)], ids=str)
+@pytest.mark.parametrize("count", [1, 20, 500, 980, 1000])
+def test_masks_of_every_density(dtype, shape, count):
+    random = np.random.default_rng(count)
+    is_allowed = random.permutation(1000) < count
+    bitmask = np.packbits(np.pad(is_allowed, (0, 24)), bitorder="little").view(np.int32)
+
+    def masked(scores):
+        result = masks.masked(mx.array(scores.reshape(shape), dtype), bitmask)
+        assert (result.shape, result.dtype) == (shape, dtype)
+        return np.asarray(result.astype(mx.float32)).ravel()
+
+    scores = np.where(is_allowed, random.integers(-99, 99, 1000), np.nan)
+    assert masked(scores).tolist() == np.where(is_allowed, scores, -np.inf).tolist()
+    is_left = np.isfinite(masked(np.where(is_allowed, -np.inf, 0)))
+    assert is_left.any()
+    assert is_allowed[is_left].all()
 
 
 def test_a_changed_batch_fails_at_the_start(monkeypatch):
