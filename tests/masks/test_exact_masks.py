@@ -144,6 +144,8 @@ STRINGS = [
     ({"pattern": "^[a-z]*$", "maxLength": 5}, LETTER + b"{0,5}"),
     ({"pattern": "^([a-z]{2})*$", "minLength": 1, "maxLength": 5}, b"(?:%s{2}){1,2}" % LETTER),
     ({"pattern": "[a-z]{2}$", "maxLength": 6}, b"%s{0,4}%s{2}" % (CHARACTER, LETTER)),
+    ({"pattern": "[a-z]{2}$"}, b"%s*%s{2}" % (CHARACTER, LETTER)),
+    ({"pattern": "[a-z]"}, b"%s*%s%s*" % (CHARACTER, LETTER, CHARACTER)),
 ]
 
 
@@ -175,6 +177,33 @@ def test_extra_keys_exclude_declared_ones(prefix, name):
     matcher = guide.matcher()
     assert all(map(matcher.advance, support.tokenize(vocabulary, prefix)))
     assert matcher.allowed_tokens() == support.allowed_one_by_one(guide, matcher)
+
+
+@pytest.mark.parametrize(
+    "pattern", ["", "ab", "ab$", "a$|b.$", "^b|a", "(?<!b)a$", "a(?!b)", "^$|ab$"]
+)
+@pytest.mark.parametrize(
+    "bounds", [{}, {"minLength": 3}, {"maxLength": 4}, {"maxLength": 30}], ids=str
+)
+def test_strings_that_borrow_from_any_string(pattern, bounds):
+    """Tokens open and close the string at every distance. `re` judges those that close it."""
+    values = ["".join(each) for n in range(4) for each in itertools.product("abé", repeat=n)]
+    around = itertools.product(["", '"', '["'], values, ["", '"', '"]', '",', '"x'])
+    spanning = filter(None, map("".join, around))
+    vocabulary = support.vocabulary_of([*support.SINGLE_BYTES, *spanning])
+    item = {"type": "string", "pattern": pattern, **bounds}
+    guide = json_guide({"type": "array", "items": item}, vocabulary)
+    lengths = range(bounds.get("minLength", 0), bounds.get("maxLength", 99) + 1)
+    for prefix in ["", "[", '["', '["a', '["b', '["ab', '["éa', '["' + "b" * 25]:
+        matcher = guide.matcher()
+        if all(map(matcher.advance, prefix.encode())):
+            allowed = matcher.allowed_tokens()
+            assert allowed == support.allowed_one_by_one(guide, matcher)
+            for token, spelling in enumerate(vocabulary.tokens[:-1]):
+                text = prefix + spelling.decode(errors="replace")
+                if whole := re.fullmatch(r'\["([abé]*)"[],]?', text):
+                    is_valid = len(whole[1]) in lengths and bool(re.search(pattern, whole[1]))
+                    assert (token in allowed) == is_valid, text
 
 
 @pytest.mark.parametrize("pattern", ["[^x]{3,300}x", "(?:[a-z]+ ){200,}", ".{200}", "é{0,900}.?"])

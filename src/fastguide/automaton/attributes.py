@@ -16,7 +16,7 @@ from fastguide.automaton.arena import (
     Node,
     spend,
 )
-from fastguide.automaton.encodings import BACKSLASH, CONTINUATIONS, QUOTE
+from fastguide.automaton.encodings import BACKSLASH, CONTINUATIONS, QUOTE, bytes_in_escape
 from fastguide.automaton.tables import lengths_from, run_at
 from fastguide.ir import kinds
 from fastguide.ir.kinds import EVERY_CONTEXT, UNBOUNDED, UNICODE_END
@@ -194,7 +194,7 @@ def _compute_text(node: Node, inner: Node) -> None:
         if node.extra <= CONTINUATIONS:
             _add_first(node, 0x80, 0xC0)  # UTF-8's continuation bytes.
         else:
-            _add_first(node, QUOTE, 0x80)  # The rest of an escape is ASCII.
+            node.first[0], node.first[1] = bytes_in_escape(node.extra)
         return
     node.first[0], node.first[1] = inner.first[0], inner.first[1]  # ASCII spells itself.
     if inner.first[2] | inner.first[3]:

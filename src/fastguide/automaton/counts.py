@@ -9,13 +9,12 @@ from fastguide.automaton.arena import (
     COUNTED,
     EMPTY,
     EPSILON,
-    LOOKS_AHEAD,
     Arena,
     Node,
     push,
     spend,
 )
-from fastguide.automaton.nodes import head_and_tail, pair, pop_sequence, repeat
+from fastguide.automaton.nodes import head_and_tail, is_optional, pair, pop_sequence, repeat
 from fastguide.ir import kinds
 from fastguide.native import kernel, linked
 
@@ -53,10 +52,9 @@ def _covers(arena: Arena, wide: int, narrow: int) -> bool:
         head, wide = head_and_tail(arena, wide)
         narrow_head, narrow_tail = head_and_tail(arena, narrow)
         node = arena.nodes[head]
-        is_optional = node.nullable == kinds.EVERY_CONTEXT and not node.traits & LOOKS_AHEAD
         if _part_covers(arena, head, narrow_head):
             narrow = narrow_tail
-        elif part == 0 or not is_optional or node.kind == kinds.BLANK:  # A reserve must stay.
+        elif part == 0 or not is_optional(node) or node.kind == kinds.BLANK:  # A reserve must stay.
             return False
     return False
 

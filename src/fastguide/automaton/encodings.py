@@ -24,6 +24,8 @@ LONGEST_SPELLING = 12  # The bytes of an escaped surrogate pair.
 
 _ASTRAL_START = 0x10000
 _LOW_SURROGATES_START = 0xDC00
+_AFTER_BACKSLASH = divmod(sum(1 << byte for byte in b'"/\\bfnrtu'), 1 << 64)[::-1]
+_IN_UNICODE_ESCAPE = divmod(sum(1 << byte for byte in b"\\u0123456789abcdefABCDEF"), 1 << 64)[::-1]
 
 
 @kernel
@@ -91,6 +93,20 @@ def _read_escape(byte: int) -> tuple[int, int]:
     if byte == 0x66:  # f
         return COMPLETE, 12
     return (COMPLETE if byte == 0x72 else INVALID), 13  # r
+
+
+@kernel
+def bytes_in_escape(phase: int) -> tuple[int, int]:
+    """The bytes that may go on with an escape, as the two words of a first set."""
+    return _AFTER_BACKSLASH if phase == ESCAPE else _IN_UNICODE_ESCAPE
+
+
+@kernel
+def end_of_like_leads(byte: int) -> int:
+    """Return the end of the run of UTF-8's lead bytes after which the same bytes are valid."""
+    if byte < 0xE0 or 0xE0 < byte < 0xED:
+        return 0xE0 if byte < 0xE0 else 0xED
+    return 0xF4 if 0xF0 < byte < 0xF4 else byte + 1
 
 
 @kernel

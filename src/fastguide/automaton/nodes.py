@@ -104,12 +104,21 @@ def words(arena: Arena, data: int, start: int, end: int, consumed: int) -> int:
 
 
 @kernel
+def is_optional(node: Node) -> bool:
+    """Whether it matches the empty text, whatever stands around it."""
+    return node.nullable == EVERY_CONTEXT and not node.traits & LOOKS_AHEAD
+
+
+@kernel
 def pair(arena: Arena, head: int, tail: int) -> int:
     """A concatenation that keeps `head` in one piece."""
     if head == EMPTY or tail == EMPTY:
         return EMPTY
     if head == EPSILON or tail == EPSILON:
         return tail if head == EPSILON else head
+    beside_any_text = tail if head == ANY_TEXT else head if tail == ANY_TEXT else EMPTY
+    if beside_any_text != EMPTY and is_optional(arena.nodes[beside_any_text]):
+        return ANY_TEXT
     return intern(arena, kinds.CONCAT, head, tail, 0, 0, 0)
 
 
@@ -168,7 +177,7 @@ def repeat(arena: Arena, body: int, low: int, high: int) -> int:
     if body == EMPTY or (low == 1 and high == 1):
         return body
     node = arena.nodes[body]
-    if node.nullable == EVERY_CONTEXT and not node.traits & LOOKS_AHEAD:
+    if is_optional(node):
         low = 0
     if _is_seamless(node, low, high):  # Nested counts would multiply the ways to read a text.
         is_open = high == UNBOUNDED or node.high == UNBOUNDED

@@ -48,11 +48,14 @@ def between(first: int, last: int, width: int, places: int) -> Expression:
         shared, rest = width + places, ex.BLANK
     else:
         shared = next(i for i in range(width + places) if low[i] != high[i])
-        rest = ex.union(
-            digits.step(shared, low[shared], low[shared], digits.at_least(low, shared + 1)),
-            digits.step(shared, low[shared] + 1, high[shared] - 1, digits.free(shared + 1)),
-            digits.step(shared, high[shared], high[shared], digits.at_most(high, shared + 1)),
-        )
+        least, greatest, edges = low[shared], high[shared], []
+        if any(low[shared + 1 :]):
+            edges.append(digits.step(shared, least, least, digits.at_least(low, shared + 1)))
+            least += 1
+        if set(high[shared + 1 :]) - {9}:
+            edges.append(digits.step(shared, greatest, greatest, digits.at_most(high, shared + 1)))
+            greatest -= 1
+        rest = ex.union(*edges, digits.step(shared, least, greatest, digits.free(shared + 1)))
     for position in reversed(range(shared)):
         if position >= width and not any(low[position + 1 :]):
             rest = ex.optional(rest)

@@ -186,8 +186,15 @@ def _decimals(allowed: Range, places: int, digits: int = MAX_DIGITS) -> Expressi
         low = max(first, 10 ** (width - 1 + places) if width > 1 else 0)
         return between(low, min(last, 10 ** (width + places) - 1), width, places)
 
-    middle = ex.concat(digit(1), ex.repeat(digit(), narrowest, widest - 2), any_digits(0, places))
-    return ex.union(*map(of_width, sorted({narrowest, widest})), middle)
+    # The widths that the range has in full make one alternative.
+    shortest = narrowest + (first > 10 ** (narrowest - 1 + places))
+    longest = widest - (last < 10 ** (widest + places) - 1)
+    partial = {narrowest, widest} - {*range(shortest, longest + 1)}
+    edges = list(map(of_width, sorted(partial)))
+    if shortest == 1 <= longest:
+        edges.append(between(first, 10**places - 1, 1, places))
+    more = ex.repeat(digit(), shortest - 1, longest - 1)
+    return ex.union(*edges, ex.concat(digit(1), more, any_digits(0, places)))
 
 
 def _scientific(allowed: Range) -> Expression:
@@ -195,28 +202,23 @@ def _scientific(allowed: Range) -> Expression:
     low, high = max(allowed.low.value, Fraction(0)), -allowed.negated_high.value
     if low > high:
         return ex.NOTHING
-    options = []
-    if allowed.multiples(Fraction(1))[0] == 0 <= allowed.multiples(Fraction(1))[1]:
-        options.append(ex.concat(_mantissas(0, 0), _exponents(_MIN_EXPONENT, _SAFE_EXPONENT)))
+    options, safe = [], _exponents(_MIN_EXPONENT, _SAFE_EXPONENT)
+    least = _exponent_of(low) if low else _MIN_EXPONENT
+    if allowed.negated_high == _NO_LIMIT and allowed.low <= _Limit(Fraction(0), False):
+        # Without bounds, any mantissa is safe up to that exponent.
+        mantissas = ex.union(_decimals(allowed, 0), _decimals(allowed, MAX_DIGITS))
+        options.append(ex.concat(mantissas, safe))
+        least = _SAFE_EXPONENT + 1
+    elif allowed.multiples(Fraction(1))[0] == 0 <= allowed.multiples(Fraction(1))[1]:
+        options.append(ex.concat(_mantissas(0, 0), safe))
     if high > 0:
-        least, greatest = (_exponent_of(low) if low else _MIN_EXPONENT), _exponent_of(high)
-        unit = 10**MAX_DIGITS
-        for exponent in sorted({least, greatest}):
+        greatest, unit = _exponent_of(high), 10**MAX_DIGITS
+        for exponent in sorted({least, greatest} if low else {greatest}):
             first, last = allowed.multiples(Fraction(10) ** (MAX_DIGITS - exponent))
             mantissas = _mantissas(max(first, unit), min(last, 10 * unit - 1))
             options.append(ex.concat(mantissas, _exponents(exponent, exponent)))
-        options.append(
-            ex.concat(_mantissas(unit, 10 * unit - 1), _exponents(least + 1, greatest - 1))
-        )
-    if (
-        options
-        and low == 0
-        and allowed.negated_high == _NO_LIMIT
-        and allowed.low <= _Limit(low, False)
-    ):
-        # Without bounds, any mantissa is safe below this exponent.
-        mantissas = ex.union(_decimals(allowed, 0), _decimals(allowed, MAX_DIGITS))
-        options.append(ex.concat(mantissas, _exponents(_MIN_EXPONENT, _SAFE_EXPONENT)))
+        full = _exponents(least + bool(low), greatest - 1)
+        options.append(ex.concat(_mantissas(unit, 10 * unit - 1), full))
     return ex.union(*options)
 
 

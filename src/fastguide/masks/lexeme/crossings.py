@@ -133,6 +133,7 @@ def store_crossings(cache: LexemeCache, entry: LexemeEntry) -> None:
         copy.length = crossing.length
         _copy_spelling(cache.trie, copy)
         ends[byte] += 1
+        entry.reach = max(entry.reach, cache.trie.token_start[copy.token + 1] - copy.position)
     entry.ends = groups.size - 1
 
 

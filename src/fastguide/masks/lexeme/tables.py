@@ -84,6 +84,7 @@ class LexemeEntry(Record):
     next_bytes: Bits256  # The bytes that follow a crossing. Each has a group, in order.
     first_group: I64
     ends: I64  # The group of the tokens that end where the lexeme does.
+    reach: I32  # The most bytes that a crossing has after the lexeme.
     low: I32  # Only the crossings after `low` to `high` code points count.
     high: I32
     greatest_rest: I32  # With FOR_BOUNDS: the most code points that a token leaves to be read.
@@ -142,7 +143,7 @@ def new_entry(cache: LexemeCache) -> LexemeEntry:
     """Initialise the next entry, which the caller has reserved, and appends once it is complete."""
     entry = cache.entries[cache.entries.size]
     entry.is_usable, entry.low, entry.high = 1, 0, UNBOUNDED
-    entry.row, entry.greatest_rest = NO_ROW, 0
+    entry.row, entry.greatest_rest, entry.reach = NO_ROW, 0, 0
     entry.first_token = entry.end_token = cache.tokens.size
     cache.found.size = 0
     return entry

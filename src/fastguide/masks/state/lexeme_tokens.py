@@ -1,11 +1,10 @@
 """Adding to a sparse mask the tokens that the lexeme cache knows about.
 
 Throughout, `tail` is the part of the state after the lexeme. `excluded` matches the texts that the
-lexeme must not be, such as the keys already named in an object, or is EMPTY.
+lexeme must not be, or is EMPTY; see `exclusions.py`.
 """
 
 from fastguide.automaton.arena import (
-    ANY_CHAR,
     ANY_TEXT,
     EMPTY,
     EPSILON,
@@ -19,7 +18,7 @@ from fastguide.automaton.attributes import may_start
 from fastguide.automaton.captures import is_forgotten, member_parts
 from fastguide.automaton.copying import copy_node
 from fastguide.automaton.derivatives import openings
-from fastguide.automaton.nodes import concat, head_and_tail, pair, split_off, text
+from fastguide.automaton.nodes import concat, head_and_tail, split_off, text
 from fastguide.automaton.search import HAS_SINGLE_BYTES
 from fastguide.automaton.transitions import step
 from fastguide.ir import kinds
@@ -39,6 +38,7 @@ from fastguide.masks.lexeme.tables import (
     LexemeEntry,
 )
 from fastguide.masks.state.ceiling import note_successor, note_within, note_within_capture
+from fastguide.masks.state.exclusions import split_exclusion, split_first_exclusion
 from fastguide.masks.state.relaxation import has_room
 from fastguide.masks.state.sparse_mask import DENIED, GuideTables, add_item
 from fastguide.masks.trie.reachability import has_bytes
@@ -81,10 +81,11 @@ def _add_ends(guide: GuideTables, entry: LexemeEntry, excluded: int) -> None:
     group = guide.cache.groups[entry.ends]
     for position in range(group.start, group.end):
         crossing = guide.cache.crossings[position]
-        if _has_bounds(entry) and _fits(entry, crossing):
+        if not _has_bounds(entry):
+            if _is_excluded(guide, crossing, excluded):
+                add_item(guide, crossing.token | DENIED)
+        elif _fits(entry, crossing) and not _is_excluded(guide, crossing, excluded):
             add_item(guide, crossing.token)
-        if _is_excluded(guide, crossing, excluded):
-            add_item(guide, crossing.token | DENIED)
 
 
 @linked
@@ -126,25 +127,6 @@ def is_lexeme(node: Node) -> bool:
     if node.kind == kinds.WORDS:
         return node.traits & OPENS_WITH_LEXEME != 0 and not node.nullable
     return node.kind == kinds.TEXT or node.kind == kinds.PARTIAL
-
-
-@linked
-def _split_exclusion(guide: GuideTables, head: int) -> tuple[int, int]:
-    """Split "any quoted text but these" into "any quoted text" and the excluded texts.
-
-    The two differ only at the closing quote, so all such lexemes can share one entry. Any other
-    head is returned as it is, with EMPTY.
-    """
-    arena, node = guide.arena, guide.arena.nodes[head]
-    inner = arena.nodes[node.left]
-    if node.kind != kinds.TEXT or node.low != kinds.QUOTED or inner.kind != kinds.NOT:
-        return head, EMPTY
-    if inner.left != EPSILON and arena.nodes[inner.left].kind != kinds.WORDS:
-        return head, EMPTY
-    longer = text(arena, pair(arena, ANY_CHAR, ANY_TEXT), kinds.QUOTED)
-    if not has_bytes(arena, guide.cache.trie, longer, HAS_SINGLE_BYTES):
-        return head, EMPTY
-    return text(arena, ANY_TEXT, kinds.QUOTED), text(arena, inner.left, kinds.QUOTED)
 
 
 @kernel
@@ -218,7 +200,7 @@ def _add_entry(guide: GuideTables, number: int, tail: int, excluded: int, levels
     while rest != MISSING and not arena.status and not cache.arena.status:
         opening, rest = split_off(arena, rest, kinds.UNION)
         whole_head, tail = head_and_tail(arena, opening)
-        head, excluded = _split_exclusion(guide, whole_head)
+        head, excluded = split_exclusion(arena, cache.trie, whole_head, entry.reach)
         next_number = MISSING
         is_shared = _is_worth_sharing(guide, entry, arena.nodes[head])
         if is_shared and has_bytes(arena, cache.trie, tail, HAS_SINGLE_BYTES):
@@ -236,7 +218,7 @@ def add_lexeme(guide: GuideTables, head: int, tail: int) -> bool:
     arena, cache = guide.arena, guide.cache
     if not has_bytes(arena, cache.trie, tail, HAS_SINGLE_BYTES):
         return False
-    shared_head, excluded = _split_exclusion(guide, head)
+    shared_head, excluded = split_first_exclusion(arena, cache.trie, head)
     number = MISSING
     if not arena.status:
         number = find_lexeme(cache, arena, shared_head, 0 if tail == EPSILON else WITH_CROSSINGS)

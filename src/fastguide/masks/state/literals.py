@@ -1,7 +1,17 @@
 """Short cuts for states that start with WORDS, which need no node for each byte that is read."""
 
 from fastguide.automaton import memo_keys
-from fastguide.automaton.arena import EMPTY, MISSING, Arena, memo_get, memo_put, push, spend
+from fastguide.automaton.arena import (
+    ANY_TEXT,
+    EMPTY,
+    MISSING,
+    Arena,
+    memo_get,
+    memo_put,
+    push,
+    spend,
+)
+from fastguide.automaton.encodings import BACKSLASH, QUOTE
 from fastguide.automaton.nodes import head_and_tail, pair, words
 from fastguide.automaton.symbols import first_word_from, list_of, symbol_of
 from fastguide.ir import kinds
@@ -88,11 +98,24 @@ def _read_within_words(arena: Arena, trie: Trie, state: int, token: int) -> int:
 
 
 @kernel
+def _is_plain(trie: Trie, token: int) -> bool:
+    """Whether a token is ASCII that stands for itself in any text."""
+    is_plain = True
+    for position in range(trie.token_start[token], trie.token_start[token + 1]):
+        byte = trie.spelling[position]
+        is_plain &= (byte >= 0x20) & (byte < 0x80) & (byte != QUOTE) & (byte != BACKSLASH)
+    return is_plain
+
+
+@kernel
 def take_token(arena: Arena, trie: Trie, state: int, token: int) -> int:
-    """Like `read_token`, for the token that a sequence really takes. It is quicker in literals."""
-    is_long = trie.token_start[token + 1] - trie.token_start[token] > _FEW_BYTES
-    has_words = arena.nodes[head_and_tail(arena, state)[0]].kind == kinds.WORDS
-    if not (is_long and has_words) or arena.named_tokens.size:
+    """Like `read_token`, for the token that a sequence really takes. It stores less."""
+    length = trie.token_start[token + 1] - trie.token_start[token]
+    head = arena.nodes[head_and_tail(arena, state)[0]]
+    is_any_string = head.kind == kinds.TEXT and head.left == ANY_TEXT and head.low == kinds.QUOTED
+    if is_any_string and length and _is_plain(trie, token):
+        return state
+    if length <= _FEW_BYTES or head.kind != kinds.WORDS or arena.named_tokens.size:
         return read_token(arena, trie, state, token)
     successor = memo_get(arena, state, memo_keys.TOKEN + token)
     if successor == MISSING:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastguide.automaton.arena import EMPTY, EPSILON, MISSING, Arena, Node, charge
 from fastguide.automaton.attributes import may_start, next_start
-from fastguide.automaton.encodings import CONTINUATIONS, INVALID, end_of_plain_bytes, read_byte
+from fastguide.automaton.encodings import INVALID, end_of_like_leads, end_of_plain_bytes, read_byte
 from fastguide.automaton.symbols import run_end
 from fastguide.automaton.transitions import step
 from fastguide.ir import kinds
@@ -97,22 +97,23 @@ def _meet(arena: Arena, sweep: Sweep, state: int) -> int:
 
 
 @kernel
-def _end_of_like_continuations(arena: Arena, node: Node, byte: int) -> int:
-    """For a PARTIAL in UTF-8, where each byte stands for a block of code points."""
+def _end_of_like_blocks(arena: Arena, node: Node, byte: int) -> int:
+    """For the bytes of UTF-8 beyond ASCII, each of which stands for a block of code points."""
     remaining, start = read_byte(node.low, node.extra, node.high, byte)
     if remaining == INVALID:
         return byte + 1
     valid_end = kinds.SURROGATES_START if start < kinds.SURROGATES_START else kinds.UNICODE_END
     blocks = (min(run_end(arena, node.left, start), valid_end) - start) >> 6 * remaining
-    return min(byte + max(blocks, 1), _CONTINUATIONS_END)
+    limit = _CONTINUATIONS_END if byte < _CONTINUATIONS_END else end_of_like_leads(byte)
+    return min(byte + max(blocks, 1), limit)
 
 
 @kernel
 def end_of_like_bytes(arena: Arena, node: Node, byte: int) -> int:
     """Return the end of a run of bytes, from `byte` on, that all lead to the same state."""
-    if node.kind == kinds.PARTIAL and node.extra <= CONTINUATIONS:
-        return _end_of_like_continuations(arena, node, byte)
-    if node.kind != kinds.TEXT or byte >= 0x80:
+    if byte >= 0x80 and (node.kind == kinds.TEXT or node.kind == kinds.PARTIAL):
+        return _end_of_like_blocks(arena, node, byte)
+    if node.kind != kinds.TEXT:
         return byte + 1
     end = min(run_end(arena, node.left, byte), 0x80)
     return min(end, end_of_plain_bytes(byte)) if node.low == kinds.QUOTED else end
