@@ -51,6 +51,7 @@ class Node(Record):
     kind: U8
     traits: U8
     verdicts: U8  # What searches have proved; see `search.py`.
+    is_loose: U8  # Whether `first` may have ASCII, besides a backslash, that cannot start it.
     left: I32
     right: I32
     low: U32

@@ -41,6 +41,12 @@ def may_start(node: Node, symbol: int) -> bool:
 
 
 @kernel
+def is_first_exact(node: Node, byte: int) -> bool:
+    """Whether `may_start` settles if a state can take a byte, so that it need not be derived."""
+    return not node.is_loose and byte < 0x80 and byte != BACKSLASH
+
+
+@kernel
 def next_start(node: Node, byte: int) -> int:
     """Return the least byte, from `byte` on, that may start the node, or 256 if there is none."""
     while byte < 256:
@@ -65,6 +71,7 @@ def _add_first(node: Node, start: int, end: int) -> None:
 def _inherit_first(node: Node, operand: Node) -> None:
     """Record that the node can start in any way that the operand can."""
     node.traits |= operand.traits & OPENINGS
+    node.is_loose |= operand.is_loose
     for word in range(4):
         node.first[word] |= operand.first[word]
 
@@ -183,25 +190,34 @@ def _compute_filter(arena: Arena, node: Node, left: Node, right: Node) -> None:
         node.traits = COUNTED | (
             left.traits & WIDE if repeats_one_set(arena, left) else node.traits
         )
+        node.is_loose |= node.high == 0
 
 
 @kernel
-def _compute_text(node: Node, inner: Node) -> None:
+def excludes_few(arena: Arena, node: Node) -> bool:
+    """Whether the node matches every text but for finitely many."""
+    return node.kind == kinds.NOT and arena.nodes[node.left].max_length < UNBOUNDED
+
+
+@kernel
+def _compute_text(arena: Arena, node: Node, inner: Node) -> None:
     """Handle TEXT and PARTIAL, which turn the code points of `inner` into bytes."""
     node.traits = OPENS_WITH_LEXEME
     _set_lengths(node, inner.min_length + 1, UNBOUNDED)
     if node.kind == kinds.PARTIAL:
+        node.is_loose = True
         if node.extra <= CONTINUATIONS:
             _add_first(node, 0x80, 0xC0)  # UTF-8's continuation bytes.
         else:
             node.first[0], node.first[1] = bytes_in_escape(node.extra)
         return
     node.first[0], node.first[1] = inner.first[0], inner.first[1]  # ASCII spells itself.
+    node.is_loose = not excludes_few(arena, inner) and inner.is_loose | inner.traits & OPAQUE != 0
     if inner.first[2] | inner.first[3]:
         _add_first(node, 0xC2, 0xF5)  # UTF-8's lead bytes.
     if node.low == kinds.QUOTED:
+        node.first[0] = node.first[0] & _PLAIN_LOW | (inner.nullable != 0) << QUOTE
         _add_first(node, BACKSLASH, BACKSLASH + 1)
-        _add_first(node, QUOTE, QUOTE + 1)
     elif inner.nullable:
         node.nullable = EVERY_CONTEXT
         node.min_length = 0
@@ -228,6 +244,7 @@ def _compute_unordered(arena: Arena, node: Node, left: Node, right: Node) -> Non
         if taken.low > 0:
             length -= arena.nodes[taken.left].min_length + _SEPARATOR_LENGTH
     _set_lengths(node, max(length, 1), UNBOUNDED)
+    node.is_loose = True
 
 
 @kernel
@@ -235,7 +252,7 @@ def compute_attributes(arena: Arena, node: Node) -> None:
     """Fill in the attributes of a new node from its kind and its operands."""
     left, right = arena.nodes[node.left], arena.nodes[node.right]
     node.traits = node.verdicts = node.nullable = node.min_length = node.max_length = 0
-    node.stamp = node.copy = node.mask = node.weight = 0
+    node.is_loose = node.stamp = node.copy = node.mask = node.weight = 0
     node.bound = MISSING
     node.first[0] = node.first[1] = node.first[2] = node.first[3] = 0
     node.weight = min(1 + left.weight + right.weight, MAX_WEIGHT)
@@ -245,7 +262,7 @@ def compute_attributes(arena: Arena, node: Node) -> None:
     elif kinds.CONCAT <= kind <= kinds.REPEAT or kind == kinds.RULE:
         _compute_combination(node, left, right)
     elif kind == kinds.TEXT or kind == kinds.PARTIAL:
-        _compute_text(node, left)
+        _compute_text(arena, node, left)
     elif kinds.AND <= kind <= kinds.LENGTH or kind == kinds.CONTEXT:
         _compute_filter(arena, node, left, right)
     elif kind == kinds.CHARS:
@@ -270,6 +287,7 @@ def compute_attributes(arena: Arena, node: Node) -> None:
         node.traits = left.traits & WIDE
         node.min_length = node.max_length = (node.extra >> kinds.PLACES_BITS) + left.max_length
         _add_first(node, ZERO, ZERO + 10)
+        node.is_loose = True
     elif kind == kinds.BLANK:
         node.nullable = EVERY_CONTEXT
     else:

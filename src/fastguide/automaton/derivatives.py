@@ -175,10 +175,22 @@ def _live_stacks(arena: Arena, index: int, symbol: int) -> int:
     return join_union(arena, base)
 
 
+@kernel
+def _has_only_openings(arena: Arena, index: int) -> bool:
+    while index != MISSING:
+        member, index = split_off(arena, index, kinds.UNION)
+        head = arena.nodes[head_and_tail(arena, member)[0]]
+        if head.kind == kinds.CONCAT or head.kind == kinds.UNION or not _is_opening(head):
+            return False
+    return True
+
+
 @inline
 def _derive_union(arena: Arena, index: int, symbol: int, context: int) -> int:
     is_plain = not arena.nodes[index].traits & OPAQUE  # No lookaround decides what can be skipped.
     rest = _live_stacks(arena, index, symbol) if is_plain else index
+    if symbol == _PEEK and is_plain and _has_only_openings(arena, rest):
+        return rest
     base = arena.stack.size
     while rest != MISSING and spend(arena, 1):
         member, rest = split_off(arena, rest, kinds.UNION)

@@ -1,6 +1,7 @@
 """The dead-end check: whether an expression over code points matches anything at all."""
 
 from fastguide.automaton.arena import EMPTY, MISSING, OPAQUE, Arena, Node, spend
+from fastguide.automaton.attributes import excludes_few
 from fastguide.automaton.derivatives import derive
 from fastguide.automaton.encodings import candidates
 from fastguide.automaton.search import (
@@ -26,6 +27,8 @@ def _is_known_live(arena: Arena, index: int) -> bool:
     has_lone_bound = node.kind == kinds.LENGTH and (node.low == 0 or node.high == UNBOUNDED)
     if has_lone_bound and not arena.nodes[node.left].traits & OPAQUE:
         return True  # The body's lengths are exact, so its shortest or its longest text fits.
+    if excludes_few(arena, node):
+        return True
     return index != EMPTY and (not node.traits & OPAQUE or proved(node, HAS_TEXT))
 
 

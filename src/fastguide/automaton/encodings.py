@@ -55,6 +55,12 @@ def _read_lead(encoding: int, byte: int) -> tuple[int, int]:
 
 
 @kernel
+def is_plain_byte(byte: int) -> bool:
+    """Whether it is ASCII that stands for itself in a quoted text."""
+    return (byte >= 0x20) & (byte < 0x80) & (byte != QUOTE) & (byte != BACKSLASH)
+
+
+@kernel
 def end_of_plain_bytes(byte: int) -> int:
     """Return the end of the run of ASCII bytes that a quoted text decodes as it does `byte`.
 

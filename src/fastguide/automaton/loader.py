@@ -210,6 +210,7 @@ def _same_attributes(arena: Arena, first: int, second: int) -> bool:
     a, b = arena.nodes[first], arena.nodes[second]
     differences = (a.first[0] ^ b.first[0]) | (a.first[1] ^ b.first[1])
     differences |= (a.first[2] ^ b.first[2]) | (a.first[3] ^ b.first[3])
+    differences |= a.is_loose ^ b.is_loose
     return differences == 0 and a.min_length == b.min_length and a.traits == b.traits
 
 

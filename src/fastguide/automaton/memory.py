@@ -20,7 +20,7 @@ from fastguide.native import (
     words_at,
 )
 
-FIRST_CAPACITY = 4096
+FIRST_CAPACITY = 8192
 _FIRST_STACK = 1024
 _FIRST_VISITS = 256
 _SPARE_DATA = 1024
@@ -74,7 +74,7 @@ def _open(
 
 
 def copy_arena(
-    origin: Arena, nodes: int, data: int = 0, slots: int = 0, memos_per_node: int = 1
+    origin: Arena, nodes: int, data: int = 0, slots: int = 0, memos_per_node: int = 2
 ) -> Arena:
     """An arena with the nodes of another, and room for so much more.
 

@@ -34,7 +34,7 @@ from fastguide.masks.trie.reachability import can_finish
 from fastguide.masks.trie.sweep import FLAG_BITS, name_tokens, run_sweep
 from fastguide.masks.trie.walk import read_token, walk
 from fastguide.native import kernel, linked, long_entry, words_at
-from fastguide.vocabulary.trie import NO_TOKEN, ROOT
+from fastguide.vocabulary.trie import NO_TOKEN, ROOT, twin_of
 
 _ONE_BY_ONE = -1
 _MAX_SEARCHED_LENGTH = 100_000  # A search makes a state for each byte. Beyond this, none is tried.
@@ -115,7 +115,7 @@ def _set_apart(guide: GuideTables, place: int) -> None:
     guide.cache.sweep.marks[place] = 0
     while token != NO_TOKEN:
         push(guide.arena, token)
-        token = guide.cache.trie.twin[token]
+        token = twin_of(guide.cache.trie, token)
 
 
 @kernel
@@ -167,7 +167,7 @@ def _charge_classes(completions: Completions, state: int) -> None:
             token = trie.token[place] if cost >= completions.left else NO_TOKEN
             while token != NO_TOKEN:
                 _charge(completions, token, cost)
-                token = trie.twin[token]
+                token = twin_of(trie, token)
             if cost == _ONE_BY_ONE:
                 _set_apart(guide, place)
 

@@ -12,8 +12,8 @@ from fastguide.automaton.search import HAS_KNOWN_BYTES, HAS_SINGLE_BYTES, HAS_TO
 from fastguide.masks.lexeme.tables import set_bit
 from fastguide.masks.locking import DECLINED
 from fastguide.masks.state.builder import build_sparse_mask
-from fastguide.masks.state.literals import take_token
 from fastguide.masks.state.sparse_mask import NO_MASK, GuideTables, write_mask
+from fastguide.masks.state.taking import take_token
 from fastguide.masks.trie.reachability import can_finish, settle_rules
 from fastguide.native import I32, OK, Record, Table, Words, entry, kernel, linked, record, words_at
 

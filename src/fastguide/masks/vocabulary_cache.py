@@ -18,8 +18,8 @@ from fastguide.native.locks import Rank, new_lock
 from fastguide.vocabulary.tables import TokenTables
 from fastguide.vocabulary.trie import Trie
 
-_FIRST_ROWS = 2048
-_VARIANT_SHARE = 32  # The tokens of one odd request start with so much less room.
+_FIRST_ROWS = 4096
+_VARIANT_SHARE = 64  # The tokens of one odd request start with so much less room.
 _BUDGET_SHARE = 32  # With a word of rows for so many bytes, the tables take a quarter of the limit.
 # Each table that grows starts with the capacity of `rows`, divided by this.
 _DIVISORS = {"rows": 1, "crossings": 10, "found": 64, "entries": 256, "groups": 64, "tokens": 64}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from fastguide.native import I32, I64, U8, Record, Table, record
+from fastguide.native import I32, I64, U8, Record, Table, kernel, record
 
 ROOT = 0
 NO_TOKEN = -1
@@ -29,6 +29,7 @@ class Trie(Record):
     row_words: I64  # 32-bit words in a mask.
     is_complete: I64  # Every byte of UTF-8 is a token, so every text can be spelled.
     has_common_bytes: I64  # Printable ASCII and UTF-8's continuation bytes are tokens.
+    has_twins: I64
     first_child: Table[I32]
     parent: Table[I32]
     label: Table[U8]  # The byte that leads to each node.
@@ -38,6 +39,12 @@ class Trie(Record):
     token_start: Table[I64]  # Token t is `spelling[token_start[t] : token_start[t + 1]]`.
     spelling: Table[U8]
     byte_use: Table[U8]
+
+
+@kernel
+def twin_of(trie: Trie, token: int) -> int:
+    """Most vocabularies have none, and the look-up would miss the CPU's caches."""
+    return trie.twin[token] if trie.has_twins else NO_TOKEN
 
 
 def build_trie(tokens: Sequence[bytes | None]) -> Trie:
@@ -125,3 +132,4 @@ def _place_tokens(trie: Trie, node_of_token: NDArray[np.int64]) -> None:
     trie.store("place", np.pad(node_of_token, (0, -len(node_of_token) % 32)))
     trie.store("token", token)
     trie.store("twin", twin)
+    trie.has_twins = bool((twin != NO_TOKEN).any())

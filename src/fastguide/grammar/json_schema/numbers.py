@@ -156,7 +156,13 @@ def _rounding_limit(bound: float, is_exclusive: bool) -> _Limit:
 def _magnitudes(whole: Range, real: Range, is_integer: bool, allows_point: bool) -> Expression:
     """The spellings without a sign whose value lies in the range."""
     forms = [_decimals(whole, 0, _MAX_WHOLE_DIGITS)]
-    if not is_integer:
+    if not is_integer and real.negated_high == _NO_LIMIT and real.low <= _Limit(Fraction(0), False):
+        # Without bounds, any mantissa is safe up to this exponent.
+        ends = any_digits(0, MAX_DIGITS), _exponents(_MIN_EXPONENT, _SAFE_EXPONENT)
+        forms.append(ex.concat(_decimals(real, 0), *map(ex.optional, ends)))
+        huge = _Limit(Fraction(10) ** (_SAFE_EXPONENT + 1), False)
+        forms.append(_scientific(real._replace(low=huge)))
+    elif not is_integer:
         forms += [_decimals(real, MAX_DIGITS), _scientific(real)]
     elif allows_point:
         forms.append(ex.concat(_decimals(real, 0), POINT, ex.repeat(digit(0, 0), 1, MAX_DIGITS)))
@@ -202,23 +208,20 @@ def _scientific(allowed: Range) -> Expression:
     low, high = max(allowed.low.value, Fraction(0)), -allowed.negated_high.value
     if low > high:
         return ex.NOTHING
-    options, safe = [], _exponents(_MIN_EXPONENT, _SAFE_EXPONENT)
-    least = _exponent_of(low) if low else _MIN_EXPONENT
-    if allowed.negated_high == _NO_LIMIT and allowed.low <= _Limit(Fraction(0), False):
-        # Without bounds, any mantissa is safe up to that exponent.
-        mantissas = ex.union(_decimals(allowed, 0), _decimals(allowed, MAX_DIGITS))
-        options.append(ex.concat(mantissas, safe))
-        least = _SAFE_EXPONENT + 1
-    elif allowed.multiples(Fraction(1))[0] == 0 <= allowed.multiples(Fraction(1))[1]:
-        options.append(ex.concat(_mantissas(0, 0), safe))
+    options = []
+    if allowed.multiples(Fraction(1))[0] == 0 <= allowed.multiples(Fraction(1))[1]:
+        options.append(ex.concat(_mantissas(0, 0), _exponents(_MIN_EXPONENT, _SAFE_EXPONENT)))
     if high > 0:
-        greatest, unit = _exponent_of(high), 10**MAX_DIGITS
-        for exponent in sorted({least, greatest} if low else {greatest}):
+        least, greatest = (_exponent_of(low) if low else _MIN_EXPONENT), _exponent_of(high)
+        unit, full = 10**MAX_DIGITS, range(least, greatest)
+        if low > Fraction(10) ** least or allowed.low == _Limit(Fraction(10) ** least, True):
+            full = full[1:]
+        for exponent in sorted(each for each in {least, greatest} if each not in full):
             first, last = allowed.multiples(Fraction(10) ** (MAX_DIGITS - exponent))
             mantissas = _mantissas(max(first, unit), min(last, 10 * unit - 1))
             options.append(ex.concat(mantissas, _exponents(exponent, exponent)))
-        full = _exponents(least + bool(low), greatest - 1)
-        options.append(ex.concat(_mantissas(unit, 10 * unit - 1), full))
+        exponents = _exponents(full.start, full.stop - 1)
+        options.append(ex.concat(_mantissas(unit, 10 * unit - 1), exponents))
     return ex.union(*options)
 
 

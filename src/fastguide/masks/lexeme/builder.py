@@ -8,6 +8,7 @@ from fastguide.ir import kinds
 from fastguide.masks.lexeme.crossings import note_crossing, store_crossings
 from fastguide.masks.lexeme.slices import admit_slices
 from fastguide.masks.lexeme.tables import (
+    BEFORE_PUNCTUATION,
     FOR_BOUNDS,
     NO_ROW,
     WITH_CROSSINGS,
@@ -15,6 +16,7 @@ from fastguide.masks.lexeme.tables import (
     LexemeEntry,
     add_token,
     close_tokens,
+    is_alphanumeric,
     new_entry,
     new_row,
 )
@@ -30,7 +32,7 @@ from fastguide.masks.trie.sweep import (
 )
 from fastguide.native import append, gather_at_least, kernel, linked, reserve, span
 from fastguide.vocabulary.slices import REST
-from fastguide.vocabulary.trie import NO_TOKEN, ROOT
+from fastguide.vocabulary.trie import NO_TOKEN, ROOT, twin_of
 
 _CHUNK = 256
 _WIDE_SHARE = 6  # Beyond this part of the forest, asking each token beats reading the spans.
@@ -60,7 +62,7 @@ def _add_tokens(cache: LexemeCache, entry: LexemeEntry) -> None:
             token = forest.token[place] if sweep.marks[place] >= OPEN_MARK else NO_TOKEN
             while token != NO_TOKEN:
                 add_token(cache, entry, token)
-                token = forest.twin[token]
+                token = twin_of(forest, token)
 
 
 @kernel
@@ -94,18 +96,21 @@ def _measure(cache: LexemeCache, entry: LexemeEntry) -> None:
 
 
 @kernel
-def _note_crossings_of(cache: LexemeCache, token: int, place: int, top: int, closing: int) -> None:
+def _note_crossings_of(
+    cache: LexemeCache, token: int, place: int, top: int, closing: int, flags: int
+) -> None:
     """Note each place where the lexeme may end in a token, from its trie node up to `top`.
 
     The last `closing` bytes of the lexeme, its quote, are not counted as code points.
     """
-    start, end = cache.trie.token_start[token], cache.trie.token_start[token + 1]
-    position = end
+    forest, starts = cache.slices.forest, cache.trie.token_start
+    rest, is_wanted = 0, cache.sweep.marks[place] < OPEN_MARK
     while place >= top:
-        mark = cache.sweep.marks[place]
-        if mark & MAY_END and (position < end or mark < OPEN_MARK):
-            note_crossing(cache, token, start, position, cache.lengths[place] - closing)
-        place, position = cache.slices.forest.parent[place], position - 1
+        if is_wanted and cache.sweep.marks[place] & MAY_END:
+            length = cache.lengths[place] - closing if flags & FOR_BOUNDS else 0
+            note_crossing(cache, token, starts[token], starts[token + 1] - rest, length)
+        is_wanted = not (flags & BEFORE_PUNCTUATION and is_alphanumeric(forest.label[place]))
+        place, rest = forest.parent[place], rest + 1
 
 
 @linked
@@ -120,8 +125,8 @@ def _note_crossings_below(cache: LexemeCache, top: int, closing: int, flags: int
             if flags & FOR_BOUNDS or cache.sweep.marks[place] < OPEN_MARK:
                 token = forest.token[place]
                 while token != NO_TOKEN:
-                    _note_crossings_of(cache, token, place, top, closing)
-                    token = forest.twin[token]
+                    _note_crossings_of(cache, token, place, top, closing, flags)
+                    token = twin_of(forest, token)
         end = forest.first_child[end if flags & WITH_CROSSINGS else start]
         start = forest.first_child[start]
 
@@ -161,7 +166,7 @@ def build_lexeme_entry(cache: LexemeCache, head: int, flags: int) -> int:
     entry = new_entry(cache)
     roots = (1 << forest.first_child[ROOT + 1]) - (1 << REST)  # A bit for each child of the root.
     is_quoted = node.kind == kinds.TEXT and node.low == kinds.QUOTED
-    if is_quoted or flags != WITH_CROSSINGS | FOR_BOUNDS:  # Or else tokens inside cross too.
+    if is_quoted or not (flags & WITH_CROSSINGS and flags & FOR_BOUNDS):  # Or tokens inside cross.
         roots &= ~admit_slices(cache, head, entry)
     run_sweep(arena, forest, cache.sweep, head, roots)
     _add_tokens(cache, entry)

@@ -91,15 +91,20 @@ def _copy_spelling(trie: Trie, crossing: Crossing) -> None:
 
 
 @kernel
-def read_crossing(arena: Arena, trie: Trie, state: int, crossing: Crossing) -> int:
-    """Return the state after a token. `state` is that after its first byte past the lexeme."""
-    for offset in range(min(crossing.rest_length, _COPIED_BYTES) - 1):
+def read_crossing(arena: Arena, trie: Trie, state: int, crossing: Crossing) -> tuple[int, int]:
+    """Return the state before a token's last byte, and that byte.
+
+    `state` is that after its first byte past the lexeme, which must not be its last.
+    """
+    last = crossing.rest_length - 2  # In `second_bytes`.
+    for offset in range(min(last, _COPIED_BYTES - 1)):
         state = try_step(arena, state, crossing.second_bytes >> 8 * offset & 0xFF)
     if state == EMPTY or crossing.rest_length <= _COPIED_BYTES:
-        return state
-    return read_bytes(
-        arena, trie, state, crossing.position + _COPIED_BYTES, trie.token_start[crossing.token + 1]
-    )
+        return state, crossing.second_bytes >> 8 * min(last, _COPIED_BYTES) & 0xFF
+    end = trie.token_start[crossing.token + 1] - 1
+    return read_bytes(arena, trie, state, crossing.position + _COPIED_BYTES, end), trie.spelling[
+        end
+    ]
 
 
 @linked

@@ -8,8 +8,8 @@ The cache has an arena of its own, and a lexeme is looked up by copying it there
 compares its whole structure, not only its hash.
 """
 
-from fastguide.automaton.arena import Arena
-from fastguide.ir.kinds import UNBOUNDED
+from fastguide.automaton.arena import Arena, Node
+from fastguide.ir.kinds import BLANK, UNBOUNDED
 from fastguide.masks.trie.sweep import Sweep
 from fastguide.masks.trie.walk import Reached
 from fastguide.native import (
@@ -45,6 +45,10 @@ MOVING = 2  # Python may be moving them.
 # Flags for what an entry holds besides its tokens. They are part of its memo key.
 WITH_CROSSINGS = 1
 FOR_BOUNDS = 2  # It serves the same text with length bounds, so its crossings have lengths.
+BEFORE_PUNCTUATION = 4  # It leaves out the crossings that go on with a letter or a digit.
+
+_DIGITS = 0x3FF << 0x30  # These two are words of a first set.
+_LETTERS = 0x3FFFFFF << 1 | 0x3FFFFFF << 33
 
 
 @record
@@ -115,6 +119,20 @@ class LexemeCache(Record):
     found: Table[Crossing]  # This and the rest are scratch for listing crossings.
     group_ends: Table[I32]
     passed: Table[I32]  # A bit for each position in `trie.spelling`.
+
+
+@kernel
+def is_alphanumeric(byte: int) -> bool:
+    return (0x30 <= byte <= 0x39) | (0x61 <= byte | 0x20 <= 0x7A)
+
+
+@kernel
+def flags_before(tail: Node) -> int:
+    """Return the flags of the smallest entry that has the crossings into a tail."""
+    if tail.kind == BLANK:
+        return 0
+    takes_words = tail.first[0] & _DIGITS or tail.first[1] & _LETTERS
+    return WITH_CROSSINGS if takes_words else WITH_CROSSINGS | BEFORE_PUNCTUATION
 
 
 @kernel

@@ -4,12 +4,27 @@ While more tokens than that are left, a budget masks nothing.
 """
 
 from fastguide.automaton.arena import EMPTY
+from fastguide.automaton.attributes import is_first_exact, may_start
 from fastguide.automaton.encodings import LONGEST_SPELLING
+from fastguide.automaton.transitions import step
 from fastguide.ir import kinds
 from fastguide.masks.quick_bound.states import quick_bound
 from fastguide.masks.quick_bound.texts import ROOMY_LENGTH, bound_within
 from fastguide.masks.state.sparse_mask import GuideTables
 from fastguide.native import kernel, linked
+
+
+@kernel
+def last_step(guide: GuideTables, state: int, byte: int) -> int:
+    """Return the state after a token's last byte, or EMPTY.
+
+    Only a ceiling needs to know which state that is, so without budgets any other may be returned.
+    """
+    if not may_start(guide.arena.nodes[state], byte):
+        return EMPTY
+    if is_first_exact(guide.arena.nodes[state], byte) and not guide.has_budgets:
+        return state
+    return step(guide.arena, state, byte)
 
 
 @kernel

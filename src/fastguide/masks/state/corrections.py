@@ -15,7 +15,7 @@ from fastguide.masks.trie.reachability import has_bytes
 from fastguide.masks.trie.walk import read_token, walk
 from fastguide.native import kernel, linked
 from fastguide.vocabulary.slices import REST
-from fastguide.vocabulary.trie import NO_TOKEN, ROOT, Trie
+from fastguide.vocabulary.trie import NO_TOKEN, ROOT, Trie, twin_of
 
 
 @kernel
@@ -33,7 +33,7 @@ def _list_below(guide: GuideTables, capture: int, repeats: int, candidates: Trie
                 add_item(guide, token | DENIED)
             elif guide.has_budgets:
                 most = max(most, quick_bound(arena, trie, rest))
-            token = candidates.twin[token]
+            token = twin_of(candidates, token)
     return most
 
 

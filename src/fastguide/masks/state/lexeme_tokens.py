@@ -1,7 +1,7 @@
 """Adding to a sparse mask the tokens that the lexeme cache knows about.
 
-Throughout, `tail` is the part of the state after the lexeme. `excluded` matches the texts that the
-lexeme must not be, or is EMPTY; see `exclusions.py`.
+Throughout, `tail` is the part of the state after the lexeme. `borrower` is the head that an entry
+stands in for, as `borrowing.py` describes, or is EMPTY.
 """
 
 from fastguide.automaton.arena import (
@@ -14,7 +14,6 @@ from fastguide.automaton.arena import (
     Node,
     spend,
 )
-from fastguide.automaton.attributes import may_start
 from fastguide.automaton.captures import is_forgotten, member_parts
 from fastguide.automaton.copying import copy_node
 from fastguide.automaton.derivatives import openings
@@ -32,20 +31,25 @@ from fastguide.masks.lexeme.lookup import find_lexeme
 from fastguide.masks.lexeme.tables import (
     NO_ROW,
     TOKEN_END,
-    WITH_CROSSINGS,
     Crossing,
     LexemeCache,
     LexemeEntry,
+    flags_before,
 )
-from fastguide.masks.state.ceiling import note_successor, note_within, note_within_capture
-from fastguide.masks.state.exclusions import split_exclusion, split_first_exclusion
+from fastguide.masks.state.borrowing import first_shared_lexeme, is_excluded, shared_lexeme
+from fastguide.masks.state.ceiling import (
+    last_step,
+    note_successor,
+    note_within,
+    note_within_capture,
+)
 from fastguide.masks.state.relaxation import has_room
 from fastguide.masks.state.sparse_mask import DENIED, GuideTables, add_item
 from fastguide.masks.trie.reachability import has_bytes
 from fastguide.masks.trie.walk import read_bytes
 from fastguide.native import kernel, linked
 
-_FEW_CROSSINGS = 24  # Reading so many is quicker than looking up what follows them.
+_FEW_CROSSINGS = 40  # Reading so many is quicker than looking up what follows them.
 _CROSSINGS_FOR_A_WORD = 300  # With more, a longer literal gets a cache entry too.
 # An entry that is cut to a length lists the crossings of tokens that stay inside, too. Where what
 # follows could take so many, a walk with the whole state is quicker.
@@ -59,37 +63,28 @@ def _has_bounds(entry: LexemeEntry) -> bool:
 
 
 @kernel
-def _is_excluded(guide: GuideTables, crossing: Crossing, excluded: int) -> bool:
-    """Whether the part of the token that lies in the lexeme spells an excluded text."""
-    if not may_start(guide.arena.nodes[excluded], crossing.first_byte):
-        return False
-    end = read_bytes(guide.arena, guide.cache.trie, excluded, crossing.start, crossing.position)
-    return end == EPSILON
-
-
-@kernel
 def _fits(entry: LexemeEntry, crossing: Crossing) -> bool:
     """Whether the lexeme's length at a crossing is within the entry's bounds."""
     return not _has_bounds(entry) or entry.low <= crossing.length <= entry.high
 
 
 @kernel
-def _add_ends(guide: GuideTables, entry: LexemeEntry, excluded: int) -> None:
+def _add_ends(guide: GuideTables, entry: LexemeEntry, borrower: int) -> None:
     """Handle the tokens that end exactly where the lexeme does."""
-    if not _has_bounds(entry) and excluded == EMPTY:
+    if not _has_bounds(entry) and borrower == EMPTY:
         return  # They all count as inside already.
-    group = guide.cache.groups[entry.ends]
+    arena, cache, group = guide.arena, guide.cache, guide.cache.groups[entry.ends]
     for position in range(group.start, group.end):
-        crossing = guide.cache.crossings[position]
+        crossing = cache.crossings[position]
         if not _has_bounds(entry):
-            if _is_excluded(guide, crossing, excluded):
+            if is_excluded(arena, cache.trie, crossing, borrower):
                 add_item(guide, crossing.token | DENIED)
-        elif _fits(entry, crossing) and not _is_excluded(guide, crossing, excluded):
+        elif _fits(entry, crossing) and not is_excluded(arena, cache.trie, crossing, borrower):
             add_item(guide, crossing.token)
 
 
 @linked
-def _add_crossings(guide: GuideTables, entry: LexemeEntry, tail: int, excluded: int) -> None:
+def _add_crossings(guide: GuideTables, entry: LexemeEntry, tail: int, borrower: int) -> None:
     """Add each token that crosses the lexeme's end and whose remaining bytes `tail` can read."""
     arena, cache = guide.arena, guide.cache
     byte = next_crossing_byte(entry, arena.nodes[tail], 0)
@@ -101,8 +96,11 @@ def _add_crossings(guide: GuideTables, entry: LexemeEntry, tail: int, excluded: 
                 crossing = cache.crossings[position]
                 if not _fits(entry, crossing):
                     continue
-                successor = read_crossing(arena, cache.trie, state, crossing)
-                if successor != EMPTY and not _is_excluded(guide, crossing, excluded):
+                successor = state
+                if crossing.rest_length > 1:
+                    before, last = read_crossing(arena, cache.trie, state, crossing)
+                    successor = last_step(guide, before, last)
+                if successor != EMPTY and not is_excluded(arena, cache.trie, crossing, borrower):
                     add_item(guide, crossing.token)
                     note_successor(guide, successor)
         byte = next_crossing_byte(entry, arena.nodes[tail], byte + 1)
@@ -180,7 +178,7 @@ def _add_capture(guide: GuideTables, earlier: int, opening: int) -> bool:
 
 
 @linked
-def _add_entry(guide: GuideTables, number: int, tail: int, excluded: int, levels: int) -> None:
+def _add_entry(guide: GuideTables, number: int, tail: int, borrower: int, levels: int) -> None:
     """Add the tokens inside an entry, and those that cross into `tail`.
 
     A few crossings are read one by one. Where there are many, the cache is asked what the next
@@ -189,25 +187,27 @@ def _add_entry(guide: GuideTables, number: int, tail: int, excluded: int, levels
     arena, cache, entry = guide.arena, guide.cache, guide.cache.entries[number]
     if entry.row != NO_ROW or entry.end_token > entry.first_token:
         add_item(guide, ~number)
-    _add_ends(guide, entry, excluded)
-    is_whole = excluded == EMPTY and not _has_bounds(entry)
+    _add_ends(guide, entry, borrower)
+    is_whole = borrower == EMPTY and not _has_bounds(entry)
     if not (
         is_whole and levels and _has_more_crossings(cache, entry, arena.nodes[tail], _FEW_CROSSINGS)
     ):
-        _add_crossings(guide, entry, tail, excluded)
+        _add_crossings(guide, entry, tail, borrower)
         return
     rest = openings(arena, tail)
     while rest != MISSING and not arena.status and not cache.arena.status:
         opening, rest = split_off(arena, rest, kinds.UNION)
         whole_head, tail = head_and_tail(arena, opening)
-        head, excluded = split_exclusion(arena, cache.trie, whole_head, entry.reach)
+        head = shared_lexeme(arena, cache.trie, whole_head, entry.reach)
         next_number = MISSING
         is_shared = _is_worth_sharing(guide, entry, arena.nodes[head])
         if is_shared and has_bytes(arena, cache.trie, tail, HAS_SINGLE_BYTES):
             next_number = next_lexeme_entry(cache, number, copy_node(arena, cache.arena, head))
         if next_number != MISSING and cache.entries[next_number].is_usable:
             note_within(guide, whole_head, tail)
-            _add_entry(guide, next_number, tail, excluded, levels - 1)
+            _add_entry(
+                guide, next_number, tail, EMPTY if head == whole_head else whole_head, levels - 1
+            )
         elif not _add_capture(guide, number, opening):
             _add_crossings(guide, entry, opening, EMPTY)
 
@@ -218,15 +218,13 @@ def add_lexeme(guide: GuideTables, head: int, tail: int) -> bool:
     arena, cache = guide.arena, guide.cache
     if not has_bytes(arena, cache.trie, tail, HAS_SINGLE_BYTES):
         return False
-    shared_head, excluded = split_first_exclusion(arena, cache.trie, head)
-    number = MISSING
-    if not arena.status:
-        number = find_lexeme(cache, arena, shared_head, 0 if tail == EPSILON else WITH_CROSSINGS)
+    shared, flags = first_shared_lexeme(arena, cache.trie, head), flags_before(arena.nodes[tail])
+    number = MISSING if arena.status else find_lexeme(cache, arena, shared, flags)
     is_cut = number != MISSING and _has_bounds(cache.entries[number])
     if is_cut and _has_more_crossings(cache, cache.entries[number], arena.nodes[tail], _MAX_CUT):
         return False
     is_usable = number != MISSING and cache.entries[number].is_usable != 0
     if is_usable:
         note_within(guide, head, tail)
-        _add_entry(guide, number, tail, excluded, _MAX_NEXT_LEXEMES)
+        _add_entry(guide, number, tail, EMPTY if shared == head else head, _MAX_NEXT_LEXEMES)
     return is_usable

@@ -1,15 +1,28 @@
 """Letting the entry of any string serve the strings that no character can lead to a dead end.
 
 "Any key but these" and "a string that contains `@`" take the same tokens as any string does, up to
-the closing quote. So each is split into a lexeme that many share, and the *excluded* texts, which
-are checked only for the tokens that have that quote.
+the closing quote. So each *borrows* a lexeme that many share, and itself reads only the tokens that
+have that quote.
 """
 
-from fastguide.automaton.arena import ANY_CHAR, ANY_TEXT, EMPTY, EPSILON, MISSING, OPAQUE, Arena
-from fastguide.automaton.nodes import complement, pair, split_off, text, with_length
+from fastguide.automaton.arena import (
+    ANY_CHAR,
+    ANY_TEXT,
+    EMPTY,
+    EPSILON,
+    MISSING,
+    OPAQUE,
+    Arena,
+    Node,
+)
+from fastguide.automaton.attributes import may_start
+from fastguide.automaton.encodings import BACKSLASH, QUOTE
+from fastguide.automaton.nodes import pair, split_off, text, with_length
 from fastguide.automaton.search import HAS_SINGLE_BYTES
 from fastguide.ir import kinds
+from fastguide.masks.lexeme.tables import Crossing
 from fastguide.masks.trie.reachability import has_bytes
+from fastguide.masks.trie.walk import read_bytes
 from fastguide.native import kernel, linked
 from fastguide.vocabulary.trie import Trie
 
@@ -42,29 +55,27 @@ def _survives(arena: Arena, trie: Trie, inner: int, reach: int) -> bool:
 
 
 @linked
-def split_exclusion(arena: Arena, trie: Trie, head: int, reach: int) -> tuple[int, int]:
-    """Return any string and the excluded texts, or else the head as it is and EMPTY.
+def shared_lexeme(arena: Arena, trie: Trie, head: int, reach: int) -> int:
+    """Return any string if that can stand in for a head, and otherwise the head.
 
     `reach` is the most bytes that a token can have within the head.
     """
     node = arena.nodes[head]
     if node.kind != kinds.TEXT or node.low != kinds.QUOTED or node.left == ANY_TEXT:
-        return head, EMPTY
-    inner, excluded = arena.nodes[node.left], EMPTY
+        return head
+    inner = arena.nodes[node.left]
     if inner.kind != kinds.NOT:
-        excluded = (
-            complement(arena, node.left) if _survives(arena, trie, node.left, reach) else EMPTY
-        )
+        can_borrow = _survives(arena, trie, node.left, reach)
     elif inner.left == EPSILON or arena.nodes[inner.left].kind == kinds.WORDS:
         longer = text(arena, pair(arena, ANY_CHAR, ANY_TEXT), kinds.QUOTED)
-        excluded = inner.left if has_bytes(arena, trie, longer, HAS_SINGLE_BYTES) else EMPTY
-    if excluded == EMPTY:
-        return head, EMPTY
-    return text(arena, ANY_TEXT, kinds.QUOTED), text(arena, excluded, kinds.QUOTED)
+        can_borrow = has_bytes(arena, trie, longer, HAS_SINGLE_BYTES)
+    else:
+        can_borrow = False
+    return text(arena, ANY_TEXT, kinds.QUOTED) if can_borrow else head
 
 
-@linked
-def split_first_exclusion(arena: Arena, trie: Trie, head: int) -> tuple[int, int]:
+@kernel
+def first_shared_lexeme(arena: Arena, trie: Trie, head: int) -> int:
     """The same for the lexeme that tokens start in, whose entry can be cut to a length.
 
     Where most strings are excluded, the shared lexeme has length bounds. Its entry then leaves out
@@ -72,9 +83,28 @@ def split_first_exclusion(arena: Arena, trie: Trie, head: int) -> tuple[int, int
     """
     inner = arena.nodes[arena.nodes[head].left]
     if inner.kind == kinds.LENGTH and inner.left == ANY_TEXT:
-        return head, EMPTY
-    shared, excluded = split_exclusion(arena, trie, head, trie.longest_token)
-    if excluded != EMPTY and inner.kind != kinds.NOT:
-        least = min(inner.min_length, trie.longest_token + 1)
-        shared = text(arena, with_length(arena, ANY_TEXT, least, kinds.UNBOUNDED - 1), kinds.QUOTED)
-    return shared, excluded
+        return head
+    shared = shared_lexeme(arena, trie, head, trie.longest_token)
+    if shared == head or inner.kind == kinds.NOT:
+        return shared
+    least = min(inner.min_length, trie.longest_token + 1)
+    return text(arena, with_length(arena, ANY_TEXT, least, kinds.UNBOUNDED - 1), kinds.QUOTED)
+
+
+@kernel
+def _may_spell_start(words: Node, byte: int) -> bool:
+    """Whether a quoted text that starts with a byte may be one of some words."""
+    if byte >= 0x80:
+        return words.first[2] | words.first[3] != 0
+    return words.nullable != 0 if byte == QUOTE else byte == BACKSLASH or may_start(words, byte)
+
+
+@kernel
+def is_excluded(arena: Arena, trie: Trie, crossing: Crossing, borrower: int) -> bool:
+    """Whether a token closes a shared lexeme, but not the `borrower`, which may be EMPTY."""
+    if borrower == EMPTY:
+        return False
+    inner, byte = arena.nodes[arena.nodes[borrower].left], crossing.first_byte
+    if inner.kind == kinds.NOT and not _may_spell_start(arena.nodes[inner.left], byte):
+        return False
+    return read_bytes(arena, trie, borrower, crossing.start, crossing.position) != EPSILON
