@@ -11,9 +11,11 @@ LEXEME = 1 << 27  # The flags of its cache entry.
 ROW_WITHIN = 1 << 28  # A length.
 ALPHABET = 3 << 27  # Its number.
 POOL_BOUND = 3 << 28  # A count of values.
+ROW = 5 << 27  # Some bits of its hash.
 NEXT_LEXEME = 1 << 30  # The number of the earlier entry.
 
 MAX_POOL_COUNT = (1 << 28) - 1
+MAX_ROW_HASH = (1 << 27) - 1
 
 (
     UNFOLD,

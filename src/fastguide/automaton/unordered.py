@@ -19,7 +19,7 @@ from fastguide.automaton.arena import (
     spend,
 )
 from fastguide.automaton.captures import open_capture
-from fastguide.automaton.nodes import concat, intern, one_less, pair
+from fastguide.automaton.nodes import head_and_tail, intern, one_less, pair
 from fastguide.automaton.set_operations import either, join_union
 from fastguide.ir import kinds
 from fastguide.native import kernel, linked
@@ -81,7 +81,8 @@ def next_members(arena: Arena, members: int, seen: int, low: int, high: int) -> 
             if node.extra & kinds.DISTINCT:
                 push(arena, open_capture(arena, rest))
             else:
-                push(arena, concat(arena, node.left, rest))
+                name, value = head_and_tail(arena, node.left)
+                push(arena, pair(arena, name, pair(arena, value, rest)))
         index = node.right
         if node.extra & kinds.IN_ORDER:  # A later member would rule this one out.
             available -= node.high

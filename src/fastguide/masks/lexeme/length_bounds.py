@@ -19,6 +19,7 @@ from fastguide.masks.lexeme.tables import (
     new_entry,
     new_row,
     set_bit,
+    shared_row,
 )
 from fastguide.masks.trie.reachability import has_bytes
 from fastguide.masks.trie.walk import read_token
@@ -81,6 +82,7 @@ def _row_within(
     if row == MISSING:
         row = _cut_row(cache, head, base, limit)
         if row != NO_ROW:
+            row = shared_row(cache, row)
             memo_put(cache.arena, unbounded, memo_keys.ROW_WITHIN | limit, row)
     return row
 

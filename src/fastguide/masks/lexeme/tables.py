@@ -8,7 +8,8 @@ The cache has an arena of its own, and a lexeme is looked up by copying it there
 compares its whole structure, not only its hash.
 """
 
-from fastguide.automaton.arena import Arena, Node
+from fastguide.automaton import memo_keys
+from fastguide.automaton.arena import EPSILON, Arena, Node, memo_get, memo_put, mix
 from fastguide.ir.kinds import BLANK, UNBOUNDED
 from fastguide.masks.trie.sweep import Sweep
 from fastguide.masks.trie.walk import Reached
@@ -178,6 +179,29 @@ def new_row(cache: LexemeCache) -> int:
     return row
 
 
+@linked
+def shared_row(cache: LexemeCache, row: int) -> int:
+    """Return an earlier row that equals the newest, which is then dropped, or else that row.
+
+    Many lexemes allow the same tokens, and a new row's memory takes long to reach.
+    """
+    words, bits, code = cache.trie.row_words, span(cache.rows, row), 0
+    for word in range(words):
+        code += bits[word] * (2 * word + 1)
+    key = memo_keys.ROW | mix(code >> 32, code & 0xFFFFFFFF) & memo_keys.MAX_ROW_HASH
+    earlier = memo_get(cache.arena, EPSILON, key)
+    if not 0 <= earlier < row:  # An entry that was cut short may have given its row back.
+        memo_put(cache.arena, EPSILON, key, row)
+        return row
+    others, differences = span(cache.rows, earlier), 0
+    for word in range(words):
+        differences |= bits[word] ^ others[word]
+    if differences:
+        return row
+    cache.rows.size = row
+    return earlier
+
+
 @kernel
 def add_token(cache: LexemeCache, entry: LexemeEntry, token: int) -> None:
     """Count a token as inside the entry that is being made."""
@@ -203,3 +227,5 @@ def close_tokens(cache: LexemeCache, entry: LexemeEntry, adds_ends: bool) -> Non
         tokens.size -= 1
         set_bit(span(cache.rows, entry.row), tokens[tokens.size])
     entry.end_token = tokens.size
+    if entry.row != NO_ROW:
+        entry.row = shared_row(cache, entry.row)

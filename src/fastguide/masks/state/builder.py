@@ -15,7 +15,7 @@ from fastguide.automaton.derivatives import openings
 from fastguide.automaton.nodes import head_and_tail, split_off
 from fastguide.ir import kinds
 from fastguide.masks.lexeme.clamping import KEEP
-from fastguide.masks.lexeme.tables import NO_ROW, has_bit, new_row, set_bit
+from fastguide.masks.lexeme.tables import NO_ROW, has_bit, new_row, set_bit, shared_row
 from fastguide.masks.lexeme.token_sets import token_set_entry
 from fastguide.masks.quick_bound.texts import UNKNOWN
 from fastguide.masks.state.ceiling import note_successor
@@ -160,7 +160,7 @@ def _finish_mask(guide: GuideTables, offset: int, state: int) -> None:
     row = new_row(cache) if is_long else NO_ROW
     if row != NO_ROW:  # Replace the items with a row.
         write_mask(guide, offset, span(cache.rows, row))
-        items[offset + BASE_ROW], items[offset + BASE_MASK] = row, NO_MASK
+        items[offset + BASE_ROW], items[offset + BASE_MASK] = shared_row(cache, row), NO_MASK
         items.size = offset + HEADER
     while arena.stack.size > base:
         add_item(guide, pop(arena))

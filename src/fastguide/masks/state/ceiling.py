@@ -35,11 +35,16 @@ def note_successor(guide: GuideTables, state: int) -> None:
 
 
 @kernel
-def note_within_capture(guide: GuideTables, opening: int) -> None:
-    """Account for the tokens that end within, or with, the roomy text that starts an opening."""
+def note_within_capture(guide: GuideTables, opening: int, lexeme: int) -> None:
+    """Account for the tokens that end within, or with, the distinct text that starts an opening.
+
+    `lexeme` is that text, or EMPTY if it is roomy.
+    """
     if guide.has_budgets:
-        bound = quick_bound(guide.arena, guide.cache.trie, opening)
-        guide.ceiling = max(guide.ceiling, bound + ROOMY_LENGTH + LONGEST_SPELLING)
+        arena, trie, rest = guide.arena, guide.cache.trie, ROOMY_LENGTH + LONGEST_SPELLING
+        if lexeme != EMPTY:
+            rest = bound_within(arena, trie, arena.nodes[lexeme])
+        guide.ceiling = max(guide.ceiling, quick_bound(arena, trie, opening) + rest)
 
 
 @linked

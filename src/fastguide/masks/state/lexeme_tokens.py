@@ -9,7 +9,6 @@ from fastguide.automaton.arena import (
     EMPTY,
     EPSILON,
     MISSING,
-    OPAQUE,
     OPENS_WITH_LEXEME,
     Node,
     spend,
@@ -133,10 +132,9 @@ def _is_worth_sharing(guide: GuideTables, entry: LexemeEntry, head: Node) -> boo
 
     Longer words are seldom met twice, but many tokens start as ` true` or ` null` does.
     """
-    if is_lexeme(head):
-        return not guide.arena.nodes[head.left].traits & OPAQUE
-    is_word = head.kind == kinds.WORDS and not head.nullable
-    return is_word and _has_more_crossings(guide.cache, entry, head, _CROSSINGS_FOR_A_WORD)
+    if is_lexeme(head) or head.kind != kinds.WORDS or head.nullable:
+        return is_lexeme(head)
+    return _has_more_crossings(guide.cache, entry, head, _CROSSINGS_FOR_A_WORD)
 
 
 @kernel
@@ -160,19 +158,25 @@ def _list_closings(guide: GuideTables, entry: LexemeEntry, capture: Node) -> Non
 
 @linked
 def _add_capture(guide: GuideTables, earlier: int, opening: int) -> bool:
-    """Add the tokens that cross from an entry into a distinct text, if that is like any string."""
+    """Add the tokens that cross from an entry into a distinct text, if the cache can tell them."""
     arena, cache = guide.arena, guide.cache
     head = head_and_tail(arena, opening)[0]
     if arena.nodes[head].kind != kinds.CAPTURE or not cache.trie.has_common_bytes:
         return False
-    if not has_room(arena, head) or not has_bytes(arena, cache.trie, opening, HAS_SINGLE_BYTES):
+    lexeme, is_roomy = arena.nodes[head].left, has_room(arena, head)
+    if not is_roomy and (is_forgotten(arena, arena.nodes[head]) or arena.nodes[lexeme].nullable):
         return False
-    any_string = copy_node(arena, cache.arena, text(arena, ANY_TEXT, kinds.QUOTED))
-    number = next_lexeme_entry(cache, earlier, any_string)
+    if not has_bytes(arena, cache.trie, opening, HAS_SINGLE_BYTES):
+        return False
+    if is_roomy:
+        shared = text(arena, ANY_TEXT, kinds.QUOTED)
+    else:
+        shared = shared_lexeme(arena, cache.trie, lexeme, cache.entries[earlier].reach)
+    number = next_lexeme_entry(cache, earlier, copy_node(arena, cache.arena, shared))
     if number == MISSING or not cache.entries[number].is_usable:
         return False
     add_item(guide, ~number)
-    note_within_capture(guide, opening)
+    note_within_capture(guide, opening, EMPTY if is_roomy else lexeme)
     _list_closings(guide, cache.entries[number], arena.nodes[head])
     return True
 
