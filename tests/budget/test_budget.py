@@ -18,6 +18,7 @@ from fastguide import (
     mask_logits,
     regex_guide,
 )
+from fastguide.budget import masks as budget_masks
 from harness import budget_walks, inputs, samplers
 from tests import generators, oracle, support
 
@@ -31,6 +32,12 @@ NESTED = {
     "additionalProperties": False,
 }
 MANY_NAMES = [f"{n * 7919:x}_name" for n in range(1000)]
+ESCAPING = [
+    {"type": "string", "format": "email"},
+    {"type": "string", "pattern": '^a"[b\n]é$'},
+    {"type": "object", "patternProperties": {"^.*$": {"type": "null"}}},
+    {"type": "array", "items": {"type": "string", "pattern": "^[a-c]+\t?$"}, "uniqueItems": True},
+]
 DISTINCT = [
     ({"type": "array", "items": {"type": "string"}, "uniqueItems": True}, {}),
     ({"type": "array", "items": {"type": "string"}, "uniqueItems": True, "minItems": 4}, {}),
@@ -115,6 +122,30 @@ def test_an_empty_value_leaves_room_for_a_longer_one():
     tokens = [2790, 18, 1627, 19, 3222, 2]
     assert guide.matcher().validate(tokens) == len(tokens)
     assert guide.matcher(max_tokens=5).validate(tokens) < 4
+
+
+@pytest.mark.parametrize("schema", ESCAPING, ids=str)
+def test_quick_bounds_fall_and_stay_below_their_ceiling(schema):
+    """The two facts that let a row go without a search while its budget is far away."""
+    guide, rng = json_guide(schema, support.awkward_vocabulary()), random.Random(0)
+    engine = guide.compiler.default.engine
+
+    def quick_bound(matcher):
+        return engine.call_at(budget_masks._quick_minimum.run, matcher.row.state >> 1)
+
+    for _ in range(6):
+        matcher = guide.matcher(max_tokens=5000)
+        for _ in range(14):
+            bounds = {}
+            for token in set(matcher.allowed_tokens()) - set(guide.eos_token_ids):
+                (after := matcher.fork()).advance(token)
+                bounds[token] = quick_bound(after)
+            if not bounds:
+                break
+            assert max(bounds.values()) <= matcher.row.max_cost < 5000
+            assert matcher.is_accepting or min(bounds.values()) < quick_bound(matcher)
+            bound = rng.choice(sorted(set(bounds.values())))
+            matcher.advance(rng.choice([each for each in bounds if bounds[each] == bound]))
 
 
 def test_a_token_is_masked_exactly_when_its_bound_does_not_fit():

@@ -8,6 +8,8 @@ from fastguide import Grammar
 from harness import slow_inputs, slow_search
 
 ANY_UNIQUE = {"type": "array", "uniqueItems": True}
+EMAILS = {"type": "array", "items": {"type": "string", "format": "email"}, "minItems": 9}
+PATTERNED_KEYS = {"type": "object", "patternProperties": {"^.*$": {"const": 1}}, "required": ["a"]}
 
 # A grammar, the spare tokens of its budget, and the most work that a step may take on average.
 KINDS = {
@@ -17,6 +19,8 @@ KINDS = {
     "optional properties": (Grammar.json, slow_inputs.wide_object(1000)[0], None, 100),
     "distinct keys": (Grammar.json, slow_inputs.distinct_keys(1)[0], None, 3_000),
     "a budget that is far away": (Grammar.json, slow_inputs.record(0)[0], 1000, 9_000),
+    "a format with escapes, under a budget": (Grammar.json, EMAILS, 1000, 600),
+    "patterned keys under a budget": (Grammar.json, PATTERNED_KEYS, 1000, 4_000),
     "unique containers under a budget": (Grammar.json, ANY_UNIQUE, 8, 90_000),
     "bounded terminals in a row": (
         Grammar.lark,

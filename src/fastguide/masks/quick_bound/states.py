@@ -122,7 +122,7 @@ def _leaf_bound(arena: Arena, trie: Trie, index: int) -> int:
     if node.kind == kinds.TEXT:
         return text_bound(arena, trie, index)
     if node.kind == kinds.PARTIAL:
-        return partial_bound(arena, trie, node)
+        return partial_bound(arena, trie, index)
     if node.kind == kinds.BLANK or node.kind == kinds.REPEAT:  # A reserve, or no round at all.
         return node.low
     return 1 if node.kind == kinds.TOKEN or node.kind == kinds.TOKEN_SET else UNKNOWN

@@ -17,7 +17,14 @@ from fastguide.automaton.arena import (
 from fastguide.automaton.attributes import may_start, next_start
 from fastguide.automaton.derivatives import derive
 from fastguide.automaton.emptiness import is_live
-from fastguide.automaton.encodings import BACKSLASH, LONGEST_SPELLING, bytes_left, candidates
+from fastguide.automaton.encodings import (
+    BACKSLASH,
+    ESCAPE,
+    LETTER_U,
+    LONGEST_SPELLING,
+    bytes_left,
+    candidates,
+)
 from fastguide.automaton.lengths import has_exact_length, most_owed
 from fastguide.automaton.nodes import split_off, text, with_length
 from fastguide.automaton.symbols import run_end
@@ -66,7 +73,8 @@ def _closing(node: Node) -> int:
 def _push_moves(arena: Arena, trie: Trie, state: int, ways: int, wanted: int) -> bool:
     """Push each successor of a TEXT by an ASCII token, with the ways to reach it, up to `wanted`.
 
-    Return whether the text allows no other byte. Escapes are left out, as they repeat a value.
+    Return whether the text allows no other byte. Escapes repeat a value, so they count only where
+    one text is wanted, and then only the short ones.
     """
     node = arena.nodes[state]
     is_all = node.low == kinds.UTF8 and next_start(node, _ASCII_END) > 0xFF
@@ -76,7 +84,8 @@ def _push_moves(arena: Arena, trie: Trie, state: int, ways: int, wanted: int) ->
         for each in range(byte, end):
             tokens += trie.byte_use[each] & IS_TOKEN
         is_all = is_all and tokens == end - byte
-        if tokens and not (byte == BACKSLASH and node.low == kinds.QUOTED):
+        is_escape = byte == BACKSLASH and node.low == kinds.QUOTED and wanted > 1
+        if tokens and not is_escape and not (byte == LETTER_U and node.kind == kinds.PARTIAL):
             push(arena, step(arena, state, byte))
             push(arena, min(ways * tokens, wanted))
         byte = end if end < _ASCII_END and may_start(node, end) else next_start(node, end)
@@ -84,16 +93,19 @@ def _push_moves(arena: Arena, trie: Trie, state: int, ways: int, wanted: int) ->
 
 
 @kernel
-def _gather_level(arena: Arena, base: int, start: int, wanted: int) -> None:
-    """Move the pairs from `start` down to `base`, with one for each live state."""
+def _gather_level(arena: Arena, base: int, start: int, wanted: int, stamp: int) -> None:
+    """Move the pairs from `start` down to `base`, with one for each live state.
+
+    Where one text is wanted, a state of an earlier level is of no use. Those carry the `stamp`.
+    """
     stack, kept = arena.stack, base
     for position in range(start, stack.size, 2):
         state, ways = stack[position], stack[position + 1]
         earlier = ~arena.nodes[state].stamp
         if base <= earlier < kept and (earlier - base) % 2 == 0 and stack[earlier] == state:
             stack[earlier + 1] = min(stack[earlier + 1] + ways, wanted)
-        elif state != EMPTY:
-            arena.nodes[state].stamp = ~kept
+        elif state != EMPTY and arena.nodes[state].stamp != stamp:
+            arena.nodes[state].stamp = stamp if wanted == 1 else ~kept
             stack[kept], stack[kept + 1] = state, ways
             kept += 2
     stack.size = kept
@@ -112,7 +124,8 @@ def _drop_longer(arena: Arena, start: int, room: int) -> bool:
 @linked
 def _length_within(arena: Arena, trie: Trie, state: int, wanted: int, most: int) -> int:
     """As `_ascii_length`, or MISSING if that needs texts of more than `most` bytes."""
-    stack, base = arena.stack, arena.stack.size
+    arena.searches += 1
+    stack, base, stamp = arena.stack, arena.stack.size, arena.searches
     push(arena, state)
     push(arena, 1)
     length = found = moves = 0
@@ -128,7 +141,7 @@ def _length_within(arena: Arena, trie: Trie, state: int, wanted: int, most: int)
         moves += (stack.size - base) // 2
         if spend(arena, (stack.size - base) // 2):
             has_dropped |= _drop_longer(arena, level_end, most - length - 1)
-            _gather_level(arena, base, level_end, wanted)
+            _gather_level(arena, base, level_end, wanted, stamp)
         length += stack.size > base
     is_exhausted, stack.size = stack.size == base, base
     if found < wanted and is_exhausted and has_dropped:
@@ -172,8 +185,10 @@ def text_bound(arena: Arena, trie: Trie, index: int) -> int:
 
 
 @linked
-def partial_bound(arena: Arena, trie: Trie, node: Node) -> int:
-    """Return the quick bound of a PARTIAL: that of its best code point."""
+def partial_bound(arena: Arena, trie: Trie, index: int) -> int:
+    """Return the quick bound of a PARTIAL: that of its best code point, or of a short escape."""
+    node = arena.nodes[index]
+    by_escape = _ascii_length(arena, trie, index, 1) if node.extra == ESCAPE else UNKNOWN
     symbol, end, other_start, other_end = candidates(node.extra, node.high)
     best = UNKNOWN
     while symbol < end and best > _closing(node) and trie.has_common_bytes and spend(arena, 1):
@@ -183,7 +198,7 @@ def partial_bound(arena: Arena, trie: Trie, node: Node) -> int:
         symbol = run_end(arena, node.left, symbol)
         if symbol >= end:  # Go on to the second range, once.
             symbol, end, other_end = other_start, other_end, 0
-    return min(best + bytes_left(node.extra), UNKNOWN)
+    return min(best + bytes_left(node.extra), by_escape)
 
 
 @linked
@@ -241,6 +256,9 @@ def _explore(arena: Arena, trie: Trie, index: int) -> int:
                 if ceiling == MISSING:
                     push(arena, state)
             most = most if arena.work_left > floor else UNKNOWN
+    node = arena.nodes[index]
+    if has_exact_length(arena, arena.nodes[node.left]):
+        most = min(most, _wide_bound(trie, node, most_owed(arena, node.left)))
     for position in range(base, stack.size):
         memo_put(arena, stack[position], memo_keys.OWED, most)
     stack.size = base
@@ -262,10 +280,7 @@ def _ceiling(arena: Arena, trie: Trie, index: int) -> int:
         is_far = ceiling + trie.longest_token <= inner.high
         if ceiling == UNKNOWN or is_far or _is_plain(arena, trie, arena.nodes[inner.left]):
             return ceiling
-    ceiling = _explore(arena, trie, index)
-    if has_exact_length(arena, inner):
-        ceiling = min(ceiling, _wide_bound(trie, node, most_owed(arena, node.left)))
-    return ceiling
+    return _explore(arena, trie, index)
 
 
 @linked

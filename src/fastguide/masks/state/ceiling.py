@@ -5,11 +5,12 @@ While more tokens than that are left, a budget masks nothing.
 
 from fastguide.automaton.arena import EMPTY
 from fastguide.automaton.attributes import is_first_exact, may_start
+from fastguide.automaton.copying import copy_node
 from fastguide.automaton.encodings import LONGEST_SPELLING
 from fastguide.automaton.transitions import step
 from fastguide.ir import kinds
 from fastguide.masks.quick_bound.states import quick_bound
-from fastguide.masks.quick_bound.texts import ROOMY_LENGTH, bound_within
+from fastguide.masks.quick_bound.texts import ROOMY_LENGTH, UNKNOWN, bound_within, is_roomy
 from fastguide.masks.state.sparse_mask import GuideTables
 from fastguide.native import kernel, linked
 
@@ -34,6 +35,15 @@ def note_successor(guide: GuideTables, state: int) -> None:
         guide.ceiling = max(guide.ceiling, quick_bound(guide.arena, guide.cache.trie, state))
 
 
+@linked
+def _bound_within(guide: GuideTables, head: int) -> int:
+    """A text that has to be explored is explored in the cache's arena, once for all guides."""
+    arena, shared = guide.arena, guide.cache.arena
+    if not is_roomy(arena, arena.nodes[head].left):
+        arena, head = shared, copy_node(arena, shared, head)
+    return UNKNOWN if head == EMPTY else bound_within(arena, guide.cache.trie, arena.nodes[head])
+
+
 @kernel
 def note_within_capture(guide: GuideTables, opening: int, lexeme: int) -> None:
     """Account for the tokens that end within, or with, the distinct text that starts an opening.
@@ -41,17 +51,17 @@ def note_within_capture(guide: GuideTables, opening: int, lexeme: int) -> None:
     `lexeme` is that text, or EMPTY if it is roomy.
     """
     if guide.has_budgets:
-        arena, trie, rest = guide.arena, guide.cache.trie, ROOMY_LENGTH + LONGEST_SPELLING
-        if lexeme != EMPTY:
-            rest = bound_within(arena, trie, arena.nodes[lexeme])
-        guide.ceiling = max(guide.ceiling, quick_bound(arena, trie, opening) + rest)
+        rest = ROOMY_LENGTH + LONGEST_SPELLING if lexeme == EMPTY else _bound_within(guide, lexeme)
+        guide.ceiling = max(
+            guide.ceiling, quick_bound(guide.arena, guide.cache.trie, opening) + rest
+        )
 
 
 @linked
 def _note_within(guide: GuideTables, head: int, tail: int) -> None:
     arena, trie, node = guide.arena, guide.cache.trie, guide.arena.nodes[head]
     if node.kind == kinds.TEXT or node.kind == kinds.PARTIAL:
-        rest = bound_within(arena, trie, node)
+        rest = _bound_within(guide, head)
     else:
         rest = node.max_length - 1
     guide.ceiling = max(guide.ceiling, rest + quick_bound(arena, trie, tail))

@@ -53,6 +53,7 @@ _CROSSINGS_FOR_A_WORD = 300  # With more, a longer literal gets a cache entry to
 # An entry that is cut to a length lists the crossings of tokens that stay inside, too. Where what
 # follows could take so many, a walk with the whole state is quicker.
 _MAX_CUT = 32_768
+_MAX_EXPLORED_WEIGHT = 256  # The ceiling of a larger text is quicker to find token by token.
 _MAX_NEXT_LEXEMES = 3  # Overlapping lexemes multiply the entries at each level.
 
 
@@ -165,6 +166,8 @@ def _add_capture(guide: GuideTables, earlier: int, opening: int) -> bool:
         return False
     lexeme, is_roomy = arena.nodes[head].left, has_room(arena, head)
     if not is_roomy and (is_forgotten(arena, arena.nodes[head]) or arena.nodes[lexeme].nullable):
+        return False
+    if not is_roomy and guide.has_budgets and arena.nodes[lexeme].weight > _MAX_EXPLORED_WEIGHT:
         return False
     if not has_bytes(arena, cache.trie, opening, HAS_SINGLE_BYTES):
         return False
