@@ -20,6 +20,7 @@ MAX_ROW_HASH = (1 << 27) - 1
 (
     UNFOLD,
     END_OF_FIRST_WIDE_RUN,
+    UNION_ROW,  # On the DATA that lists some cache entries.
     # For states that hold captured values.
     RELAXED_TEXTS,
     WITH_FORGOTTEN,
@@ -41,4 +42,4 @@ MAX_ROW_HASH = (1 << 27) - 1
     PLACED,
     RETURN_PLACE,
     RECOUNTED,
-) = range(1 << 29, (1 << 29) + 18)
+) = range(1 << 29, (1 << 29) + 19)

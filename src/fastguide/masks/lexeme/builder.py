@@ -8,7 +8,6 @@ from fastguide.ir import kinds
 from fastguide.masks.lexeme.crossings import note_crossing, store_crossings
 from fastguide.masks.lexeme.slices import admit_slices
 from fastguide.masks.lexeme.tables import (
-    BEFORE_PUNCTUATION,
     FOR_BOUNDS,
     NO_ROW,
     WITH_CROSSINGS,
@@ -16,7 +15,7 @@ from fastguide.masks.lexeme.tables import (
     LexemeEntry,
     add_token,
     close_tokens,
-    is_alphanumeric,
+    is_left_out,
     new_entry,
     new_row,
 )
@@ -109,7 +108,7 @@ def _note_crossings_of(
         if is_wanted and cache.sweep.marks[place] & MAY_END:
             length = cache.lengths[place] - closing if flags & FOR_BOUNDS else 0
             note_crossing(cache, token, starts[token], starts[token + 1] - rest, length)
-        is_wanted = not (flags & BEFORE_PUNCTUATION and is_alphanumeric(forest.label[place]))
+        is_wanted = not is_left_out(forest.label[place], flags)
         place, rest = forest.parent[place], rest + 1
 
 

@@ -46,10 +46,10 @@ MOVING = 2  # Python may be moving them.
 # Flags for what an entry holds besides its tokens. They are part of its memo key.
 WITH_CROSSINGS = 1
 FOR_BOUNDS = 2  # It serves the same text with length bounds, so its crossings have lengths.
-BEFORE_PUNCTUATION = 4  # It leaves out the crossings that go on with a letter or a digit.
+# Most crossings go on with a letter or a digit. Each of these leaves out one kind.
+_NO_DIGITS, _NO_CAPITALS, _NO_SMALL_LETTERS = 4, 8, 16
 
-_DIGITS = 0x3FF << 0x30  # These two are words of a first set.
-_LETTERS = 0x3FFFFFF << 1 | 0x3FFFFFF << 33
+_DIGITS, _CAPITALS, _SMALL_LETTERS = 0x3FF << 48, 0x3FFFFFF << 1, 0x3FFFFFF << 33  # In a first set.
 
 
 @record
@@ -123,8 +123,10 @@ class LexemeCache(Record):
 
 
 @kernel
-def is_alphanumeric(byte: int) -> bool:
-    return (0x30 <= byte <= 0x39) | (0x61 <= byte | 0x20 <= 0x7A)
+def is_left_out(byte: int, flags: int) -> bool:
+    """Whether an entry has no crossings that go on with this byte."""
+    kind = _NO_DIGITS * (0x30 <= byte <= 0x39) | _NO_CAPITALS * (0x41 <= byte <= 0x5A)
+    return flags & (kind | _NO_SMALL_LETTERS * (0x61 <= byte <= 0x7A)) != 0
 
 
 @kernel
@@ -132,8 +134,9 @@ def flags_before(tail: Node) -> int:
     """Return the flags of the smallest entry that has the crossings into a tail."""
     if tail.kind == BLANK:
         return 0
-    takes_words = tail.first[0] & _DIGITS or tail.first[1] & _LETTERS
-    return WITH_CROSSINGS if takes_words else WITH_CROSSINGS | BEFORE_PUNCTUATION
+    flags = WITH_CROSSINGS | (0 if tail.first[0] & _DIGITS else _NO_DIGITS)
+    flags |= 0 if tail.first[1] & _CAPITALS else _NO_CAPITALS
+    return flags | (0 if tail.first[1] & _SMALL_LETTERS else _NO_SMALL_LETTERS)
 
 
 @kernel
@@ -155,6 +158,15 @@ def has_bit(row: Words, token: int) -> bool:
 def add_row(target: Words, row: Words, words: int) -> None:
     for word in range(words):
         target[word] |= row[word]
+
+
+@kernel
+def add_inside(cache: LexemeCache, entry: LexemeEntry, target: Words) -> None:
+    if entry.row != NO_ROW:
+        add_row(target, span(cache.rows, entry.row), cache.trie.row_words)
+    tokens = span(cache.tokens, 0)
+    for position in range(entry.first_token, entry.end_token):
+        set_bit(target, tokens[position])
 
 
 @kernel

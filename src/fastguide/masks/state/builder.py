@@ -17,6 +17,7 @@ from fastguide.ir import kinds
 from fastguide.masks.lexeme.clamping import KEEP
 from fastguide.masks.lexeme.tables import NO_ROW, has_bit, new_row, set_bit, shared_row
 from fastguide.masks.lexeme.token_sets import token_set_entry
+from fastguide.masks.lexeme.unions import union_row
 from fastguide.masks.quick_bound.texts import UNKNOWN
 from fastguide.masks.state.ceiling import note_successor
 from fastguide.masks.state.corrections import list_corrections
@@ -42,6 +43,7 @@ from fastguide.native import kernel, linked, span
 from fastguide.vocabulary.trie import ROOT
 
 _MAX_ITEMS = 2048  # Beyond this, copying a row is quicker than setting bits.
+_MAX_LISTED = 256  # With more tokens than this beside the base row, entries share a row.
 _WALK_WORK = 60_000  # Once some openings have cost as much as a walk, one walk takes all the rest.
 _FEWEST_ROUNDS, _MORE_ROUNDS = 2, 8
 
@@ -130,16 +132,37 @@ def _drop_repeated_checks(guide: GuideTables, start: int) -> None:
 
 
 @kernel
+def _choose_base_row(guide: GuideTables, offset: int) -> None:
+    """Replace some of a mask's entries with a base row, or all of them if they are slow to add."""
+    arena, cache, items, base = guide.arena, guide.cache, guide.sparse_masks, guide.arena.stack.size
+    row, listed = NO_ROW, 0
+    for position in range(offset + HEADER, items.size):
+        if items[position] < 0:
+            entry = cache.entries[~items[position]]
+            row = entry.row if row == NO_ROW else row
+            listed += entry.end_token - entry.first_token
+            listed += 0 if entry.row == NO_ROW or entry.row == row else _MAX_LISTED + 1
+            push(arena, ~items[position])
+    count, arena.stack.size = arena.stack.size - base, base
+    is_merged = listed > _MAX_LISTED and not arena.status
+    if is_merged:
+        row = union_row(cache, span(arena.stack, base), count)
+    items[offset + BASE_ROW], kept = row, offset + HEADER
+    for position in range(kept, items.size):
+        item = items[position]
+        if item >= 0 or not (is_merged or cache.entries[~item].row == row != NO_ROW):
+            items[kept] = item
+            kept += 1
+    items.size = kept
+
+
+@kernel
 def _check_exactly(guide: GuideTables, offset: int, state: int) -> None:
-    """Choose the base row, run the exact checks, and push the removals."""
+    """Run the exact checks, and push the removals."""
     arena, items = guide.arena, guide.sparse_masks
     kept = offset + HEADER
     for position in range(kept, items.size):
         item = items[position]
-        if item < 0 and items[offset + BASE_ROW] == NO_ROW:
-            items[offset + BASE_ROW] = guide.cache.entries[~item].row
-            if items[offset + BASE_ROW] != NO_ROW:
-                continue
         if item >= DENIED:
             successor = read_token(arena, guide.cache.trie, state, item - DENIED)
             if needs_exact_check(arena, successor) or not _admit(guide, successor):
@@ -154,6 +177,7 @@ def _check_exactly(guide: GuideTables, offset: int, state: int) -> None:
 @kernel
 def _finish_mask(guide: GuideTables, offset: int, state: int) -> None:
     arena, cache, items, base = guide.arena, guide.cache, guide.sparse_masks, guide.arena.stack.size
+    _choose_base_row(guide, offset)
     _check_exactly(guide, offset, state)
     items[offset + ITEM_COUNT] = items.size - offset - HEADER
     is_long = items[offset + ITEM_COUNT] > _MAX_ITEMS and not arena.status

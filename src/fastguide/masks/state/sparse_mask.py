@@ -9,8 +9,7 @@ from fastguide.automaton.arena import Arena
 from fastguide.masks.lexeme.tables import (
     NO_ROW,
     LexemeCache,
-    LexemeEntry,
-    add_row,
+    add_inside,
     clear_bit,
     set_bit,
 )
@@ -69,15 +68,6 @@ def add_item(guide: GuideTables, item: int) -> None:
 
 
 @kernel
-def _add_inside(cache: LexemeCache, entry: LexemeEntry, target: Words) -> None:
-    if entry.row != NO_ROW:
-        add_row(target, span(cache.rows, entry.row), cache.trie.row_words)
-    tokens = span(cache.tokens, 0)
-    for position in range(entry.first_token, entry.end_token):
-        set_bit(target, tokens[position])
-
-
-@kernel
 def _apply_items(guide: GuideTables, offset: int, target: Words) -> None:
     fields = span(guide.sparse_masks, offset)
     for position in range(HEADER, HEADER + fields[ITEM_COUNT]):
@@ -87,7 +77,7 @@ def _apply_items(guide: GuideTables, offset: int, target: Words) -> None:
         elif item >= 0:
             clear_bit(target, item - DENIED)
         else:
-            _add_inside(guide.cache, guide.cache.entries[~item], target)
+            add_inside(guide.cache, guide.cache.entries[~item], target)
 
 
 @kernel
