@@ -66,6 +66,7 @@ class Node(Record):
     copy: I32  # The same expression in the lexeme cache's arena, or EMPTY.
     mask: I32  # The offset of its sparse mask, or 0 if it has none yet.
     bound: I32  # Its quick bound (`masks/quick_bound`), or MISSING.
+    user: I32  # The first node to have this as its newer operand, or EMPTY; see `intern`.
     first: Bits256  # Every symbol that can start it, and maybe more; bit 255 stands for the rest.
 
 
@@ -102,7 +103,7 @@ class Arena(Record):
     depth_left: I64
     searches: I64
     nodes: Table[Node]
-    node_slots: Table[I32]  # A hash table of nodes, twice their capacity; MISSING where free.
+    node_slots: Table[I32]  # A hash table of the nodes that are no `user`; MISSING where free.
     memos: Table[Memo]  # A hash table, at most half full. `size` counts each memo twice.
     data: Table[I32]
     slots: Table[I32]  # The node of each expression in the loaded program.

@@ -252,7 +252,7 @@ def compute_attributes(arena: Arena, node: Node) -> None:
     """Fill in the attributes of a new node from its kind and its operands."""
     left, right = arena.nodes[node.left], arena.nodes[node.right]
     node.traits = node.verdicts = node.nullable = node.min_length = node.max_length = 0
-    node.is_loose = node.stamp = node.copy = node.mask = node.weight = 0
+    node.is_loose = node.stamp = node.copy = node.mask = node.weight = node.user = 0
     node.bound = MISSING
     node.first[0] = node.first[1] = node.first[2] = node.first[3] = 0
     node.weight = min(1 + left.weight + right.weight, MAX_WEIGHT)

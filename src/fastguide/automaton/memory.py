@@ -41,10 +41,12 @@ def _index_nodes(arena: Arena) -> None:
     for slot in range(capacity):
         slots[slot] = MISSING
     for index in range(arena.nodes.size):
-        slot = arena.nodes[index].hash
-        while slots[slot & (capacity - 1)] != MISSING:
-            slot += 1
-        slots[slot & (capacity - 1)] = index
+        node = arena.nodes[index]
+        if arena.nodes[max(node.left, node.right)].user != index:
+            slot = node.hash
+            while slots[slot & (capacity - 1)] != MISSING:
+                slot += 1
+            slots[slot & (capacity - 1)] = index
 
 
 @kernel

@@ -22,38 +22,51 @@ from fastguide.native import Words, append, copy_words, kernel, linked, reserve,
 
 @linked
 def _add_node(
-    arena: Arena, slot: int, kind: int, left: int, right: int, low: int, high: int, extra: int
+    arena: Arena, code: int, kind: int, left: int, right: int, low: int, high: int, extra: int
 ) -> int:
-    """Append a node that the hash table lacks, and enter it at the free `slot`."""
+    """Append a new node, whose hash is `code`. The caller sees to it that it can be found."""
     if not spend(arena, 1) or not reserve(arena, arena.nodes, 1):
         return EMPTY
     index = append(arena.nodes)
-    arena.node_slots[slot] = index
     node = arena.nodes[index]
-    node.kind, node.left, node.right = kind, left, right
+    node.kind, node.left, node.right, node.hash = kind, left, right, code
     node.low, node.high, node.extra = low, high, extra
     compute_attributes(arena, node)
     return index
 
 
+@kernel
+def _is_same(node: Node, kind: int, left: int, right: int, low: int, high: int, extra: int) -> bool:
+    operands = node.kind ^ kind | node.left ^ left | node.right ^ right
+    return operands | node.low ^ low | node.high ^ high | node.extra ^ extra == 0
+
+
 @linked
 def intern(arena: Arena, kind: int, left: int, right: int, low: int, high: int, extra: int) -> int:
-    """Return the node with exactly this structure, adding it if it is new."""
+    """Return the node with exactly this structure, adding it if it is new.
+
+    Most nodes are the only user of their newer operand. That finds them without the hash table,
+    whose slot would miss the CPU's caches.
+    """
     if arena.status:
         return EMPTY
+    newer, has_operand = arena.nodes[max(left, right)], left | right != EMPTY
+    if has_operand and _is_same(arena.nodes[newer.user], kind, left, right, low, high, extra):
+        return newer.user
     code = mix(mix(kind + (extra << 5), low + (high << 32)), arena.nodes[left].hash)
     code = mix(code, arena.nodes[right].hash)
+    if has_operand and newer.user == EMPTY:
+        newer.user = _add_node(arena, code, kind, left, right, low, high, extra)
+        return newer.user
     slots = arena.node_slots
     slot = code & (slots.capacity - 1)
     while slots[slot] != MISSING:
-        node = arena.nodes[slots[slot]]
-        same_operands = node.kind == kind and node.left == left and node.right == right
-        if same_operands and node.low == low and node.high == high and node.extra == extra:
+        if _is_same(arena.nodes[slots[slot]], kind, left, right, low, high, extra):
             return slots[slot]
         slot = (slot + 1) & (slots.capacity - 1)
-    index = _add_node(arena, slot, kind, left, right, low, high, extra)
+    index = _add_node(arena, code, kind, left, right, low, high, extra)
     if index != EMPTY:
-        arena.nodes[index].hash = code
+        slots[slot] = index
     return index
 
 
@@ -76,9 +89,9 @@ def intern_data(arena: Arena, values: Words, length: int) -> int:
         slot = (slot + 1) & (slots.capacity - 1)
     if not reserve(arena, arena.data, length):
         return EMPTY
-    index = _add_node(arena, slot, kinds.DATA, EMPTY, EMPTY, arena.data.size, length, 0)
+    index = _add_node(arena, code, kinds.DATA, EMPTY, EMPTY, arena.data.size, length, 0)
     if index != EMPTY:
-        arena.nodes[index].hash = code
+        slots[slot] = index
         copy_words(span(arena.data, arena.data.size), values, length)
         arena.data.size += length
     return index

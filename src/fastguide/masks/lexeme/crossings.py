@@ -4,6 +4,8 @@ An entry's crossings are grouped by the byte that follows the lexeme, so a state
 groups whose byte it allows.
 """
 
+import ctypes
+
 from fastguide.automaton import memo_keys
 from fastguide.automaton.arena import (
     EMPTY,
@@ -33,8 +35,10 @@ from fastguide.masks.lexeme.tables import (
 from fastguide.masks.trie.reachability import has_bytes
 from fastguide.masks.trie.walk import read_bytes
 from fastguide.native import (
+    Table,
     append,
     clear_words,
+    copy_words,
     count_bits,
     kernel,
     linked,
@@ -44,6 +48,8 @@ from fastguide.native import (
 )
 from fastguide.vocabulary.trie import Trie
 
+_CROSSING_WORDS = ctypes.sizeof(Crossing) // 4
+_MAX_REST = 255
 _COPIED_BYTES = 5  # Known without the spelling: the byte of the group, and four in `second_bytes`.
 
 
@@ -73,18 +79,12 @@ def _follow(cache: LexemeCache, state: int, token: int, position: int) -> int:
 
 
 @kernel
-def _byte_after(cache: LexemeCache, crossing: Crossing) -> int:
-    """Return the token's first byte after the lexeme, or TOKEN_END."""
-    is_last = crossing.position == cache.trie.token_start[crossing.token + 1]
-    return TOKEN_END if is_last else cache.trie.spelling[crossing.position]
-
-
-@kernel
 def _copy_spelling(trie: Trie, crossing: Crossing) -> None:
     """Copy into a crossing the bytes of its token that are read most often."""
     count = trie.token_start[crossing.token + 1] - crossing.position
     crossing.first_byte = trie.spelling[crossing.start]
-    crossing.rest_length = min(count, 255)
+    crossing.next_byte = trie.spelling[crossing.position] if count else 0
+    crossing.rest_length = min(count, _MAX_REST)
     crossing.second_bytes = 0
     for offset in range(1, min(count, _COPIED_BYTES)):
         crossing.second_bytes |= trie.spelling[crossing.position + offset] << 8 * (offset - 1)
@@ -107,38 +107,59 @@ def read_crossing(arena: Arena, trie: Trie, state: int, crossing: Crossing) -> t
     ]
 
 
+@kernel
+def _key(crossing: Crossing, is_second: bool) -> int:
+    if is_second:
+        return crossing.second_bytes & 0xFF
+    return crossing.next_byte if crossing.rest_length else TOKEN_END
+
+
+@linked
+def _sort(
+    cache: LexemeCache, source: Table[Crossing], first: int, start: int, is_second: bool
+) -> None:
+    """A stable counting sort of `found.size` crossings, from `source[first]` to `crossings[start]`.
+
+    It leaves in `group_ends` where each byte's crossings end.
+    """
+    ends, count = span(cache.group_ends, 0), cache.found.size
+    clear_words(ends, TOKEN_END + 1)
+    for position in range(first, first + count):
+        ends[_key(source[position], is_second)] += 1
+    for byte in range(TOKEN_END + 1):
+        ends[byte], start = start, start + ends[byte]
+    for position in range(first, first + count):
+        byte = _key(source[position], is_second)
+        copy_words(span(cache.crossings, ends[byte]), span(source, position), _CROSSING_WORDS)
+        ends[byte] += 1
+
+
 @linked
 def store_crossings(cache: LexemeCache, entry: LexemeEntry) -> None:
-    """Move the crossings in `found` to an entry, grouped by next byte with a counting sort."""
-    found, ends, crossings, groups = cache.found, cache.group_ends, cache.crossings, cache.groups
-    entry.first_group = groups.size
-    if not reserve(cache.arena, crossings, found.size) or not reserve(
-        cache.arena, groups, TOKEN_END + 1
-    ):
+    """Move the crossings in `found` to an entry, grouped by next byte.
+
+    A group is sorted by the byte after that, so that the CPU can predict which a state refuses.
+    """
+    arena, found, crossings, groups = cache.arena, cache.found, cache.crossings, cache.groups
+    entry.first_group, start = groups.size, crossings.size
+    if not reserve(arena, crossings, 2 * found.size) or not reserve(arena, groups, TOKEN_END + 1):
         return
-    charge(cache.arena, found.size >> 1)
-    clear_words(span(ends, 0), TOKEN_END + 1)
+    charge(arena, found.size >> 1)
+    for position in range(found.size):
+        _copy_spelling(cache.trie, found[position])
+        entry.reach = max(entry.reach, found[position].rest_length)
+    entry.reach = cache.trie.longest_token if entry.reach == _MAX_REST else entry.reach
+    _sort(cache, found, 0, start + found.size, True)
+    _sort(cache, crossings, start + found.size, start, False)
     for word in range(4):
         entry.next_bytes[word] = 0
-    for position in range(found.size):
-        ends[_byte_after(cache, found[position])] += 1
     for byte in range(TOKEN_END + 1):
-        if ends[byte] or byte == TOKEN_END:
+        if cache.group_ends[byte] > crossings.size or byte == TOKEN_END:
             group = groups[append(groups)]
-            group.start, group.end = crossings.size, crossings.size + ends[byte]
+            group.start, group.end = crossings.size, cache.group_ends[byte]
             crossings.size = group.end
-            ends[byte] = group.start  # From a count to the next free position.
             if byte != TOKEN_END:
                 entry.next_bytes[byte >> 6] |= 1 << (byte & 63)
-    for position in range(found.size):
-        crossing = found[position]
-        byte = _byte_after(cache, crossing)
-        copy = crossings[ends[byte]]
-        copy.token, copy.position, copy.start = crossing.token, crossing.position, crossing.start
-        copy.length = crossing.length
-        _copy_spelling(cache.trie, copy)
-        ends[byte] += 1
-        entry.reach = max(entry.reach, cache.trie.token_start[copy.token + 1] - copy.position)
     entry.ends = groups.size - 1
 
 

@@ -62,6 +62,7 @@ class Crossing(Record):
     length: I32  # The code points that the lexeme has taken by then.
     # The fields below copy parts of the spelling, to save a cache miss when it is read.
     first_byte: U8  # Of the lexeme.
+    next_byte: U8  # The first of the rest.
     rest_length: U8  # Capped.
     second_bytes: U32  # The four after the first of the rest, the earliest lowest.
 
