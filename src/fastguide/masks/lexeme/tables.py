@@ -46,8 +46,8 @@ MOVING = 2  # Python may be moving them.
 # Flags for what an entry holds besides its tokens. They are part of its memo key.
 WITH_CROSSINGS = 1
 FOR_BOUNDS = 2  # It serves the same text with length bounds, so its crossings have lengths.
-# Most crossings go on with a letter or a digit. Each of these leaves out one kind.
-_NO_DIGITS, _NO_CAPITALS, _NO_SMALL_LETTERS = 4, 8, 16
+# Most crossings go on with a letter or a digit. Each of these leaves out one kind of those.
+_NO_DIGITS, _NO_CAPITALS, _NO_SMALL_LETTERS, _ONLY_ASCII = 4, 8, 16, 32
 
 _DIGITS, _CAPITALS, _SMALL_LETTERS = 0x3FF << 48, 0x3FFFFFF << 1, 0x3FFFFFF << 33  # In a first set.
 
@@ -127,7 +127,8 @@ class LexemeCache(Record):
 def is_left_out(byte: int, flags: int) -> bool:
     """Whether an entry has no crossings that go on with this byte."""
     kind = _NO_DIGITS * (0x30 <= byte <= 0x39) | _NO_CAPITALS * (0x41 <= byte <= 0x5A)
-    return flags & (kind | _NO_SMALL_LETTERS * (0x61 <= byte <= 0x7A)) != 0
+    kind |= _NO_SMALL_LETTERS * (0x61 <= byte <= 0x7A) | _ONLY_ASCII * (byte >= 0x80)
+    return flags & kind != 0
 
 
 @kernel
@@ -137,7 +138,8 @@ def flags_before(tail: Node) -> int:
         return 0
     flags = WITH_CROSSINGS | (0 if tail.first[0] & _DIGITS else _NO_DIGITS)
     flags |= 0 if tail.first[1] & _CAPITALS else _NO_CAPITALS
-    return flags | (0 if tail.first[1] & _SMALL_LETTERS else _NO_SMALL_LETTERS)
+    flags |= 0 if tail.first[1] & _SMALL_LETTERS else _NO_SMALL_LETTERS
+    return flags | (0 if tail.first[2] | tail.first[3] else _ONLY_ASCII)
 
 
 @kernel
