@@ -43,8 +43,9 @@ _spent: collections.Counter[str] = collections.Counter()
 
 class Run(NamedTuple):
     tokens_a_second: float
-    scheduler: float  # Milliseconds of guidance for each full batch of tokens, as is the next.
+    scheduler: float  # Milliseconds of guidance for each full batch of tokens, as are the next.
     sampler: float
+    kernel: float  # The part of the sampler's that writes to the logits.
 
 
 def schema_for(number: int) -> dict[str, Any]:
@@ -82,10 +83,12 @@ class Engine:
     def __init__(self, model: str, concurrency: int) -> None:
         os.environ.update(vllm_server.ENVIRONMENT, VLLM_LOGGING_LEVEL="ERROR")
         os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_USE_V2_MODEL_RUNNER="0")
+        import xgrammar
         from vllm import LLM
         from vllm.v1.structured_output import StructuredOutputManager, utils
         from vllm.v1.worker import gpu_model_runner
 
+        from fastguide.device.kernels import mask_numba
         from fastguide.integrations.vllm import VLLMGuideProcessor
 
         for owner, name, part in (
@@ -94,6 +97,8 @@ class Engine:
             (gpu_model_runner, "apply_grammar_bitmask", "sampler"),
             (VLLMGuideProcessor, "update_state", "sampler"),
             (VLLMGuideProcessor, "apply", "sampler"),
+            (mask_numba, "in_parallel", "kernel"),
+            (xgrammar, "apply_token_bitmask_inplace", "kernel"),
         ):
             setattr(owner, name, timed(getattr(owner, name), part))
         self.concurrency = concurrency
@@ -133,7 +138,7 @@ class Engine:
             self._check(outputs[request.request_id], request, schema if mode != "unguided" else {})
         tokens = sum(map(len, outputs.values()))
         scale = 1000 * self.concurrency / tokens
-        return Run(tokens / seconds, scale * _spent["scheduler"], scale * _spent["sampler"])
+        return Run(tokens / seconds, *(scale * _spent[part] for part in Run._fields[1:]))
 
     def _choose(self, mode: str) -> str:
         versions = self._ours if mode == "fastguide-backend" else self._stock
@@ -189,13 +194,13 @@ def main() -> None:
         results = interleaved(runs, arguments.rounds)
     unguided, rows = [run.tokens_a_second for run in results["unguided"]], []
     for mode, rounds in results.items():
-        speeds, scheduler, sampler = zip(*rounds, strict=True)
+        speeds, *times = zip(*rounds, strict=True)
         shares = [speed / base for speed, base in zip(speeds, unguided, strict=True)]
-        cells = map(interval_cell, (shares, scheduler, sampler))
+        cells = map(interval_cell, (shares, *times))
         rows.append([mode, report.figure(statistics.fmean(speeds)), *cells])
     report.print_setting("vllm", "xgrammar", "llguidance")
     header = ["Mode", "tokens/s", "of unguided", "scheduler, ms a step", "sampler, ms a step"]
-    report.print_table(header, rows)
+    report.print_table([*header, "its kernel"], rows)
 
 
 if __name__ == "__main__":

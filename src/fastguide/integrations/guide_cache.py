@@ -10,7 +10,7 @@ from fastguide.native.caches import CacheInfo, clearers, reporters
 from fastguide.native.locks import Rank, new_lock
 
 _BYTES_PER_CHARACTER = 64  # An estimate, for the source and the expressions that a guide keeps.
-_HITS_BETWEEN_SWEEPS = 64
+_LOOKUPS_BETWEEN_COUNTS = 64  # Guides grow as they are used, and counting them all takes long.
 
 
 class GuideCache:
@@ -21,6 +21,7 @@ class GuideCache:
 
     def __init__(self) -> None:
         self.hits = self.misses = 0
+        self._counted_bytes = 0
         self._lock = new_lock(Rank.SERVER)
         self._guides: OrderedDict[tuple[bytes, Vocabulary], tuple[Guide, int]] = OrderedDict()
 
@@ -45,8 +46,9 @@ class GuideCache:
         record_lookup(perf_counter() - began)
         with self._lock:
             entry = guide, _BYTES_PER_CHARACTER * len(constraint.text)
-            guide, _ = self._guides.setdefault(key, entry)
-            self._sweep()
+            guide, fixed = self._guides.setdefault(key, entry)
+            self._counted_bytes += guide.nbytes + fixed
+            self._drop_excess()
         return guide
 
     @property
@@ -60,24 +62,22 @@ class GuideCache:
     def clear(self) -> None:
         with self._lock:
             self._guides.clear()
+            self._counted_bytes = 0
 
     def _find(self, key: tuple[bytes, Vocabulary]) -> Guide | None:
         with self._lock:
-            if key not in self._guides:
-                self.misses += 1
-                return None
-            self._guides.move_to_end(key)
-            guide, _ = self._guides[key]
-            self.hits += 1
-            if self.hits % _HITS_BETWEEN_SWEEPS == 0:  # Guides grow as they are used.
-                self._sweep()
-            return guide
+            if entry := self._guides.get(key):
+                self._guides.move_to_end(key)
+            self.hits, self.misses = self.hits + bool(entry), self.misses + (not entry)
+            if (self.hits + self.misses) % _LOOKUPS_BETWEEN_COUNTS == 0:
+                self._counted_bytes = self.nbytes
+                self._drop_excess()
+            return entry[0] if entry else None
 
-    def _sweep(self) -> None:
-        excess = self.nbytes - limits.GUIDE_CACHE_BYTES
-        while excess > 0 and self._guides:
+    def _drop_excess(self) -> None:
+        while self._counted_bytes > limits.GUIDE_CACHE_BYTES and self._guides:
             _, (guide, fixed) = self._guides.popitem(last=False)
-            excess -= guide.nbytes + fixed
+            self._counted_bytes -= guide.nbytes + fixed
 
 
 shared_guides = GuideCache()
