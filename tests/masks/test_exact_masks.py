@@ -213,6 +213,32 @@ def test_large_counts_share_masks_exactly(pattern):
     assert_masks_agree(guide, PartialMatching(pattern), rng, steps=60)
 
 
+@pytest.mark.parametrize("key_order", ["schema", "any"])
+def test_a_token_leads_to_the_same_state_as_its_bytes(key_order):
+    """A budget keeps its completions by state, so an equal language would not be enough."""
+    rng, count = random.Random(0), 0
+    for _ in range(60):
+        names = ["".join(rng.choices("abé", k=rng.randint(1, 5))) for _ in range(6)]
+        values = [{"enum": names}, {"type": "string"}, {"type": "array", "maxItems": 2}]
+        objects = [{"properties": {n: rng.choice(values) for n in names[k:]}} for k in (0, 3)]
+        text = json.dumps(
+            {names[-1]: names[0], names[0] + "x": [names]}, ensure_ascii=False
+        ).encode()
+        cuts = sorted({0, len(text), *rng.sample(range(len(text)), len(text) // 4)})
+        pieces = [text[start:end] for start, end in itertools.pairwise(cuts)]
+        vocabulary = support.vocabulary_of([*support.SINGLE_BYTES, *pieces])
+        guide = json_guide({"anyOf": objects}, vocabulary, key_order=key_order)
+        whole, by_bytes = guide.matcher(), guide.matcher()
+        for piece in pieces:
+            is_taken = whole.advance(vocabulary.tokens.index(piece))
+            assert is_taken == all(map(by_bytes.advance, piece))
+            if not is_taken:
+                break
+            assert whole.row.state == by_bytes.row.state
+            count += 1
+    assert count > 400
+
+
 def test_outlines_core_agrees():
     """Each pattern ends at a semicolon. outlines-core loses tokens that go on after a match."""
     tokenizer = support.hub_tokenizer(support.GPT2)

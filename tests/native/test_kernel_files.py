@@ -20,11 +20,11 @@ from fastguide.automaton.arena import Arena
 from fastguide.automaton.memory import index_nodes
 
 arena = Arena()
-arena.attach("nodes", np.zeros(1, Arena.table_dtypes["nodes"]))
-arena.nodes.size = 1
+arena.attach("nodes", np.zeros(2, Arena.table_dtypes["nodes"]))
+arena.nodes.size = 2
 arena.store("node_slots", [-1, -1])
 index_nodes.run(arena)
-assert arena.arrays["node_slots"].tolist() == [0, -1]
+assert arena.arrays["node_slots"].tolist() == [1, -1]
 print("loaded" if index_nodes._dispatcher._cache_hits else "compiled")
 """
 # Permissions do not bind root, so the refusal comes from a hook.

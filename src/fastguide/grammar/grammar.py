@@ -5,47 +5,28 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
-from fastguide.errors import GrammarError, LimitError
 from fastguide.grammar import json_schema
-from fastguide.grammar.cfg import gbnf, lark
+from fastguide.grammar.cfg import lark
 from fastguide.grammar.cfg.source import read_text, syntax_of
-from fastguide.grammar.choice import Choices, literal_values, lower_choices, read_choices
+from fastguide.grammar.choice import Choices, literal_values, read_choices
 from fastguide.grammar.description import describe
+from fastguide.grammar.front_ends import language_of
 from fastguide.grammar.input_limits import check_size
 from fastguide.grammar.interegular import read_fsm
 from fastguide.grammar.json_data import Json
 from fastguide.grammar.language import Language
 from fastguide.grammar.origin import Origin
-from fastguide.grammar.reading_work import Allowance
-from fastguide.grammar.regex import python, xgrammar
 from fastguide.grammar.tools import definitions, families, free_text, structural_tags, tool_calls
 from fastguide.ir import expression as ex
-from fastguide.ir.expression import Expression, NamedToken
-from fastguide.ir.machine import Machine
+from fastguide.ir.expression import Expression
 
-_Lowerings: TypeAlias = dict[str, Callable[..., Expression]]
-
-_JOINS: _Lowerings = {"concat": ex.concat, "union": ex.union, "repeat": ex.repeat}
-_PLAIN_KINDS: _Lowerings = {
-    "regex": lambda pattern, flags: ex.text(python.lower(pattern, flags)),
-    "xgrammar_regex": lambda pattern: ex.text(xgrammar.lower(pattern)),
-    "choice": lower_choices,
-    "machine": lambda *parts: ex.text(Machine(*parts).expression()),
-    "text": free_text.until,
-    "marker": free_text.marker,
-    "token": NamedToken,
-    "lark": lark.lower,
-    "gbnf": gbnf.lower,
+_JOINS: dict[str, Callable[..., Expression]] = {
+    "concat": ex.concat,
+    "union": ex.union,
+    "repeat": ex.repeat,
 }
-# The last argument of each is the options for its schemas.
-_SCHEMA_KINDS: dict[str, Callable[..., tuple[Expression, tuple[str, ...]]]] = {
-    "json": json_schema.lower_schema,
-    "tools": tool_calls.lower,
-    "structural_tag": structural_tags.lower,
-}
-_RULE_PLACES = {"lark": lark.place_of_rule, "gbnf": gbnf.place_of_rule}
 _LARK_DIALECTS = ("lark", "llguidance")
 
 
@@ -457,41 +438,9 @@ def _build(kind: str, *arguments: Any) -> Grammar:
         named = tuple(token for part in parts for token in part.language.named)
         grammar.language = Language(_JOINS[kind](*operands, *arguments[len(parts) :]), named)
         grammar.unenforced = tuple(pointer for part in parts for pointer in part.unenforced)
-        return grammar
-    try:
-        with Allowance():
-            expression, grammar.unenforced = _lower(kind, *arguments)
-        prelude = None
-        if kind == "json":
-            prelude = json_schema.prelude(arguments[1]["whitespace"], arguments[1]["key_order"])
-        grammar.language = Language(expression, prelude=prelude)
-        has_text = grammar.language.check()
-    except RecursionError:
-        raise LimitError("the grammar is nested too deeply; flatten it") from None
-    if not has_text:
-        raise _nothing_matches(kind, *arguments)
+    else:
+        grammar.language, grammar.unenforced = language_of(kind, *arguments)
     return grammar
-
-
-def _lower(kind: str, *arguments: Any) -> tuple[Expression, tuple[str, ...]]:
-    """The expression, and the pointers of what it leaves unenforced."""
-    if kind in _SCHEMA_KINDS:
-        return _SCHEMA_KINDS[kind](*arguments[:-1], options=json_schema.Options(**arguments[-1]))
-    return _PLAIN_KINDS[kind](*arguments), ()
-
-
-def _nothing_matches(kind: str, *arguments: Any) -> GrammarError:
-    if kind == "json":
-        return json_schema.explain_unsatisfiable(arguments[0], json_schema.Options(**arguments[1]))
-    if kind in _RULE_PLACES:
-        text, start = arguments[:2]
-        return GrammarError(
-            f"the rule {start!r} at {_RULE_PLACES[kind](text, start)} has no finite "
-            "text; give each recursive rule an alternative without recursion"
-        )
-    if kind == "regex":
-        return GrammarError("the regex matches no text; look for assertions that contradict it")
-    return GrammarError("the grammar matches no text")
 
 
 def _join(kind: str, *operands: object) -> Grammar:

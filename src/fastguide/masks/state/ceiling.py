@@ -51,10 +51,9 @@ def note_within_capture(guide: GuideTables, opening: int, lexeme: int) -> None:
     `lexeme` is that text, or EMPTY if it is roomy.
     """
     if guide.has_budgets:
+        bound = quick_bound(guide.arena, guide.cache.trie, opening)
         rest = ROOMY_LENGTH + LONGEST_SPELLING if lexeme == EMPTY else _bound_within(guide, lexeme)
-        guide.ceiling = max(
-            guide.ceiling, quick_bound(guide.arena, guide.cache.trie, opening) + rest
-        )
+        guide.ceiling = max(guide.ceiling, bound + rest)
 
 
 @linked

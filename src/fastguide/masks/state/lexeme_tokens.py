@@ -4,19 +4,10 @@ Throughout, `tail` is the part of the state after the lexeme. `borrower` is the 
 stands in for, as `borrowing.py` describes, or is EMPTY.
 """
 
-from fastguide.automaton.arena import (
-    ANY_TEXT,
-    EMPTY,
-    EPSILON,
-    MISSING,
-    OPENS_WITH_LEXEME,
-    Node,
-    spend,
-)
-from fastguide.automaton.captures import is_forgotten, member_parts
+from fastguide.automaton.arena import EMPTY, MISSING, OPENS_WITH_LEXEME, Node, spend
 from fastguide.automaton.copying import copy_node
 from fastguide.automaton.derivatives import openings
-from fastguide.automaton.nodes import concat, head_and_tail, split_off, text
+from fastguide.automaton.nodes import head_and_tail, split_off
 from fastguide.automaton.search import HAS_SINGLE_BYTES
 from fastguide.automaton.transitions import step
 from fastguide.ir import kinds
@@ -36,16 +27,10 @@ from fastguide.masks.lexeme.tables import (
     flags_before,
 )
 from fastguide.masks.state.borrowing import first_shared_lexeme, is_excluded, shared_lexeme
-from fastguide.masks.state.ceiling import (
-    last_step,
-    note_successor,
-    note_within,
-    note_within_capture,
-)
-from fastguide.masks.state.relaxation import has_room
+from fastguide.masks.state.capture_tokens import add_capture
+from fastguide.masks.state.ceiling import last_step, note_successor, note_within
 from fastguide.masks.state.sparse_mask import DENIED, GuideTables, add_item
 from fastguide.masks.trie.reachability import has_bytes
-from fastguide.masks.trie.walk import read_bytes
 from fastguide.native import kernel, linked
 
 _FEW_CROSSINGS = 40  # Reading so many is quicker than looking up what follows them.
@@ -53,7 +38,6 @@ _CROSSINGS_FOR_A_WORD = 300  # With more, a longer literal gets a cache entry to
 # An entry that is cut to a length lists the crossings of tokens that stay inside, too. Where what
 # follows could take so many, a walk with the whole state is quicker.
 _MAX_CUT = 32_768
-_MAX_EXPLORED_WEIGHT = 256  # The ceiling of a larger text is quicker to find token by token.
 _MAX_NEXT_LEXEMES = 3  # Overlapping lexemes multiply the entries at each level.
 
 
@@ -138,52 +122,6 @@ def _is_worth_sharing(guide: GuideTables, entry: LexemeEntry, head: Node) -> boo
     return _has_more_crossings(guide.cache, entry, head, _CROSSINGS_FOR_A_WORD)
 
 
-@kernel
-def _list_closings(guide: GuideTables, entry: LexemeEntry, capture: Node) -> None:
-    """List, for an exact check, the tokens that close a distinct text and might be allowed."""
-    arena, cache = guide.arena, guide.cache
-    for position in range(cache.groups[entry.ends].start, cache.groups[entry.ends].end):
-        crossing = cache.crossings[position]
-        rest = read_bytes(arena, cache.trie, capture.left, crossing.start, crossing.position)
-        if rest != EPSILON or is_forgotten(arena, capture):
-            add_item(guide, crossing.token | DENIED)
-    after = member_parts(arena, arena.nodes[capture.extra].extra)[2]
-    following = arena.nodes[concat(arena, after, capture.extra)]
-    byte = next_crossing_byte(entry, following, 0)
-    while byte != TOKEN_END:
-        group = crossings_with_byte(cache, entry, byte)
-        for position in range(group.start, group.end):
-            add_item(guide, cache.crossings[position].token | DENIED)
-        byte = next_crossing_byte(entry, following, byte + 1)
-
-
-@linked
-def _add_capture(guide: GuideTables, earlier: int, opening: int) -> bool:
-    """Add the tokens that cross from an entry into a distinct text, if the cache can tell them."""
-    arena, cache = guide.arena, guide.cache
-    head = head_and_tail(arena, opening)[0]
-    if arena.nodes[head].kind != kinds.CAPTURE or not cache.trie.has_common_bytes:
-        return False
-    lexeme, is_roomy = arena.nodes[head].left, has_room(arena, head)
-    if not is_roomy and (is_forgotten(arena, arena.nodes[head]) or arena.nodes[lexeme].nullable):
-        return False
-    if not is_roomy and guide.has_budgets and arena.nodes[lexeme].weight > _MAX_EXPLORED_WEIGHT:
-        return False
-    if not has_bytes(arena, cache.trie, opening, HAS_SINGLE_BYTES):
-        return False
-    if is_roomy:
-        shared = text(arena, ANY_TEXT, kinds.QUOTED)
-    else:
-        shared = shared_lexeme(arena, cache.trie, lexeme, cache.entries[earlier].reach)
-    number = next_lexeme_entry(cache, earlier, copy_node(arena, cache.arena, shared))
-    if number == MISSING or not cache.entries[number].is_usable:
-        return False
-    add_item(guide, ~number)
-    note_within_capture(guide, opening, EMPTY if is_roomy else lexeme)
-    _list_closings(guide, cache.entries[number], arena.nodes[head])
-    return True
-
-
 @linked
 def _add_entry(guide: GuideTables, number: int, tail: int, borrower: int, levels: int) -> None:
     """Add the tokens inside an entry, and those that cross into `tail`.
@@ -212,10 +150,9 @@ def _add_entry(guide: GuideTables, number: int, tail: int, borrower: int, levels
             next_number = next_lexeme_entry(cache, number, copy_node(arena, cache.arena, head))
         if next_number != MISSING and cache.entries[next_number].is_usable:
             note_within(guide, whole_head, tail)
-            _add_entry(
-                guide, next_number, tail, EMPTY if head == whole_head else whole_head, levels - 1
-            )
-        elif not _add_capture(guide, number, opening):
+            borrower = EMPTY if head == whole_head else whole_head
+            _add_entry(guide, next_number, tail, borrower, levels - 1)
+        elif not add_capture(guide, number, opening):
             _add_crossings(guide, entry, opening, EMPTY)
 
 

@@ -1,11 +1,6 @@
 """The tokens that start with WORDS, found without a node for each byte."""
 
-from fastguide.automaton.arena import (
-    MISSING,
-    Arena,
-    push,
-    spend,
-)
+from fastguide.automaton.arena import MISSING, Arena, push, spend
 from fastguide.automaton.symbols import first_word_from, list_of, symbol_of
 from fastguide.masks.state.ceiling import note_successor, note_within
 from fastguide.masks.state.sparse_mask import GuideTables, add_item

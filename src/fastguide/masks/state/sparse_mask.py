@@ -6,13 +6,7 @@ come last. A sparse mask holds no stop token.
 """
 
 from fastguide.automaton.arena import Arena
-from fastguide.masks.lexeme.tables import (
-    NO_ROW,
-    LexemeCache,
-    add_inside,
-    clear_bit,
-    set_bit,
-)
+from fastguide.masks.lexeme.tables import NO_ROW, LexemeCache, add_inside, clear_bit, set_bit
 from fastguide.native import (
     I32,
     I64,

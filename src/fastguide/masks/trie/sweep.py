@@ -70,7 +70,8 @@ class Sweep(Record):
 
 def new_sweep(nodes: int) -> Sweep:
     sweep = Sweep(spans=nodes + 1, met=nodes + FIRST_OPEN + 1, moves=256 * (_TABLED + 1))
-    sweep.store("marks", np.full(nodes, 0, np.int32))  # `zeros` would leave the first sweep to map it.
+    # `zeros` would leave the first sweep to fault its pages in.
+    sweep.store("marks", np.full(nodes, 0, np.int32))
     sweep.arrays["moves"][: 256 * FIRST_OPEN] = 0
     sweep.arrays["moves"][256 * _TABLED :] = MISSING
     return sweep
