@@ -165,7 +165,11 @@ def _magnitudes(whole: Range, real: Range, is_integer: bool, allows_point: bool)
     elif not is_integer:
         forms += [_decimals(real, MAX_DIGITS), _scientific(real)]
     elif allows_point:
-        forms.append(ex.concat(_decimals(real, 0), POINT, ex.repeat(digit(0, 0), 1, MAX_DIGITS)))
+        zeros = ex.concat(POINT, ex.repeat(digit(0, 0), 1, MAX_DIGITS))
+        first, last = real.multiples(Fraction(1))
+        if whole.multiples(Fraction(1)) == (first, shortened(first, last, 0)):
+            return ex.concat(forms[0], ex.optional(zeros))
+        forms.append(ex.concat(_decimals(real, 0), zeros))
     return ex.union(*forms)
 
 

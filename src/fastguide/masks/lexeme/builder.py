@@ -56,12 +56,20 @@ def _add_tokens(cache: LexemeCache, entry: LexemeEntry) -> None:
     if _WIDE_SHARE * sweep.visited > forest.label.size:
         _gather_tokens(cache, entry)
         return
+    if not reserve(cache.arena, cache.tokens, sweep.visited + 1):
+        return
+    listed, marks, tokens = span(cache.tokens, 0), span(sweep.marks, 0), span(forest.token, 0)
+    first = size = cache.tokens.size
     for position in range(sweep.spans.size):
         for place in range(sweep.spans[position].start, sweep.spans[position].end):
-            token = forest.token[place] if sweep.marks[place] >= OPEN_MARK else NO_TOKEN
-            while token != NO_TOKEN:
-                add_token(cache, entry, token)
-                token = twin_of(forest, token)
+            listed[size] = tokens[place]  # It is kept or overwritten, without a branch to predict.
+            size += (marks[place] >= OPEN_MARK) & (tokens[place] != NO_TOKEN)
+    cache.tokens.size = size
+    for position in range(first, size if forest.has_twins else first):
+        token = twin_of(forest, listed[position])
+        while token != NO_TOKEN:
+            add_token(cache, entry, token)
+            token = twin_of(forest, token)
 
 
 @kernel
@@ -112,22 +120,35 @@ def _note_crossings_of(
         place, rest = forest.parent[place], rest + 1
 
 
+@kernel
+def _note_crossings_at(cache: LexemeCache, place: int, top: int, closing: int, flags: int) -> None:
+    token = cache.slices.forest.token[place]
+    while token != NO_TOKEN:
+        _note_crossings_of(cache, token, place, top, closing, flags)
+        token = twin_of(cache.slices.forest, token)
+
+
 @linked
 def _note_crossings_below(cache: LexemeCache, top: int, closing: int, flags: int) -> None:
-    """Note the crossings of the tokens at and below the trie node `top`, level by level.
+    """Note the crossings of the tokens at and below the trie node `top`.
 
-    Tokens that stay inside need none, unless a length bound may cut them short.
+    Tokens that stay inside need none, unless a length bound may cut them short. An item of the
+    queue is a node, and whether the lexeme may end above it before a byte that is not left out.
     """
-    forest, start, end = cache.slices.forest, top, top + 1
-    while start < end:
-        for place in range(start, end):
-            if flags & FOR_BOUNDS or cache.sweep.marks[place] < OPEN_MARK:
-                token = forest.token[place]
-                while token != NO_TOKEN:
-                    _note_crossings_of(cache, token, place, top, closing, flags)
-                    token = twin_of(forest, token)
-        end = forest.first_child[end if flags & WITH_CROSSINGS else start]
-        start = forest.first_child[start]
+    forest, marks, queue = cache.slices.forest, cache.sweep.marks, cache.reached
+    queue[0].place, queue[0].state = top, False
+    count, done = 1, 0
+    while done < count:
+        place, has_crossed = queue[done].place, queue[done].state
+        mark, done = marks[place], done + 1
+        is_inside = mark >= OPEN_MARK and not flags & FOR_BOUNDS
+        if not is_inside and (has_crossed or mark & MAY_END):
+            _note_crossings_at(cache, place, top, closing, flags)
+        last = forest.first_child[place + 1] if flags & WITH_CROSSINGS else 0
+        for child in range(forest.first_child[place], last):
+            crosses = has_crossed | mark & MAY_END & (not is_left_out(forest.label[child], flags))
+            queue[count].place, queue[count].state = child, crosses
+            count += crosses | (marks[child] >= 1 << FLAG_BITS)
 
 
 @kernel

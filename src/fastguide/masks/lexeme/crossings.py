@@ -33,6 +33,14 @@ from fastguide.masks.lexeme.tables import (
     set_bit,
 )
 from fastguide.masks.trie.reachability import has_bytes
+from fastguide.masks.trie.sweep import (
+    FLAG_BITS,
+    MAY_END,
+    OPEN_MARK,
+    first_mark,
+    has_numbers_for,
+    mark_after,
+)
 from fastguide.masks.trie.walk import read_bytes
 from fastguide.native import (
     Table,
@@ -67,15 +75,26 @@ def note_crossing(cache: LexemeCache, token: int, start: int, position: int, len
 
 
 @kernel
-def _follow(cache: LexemeCache, state: int, token: int, position: int) -> int:
-    """Read the rest of a token, noting where the lexeme may end. Return the last state."""
-    start, end = position, cache.trie.token_start[token + 1]
-    while position < end and state > EPSILON:
-        state = try_step(cache.arena, state, cache.trie.spelling[position])
-        position += 1
-        if state == EPSILON or (position < end and cache.arena.nodes[state].nullable != 0):
-            note_crossing(cache, token, start, position, 0)
-    return state if position == end else EMPTY
+def _follow(cache: LexemeCache, mark: int, crossing: Crossing) -> int:
+    """Read the rest of a token from a sweep's mark, noting where the lexeme may end.
+
+    Return the last state.
+    """
+    token, position, end = (
+        crossing.token,
+        crossing.position,
+        crossing.position + crossing.rest_length,
+    )
+    if crossing.rest_length == _MAX_REST:
+        end = cache.trie.token_start[token + 1]
+    copied = crossing.next_byte | crossing.second_bytes << 8
+    while position < end and mark >= OPEN_MARK:
+        is_copied = position < crossing.position + _COPIED_BYTES
+        byte, copied = copied & 0xFF if is_copied else cache.trie.spelling[position], copied >> 8
+        mark, position = mark_after(cache.arena, cache.sweep, mark, byte), position + 1
+        if mark & MAY_END and (position < end or mark < OPEN_MARK):
+            note_crossing(cache, token, crossing.position, position, 0)
+    return cache.sweep.met[mark >> FLAG_BITS].state if position == end else EMPTY
 
 
 @kernel
@@ -138,7 +157,7 @@ def _sort(
 def store_crossings(cache: LexemeCache, entry: LexemeEntry) -> None:
     """Move the crossings in `found` to an entry, grouped by next byte.
 
-    A group is sorted by the byte after that, so that the CPU can predict which a state refuses.
+    A group is sorted by the byte after that, so that a state can skip those that it refuses.
     """
     arena, found, crossings, groups = cache.arena, cache.found, cache.crossings, cache.groups
     entry.first_group, start = groups.size, crossings.size
@@ -187,6 +206,16 @@ def crossings_with_byte(cache: LexemeCache, entry: LexemeEntry, byte: int) -> Gr
 
 
 @kernel
+def first_crossing_from(cache: LexemeCache, start: int, end: int, second: int) -> int:
+    """Of some crossings of one group, return the first whose second byte is at least `second`."""
+    while start < end:
+        middle = (start + end) >> 1
+        is_before = cache.crossings[middle].second_bytes & 0xFF < second
+        start, end = (middle + 1, end) if is_before else (start, middle)
+    return start
+
+
+@kernel
 def _drop_duplicates(cache: LexemeCache) -> None:
     """Keep one of each crossing, since several earlier ones can lead to it.
 
@@ -211,13 +240,15 @@ def _read_crossings(
 ) -> None:
     """Read the rest of each token that leaves `earlier` with the next lexeme, `head`."""
     arena, node = cache.arena, cache.arena.nodes[head]
-    byte = next_crossing_byte(earlier, node, 0)
+    byte, mark = next_crossing_byte(earlier, node, 0), first_mark(arena, cache.sweep, head)
     while byte != TOKEN_END:
         group = crossings_with_byte(cache, earlier, byte)
         charge(arena, (group.end - group.start) >> 1)
         for position in range(group.start, group.end):
             crossing, count = cache.crossings[position], cache.found.size
-            state = _follow(cache, head, crossing.token, crossing.position)
+            if not has_numbers_for(cache.sweep, earlier.reach):
+                mark = first_mark(arena, cache.sweep, head)
+            state = _follow(cache, mark, crossing)
             if state > EPSILON:
                 add_token(cache, entry, crossing.token)
                 cache.found.size = count

@@ -236,11 +236,11 @@ def close_tokens(cache: LexemeCache, entry: LexemeEntry, adds_ends: bool) -> Non
     if adds_ends and not cache.arena.status:
         for position in range(cache.groups[entry.ends].start, cache.groups[entry.ends].end):
             add_token(cache, entry, cache.crossings[position].token)
-    if tokens.size - entry.first_token > _MAX_LISTED:
+    if entry.row == NO_ROW and tokens.size - entry.first_token > _MAX_LISTED:
         entry.row = new_row(cache)
-    while entry.row != NO_ROW and tokens.size > entry.first_token:
-        tokens.size -= 1
-        set_bit(span(cache.rows, entry.row), tokens[tokens.size])
-    entry.end_token = tokens.size
     if entry.row != NO_ROW:
-        entry.row = shared_row(cache, entry.row)
+        row, listed = span(cache.rows, entry.row), span(tokens, 0)
+        for position in range(entry.first_token, tokens.size):
+            set_bit(row, listed[position])
+        entry.row, tokens.size = shared_row(cache, entry.row), entry.first_token
+    entry.end_token = tokens.size

@@ -23,7 +23,7 @@ from fastguide.masks.state.ceiling import note_successor
 from fastguide.masks.state.corrections import list_corrections
 from fastguide.masks.state.counts import list_between, with_clamped_counts
 from fastguide.masks.state.lexeme_tokens import add_lexeme, is_lexeme
-from fastguide.masks.state.literals import add_walk, add_words
+from fastguide.masks.state.literals import add_branches, add_walk, add_words
 from fastguide.masks.state.relaxation import erase_captures, needs_exact_check
 from fastguide.masks.state.sparse_mask import (
     BASE_MASK,
@@ -89,6 +89,8 @@ def _add_opening(guide: GuideTables, state: int) -> None:
     if not is_lexeme(arena.nodes[head]) or not add_lexeme(guide, head, tail):
         if arena.nodes[head].kind == kinds.WORDS:
             add_words(guide, head, tail)
+        elif arena.nodes[head].kind == kinds.TRIE and not guide.has_budgets:
+            add_branches(guide, head, tail)
         elif not cache.arena.status:
             add_walk(guide, ROOT, state)
     may_be_wrong = guide.is_relaxed != 0 and arena.nodes[state].traits & HOLDS_VALUES != 0

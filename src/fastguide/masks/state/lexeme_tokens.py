@@ -5,6 +5,7 @@ stands in for, as `borrowing.py` describes, or is EMPTY.
 """
 
 from fastguide.automaton.arena import EMPTY, MISSING, OPENS_WITH_LEXEME, Node, spend
+from fastguide.automaton.attributes import may_start, next_start
 from fastguide.automaton.copying import copy_node
 from fastguide.automaton.derivatives import openings
 from fastguide.automaton.nodes import head_and_tail, split_off
@@ -13,6 +14,7 @@ from fastguide.automaton.transitions import step
 from fastguide.ir import kinds
 from fastguide.masks.lexeme.crossings import (
     crossings_with_byte,
+    first_crossing_from,
     next_crossing_byte,
     next_lexeme_entry,
     read_crossing,
@@ -67,26 +69,38 @@ def _add_ends(guide: GuideTables, entry: LexemeEntry, borrower: int) -> None:
             add_item(guide, crossing.token)
 
 
+@kernel
+def _add_group(
+    guide: GuideTables, entry: LexemeEntry, byte: int, state: int, borrower: int
+) -> None:
+    """Add the crossings that go on with a byte. `state` is the tail after that byte."""
+    arena, cache, group = guide.arena, guide.cache, crossings_with_byte(guide.cache, entry, byte)
+    position, end, node, count = group.start, group.end, arena.nodes[state], 0
+    while position < end:
+        crossing, successor = cache.crossings[position], state
+        second, position, count = crossing.second_bytes & 0xFF, position + 1, count + 1
+        if second and not may_start(node, second):
+            if end - position > _FEW_CROSSINGS:
+                position = first_crossing_from(cache, position, end, next_start(node, second))
+        elif _fits(entry, crossing):
+            if crossing.rest_length > 1:
+                before, last = read_crossing(arena, cache.trie, state, crossing)
+                successor = last_step(guide, before, last)
+            if successor != EMPTY and not is_excluded(arena, cache.trie, crossing, borrower):
+                add_item(guide, crossing.token)
+                note_successor(guide, successor)
+    spend(arena, count >> 3)
+
+
 @linked
 def _add_crossings(guide: GuideTables, entry: LexemeEntry, tail: int, borrower: int) -> None:
     """Add each token that crosses the lexeme's end and whose remaining bytes `tail` can read."""
-    arena, cache = guide.arena, guide.cache
+    arena = guide.arena
     byte = next_crossing_byte(entry, arena.nodes[tail], 0)
-    while byte != TOKEN_END:
-        group = crossings_with_byte(cache, entry, byte)
+    while byte != TOKEN_END and not arena.status:
         state = step(arena, tail, byte)
-        if state != EMPTY and spend(arena, (group.end - group.start) >> 3):
-            for position in range(group.start, group.end):
-                crossing = cache.crossings[position]
-                if not _fits(entry, crossing):
-                    continue
-                successor = state
-                if crossing.rest_length > 1:
-                    before, last = read_crossing(arena, cache.trie, state, crossing)
-                    successor = last_step(guide, before, last)
-                if successor != EMPTY and not is_excluded(arena, cache.trie, crossing, borrower):
-                    add_item(guide, crossing.token)
-                    note_successor(guide, successor)
+        if state != EMPTY:
+            _add_group(guide, entry, byte, state, borrower)
         byte = next_crossing_byte(entry, arena.nodes[tail], byte + 1)
 
 

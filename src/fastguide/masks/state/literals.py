@@ -1,7 +1,9 @@
-"""The tokens that start with WORDS, found without a node for each byte."""
+"""The tokens that start with WORDS or a TRIE, found without a node for each byte."""
 
-from fastguide.automaton.arena import MISSING, Arena, push, spend
+from fastguide.automaton.arena import EMPTY, EPSILON, MISSING, Arena, Node, pop, push, spend
+from fastguide.automaton.nodes import concat, head_and_tail
 from fastguide.automaton.symbols import first_word_from, list_of, symbol_of
+from fastguide.ir import kinds
 from fastguide.masks.state.ceiling import note_successor, note_within
 from fastguide.masks.state.sparse_mask import GuideTables, add_item
 from fastguide.masks.trie.walk import child_of, walk
@@ -39,18 +41,17 @@ def _push_range(arena: Arena, place: int, start: int, end: int, consumed: int) -
 
 
 @linked
-def add_words(guide: GuideTables, index: int, tail: int) -> None:
-    """Add the tokens that can start `head . tail`, going down the trie and the sorted words."""
-    arena, stack, head = guide.arena, guide.arena.stack, guide.arena.nodes[index]
-    note_within(guide, index, tail)
+def _add_words_below(guide: GuideTables, place: int, head: Node, middle: int, tail: int) -> None:
+    """Add the tokens below a trie node whose further bytes can start `head . middle . tail`."""
+    arena, stack = guide.arena, guide.arena.stack
     base, listed = stack.size, list_of(arena, head)
-    _push_range(arena, ROOT, head.low, head.high, head.extra)
+    _push_range(arena, place, head.low, head.high, head.extra)
     while stack.size > base and spend(arena, 1):
         stack.size -= 4
         place, start, end = stack[stack.size], stack[stack.size + 1], stack[stack.size + 2]
         consumed = stack[stack.size + 3]
         if symbol_of(listed, start, consumed) < 0:  # The shortest has ended.
-            add_walk(guide, place, tail)
+            add_walk(guide, place, concat(arena, middle, tail))
             start += 1
         while start < end:
             byte = symbol_of(listed, start, consumed)
@@ -61,3 +62,33 @@ def add_words(guide: GuideTables, index: int, tail: int) -> None:
                 _push_range(arena, child, start, stop, consumed + 1)
             start = stop
     stack.size = base
+
+
+@kernel
+def add_words(guide: GuideTables, head: int, tail: int) -> None:
+    """Add the tokens that can start `head . tail`, going down the trie and the sorted words."""
+    note_within(guide, head, tail)
+    _add_words_below(guide, ROOT, guide.arena.nodes[head], EPSILON, tail)
+
+
+@linked
+def add_branches(guide: GuideTables, head: int, tail: int) -> None:
+    """The same for a TRIE. It notes no ceiling, which would need the state after each token."""
+    arena, base = guide.arena, guide.arena.stack.size
+    push(arena, ROOT)
+    push(arena, head)
+    while arena.stack.size > base and spend(arena, 1):
+        index, place = pop(arena), pop(arena)
+        while arena.nodes[index].kind == kinds.TRIE:
+            branch = arena.nodes[index]
+            child, index = child_of(guide.cache.trie, place, branch.extra), branch.right
+            if child != MISSING:
+                _add_tokens_at(guide, child)
+                push(arena, child)
+                push(arena, branch.left)
+        word, middle = head_and_tail(arena, index)
+        if arena.nodes[word].kind == kinds.WORDS:
+            _add_words_below(guide, place, arena.nodes[word], middle, tail)
+        elif index != EMPTY:
+            add_walk(guide, place, concat(arena, index, tail))
+    arena.stack.size = base

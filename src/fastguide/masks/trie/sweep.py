@@ -138,6 +138,28 @@ def _learn(arena: Arena, sweep: Sweep, number: int, byte: int) -> int:
 
 
 @kernel
+def first_mark(arena: Arena, sweep: Sweep, state: int) -> int:
+    """Number the states afresh, which voids the last sweep, and return the mark to start from."""
+    sweep.met.size = 0
+    _meet(arena, sweep, EMPTY)
+    _meet(arena, sweep, EPSILON)
+    return _meet(arena, sweep, state) << FLAG_BITS
+
+
+@kernel
+def has_numbers_for(sweep: Sweep, length: int) -> bool:
+    """Whether `mark_after` may read so many more bytes. Each can meet a new state."""
+    return sweep.met.size + length <= sweep.met.capacity
+
+
+@kernel
+def mark_after(arena: Arena, sweep: Sweep, mark: int, byte: int) -> int:
+    """Return the mark after a byte, without ENDED_EARLIER."""
+    known = sweep.moves[min(mark >> FLAG_BITS, _TABLED) << 8 | byte]
+    return _learn(arena, sweep, mark >> FLAG_BITS, byte) if known == MISSING else known
+
+
+@kernel
 def _add_children(trie: Trie, sweep: Sweep, first: int, last: int, done: int) -> None:
     """Queue the children of the nodes `first` to `last`, extending a waiting span if they touch."""
     start, end, spans = trie.first_child[first], trie.first_child[last + 1], sweep.spans
@@ -178,12 +200,11 @@ def run_sweep(arena: Arena, trie: Trie, sweep: Sweep, state: int, roots: int) ->
     for position in range(spans.size):
         old = spans[position]
         clear_words(span(sweep.marks, old.start), old.end - old.start)
-    spans.size = sweep.met.size = sweep.visited = 0
-    _meet(arena, sweep, EMPTY)
-    _meet(arena, sweep, EPSILON)
+    spans.size = sweep.visited = 0
+    mark = first_mark(arena, sweep, state)
     for root in range(_ROOT_BITS):
         if roots >> root & 1:
-            sweep.marks[root] = _meet(arena, sweep, state) << FLAG_BITS
+            sweep.marks[root] = mark
             _add_children(trie, sweep, root, root, 0)
     while done < spans.size and not arena.status:
         start, end = spans[done].start, spans[done].end
