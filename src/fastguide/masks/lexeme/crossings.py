@@ -113,10 +113,10 @@ def _copy_spelling(trie: Trie, crossing: Crossing) -> None:
 def read_crossing(arena: Arena, trie: Trie, state: int, crossing: Crossing) -> tuple[int, int]:
     """Return the state before a token's last byte, and that byte.
 
-    `state` is that after its first byte past the lexeme, which must not be its last.
+    `state` is that after its first two bytes past the lexeme, neither of which may be its last.
     """
     last = crossing.rest_length - 2  # In `second_bytes`.
-    for offset in range(min(last, _COPIED_BYTES - 1)):
+    for offset in range(1, min(last, _COPIED_BYTES - 1)):
         state = try_step(arena, state, crossing.second_bytes >> 8 * offset & 0xFF)
     if state == EMPTY or crossing.rest_length <= _COPIED_BYTES:
         return state, crossing.second_bytes >> 8 * min(last, _COPIED_BYTES) & 0xFF

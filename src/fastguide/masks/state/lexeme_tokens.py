@@ -10,7 +10,7 @@ from fastguide.automaton.copying import copy_node
 from fastguide.automaton.derivatives import openings
 from fastguide.automaton.nodes import head_and_tail, split_off
 from fastguide.automaton.search import HAS_SINGLE_BYTES
-from fastguide.automaton.transitions import step
+from fastguide.automaton.transitions import step, try_step
 from fastguide.ir import kinds
 from fastguide.masks.lexeme.crossings import (
     crossings_with_byte,
@@ -76,6 +76,7 @@ def _add_group(
     """Add the crossings that go on with a byte. `state` is the tail after that byte."""
     arena, cache, group = guide.arena, guide.cache, crossings_with_byte(guide.cache, entry, byte)
     position, end, node, count = group.start, group.end, arena.nodes[state], 0
+    stepped, after_second = MISSING, EMPTY
     while position < end:
         crossing, successor = cache.crossings[position], state
         second, position, count = crossing.second_bytes & 0xFF, position + 1, count + 1
@@ -83,8 +84,12 @@ def _add_group(
             if end - position > _FEW_CROSSINGS:
                 position = first_crossing_from(cache, position, end, next_start(node, second))
         elif _fits(entry, crossing):
-            if crossing.rest_length > 1:
-                before, last = read_crossing(arena, cache.trie, state, crossing)
+            if crossing.rest_length == 2:
+                successor = last_step(guide, state, second)
+            elif crossing.rest_length > 2:
+                if second != stepped:
+                    stepped, after_second = second, try_step(arena, state, second)
+                before, last = read_crossing(arena, cache.trie, after_second, crossing)
                 successor = last_step(guide, before, last)
             if successor != EMPTY and not is_excluded(arena, cache.trie, crossing, borrower):
                 add_item(guide, crossing.token)
