@@ -13,14 +13,14 @@ PATTERNED_KEYS = {"type": "object", "patternProperties": {"^.*$": {"const": 1}},
 
 # A grammar, the spare tokens of its budget, and the most work that a step may take on average.
 KINDS = {
-    "a limit on words": (Grammar.regex, slow_inputs.WORD_LIMIT % 100, None, 13_000),
+    "a limit on words": (Grammar.regex, slow_inputs.WORD_LIMIT % 100, None, 8_000),
     "nested counts": (Grammar.regex, "((x{0,900}){0,900}){0,900}y", None, 100),
-    "lookaheads": (Grammar.regex, slow_inputs.PASSWORD, None, 170_000),
+    "lookaheads": (Grammar.regex, slow_inputs.PASSWORD, None, 50_000),
     "optional properties": (Grammar.json, slow_inputs.wide_object(1000)[0], None, 100),
-    "distinct keys": (Grammar.json, slow_inputs.distinct_keys(1)[0], None, 3_000),
-    "a budget that is far away": (Grammar.json, slow_inputs.record(0)[0], 1000, 9_000),
+    "distinct keys": (Grammar.json, slow_inputs.distinct_keys(1)[0], None, 600),
+    "a budget that is far away": (Grammar.json, slow_inputs.record(0)[0], 1000, 1_600),
     "a format with escapes, under a budget": (Grammar.json, EMAILS, 1000, 600),
-    "patterned keys under a budget": (Grammar.json, PATTERNED_KEYS, 1000, 4_000),
+    "patterned keys under a budget": (Grammar.json, PATTERNED_KEYS, 1000, 1_000),
     "unique containers under a budget": (Grammar.json, ANY_UNIQUE, 8, 90_000),
     "bounded terminals in a row": (
         Grammar.lark,

@@ -19,7 +19,7 @@ MAX_ROW_HASH = (1 << 27) - 1
 
 (
     UNFOLD,
-    END_OF_FIRST_WIDE_RUN,
+    WIDE_SETS,
     UNION_ROW,  # On the DATA that lists some cache entries.
     # For states that hold captured values.
     RELAXED_TEXTS,

@@ -2,6 +2,8 @@
 
 from fastguide.automaton import memo_keys
 from fastguide.automaton.arena import (
+    ANY_CHAR,
+    EMPTY,
     LOOKS_AHEAD,
     MISSING,
     Arena,
@@ -14,12 +16,13 @@ from fastguide.automaton.arena import (
     spend,
 )
 from fastguide.automaton.attributes import ZERO, may_start, next_start
-from fastguide.automaton.nodes import split_off
+from fastguide.automaton.nodes import pair, split_off
 from fastguide.automaton.tables import run_at
 from fastguide.ir import kinds
 from fastguide.native import Words, kernel, linked, span
 
-_ASCII_END = 0x80
+ASCII_END = 0x80
+_MAX_WIDE_SETS = 6  # A word has a bit for each of their combinations.
 _LIGHT = 12  # The weight up to which looking through a node is as quick as a memo.
 
 
@@ -84,6 +87,19 @@ def _leaf_run_end(arena: Arena, node: Node, symbol: int) -> int:
     return following + 1 if following == symbol else following
 
 
+@kernel
+def _push_first_operands(arena: Arena, node: Node) -> None:
+    """Push the operands that can look at a node's first code point."""
+    push(arena, node.left)
+    if node.kind == kinds.CONTEXT:
+        sets = node.right
+        while sets != MISSING:
+            chars, sets = split_off(arena, sets, kinds.CONCAT)
+            push(arena, chars)
+    elif node.kind != kinds.CONCAT or arena.nodes[node.left].min_length == 0:
+        push(arena, node.right)
+
+
 @linked
 def _find_run_end(arena: Arena, index: int, symbol: int) -> int:
     end = kinds.UNICODE_END
@@ -104,29 +120,65 @@ def _find_run_end(arena: Arena, index: int, symbol: int) -> int:
         elif node.kind == kinds.RESIDUE:
             end = min(end, max(symbol + 1, ZERO)) if symbol < ZERO + 10 else end
         elif node.kind > kinds.BLANK:
-            push(arena, node.left)
-            if node.kind == kinds.CONTEXT:
-                sets = node.right
-                while sets != MISSING:
-                    chars, sets = split_off(arena, sets, kinds.CONCAT)
-                    push(arena, chars)
-            elif node.kind != kinds.CONCAT or arena.nodes[node.left].min_length == 0:
-                push(arena, node.right)
+            _push_first_operands(arena, node)
     return end
+
+
+@kernel
+def _with_set(arena: Arena, sets: int, chars: int) -> int:
+    rest = sets
+    while rest != MISSING:
+        member, rest = split_off(arena, rest, kinds.CONCAT)
+        if member == chars:
+            return sets
+    return pair(arena, chars, sets)
+
+
+@kernel
+def _find_wide_sets(arena: Arena, index: int) -> int:
+    base, sets = arena.stack.size, ANY_CHAR
+    push(arena, index)
+    while arena.stack.size > base and sets != EMPTY and spend(arena, 1):
+        index = pop(arena)
+        node = arena.nodes[index]
+        if not node.first[2] | node.first[3] and not node.traits & LOOKS_AHEAD:
+            continue
+        if node.kind == kinds.CHARS:
+            sets = _with_set(arena, sets, index)
+        elif node.kind == kinds.WORDS or node.kind >= kinds.TABLE:
+            sets = EMPTY
+        else:
+            _push_first_operands(arena, node)
+        sets = sets if arena.nodes[sets].min_length <= _MAX_WIDE_SETS else EMPTY
+    arena.stack.size = base
+    return sets
+
+
+@linked
+def wide_sets(arena: Arena, index: int) -> int:
+    """Return the concatenated sets that a node tests a first code point beyond ASCII against.
+
+    Those that lie in the same sets have the same derivative. The result is EMPTY if the node has
+    other tests too, or many.
+    """
+    sets = memo_get(arena, index, memo_keys.WIDE_SETS)
+    if sets == MISSING:
+        sets = _find_wide_sets(arena, index)
+        memo_put(arena, index, memo_keys.WIDE_SETS, sets)
+    return sets
 
 
 @linked
 def run_end(arena: Arena, index: int, symbol: int) -> int:
     """Return the end of a run of code points, from `symbol` on, that have the same derivative.
 
-    Callers use it to try one code point for each run, in place of all of Unicode. Most patterns
-    treat all that is not ASCII alike, and a sweep would otherwise ask that of them again and again.
+    Callers use it to try one code point for each run, in place of all of Unicode.
     """
-    if symbol >= _ASCII_END and arena.nodes[index].weight > _LIGHT:
-        end = memo_get(arena, index, memo_keys.END_OF_FIRST_WIDE_RUN)
-        if end == MISSING:
-            end = _find_run_end(arena, index, _ASCII_END)
-            memo_put(arena, index, memo_keys.END_OF_FIRST_WIDE_RUN, end)
-        if symbol < end:
-            return end
-    return _find_run_end(arena, index, symbol)
+    is_heavy = symbol >= ASCII_END and arena.nodes[index].weight > _LIGHT
+    sets, end = wide_sets(arena, index) if is_heavy else EMPTY, kinds.UNICODE_END
+    if sets == EMPTY:
+        return _find_run_end(arena, index, symbol)
+    while sets != MISSING:
+        chars, sets = split_off(arena, sets, kinds.CONCAT)
+        end = min(end, _leaf_run_end(arena, arena.nodes[chars], symbol))
+    return end

@@ -1,12 +1,12 @@
 """Finding the slices of the vocabulary that a text admits whole, which then need no sweep."""
 
 from fastguide.automaton import memo_keys
-from fastguide.automaton.arena import EMPTY, MISSING, Arena, memo_get, memo_put, push
+from fastguide.automaton.arena import EMPTY, MISSING, Arena, memo_get, memo_put, push, spend
 from fastguide.automaton.derivatives import derive
 from fastguide.automaton.emptiness import is_live
 from fastguide.automaton.nodes import text
 from fastguide.automaton.search import HAS_SINGLE_BYTES
-from fastguide.automaton.symbols import run_end
+from fastguide.automaton.symbols import ASCII_END, context_after, run_end, wide_sets
 from fastguide.automaton.transitions import try_step
 from fastguide.ir import kinds
 from fastguide.masks.lexeme.tables import NO_ROW, LexemeCache, LexemeEntry, add_row, new_row
@@ -26,22 +26,33 @@ def _push_if_new(arena: Arena, state: int, stamp: int) -> None:
 
 
 @kernel
+def _push_successor(cache: LexemeCache, state: int, symbol: int, encoding: int, stamp: int) -> bool:
+    arena, successor = cache.arena, derive(cache.arena, state, symbol)
+    if not is_live(arena, successor) or arena.status:
+        return False
+    if not has_bytes(arena, cache.trie, text(arena, successor, encoding), HAS_SINGLE_BYTES):
+        return False
+    _push_if_new(arena, successor, stamp)
+    return True
+
+
+@kernel
 def _push_successors(
     cache: LexemeCache, part: Slice, state: int, encoding: int, stamp: int
 ) -> bool:
     """Push the states after each character of a slice's alphabet. Return False at a dead end."""
     arena, flips, symbol = cache.arena, cache.slices.flips, 0
+    sets, tried = MISSING, 0  # A class such as `\d` has a hundred runs, but few derivatives.
     for position in range(part.first_flip, part.end_flip, 2):
         symbol = max(symbol, flips[position])
-        while symbol < flips[position + 1]:
-            successor = derive(arena, state, symbol)
-            if not is_live(arena, successor) or arena.status:
+        while symbol < flips[position + 1] and spend(arena, 1):
+            if symbol >= ASCII_END and sets == MISSING:
+                sets = wide_sets(arena, state)
+            kind = 1 << context_after(arena, sets, symbol) if sets > EMPTY else 0
+            if not tried & kind and not _push_successor(cache, state, symbol, encoding, stamp):
                 return False
-            if not has_bytes(arena, cache.trie, text(arena, successor, encoding), HAS_SINGLE_BYTES):
-                return False
-            _push_if_new(arena, successor, stamp)
-            symbol = run_end(arena, state, symbol)
-    return True
+            symbol, tried = run_end(arena, state, symbol), tried | kind
+    return not arena.status
 
 
 @kernel

@@ -27,7 +27,7 @@ from fastguide.automaton.encodings import (
 )
 from fastguide.automaton.lengths import has_exact_length, most_owed
 from fastguide.automaton.nodes import split_off, text, with_length
-from fastguide.automaton.symbols import run_end
+from fastguide.automaton.symbols import ASCII_END, run_end
 from fastguide.automaton.transitions import step
 from fastguide.ir import kinds
 from fastguide.masks.trie.sweep import end_of_like_bytes
@@ -41,7 +41,6 @@ ROOMY_LENGTH = 5
 
 _MAX_MOVES = 100_000  # In one search for short texts. The result is then UNKNOWN.
 _MAX_EXPLORING_WORK = 1_000_000  # Likewise, in finding one ceiling.
-_ASCII_END = 0x80
 
 
 @kernel
@@ -77,9 +76,9 @@ def _push_moves(arena: Arena, trie: Trie, state: int, ways: int, wanted: int) ->
     one text is wanted, and then only the short ones.
     """
     node = arena.nodes[state]
-    is_all = node.low == kinds.UTF8 and next_start(node, _ASCII_END) > 0xFF
+    is_all = node.low == kinds.UTF8 and next_start(node, ASCII_END) > 0xFF
     byte = next_start(node, 0)
-    while byte < _ASCII_END and not arena.status:
+    while byte < ASCII_END and not arena.status:
         end, tokens = end_of_like_bytes(arena, node, byte), 0
         for each in range(byte, end):
             tokens += trie.byte_use[each] & IS_TOKEN
@@ -88,7 +87,7 @@ def _push_moves(arena: Arena, trie: Trie, state: int, ways: int, wanted: int) ->
         if tokens and not is_escape and not (byte == LETTER_U and node.kind == kinds.PARTIAL):
             push(arena, step(arena, state, byte))
             push(arena, min(ways * tokens, wanted))
-        byte = end if end < _ASCII_END and may_start(node, end) else next_start(node, end)
+        byte = end if end < ASCII_END and may_start(node, end) else next_start(node, end)
     return is_all
 
 
