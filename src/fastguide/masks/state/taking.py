@@ -19,6 +19,7 @@ from fastguide.automaton.arena import (
     spend,
 )
 from fastguide.automaton.attributes import may_start
+from fastguide.automaton.derivatives import derive
 from fastguide.automaton.encodings import is_plain_byte
 from fastguide.automaton.nodes import complement, head_and_tail, pair, split_off, text, words
 from fastguide.automaton.set_operations import join_union
@@ -61,13 +62,18 @@ def _narrow(arena: Arena, trie: Trie, node: Node, position: int, last: int) -> i
 
 @kernel
 def _skip_in_head(arena: Arena, trie: Trie, index: int, position: int, last: int) -> int:
-    """Return a head after a stretch of the spelling, or MISSING if that takes its derivatives."""
+    """Return a head after a stretch of the spelling, or MISSING if that needs whole steps."""
     head = arena.nodes[index]
     inner = arena.nodes[head.left]
     if head.kind == kinds.WORDS:
         return _narrow(arena, trie, head, position, last)
-    if not _is_string(head) or not _is_plain(trie, position, last):
+    is_capture = head.kind == kinds.CAPTURE
+    if not _is_string(inner if is_capture else head) or not _is_plain(trie, position, last):
         return MISSING
+    if is_capture:  # It records every byte, but the state around it need not.
+        for each in range(position, last):
+            index = derive(arena, index, trie.spelling[each])
+        return index
     if inner.kind != kinds.NOT or arena.nodes[inner.left].kind != kinds.WORDS:
         return index if head.left == ANY_TEXT else MISSING
     names = _narrow(arena, trie, arena.nodes[inner.left], position, last)
