@@ -24,7 +24,15 @@ def from_ranges(spans: Iterable[tuple[int, int]]) -> CharSet:
 
 
 def of(characters: Iterable[str]) -> CharSet:
-    return from_ranges((ord(character), ord(character) + 1) for character in characters)
+    flips: list[int] = []
+    for point in sorted(set(map(ord, characters))):
+        if SURROGATES_START <= point < SURROGATES_END:
+            continue
+        if flips and flips[-1] == point:
+            flips[-1] += 1
+        else:
+            flips += (point, point + 1)
+    return tuple(flips)
 
 
 def between(first: str, last: str) -> CharSet:

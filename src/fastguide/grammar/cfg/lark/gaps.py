@@ -29,23 +29,27 @@ class Gaps:
             not is_ordered or _may_split(machine, self._longer[n], starts[:n] + starts[n + 1 :])
             for n, machine in enumerate(self._ignored)
         ]
-        self._is_one_class = not is_single and all(map(_is_one_class, self._ignored))
+        self._any_longer = charset.union(*self._longer)
+        # Most gaps are a run of one class. These are such runs, by their fewest characters.
+        self._runs: list[Expression] = []
+        if not is_single and all(map(_is_one_class, self._ignored)) and all(self._may_split):
+            self._runs = [ex.repeat(ex.chars(self.first), fewest, longest) for fewest in (0, 1)]
         self._pieces: dict[tuple[bool, ...], Expression] = {}
 
     def before(self, rest: Expression, following: CharSet, fewest: int = 0) -> Expression:
-        """`fewest` pieces of ignored text or more, and then the rest of a text.
+        """`fewest` pieces of ignored text or more, which is 0 or 1, and then the rest of a text.
 
         `following` has the first characters of the rest. It is empty at the end of the output.
         """
         if not self._ignored:
             return ex.NOTHING if fewest else rest
         spend(len(self._ignored))
+        if self._runs and not charset.overlap(self._any_longer, following):
+            return ex.concat(self._runs[fewest], rest)
         are_free = tuple(
             may_split and not charset.overlap(longer, following)
             for may_split, longer in zip(self._may_split, self._longer, strict=True)
         )
-        if self._is_one_class and all(are_free):
-            return ex.concat(ex.repeat(ex.chars(self.first), fewest, self._longest), rest)
         pieces = self._piece(are_free, is_last=not following)
         whole = ex.concat(ex.repeat(pieces, fewest, self._most_pieces), rest)
         if self._longest is None:

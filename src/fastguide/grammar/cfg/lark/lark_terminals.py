@@ -6,7 +6,7 @@ from typing import NamedTuple
 from fastguide.errors import GrammarError, UnsupportedError
 from fastguide.grammar.cfg.lark.definitions import Body, Definition, Scope, terminals_in_order
 from fastguide.grammar.cfg.lark.syntax import Part
-from fastguide.grammar.cfg.lark.words import Word, bodies_of, describe, naming
+from fastguide.grammar.cfg.lark.words import Naming, Word, bodies_of, describe
 from fastguide.grammar.reading_work import counted, spend
 from fastguide.grammar.regex import dialects, terminals, tree
 from fastguide.grammar.regex.reader import Regex, read
@@ -53,13 +53,13 @@ class LarkTerminals:
     def word(self, terminal: Definition | Body) -> Expression:
         pattern = self._pattern_of(terminal)
         if pattern not in self._words:
-            with naming(terminal):
+            with Naming(terminal):
                 self._words[pattern] = self._new_word(pattern, terminal)
         return self._words[pattern]
 
     def ignored(self, body: Body) -> Machine:
         pattern = self._pattern_of(body)
-        with naming(body):
+        with Naming(body):
             return _machine(pattern.regex())
 
     def _new_word(self, pattern: _Pattern, terminal: Definition | Body) -> Word:
@@ -72,10 +72,10 @@ class LarkTerminals:
 
     def _pattern_of(self, terminal: Definition | Body) -> _Pattern:
         if isinstance(terminal, Body):
-            with naming(terminal):
+            with Naming(terminal):
                 return self._pattern(*terminal)
         for definition in terminals_in_order(terminal, self._patterns):
-            with naming(definition):
+            with Naming(definition):
                 options = [self._pattern(*body) for body in bodies_of(definition)]
                 if len(options) > 1:  # It was extended, and its first alternatives stay a group.
                     *added, (original, scope) = definition.bodies

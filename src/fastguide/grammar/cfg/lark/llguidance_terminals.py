@@ -12,7 +12,7 @@ from fastguide.grammar.cfg.lark.lark_terminals import (
     check_range,
 )
 from fastguide.grammar.cfg.lark.syntax import Part
-from fastguide.grammar.cfg.lark.words import Word, bodies_of, describe, naming
+from fastguide.grammar.cfg.lark.words import Naming, Word, bodies_of, describe
 from fastguide.grammar.reading_work import counted
 from fastguide.grammar.regex import dialects, terminals, tree
 from fastguide.grammar.regex.reader import Regex, read
@@ -38,7 +38,7 @@ class LlguidanceTerminals:
     def word(self, terminal: Definition | Body) -> Expression:
         regex = self._regex_of(terminal)
         if regex not in self._words:
-            with naming(terminal):
+            with Naming(terminal):
                 word = self._words[regex] = _word(regex)
             if isinstance(word, Word):
                 self.doubts += [f"{describe(terminal)} {doubt}" for doubt in word.doubts]
@@ -47,7 +47,7 @@ class LlguidanceTerminals:
     def shortest_word(self, rule: Definition, ending: Body | None) -> Expression:
         """The word of a lazy rule, which ends as soon as it can."""
         parts = [self._regex_of(terminal) for terminal in (rule, ending) if terminal]
-        with naming(rule):
+        with Naming(rule):
             regex = _without_looks(tree.sequence(parts))
             if regex.shortest == 0:
                 self.doubts.append(f"{rule} is lazy and can be empty, so it always is")
@@ -58,15 +58,15 @@ class LlguidanceTerminals:
 
     def ignored(self, body: Body) -> Machine:
         regex = self._regex_of(body)
-        with naming(body):
+        with Naming(body):
             return terminals.machine_of(_nonempty(regex), is_ordered=False)
 
     def _regex_of(self, terminal: Definition | Body) -> Node:
         if isinstance(terminal, Body):
-            with naming(terminal):
+            with Naming(terminal):
                 return self._regex(*terminal)
         for definition in terminals_in_order(terminal, self._regexes):
-            with naming(definition):
+            with Naming(definition):
                 self._regexes[definition] = self._defined(definition)
         return self._regexes[terminal]
 

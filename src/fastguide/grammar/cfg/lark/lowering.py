@@ -115,7 +115,7 @@ class _Lowering:
             root, words = rivals.apply(), words + rivals.words
         gaps = Gaps(ignored, self._max_ignored, is_lark, bool(options.get("ignore_once")))
         has_last_gap = is_lark and self._max_ignored is None
-        if (ignored and not is_lark) or neighbours.looks_outside(words):
+        if (ignored and not is_lark) or any(word.looks_outside() for word in words):
             has_first_gap = is_lark or bool(options.get("allow_initial_skip"))
             root = neighbours.Seams(words, gaps, has_first_gap).thread(root, has_last_gap)
             has_last_gap = False

@@ -46,10 +46,6 @@ def plain_text(word: Word, gaps: Gaps) -> Expression:
     return ex.text(ex.union(*[gaps.before(form.body, form.first) for form in word.forms]))
 
 
-def looks_outside(words: Iterable[Word]) -> bool:
-    return any(form[3:] != (ANY_SIDE, ANY_SIDE) for word in words for form in word.forms)
-
-
 class Seams:
     def __init__(self, words: Iterable[Word], gaps: Gaps, has_first_gap: bool) -> None:
         self._gaps = gaps

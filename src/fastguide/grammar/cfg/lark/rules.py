@@ -11,7 +11,7 @@ from fastguide.grammar.cfg.lark import embedded, parametric
 from fastguide.grammar.cfg.lark.definitions import Body, Definition, Scope
 from fastguide.grammar.cfg.lark.llguidance_terminals import LlguidanceTerminals, string_of
 from fastguide.grammar.cfg.lark.syntax import Part
-from fastguide.grammar.cfg.lark.words import Terminals, Word, naming, only_declared, texts_of
+from fastguide.grammar.cfg.lark.words import Naming, Terminals, Word, only_declared, texts_of
 from fastguide.grammar.cfg.tokens import read_token
 from fastguide.grammar.reading_work import spend
 from fastguide.ir import expression as ex
@@ -109,7 +109,7 @@ class Rules:
             word = self._terminals.word(rule)
         if not count:
             return self._noted(word)
-        with naming(rule):
+        with Naming(rule):
             return token_counts.within(texts_of(word), int(count.value))
 
     def _lower(self, part: Part, place: _Place) -> Expression:
@@ -141,7 +141,7 @@ class Rules:
 
     def _leaf(self, part: Part, scope: Scope) -> Expression:
         if part.kind == "token":
-            with naming(Body(part, scope)):
+            with Naming(Body(part, scope)):
                 return read_token(part.value)
         if part.kind == "%json":
             spend(part.position // 1000)  # To find its line.

@@ -1,7 +1,6 @@
 """The leaves of a Lark grammar's rules, and what both dialects' terminals have in common."""
 
-import contextlib
-from collections.abc import Iterator
+from operator import itemgetter
 from typing import Protocol
 
 from fastguide.errors import GrammarError, UnsupportedError
@@ -14,6 +13,9 @@ from fastguide.ir import charset, kinds
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 from fastguide.ir.machine import Machine
+
+_SENTENCE_STARTS = ("the ", "invalid ", "reading ")
+_first, _last = itemgetter(0), itemgetter(-1)
 
 
 class Word(Expression):
@@ -31,7 +33,7 @@ class Word(Expression):
 
     @classmethod
     def of_strings(cls, *strings: str) -> "Word":
-        first, last = (charset.of({string[end] for string in strings}) for end in (0, -1))
+        first, last = charset.of(map(_first, strings)), charset.of(map(_last, strings))
         word = cls((Form(ex.words(strings), first, last),))
         word.strings = strings
         return word
@@ -45,6 +47,9 @@ class Word(Expression):
         word.doubts = doubts
         return word
 
+    def looks_outside(self) -> bool:
+        return any((form.before, form.after) != (ANY_SIDE, ANY_SIDE) for form in self.forms)
+
     def as_regex(self) -> tree.Node:
         return self.regex or tree.choice([tree.text(string) for string in self.strings])
 
@@ -53,7 +58,7 @@ def texts_of(leaf: Expression) -> Expression:
     """What a word or an optional one matches, as code points, whatever its neighbours are."""
     if not isinstance(leaf, Word):
         return with_operands(leaf, [*map(texts_of, leaf.operands)]) if leaf.operands else leaf
-    if any((form.before, form.after) != (ANY_SIDE, ANY_SIDE) for form in leaf.forms):
+    if leaf.looks_outside():
         raise UnsupportedError("has max_tokens= and looks at the text around it; keep one of them")
     return ex.union(*[form.body for form in leaf.forms])
 
@@ -67,15 +72,18 @@ class Terminals(Protocol):
     def ignored(self, body: Body) -> Machine: ...
 
 
-@contextlib.contextmanager
-def naming(terminal: Definition | Body) -> Iterator[None]:
-    """Put a terminal's name and place before the message of an error about its regex."""
-    try:
-        yield
-    except GrammarError as error:
-        if str(error).startswith(("the ", "invalid ", "reading ")):  # It is a whole sentence.
-            raise
-        raise type(error)(f"{describe(terminal)} {error}") from None
+class Naming:
+    """A context that puts a terminal's name and place before the message of an error about it."""
+
+    def __init__(self, terminal: Definition | Body) -> None:
+        self._terminal = terminal
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, GrammarError) and not str(error).startswith(_SENTENCE_STARTS):
+            raise type(error)(f"{describe(self._terminal)} {error}") from None
 
 
 def describe(terminal: Definition | Body) -> str:
