@@ -23,6 +23,11 @@ class Lark(NamedTuple):
     text: str
 
 
+class Gbnf(NamedTuple):
+    text: str
+    twin: Lark  # For an engine that reads no GBNF.
+
+
 class Regex(NamedTuple):
     pattern: str
 
@@ -66,7 +71,7 @@ class Fastguide:
         fastguide.grammar_guide('start: "a"', tiny).matcher().allowed_tokens()
 
     def compile(self, source: Any) -> Callable[[], Sequence]:
-        if isinstance(source, Lark):
+        if isinstance(source, Lark | Gbnf):
             guide = fastguide.grammar_guide(source.text, self.vocabulary)
         elif isinstance(source, Tools):
             guide = fastguide.Guide(fastguide.Grammar.tools(source.definitions), self.vocabulary)
@@ -87,14 +92,17 @@ class Fastguide:
 class LLGuidance:
     def __init__(self, tokenizer: Any, bitmask: NDArray[np.int32]) -> None:
         import llguidance.hf
+        from llguidance.gbnf_to_lark import gbnf_to_lark
 
-        self.matcher_type = llguidance.LLMatcher
+        self.matcher_type, self.gbnf_to_lark = llguidance.LLMatcher, gbnf_to_lark
         self.tokenizer = llguidance.hf.from_tokenizer(tokenizer)
         self.bitmask, self.target = bitmask, (bitmask.ctypes.data, bitmask.nbytes)
 
     def compile(self, source: Any) -> Callable[[], Sequence]:
         if isinstance(source, Lark):
             grammar = source.text
+        elif isinstance(source, Gbnf):
+            grammar = self.gbnf_to_lark(source.text)
         elif isinstance(source, Tools):  # Its own StructTag has a trigger for each tool.
             calls = (f"{json.dumps(start)} %json {json.dumps(s)}" for start, s in source.tags())
             grammar = (
@@ -132,6 +140,8 @@ class XGrammar:
     def compile(self, source: Any) -> Callable[[], Sequence]:
         if isinstance(source, Lark):
             compiled = self.compiler.compile_lark(source.text)
+        elif isinstance(source, Gbnf):
+            compiled = self.compiler.compile_grammar(source.text)
         elif isinstance(source, Tools):
             tags = [
                 {"type": "tag", "begin": TRIGGER + start, "end": CALL_END}
@@ -175,6 +185,8 @@ class GLRMask:
     def compile(self, source: Any) -> Callable[[], Sequence]:
         if isinstance(source, Lark):
             grammar = self.grammar_type.from_lark(source.text)
+        elif isinstance(source, Gbnf):
+            grammar = self.grammar_type.from_lark(source.twin.text)
         elif isinstance(source, Tools):
             grammar = self.tool_calls(source)
         elif isinstance(source, Regex | Choice):

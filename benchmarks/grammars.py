@@ -12,13 +12,15 @@ from typing import Any
 import numpy as np
 
 from benchmarks import report, sentences
-from benchmarks.engines import Choice, Fastguide, Lark, Regex, Tools
+from benchmarks.engines import Choice, Fastguide, Gbnf, Lark, Regex, Tools
 from benchmarks.maskbench import Worker, is_accepted
 from fastguide import allocate_bitmask
 from harness import inputs
 
 RIVALS = ["llguidance", "xgrammar", "xgrammar-dynamic", "glrmask-fast-masks"]
 LANGUAGES = {"arithmetic": sentences.arithmetic, "sql": sentences.sql, "c": sentences.c}
+IN_GBNF_TOO = ("sql", "c")
+FOLDER = Path(__file__).parent / "languages"
 JOINTS = {"arithmetic": " + ", "sql": "\n", "c": "\n"}
 NESTS = {
     "arithmetic": ("", "(size + ", "1", ")", ""),
@@ -29,13 +31,22 @@ WINDOW = 500
 
 
 def lark_of(name: str) -> Lark:
-    return Lark((Path(__file__).parent / "languages" / f"{name}.lark").read_text())
+    return Lark((FOLDER / f"{name}.lark").read_text())
+
+
+def languages() -> dict[str, Lark | Gbnf]:
+    """By titles whose first word is the language's name."""
+    return {f"{name} in Lark": lark_of(name) for name in LANGUAGES} | {
+        f"{name} in GBNF": Gbnf((FOLDER / f"{name}.gbnf").read_text(), lark_of(name))
+        for name in IN_GBNF_TOO
+    }
 
 
 def workloads(count: int) -> Iterator[tuple[str, Any, list[str]]]:
     rng = random.Random(0)
-    for name, make in LANGUAGES.items():
-        yield name, lark_of(name), [make(rng) for _ in range(count)]
+    programs = {name: [make(rng) for _ in range(count)] for name, make in LANGUAGES.items()}
+    for title, source in languages().items():
+        yield title, source, programs[title.split()[0]]
     for size in (10, 100, 500):
         definitions, replies = sentences.tools(rng, size, count)
         yield f"{size} tools", Tools(definitions), replies
@@ -50,31 +61,23 @@ def workloads(count: int) -> Iterator[tuple[str, Any, list[str]]]:
 
 def compare(engines: list[str], count: int, timeout: float) -> None:
     workers = {name: Worker(name, inputs.llama3()) for name in ["fastguide", *engines]}
-    rows, listed = [], list(workloads(count))
-    # In one process for each engine. The languages come last, after the others have warmed it.
-    running = {
-        (title, name): worker.run(source, [], timeout)
-        for title, source, _ in reversed(listed)
-        for name, worker in workers.items()
-    }
-    for title, source, texts in listed:
+    rows = []
+    for title, source, texts in workloads(count):
         instances = [(inputs.llama3_tiktoken().encode_ordinary(text), True) for text in texts]
         for name, worker in workers.items():
             worker.relaunch()
             result = worker.run(source, instances, timeout)
             if result.outcome != "passed":
-                rows.append(["", name, result.outcome, *[""] * 5])
+                rows.append(["", name, result.outcome, *[""] * 4])
                 continue
             mean = np.mean(result.cold)
             if name == "fastguide":
                 ours = mean
-            first_masks = result.first_mask / 1000, running[title, name].first_mask / 1000
-            times = *first_masks, mean, np.percentile(result.cold, 99)
+            times = result.first_mask / 1000, mean, np.percentile(result.cold, 99)
             cells = [report.figure(each / 1000) for each in (*times, np.mean(result.warm))]
             label = f"{title}, {len(result.cold):,} steps" if name == "fastguide" else ""
             rows.append([label, name, *cells, f"{ours / mean:.2g}"])
-    columns = ["first mask in a new process, ms", "in a running one"]
-    columns += ["cold mean, µs", "cold p99, µs", "warm mean, µs"]
+    columns = ["first mask, ms", "cold mean, µs", "cold p99, µs", "warm mean, µs"]
     report.print_table(["Grammar", "engine", *columns, "fastguide's share of the cold mean"], rows)
 
 
