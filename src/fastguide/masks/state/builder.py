@@ -25,6 +25,7 @@ from fastguide.masks.state.counts import list_between, with_clamped_counts
 from fastguide.masks.state.lexeme_tokens import add_lexeme, is_lexeme
 from fastguide.masks.state.literals import add_branches, add_walk, add_words
 from fastguide.masks.state.relaxation import erase_captures, needs_exact_check
+from fastguide.masks.state.spaces import push_joined, starts_with_gap
 from fastguide.masks.state.sparse_mask import (
     BASE_MASK,
     BASE_ROW,
@@ -45,6 +46,7 @@ from fastguide.vocabulary.trie import ROOT
 _MAX_ITEMS = 2048  # Beyond this, copying a row is quicker than setting bits.
 _MAX_LISTED = 256  # With more tokens than this beside the base row, entries share a row.
 _WALK_WORK = 60_000  # Once some openings have cost as much as a walk, one walk takes all the rest.
+_MAX_JOINED = 64  # Each is a lexeme, which may need a sweep.
 _FEWEST_ROUNDS, _MORE_ROUNDS = 2, 8
 
 
@@ -99,6 +101,17 @@ def _add_opening(guide: GuideTables, state: int) -> None:
 
 
 @kernel
+def _add_joining_gaps(guide: GuideTables, opening: int) -> None:
+    """Add an opening, or those that `spaces.py` makes of it. They can start with gaps again."""
+    arena, base, most = guide.arena, guide.arena.stack.size, _MAX_JOINED
+    push(arena, opening)
+    while arena.stack.size > base:
+        opening, most = pop(arena), most - 1
+        if not starts_with_gap(arena, opening) or not push_joined(guide, opening, most):
+            _add_opening(guide, opening)
+
+
+@kernel
 def _add_openings(guide: GuideTables, state: int) -> None:
     """Add the tokens of each opening of a state, and those that the grammar names."""
     arena, rest = guide.arena, openings(guide.arena, state)
@@ -108,7 +121,7 @@ def _add_openings(guide: GuideTables, state: int) -> None:
             opening, rest = rest, MISSING
         else:
             opening, rest = split_off(arena, rest, kinds.UNION)
-        _add_opening(guide, opening)
+        _add_joining_gaps(guide, opening)
     for position in range(arena.named_tokens.size):
         if _admit(guide, take_named(arena, state, arena.named_tokens[position])):
             add_item(guide, arena.named_tokens[position])
