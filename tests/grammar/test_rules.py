@@ -230,6 +230,7 @@ def test_grammars_join_pickle_and_copy():
         (" \n", GrammarError, "the grammar is empty"),
         ("grammars/sql.lark", GrammarError, r"a file's name.*Path\('grammars/sql.lark'\)"),
         ("C:\\work\\json.gbnf", GrammarError, "a file's name"),
+        (r'start: "\ud800"', GrammarError, "line 1, column 8 has a surrogate"),
         ('```lark\nstart: "a"\n```', GrammarError, "inside a Markdown code fence"),
         ('```\nroot ::= "a"\n```', GrammarError, "inside a Markdown code fence"),
         ('{"type": "string"}', GrammarError, "looks like JSON"),

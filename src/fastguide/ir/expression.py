@@ -125,7 +125,7 @@ def concat(*parts: Expression) -> Expression:
     if NOTHING in parts:
         return NOTHING
     if BLANK in parts:
-        parts = tuple(part for part in parts if part is not BLANK)
+        parts = tuple([part for part in parts if part is not BLANK])
     if len(parts) > 1:
         return Expression(kinds.CONCAT, parts)
     return parts[0] if parts else BLANK

@@ -44,9 +44,11 @@ def postorder(start: Expression, edges: Edges, seen: set[Expression]) -> Iterato
     stack = [] if start in seen else [(start, iter(edges(start)))]
     seen.add(start)
     while stack:
-        if following := next((rule for rule in stack[-1][1] if rule not in seen), None):
-            seen.add(following)
-            stack.append((following, iter(edges(following))))
+        for following in stack[-1][1]:
+            if following not in seen:
+                seen.add(following)
+                stack.append((following, iter(edges(following))))
+                break
         else:
             yield stack.pop()[0]
 

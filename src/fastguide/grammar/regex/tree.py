@@ -186,10 +186,10 @@ def _up_to_a_required_one(items: tuple[Node, ...]) -> tuple[Node, ...]:
 
 def text(string: str) -> Node:
     spend(_NODE_WORK + len(string) // 8)
-    if len(string) == 1:
-        return Chars(charset.of(string))
     if not string.isascii() and len(string.encode(errors="ignore").decode()) < len(string):
         return NOTHING  # No text holds a surrogate.
+    if len(string) == 1:
+        return Chars(charset.of(string))
     return Text(string) if string else EMPTY
 
 

@@ -135,7 +135,7 @@ def check_range(part: Part, scope: Scope, first: str, last: str) -> None:
 
 
 def _check_characters(string: str) -> None:
-    if tree.text(string) is tree.NOTHING:
+    if not string.isascii() and tree.text(string) is tree.NOTHING:
         raise GrammarError("has a surrogate, which is not a character")
 
 

@@ -60,10 +60,10 @@ class Rules:
                 "a parameter, after ::" if parameters == ("_",) else f"{len(parameters)} arguments"
             )
             raise scope.source.invalid(use.position, f"{use.value} takes {wanted}")
-        if (definition, *arguments) not in self._rules:
-            self._rules[definition, *arguments] = ex.rule()
+        if (key := (definition, *arguments)) not in self._rules:
+            self._rules[key] = ex.rule()
             self._queue.append((definition, arguments))
-        return self._rules[definition, *arguments]
+        return self._rules[key]
 
     def _word(self, key: object, terminal: Definition | Body) -> Expression:
         if key not in self._leaves:
@@ -71,7 +71,9 @@ class Rules:
         return self._leaves[key]
 
     def _noted(self, leaf: Expression) -> Expression:
-        self.words |= {each: None for each in (leaf, *leaf.operands) if isinstance(each, Word)}
+        for each in (leaf, *leaf.operands):
+            if isinstance(each, Word):
+                self.words[each] = None
         return leaf
 
     def _body(self, definition: Definition, arguments: tuple[_Argument, ...]) -> Expression:
@@ -160,8 +162,8 @@ class Rules:
             if part.parts:
                 raise place.scope.source.invalid(part.position, f"{part.value} is not a template")
             return found
-        if found.statement.parameters and not part.parts:
-            return found
+        if not part.parts:
+            return found if found.statement.parameters else self._use(found, (), part, place.scope)
         evaluate = self._evaluate if part.kind == "::" else self._argument
         arguments = tuple(evaluate(each, place) for each in part.parts)
         return self._use(found, arguments, part, place.scope)
@@ -185,6 +187,10 @@ class Rules:
             groups.setdefault(row[column] if column < len(row) else ex.BLANK, []).append(row)
         options = []
         for head, group in groups.items():
+            if len(group) == 1:
+                spend(1 + len(group[0]) - column)
+                options.append(ex.concat(*group[0][column:]))
+                continue
             end, shortest = column, min(map(len, group))
             while end < shortest and all(row[end] is group[0][end] for row in group):
                 end += 1
