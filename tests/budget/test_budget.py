@@ -116,6 +116,21 @@ def test_the_work_of_finishing_does_not_count_against_a_row(monkeypatch):
     assert budget_walks.walk(guide, budget, random.Random(0))[-1] in guide.eos_token_ids
 
 
+def test_a_mask_gives_up_on_its_ceiling_before_a_limit(llama3):
+    """Each key that can nest starts a large distinct text, and each of those could be explored."""
+    text = {"type": "string", "minLength": 1}
+    fields = {"start": text, "end": text, "rules": {"$ref": "#"}}
+    region = {"type": "object", "properties": fields, "additionalProperties": False}
+    properties = {f"kind.{n * 7919:x}": {"oneOf": [text, region]} for n in range(60)}
+    item = {"type": "object", "properties": properties, "additionalProperties": False}
+    guide = json_guide({"type": "array", "uniqueItems": True, "items": item}, llama3)
+    matcher = guide.matcher(max_tokens=5000)
+    for token in inputs.llama3_tiktoken().encode_ordinary('[{"kind.0": "a"}]'):
+        assert token in matcher.allowed_tokens()
+        matcher.advance(token)
+    assert guide.compiler.default.engine.work_done < limits.WORK_PER_CALL
+
+
 def test_an_empty_value_leaves_room_for_a_longer_one():
     schema = {"type": "array", "items": {"type": "string"}, "uniqueItems": True, "minItems": 2}
     guide = json_guide(schema, support.hub_vocabulary(inputs.SMOLLM), whitespace="compact")

@@ -14,7 +14,7 @@ from fastguide.automaton.arena import (
     push,
     spend,
 )
-from fastguide.automaton.attributes import may_start, next_start
+from fastguide.automaton.attributes import MAX_WEIGHT, may_start, next_start
 from fastguide.automaton.derivatives import derive
 from fastguide.automaton.emptiness import is_live
 from fastguide.automaton.encodings import (
@@ -41,6 +41,7 @@ ROOMY_LENGTH = 5
 
 _MAX_MOVES = 100_000  # In one search for short texts. The result is then UNKNOWN.
 _MAX_EXPLORING_WORK = 1_000_000  # Likewise, in finding one ceiling.
+_HUGE_TEXT_WORK = 100_000  # Such a text is seldom explored to its end, and each step has a new one.
 
 
 @kernel
@@ -233,14 +234,21 @@ def _evident_ceiling(arena: Arena, trie: Trie, index: int) -> int:
     return memo_get(arena, index, memo_keys.OWED)
 
 
+@kernel
+def _wide_ceiling(arena: Arena, trie: Trie, node: Node) -> int:
+    """A loose `_ceiling`, from the TEXT's structure alone."""
+    is_exact = has_exact_length(arena, arena.nodes[node.left])
+    return _wide_bound(trie, node, most_owed(arena, node.left)) if is_exact else UNKNOWN
+
+
 @linked
-def _explore(arena: Arena, trie: Trie, index: int) -> int:
+def _explore(arena: Arena, trie: Trie, index: int, work: int, loose: int) -> int:
     """Find the `_ceiling` of a TEXT by visiting its states. It holds for each of them too."""
     arena.searches += 1
     stack, stamp, encoding = arena.stack, arena.searches, arena.nodes[index].low
     position = base = stack.size
     push(arena, index)
-    most, floor = 0, arena.work_left - _MAX_EXPLORING_WORK
+    most, floor = 0, arena.work_left - work
     while position < stack.size and most < UNKNOWN and not arena.status:
         inner, symbol = arena.nodes[stack[position]].left, 0
         position += 1
@@ -255,9 +263,7 @@ def _explore(arena: Arena, trie: Trie, index: int) -> int:
                 if ceiling == MISSING:
                     push(arena, state)
             most = most if arena.work_left > floor else UNKNOWN
-    node = arena.nodes[index]
-    if has_exact_length(arena, arena.nodes[node.left]):
-        most = min(most, _wide_bound(trie, node, most_owed(arena, node.left)))
+    most = min(most, loose)
     for position in range(base, stack.size):
         memo_put(arena, stack[position], memo_keys.OWED, most)
     stack.size = base
@@ -279,7 +285,11 @@ def _ceiling(arena: Arena, trie: Trie, index: int) -> int:
         is_far = ceiling + trie.longest_token <= inner.high
         if ceiling == UNKNOWN or is_far or _is_plain(arena, trie, arena.nodes[inner.left]):
             return ceiling
-    return _explore(arena, trie, index)
+    loose = _wide_ceiling(arena, trie, node)
+    is_huge = node.weight == MAX_WEIGHT and loose != UNKNOWN
+    work = _HUGE_TEXT_WORK if is_huge else _MAX_EXPLORING_WORK
+    has_taken_long = arena.work_limit - arena.work_left > work  # A mask can have many such texts.
+    return loose if has_taken_long else _explore(arena, trie, index, work, loose)
 
 
 @linked
