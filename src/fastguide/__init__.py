@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from fastguide.decoding.batch import Batch
     from fastguide.decoding.bitmask import allocate_bitmask
     from fastguide.decoding.caches import cache_info, clear_caches
+    from fastguide.decoding.drafter import Drafter
     from fastguide.decoding.guide import Guide
     from fastguide.decoding.logits import apply_bitmask, mask_logits
     from fastguide.decoding.matcher import Matcher
@@ -26,6 +27,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Batch",
+    "Drafter",
     "FSMArena",
     "Generator",
     "Grammar",
@@ -60,6 +62,7 @@ __getattr__ = exports(
         "decoding.batch": "Batch",
         "decoding.bitmask": "allocate_bitmask",
         "decoding.caches": "cache_info clear_caches",
+        "decoding.drafter": "Drafter",
         "decoding.guide": "Guide",
         "decoding.logits": "apply_bitmask mask_logits",
         "decoding.matcher": "Matcher",

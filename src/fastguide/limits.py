@@ -78,6 +78,9 @@ LEXEME_CACHE_BYTES = 256 << 20
 DEVICE_MASK_BYTES = 128 << 20
 """One vocabulary's mask rows on one device. They are cleared when they are full."""
 
+KV_CACHE_BYTES = 4 << 30
+"""The keys and values that are kept for one model between calls. A call may use more."""
+
 GUIDE_CACHE_BYTES = 256 << 20
 """The guides that a server keeps for later requests. Those used longest ago are dropped."""
 

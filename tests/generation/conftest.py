@@ -1,9 +1,9 @@
 import pytest
 
-from fastguide.generation import guesses
+from fastguide.decoding import row_drafter
 
 
 @pytest.fixture(autouse=True)
 def _nothing_learnt():
-    """Guesses learn from every output, and the number of passes depends on them."""
-    guesses._tables.clear()
+    """Drafters learn from every output, and the number of passes depends on them."""
+    row_drafter._shared.clear()

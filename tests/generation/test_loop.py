@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from fastguide import json_guide, regex_guide
-from fastguide.generation import drafts, fast_loop
+from fastguide.generation import pass_costs, routes
+from fastguide.generation.loop import DecodingLoop
 from fastguide.generation.rows import Row
 from fastguide.integrations.transformers import generate
 from tests.generation import models
@@ -31,7 +32,7 @@ DRAFTS |= dict.fromkeys(["bloom", "t5"], (True, False))
 @pytest.fixture(autouse=True)
 def _eager_drafts(monkeypatch):
     """At a GPU's costs there are many drafts, and so many wrong ones."""
-    monkeypatch.setattr(drafts, "CPU_COSTS", drafts.DEVICE_COSTS)
+    monkeypatch.setattr(pass_costs.PassCosts, "with_drafts", lambda self, tokens, most: None)
 
 
 def new_guide():
@@ -47,7 +48,7 @@ def plain(model, guide, inputs, budget=BUDGET, **options):
 
 def fast(model, guide, inputs, budget=BUDGET, **options):
     rows = [Row(guide.matcher(max_tokens=budget), ids) for ids in inputs.input_ids.tolist()]
-    loop = fast_loop.plan(model, rows, **inputs, max_new_tokens=budget, **options)
+    loop = DecodingLoop(*routes.choose(model, **inputs, max_new_tokens=budget, **options), rows)
     with models.counting_passes(model) as shapes:
         list(loop.run())
     return [row.tokens for row in rows], shapes

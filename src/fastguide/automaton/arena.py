@@ -14,6 +14,7 @@ from fastguide.native import (
     kernel,
     record,
     reserve,
+    wrapping_product,
 )
 
 # The nodes that every arena starts with.
@@ -182,7 +183,7 @@ def bisect_right(
 @kernel
 def mix(seed: int, value: int) -> int:
     """A 32-bit hash of two integers."""
-    return (((seed << 31) ^ seed ^ value) * 0x2545F4914F6CDD1D >> 32) & 0xFFFFFFFF
+    return (wrapping_product((seed << 31) ^ seed ^ value, 0x2545F4914F6CDD1D) >> 32) & 0xFFFFFFFF
 
 
 @kernel

@@ -21,6 +21,8 @@ _KERNEL_MODULES = (
     "masks.jump_forward",
     "fsm.builder",
     "device.kernels.fsm_numba",
+    "device.kernels.draw_numba",
+    "drafts.proposals",
     "integrations.llama_cpp.kernel",
 )
 

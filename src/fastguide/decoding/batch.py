@@ -22,9 +22,11 @@ from fastguide.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from fastguide.decoding.guide import Guide
+    from fastguide.decoding.matcher import Matcher
     from fastguide.decoding.precomputed import PrecomputedRows
     from fastguide.device.apply import Logits, Scores
     from fastguide.device.mask_pool import MaskPool
+    from fastguide.device.mask_user import MaskUser
     from fastguide.device.transfers import Device, PendingRead
 
 L = TypeVar("L", bound="Logits")
@@ -202,20 +204,11 @@ class Batch:
         if not (scores and scores.move_on(logits, out, override_bans)):
             scores = devices.Scores(logits, out, override_bans, drafts is not None)
         chosen = None if rows is None else self._choose(rows, token_ids is not None)
-        count = len(self._rows.sequences if chosen is None else chosen)
-        drafted = None if drafts is None else (drafts, arguments.draft_counts(drafts, count))
-        if scores.count != (expected := count + int(drafted[1].sum()) if drafted else count):
-            raise ValueError(f"expected {expected} rows of logits, got {scores.count}")
-        if not scores.bound_kernel and (scores.width, scores.device) != (self._width, self._device):
-            self._move_to(scores)
-        if not (self._precomputed and self._precomputed.step(scores, token_ids, drafted, chosen)):
-            selection = self._rows.all if chosen is None else self._rows.choose(chosen)
-            tokens = NO_TOKENS if token_ids is None else self._read(token_ids, count)
-            if drafted and count:
-                read = self._read(drafted[0], count, "drafts").reshape(count, -1)
-                selection.advance(tokens)
-                selection, tokens = self._rows.with_drafts(chosen, read, drafted[1])
-            selection.step(tokens, self._pool, scores) if self._pool else scores.leave_unmasked()
+        drafted = None
+        if drafts is not None:
+            count = len(self._rows.sequences if chosen is None else chosen)
+            drafted = drafts, arguments.draft_counts(drafts, count)
+        self._give_masks(scores, token_ids, drafted, chosen)
         if self._prefetched and token_ids is not None:
             self._prefetched.clear()
         self._scores = scores
@@ -290,6 +283,35 @@ class Batch:
         self._rows.replace(row, self._new_sequence(guide, max_tokens, eos_token_ids))
         self._after_change([row])
 
+    def _give_masks(
+        self,
+        user: "MaskUser",
+        token_ids: "Ids | None",
+        drafted: "tuple[Ids, Integers] | None",
+        rows: Integers | None,
+    ) -> None:
+        """Advance, and give `user` its masks."""
+        count = len(self._rows.sequences if rows is None else rows)
+        expected = count + sum(drafted[1].tolist()) if drafted else count
+        if user.count != expected:
+            raise ValueError(f"expected {expected} rows of logits, got {user.count}")
+        if not user.bound_kernel and (user.width, user.device) != (self._width, self._device):
+            self._move_to(user)
+        if self._precomputed and self._precomputed.step(user, token_ids, drafted, rows):
+            return
+        selection = self._rows.all if rows is None else self._rows.choose(rows)
+        tokens = NO_TOKENS if token_ids is None else self._read(token_ids, count)
+        if drafted and count:
+            drafts = self._read(drafted[0], count, "drafts").reshape(count, -1)
+            if token_ids is not None:
+                selection.advance(tokens)
+                tokens = NO_TOKENS
+            selection = self._rows.with_drafts(selection, drafts, drafted[1], expected)
+        if self._pool:
+            selection.step(tokens, self._pool, user)
+        else:
+            user.leave_unmasked()
+
     def _with_budgets_checked(self) -> list[Sequence]:
         for sequence in self._rows.sequences:
             try:
@@ -324,15 +346,15 @@ class Batch:
             self._pool = devices.pool_of(self._vocabulary, self._device)
             self._pool.enlarge(len(self))
 
-    def _move_to(self, scores: "Scores") -> None:
+    def _move_to(self, user: "MaskUser") -> None:
         """Logits that lack some tokens need guides without them, or a row could hit a dead end."""
-        fitting = self._rows.misfits(scores.width)
-        if self._precomputed and (fitting or scores.device != self._device):
+        fitting = self._rows.misfits(user.width)
+        if self._precomputed and (fitting or user.device != self._device):
             self._precomputed.refuse_if_captured("move to logits of another width or device")
         for row, sequence in fitting.items():
             Selection.of([sequence]).advance(self._current().sequences[row].tokens()[None])
             self._rows.replace(row, sequence)
-        self._width, self._device = scores.width, scores.device
+        self._width, self._device = user.width, user.device
         self._find_pool()
         self._after_change(fitting)
 
@@ -355,3 +377,24 @@ class Batch:
         if tokens.shape != (count,):
             arguments.check_shape(tokens.shape, count, name)
         return tokens  # type: ignore[return-value]
+
+
+def give_masks(batch: Batch, user: "MaskUser") -> None:
+    """`Batch.mask`, for another use of the masks."""
+    batch._scores = None  # noqa: SLF001  (The batch may move away from those logits.)
+    batch._give_masks(user, None, None, None)  # noqa: SLF001
+
+
+def start_from(batch: Batch, row: int, matcher: "Matcher") -> None:
+    """Put a row where a matcher is, with its guide, its stop ids and its budget."""
+    own = matcher.row
+    guide = cast("Guide", own)  # A batch needs only its `compiler`.
+    batch.reset(row, guide, max_tokens=own.budget, eos_token_ids=own.compiled.stop_ids)
+    if own.length:
+        batch.advance(own.tokens()[None], rows=[row])
+
+
+def host_rows_of(batch: Batch) -> HostRows:
+    """The rows themselves, with every token that they have taken."""
+    batch._current()  # noqa: SLF001
+    return batch._rows  # noqa: SLF001

@@ -2,14 +2,15 @@
 
 import ctypes
 import functools
+from typing import cast
 
 import numpy as np
 
 from fastguide.decoding.compiled import CompiledGuide, Compiler
-from fastguide.decoding.host_step import Integers, Selection
+from fastguide.decoding.host_step import MOVES, Integers, Selection
 from fastguide.decoding.sequence import Sequence
 from fastguide.errors import LimitError
-from fastguide.masks.batch_step import copy_rows
+from fastguide.masks.batch_step import DONE, copy_rows, fork_drafts
 from fastguide.masks.history import History
 from fastguide.masks.rows import LIMIT_REACHED, UNGUIDED, roll_back
 
@@ -17,11 +18,35 @@ SKIPPED = -1
 """In place of a token or of a row. As a row, it indexes an unguided one after the last."""
 
 
+class _DraftedRows:
+    """The rows and forks of `with_drafts`. A fork is made ready only if Python has work for it."""
+
+    def __init__(self, rows: Selection, forks: Selection, counts: Integers) -> None:
+        self._rows = rows
+        self._forks = forks
+        self._counts = counts
+
+    def locate(self, position: int) -> tuple[int, int]:
+        """Its row's index, and how many drafts it has taken."""
+        starts = np.cumsum(self._counts + 1) - self._counts - 1
+        index = int(np.searchsorted(starts, position, side="right")) - 1
+        return index, position - int(starts[index])
+
+    def __getitem__(self, position: int) -> Sequence:
+        index, taken = self.locate(position)
+        if not taken:
+            return self._rows.at(index)
+        fork = self._forks.at(position)
+        fork.stand_in_for(self._rows.at(index))
+        return fork
+
+
 class HostRows:
     def __init__(self) -> None:
         self.history = History()
         self._no_row = Sequence(self.history)
-        self._spare = Selection.of([])  # For drafts, and for the next `select`.
+        self._spare = Selection.of([])  # For the next `select`.
+        self._draft_forks = Selection.of([])
         self.assign([])
 
     def assign(self, sequences: list[Sequence]) -> None:
@@ -64,18 +89,25 @@ class HostRows:
         self.assign(forks[: len(rows)])
 
     def with_drafts(
-        self, rows: Integers | None, drafts: Integers, counts: Integers
-    ) -> tuple[Selection, Integers]:
-        """A row for each row of logits, and its drafts to take. Those that take any are forks."""
-        owners = np.repeat(np.arange(len(counts)), counts + 1)
-        offsets = np.arange(len(owners)) - np.searchsorted(owners, owners)
-        is_taken = np.arange(drafts.shape[1]) < offsets[:, None]
-        indices, is_fork = owners if rows is None else rows[owners], offsets > 0
-        tokens = np.where(is_taken, drafts[owners], SKIPPED)
-        forks, addresses = self._fork(indices[is_fork]), self._addresses[indices]
-        addresses[is_fork] = forks.addresses
-        indices[is_fork] = len(self.sequences) + np.arange(len(forks.addresses))
-        return Selection([*self.sequences, *forks.sequences], indices, addresses), tokens
+        self, rows: Selection, drafts: Integers, counts: Integers, total: int
+    ) -> Selection:
+        """Each row, and then a fork of it after each of its drafts. They last until the next call.
+
+        `counts` is contiguous, and `total` is the number of rows and drafts together.
+        """
+        forks = self._draft_forks
+        if (missing := total - len(forks.sequences)) > 0:
+            more = [Sequence(self.history) for _ in range(missing)]
+            forks = self._draft_forks = Selection.of([*forks.sequences, *more])
+        positions = np.empty(total, np.int64)
+        drafted = _DraftedRows(rows, forks, counts)
+        given = MOVES, rows.addresses, drafts, counts, forks.addresses, positions
+        position = 0
+        while (position := fork_drafts.run(*given, position)) != DONE:
+            index, taken = drafted.locate(position)
+            drafted[position].follow(drafts.item(index, taken - 1))
+            position += 1
+        return Selection(cast(list[Sequence], drafted), range(total), positions)
 
     def _fork(self, rows: Integers) -> Selection:
         """Copies of some rows, in the first of the spare ones."""

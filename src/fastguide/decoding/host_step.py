@@ -23,8 +23,8 @@ from fastguide.masks.token_moves import TokenMoves
 from fastguide.native import address_of
 
 if TYPE_CHECKING:
-    from fastguide.device.apply import Scores
     from fastguide.device.mask_pool import MaskPool
+    from fastguide.device.mask_user import MaskUser
 
 Integers = NDArray[np.int64]
 
@@ -66,9 +66,9 @@ class Selection(NamedTuple):
             index += 1
 
     def step(
-        self, tokens: Integers, pool: "MaskPool", scores: "Scores", raises: bool = False
+        self, tokens: Integers, pool: "MaskPool", user: "MaskUser", raises: bool = False
     ) -> None:
-        """Advance the rows, and mask the scores. A limit ends its row, unless `raises` is set.
+        """Advance the rows, and give `user` their masks. A limit ends its row, unless `raises` is set.
 
         Slow work is done outside the pool's lock, into bitmasks that no cache can take away.
         """
@@ -76,16 +76,16 @@ class Selection(NamedTuple):
         bitmasks: list[NDArray[np.int32]] = []
         while True:
             with pool.lock:
-                table = pool.table if scores.count < pool.capacity else pool.enlarge(scores.count)
+                table = pool.table if user.count < pool.capacity else pool.enlarge(user.count)
                 address = address_of(written) if bitmasks else 0
                 position = step_rows.run(MOVES, self.addresses, tokens, position, table, address)
                 if position == DONE:
-                    return pool.apply(scores)
-                declined = np.flatnonzero(table.arrays["numbers"][: scores.count] == DECLINED)
+                    return pool.apply(user)
+                declined = np.flatnonzero(table.arrays["numbers"][: user.count] == DECLINED)
             if position != NEEDS_MASKS:
                 position = self._follow(tokens, position)
                 continue
-            written = written if bitmasks else np.zeros(scores.count, np.int64)
+            written = written if bitmasks else np.zeros(user.count, np.int64)
             bitmasks.append(np.empty((len(declined), table.words), np.int32))
             for index, bitmask in zip(declined.tolist(), bitmasks[-1], strict=True):
                 written[index] = address_of(bitmask)

@@ -19,8 +19,8 @@ from fastguide.decoding.host_rows import SKIPPED, HostRows
 from fastguide.decoding.host_step import Integers
 from fastguide.decoding.sequence import Sequence
 from fastguide.device import kernels
-from fastguide.device.apply import Scores
 from fastguide.device.fsm_rows import LOG_LENGTH, FSMRows
+from fastguide.device.mask_user import MaskUser
 from fastguide.errors import LimitError
 from fastguide.fsm.builder import Tables
 from fastguide.masks.rows import LIMIT_REACHED, RUNNING, UNGUIDED
@@ -80,15 +80,14 @@ class PrecomputedRows:
 
     def step(
         self,
-        scores: Scores | None,
+        user: MaskUser | None,
         token_ids: "Ids | None",
         drafted: "tuple[Ids, Integers] | None",
         rows: Integers | None,
     ) -> bool:
         """Take a step if every row in it has an FSM. If not, leave the rows ready for the host."""
         count = len(self._host.sequences if rows is None else rows)
-        is_suitable = scores is None or scores.kernel is not kernels.mask_torch
-        self.took_last_step = is_suitable and self._place(rows)
+        self.took_last_step = self._place(rows)
         if self._device and self.took_last_step:
             tokens = None if token_ids is None else self._ids(token_ids, count, "token_ids")
             length = 0 if tokens is None else math.prod(tokens.shape[1:])
@@ -97,7 +96,7 @@ class PrecomputedRows:
             if length <= LOG_LENGTH:
                 drafts = drafted and (self._ids(drafted[0], count, "drafts"), drafted[1])
                 self._device.count_tokens(length, rows)
-                self._device.step(count, scores, tokens, drafts, rows)
+                self._device.step(count, user, tokens, drafts, rows)
                 return True
         self.refuse_if_captured("take a step on the host")
         self.catch_up()

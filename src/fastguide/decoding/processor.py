@@ -1,14 +1,14 @@
 """The logits processor for transformers' `generate`. It is an adapter around a `Batch`."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
 from fastguide.decoding.arguments import Ids, integers, reusable
-from fastguide.decoding.batch import Batch
+from fastguide.decoding.batch import Batch, start_from
 from fastguide.decoding.call_watch import CallWatch
 from fastguide.decoding.compiled import TokenIds
 from fastguide.decoding.generate_calls import (
@@ -19,6 +19,7 @@ from fastguide.decoding.generate_calls import (
     current_pipeline_call,
 )
 from fastguide.decoding.host_step import Integers
+from fastguide.decoding.matcher import Matcher
 from fastguide.decoding.misuse import BelongsInAList
 from fastguide.decoding.row_tracker import RowTracker
 from fastguide.errors import LimitError
@@ -163,11 +164,7 @@ class GuideProcessor(BelongsInAList):
         if call and self._watch:
             self._watch.check_step(input_ids.shape[1], batch, masked)
         if any(errors := batch.errors):
-            if all(errors) and errors[0]:
-                raise errors[0]
-            rows = [row for row, each in enumerate(errors) if each]
-            message = f"rows {rows} are stopped before they are complete: {errors[rows[0]]}"
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            self._report(errors)
         return masked
 
     def __getstate__(self) -> dict[str, object]:
@@ -183,6 +180,13 @@ class GuideProcessor(BelongsInAList):
         self._budget = state.get("budget")  # The first pickles have none.
         self._precomputes = state.get("precomputes", False)
         self.reset()
+
+    def _report(self, errors: list[LimitError | None]) -> None:
+        if all(errors) and errors[0]:
+            raise errors[0]
+        rows = [row for row, each in enumerate(errors) if each]
+        message = f"rows {rows} are stopped before they are complete: {errors[rows[0]]}"
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
 
     def _outcomes(self) -> list[_Outcome]:
         if self._last is None:
@@ -202,7 +206,7 @@ class GuideProcessor(BelongsInAList):
         all_guides = [
             each._guides if isinstance(each, GuideProcessor) else [cast("Guide", each)]  # noqa: SLF001
             for each in call.variables["logits_processor"]
-            if isinstance(each, BelongsInAList)
+            if isinstance(each, BelongsInAList) and not isinstance(each, MatcherProcessor)
         ]
         self._watch.check_start(call.variables["inputs_tensor"], shape, all_guides, is_later_batch)
 
@@ -245,16 +249,61 @@ class GuideProcessor(BelongsInAList):
         rows_per_guide, remainder = divmod(len(prompts), len(self._guides))
         if remainder:
             raise ValueError(f"{len(self._guides)} guides do not divide among {len(prompts)} rows")
-        guides, budget = list(zip(self._guides, self._stop_ids, strict=True)), self._budget
-        if self._pipeline_call:  # A pipeline decodes the output together with its prompt.
-            guides = [(guide and guide.verbatim, stop_ids) for guide, stop_ids in guides]
-        rows = np.arange(len(guides)).repeat(rows_per_guide)
+        rows = np.arange(len(self._guides)).repeat(rows_per_guide)
 
         def new_batch() -> Batch:
             batch = Batch(vocab_size=width, precompute="background" if precomputes else False)
-            for guide, stop_ids in guides:
-                batch.append(guide, max_tokens=budget, eos_token_ids=stop_ids)
+            add_rows(batch)
             batch.select(rows)
             return batch
 
+        add_rows = self._row_adder()
         return RowTracker(new_batch, [id(self._guides[row]) for row in rows], prompts)
+
+    def _row_adder(self) -> Callable[[Batch], None]:
+        """What gives a batch a row for each guide. It does not keep this processor alive."""
+        guides, budget = list(zip(self._guides, self._stop_ids, strict=True)), self._budget
+        if self._pipeline_call:  # A pipeline decodes the output together with its prompt.
+            guides = [(guide and guide.verbatim, stop_ids) for guide, stop_ids in guides]
+
+        def add_rows(batch: Batch) -> None:
+            for guide, stop_ids in guides:
+                batch.append(guide, max_tokens=budget, eos_token_ids=stop_ids)
+
+        return add_rows
+
+
+class MatcherProcessor(GuideProcessor):
+    """For the package's own calls of `generate`. Each prompt's rows go on from a matcher.
+
+    The matchers do not move. It neither warns nor raises for a row, since its caller does.
+    """
+
+    def __init__(self, matchers: Sequence[Matcher]) -> None:
+        super().__init__([None] * len(matchers))
+        self._guides = cast(Any, list(matchers))  # Only rows of one matcher can swap places.
+        self._matchers = matchers
+        self.first_errors: list[LimitError | None] = [None] * len(matchers)
+        self.prompt_length: int | None = None
+
+    def __call__(self, input_ids: "torch.Tensor", scores: "torch.Tensor") -> "torch.Tensor":
+        if self.prompt_length is None:
+            self.prompt_length = input_ids.shape[1]
+        return super().__call__(input_ids, scores)
+
+    def _begin(self, call: GenerateCall, shape: "torch.Size") -> None:
+        pass
+
+    def _report(self, errors: list[LimitError | None]) -> None:
+        for row, error in enumerate(errors):
+            prompt = row * len(self._matchers) // len(errors)
+            self.first_errors[prompt] = self.first_errors[prompt] or error
+
+    def _row_adder(self) -> Callable[[Batch], None]:
+        matchers = self._matchers
+
+        def add_rows(batch: Batch) -> None:
+            for matcher in matchers:
+                start_from(batch, batch.append(None), matcher)
+
+        return add_rows

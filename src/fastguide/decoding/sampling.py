@@ -1,9 +1,8 @@
 """Sampling among the allowed tokens alone."""
 
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
-from fastguide.decoding.batch import Batch
-from fastguide.decoding.bitmask import allocate_bitmask
+from fastguide.decoding.batch import Batch, give_masks
 
 if TYPE_CHECKING:
     import torch
@@ -11,6 +10,34 @@ if TYPE_CHECKING:
     from fastguide.device.apply import Logits
 
 L = TypeVar("L", bound="Logits")
+
+
+@overload
+def sample_tokens(
+    logits: L,
+    batch: Batch,
+    *,
+    temperature: float = ...,
+    top_k: int = ...,
+    top_p: float = ...,
+    min_p: float = ...,
+    generator: "torch.Generator | None" = ...,
+    return_logprobs: Literal[False] = ...,
+) -> L: ...
+
+
+@overload
+def sample_tokens(
+    logits: L,
+    batch: Batch,
+    *,
+    temperature: float = ...,
+    top_k: int = ...,
+    top_p: float = ...,
+    min_p: float = ...,
+    generator: "torch.Generator | None" = ...,
+    return_logprobs: Literal[True],
+) -> tuple[L, L, L]: ...
 
 
 def sample_tokens(
@@ -22,7 +49,8 @@ def sample_tokens(
     top_p: float = 1.0,
     min_p: float = 0.0,
     generator: "torch.Generator | None" = None,
-) -> L:
+    return_logprobs: bool = False,
+) -> Any:
     """An id for each row, drawn as from the masked logits. Neither they nor the batch change.
 
     The filters apply after the temperature and in this order, as in transformers.
@@ -36,6 +64,9 @@ def sample_tokens(
         top_p: Keep the likeliest tokens that together have this probability.
         min_p: Keep the tokens that have at least this share of the likeliest one's probability.
         generator: The source of randomness, on the logits' device.
+        return_logprobs: Return `(token_ids, logprobs, allowed_mass)`: with each token, its
+            log-probability among the allowed tokens, and their share of all the probability. Both
+            are the model's own, before the temperature and the filters.
 
     Raises:
         ValueError: An option is out of its range, or the logits do not have the batch's rows.
@@ -47,21 +78,17 @@ def sample_tokens(
     """
     import torch
 
-    from fastguide.device.sampling import Sampling, draw
+    from fastguide.device.kernels.draw_arguments import Sampling
+    from fastguide.device.sampling import Sampler
 
     if not isinstance(batch, Batch):
         raise TypeError(f"expected the logits and then a Batch, got {type(batch).__name__}")
     sampling = Sampling(temperature, top_k, top_p, min_p)
-    is_tensor = isinstance(logits, torch.Tensor)
-    source = cast(torch.Tensor, logits).detach() if is_tensor else logits
-    scores = torch.as_tensor(batch.mask(source, out="new", override_bans=True))
-    scores = scores[None] if scores.ndim == 1 else scores
-    bitmask = None
-    if scores.is_cpu and not batch.is_precomputed:
-        bitmask = allocate_bitmask(len(batch), max(scores.shape[1], batch.vocab_size))
-        batch.fill_bitmask(bitmask)
-    uniforms = scores.new_zeros(len(scores), dtype=torch.float32)
-    if temperature:
-        uniforms.uniform_(generator=generator)
-    tokens = draw(scores, uniforms, sampling, bitmask)
-    return cast(L, tokens if is_tensor else tokens.numpy())
+    sampler = Sampler(logits, sampling, generator=generator, has_probabilities=return_logprobs)
+    give_masks(batch, sampler)
+    results: list[Any] = [sampler.draw.tokens]
+    if sampler.draw.probabilities is not None:
+        results += sampler.draw.probabilities.unbind()
+    if not isinstance(logits, torch.Tensor):
+        results = [each.numpy() for each in results]
+    return tuple(results) if return_logprobs else results[0]

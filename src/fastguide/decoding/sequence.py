@@ -3,18 +3,19 @@
 import functools
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastguide import limits
-from fastguide.automaton.arena import OUT_OF_WORK
+from fastguide.automaton.arena import EPSILON, OUT_OF_WORK
 from fastguide.automaton.automaton import limit_error
 from fastguide.decoding.compiled import CompiledGuide, Compiler
 from fastguide.errors import LimitError
 from fastguide.masks import rows
-from fastguide.masks.entry_points import DEAD_END
+from fastguide.masks.entry_points import DEAD_END, NODE_BITS
 from fastguide.masks.history import NO_STEP, History
 from fastguide.masks.rows import LIMIT_REACHED, NO_BUDGET, RUNNING, UNGUIDED, Row
 from fastguide.native import OK
@@ -28,18 +29,26 @@ _NO_TOKEN = -1
 _LAST_STEPS = 128
 
 
+@dataclass(slots=True)
+class Debt:
+    """A row's work beyond what its tokens have earned, and its length when that was counted."""
+
+    work: int = 0
+    length: int = 0
+
+
 class Sequence(Row):
     """A row, and the objects that it points into. It is unguided until `start`."""
 
     compiler: Compiler
     compiled: CompiledGuide
     error: LimitError | None = None  # It counts only while the status is LIMIT_REACHED.
-    _debt = _charged_at = 0  # Its work beyond what its tokens have earned, and its length then.
 
     def __init__(self, history: History) -> None:
         super().__init__()
         self.link("history", history)
         self.past = history
+        self.debt = Debt()
         self.head, self.status, self.state = NO_STEP, UNGUIDED, 1
         self.max_tokens = self.limited_at = self.cut_at = self.max_cost = NO_BUDGET
 
@@ -61,6 +70,17 @@ class Sequence(Row):
     @property
     def budget(self) -> int | None:
         return None if self.max_tokens == NO_BUDGET else self.max_tokens
+
+    @property
+    def can_only_stop(self) -> bool:
+        """Whether its text is complete, and plainly nothing can follow."""
+        return self.state >> 1 & NODE_BITS == EPSILON
+
+    def stand_in_for(self, row: "Sequence") -> None:
+        """Get ready for slow work as a fork of a row, which is charged for it."""
+        self.compiler = row.compiler
+        self.compiled = row.compiled
+        self.debt = row.debt
 
     def take(self, token: int) -> bool:
         """Take a token if it is allowed. On a `LimitError`, the row has not moved."""
@@ -115,7 +135,7 @@ class Sequence(Row):
                 work_before = self.compiled.engine.work_done
                 self.compiled.budgets.prepare(self)
                 if self.max_tokens - self.length <= _LAST_STEPS:
-                    self._debt -= self.compiled.engine.work_done - work_before
+                    self.debt.work -= self.compiled.engine.work_done - work_before
             return action()
 
         return self.compiled.engine.retry_after_eviction(lambda: self._charge(prepared), self)
@@ -124,18 +144,21 @@ class Sequence(Row):
         """A row in the same place, with a history of its own."""
         twin = self.shallow_copy()
         twin.compiler, twin.compiled, twin.past = self.compiler, self.compiled, self.past.copy()
+        twin.debt = Debt()
         twin.link("history", twin.past)
         return twin
 
     def _charge(self, action: Callable[[], T]) -> T:
         """Bound the work along a sequence whose every step keeps within its own limit."""
-        earned = limits.WORK_PER_TOKEN * abs(self.length - self._charged_at)
-        self._debt, self._charged_at = max(self._debt - earned, 0), self.length
-        if self._debt > limits.WORK_PER_CALL:
+        debt = self.debt
+        earned = limits.WORK_PER_TOKEN * abs(self.length - debt.length)
+        debt.work = max(debt.work - earned, 0)
+        debt.length = self.length
+        if debt.work > limits.WORK_PER_CALL:
             raise limit_error(OUT_OF_WORK, "WORK_PER_TOKEN")
         work_before = self.compiled.engine.work_done
         result = action()
-        self._debt += self.compiled.engine.work_done - work_before
+        debt.work += self.compiled.engine.work_done - work_before
         return result
 
     def _keep(self, error: LimitError) -> None:

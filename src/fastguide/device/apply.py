@@ -1,6 +1,5 @@
 """Checking logits, and handing them to a kernel."""
 
-from collections.abc import Callable
 from typing import Final, Literal, TypeAlias, cast
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from fastguide.device import kernels, transfers
 from fastguide.device.buffers import allocator_for
 from fastguide.device.kernels import mask_numba
+from fastguide.device.mask_user import MaskUser
 
 Logits: TypeAlias = torch.Tensor | NDArray[np.floating]
 
@@ -17,10 +17,8 @@ NEW: Final = "new"
 _Tensor = torch.Tensor
 
 
-class Scores:
+class Scores(MaskUser):
     """Logits that are safe to mask, as 2-D tensors. Without `out`, `target` is `source`."""
-
-    bound_kernel: Callable[..., None] | None = None  # Once the same layout has come twice.
 
     def __init__(
         self,
@@ -31,8 +29,8 @@ class Scores:
     ) -> None:
         in_place = out is None or out is logits
         self._copies = isinstance(out, str) and out == NEW
-        given = _as_tensor(logits, in_place)
-        self.source = source = self.target = _as_rows(given, in_place, has_drafts)
+        given = as_tensor(logits, in_place)
+        self.source = source = self.target = as_rows(given, in_place, has_drafts)
         self.count, self.width = self._shape = source.shape
         self.device, self._dtype, self.override_bans = source.device, source.dtype, override_bans
         self.kernel = kernels.kernel_for(source)
@@ -43,8 +41,8 @@ class Scores:
             written = self.target.view(given.shape)
             self.result = written if isinstance(logits, _Tensor) else written.numpy()
         elif not in_place:
-            self.result, written = cast(Logits, out), _as_tensor(out, True)
-            self.target = self._checked_target(_as_rows(written, True, has_drafts))
+            self.result, written = cast(Logits, out), as_tensor(out, True)
+            self.target = self._checked_target(as_rows(written, True, has_drafts))
         # A slice such as `logits[:, -3:]` has no 2-D view, so it is masked in a copy.
         is_copy = written.ndim == 3 and written.data_ptr() != self.target.data_ptr()
         self._written_back = written if is_copy else None
@@ -113,7 +111,7 @@ class Scores:
         self.mask(masks, torch.arange(count, dtype=torch.int32, device=self.device))
 
 
-def _as_tensor(logits: object, is_written: bool) -> torch.Tensor:
+def as_tensor(logits: object, is_written: bool) -> torch.Tensor:
     if isinstance(logits, np.ndarray) and (logits.flags.writeable or not is_written):
         logits = torch.from_numpy(np.require(logits, requirements="W"))
     if not isinstance(logits, torch.Tensor):
@@ -123,7 +121,7 @@ def _as_tensor(logits: object, is_written: bool) -> torch.Tensor:
     return logits
 
 
-def _as_rows(logits: torch.Tensor, is_written: bool, has_drafts: bool) -> torch.Tensor:
+def as_rows(logits: torch.Tensor, is_written: bool, has_drafts: bool) -> torch.Tensor:
     rows = logits
     if (dimensions := logits.ndim) == 3 and has_drafts:
         rows = logits.flatten(0, 1)

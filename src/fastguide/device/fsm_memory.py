@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fastguide.device import kernels, transfers
 from fastguide.device.kernels.fsm_arguments import Launch, Machines
+from fastguide.device.mask_user import MaskUser
 from fastguide.errors import LimitError
 from fastguide.fsm import layout
 from fastguide.fsm.builder import Tables
@@ -72,12 +73,19 @@ class FSMMemory:
             row[layout.STACK :].reshape(2, -1)[:, : len(places)] = places, saved
         return row
 
-    def launch(self, launch: Launch) -> None:
-        if launch.scores and not launch.scores.width:
-            launch = launch._replace(scores=None)
-        if launch.rows:
-            kernel = launch.scores.kernel if launch.scores else kernels.best_for(self.device)
-            kernels.fsm_kernel(kernel).step(self._machines, launch)
+    def launch(self, launch: Launch, user: MaskUser | None = None) -> None:
+        """Take a step, and give the rows' masks to `user`."""
+        if not launch.rows:
+            return
+        step = kernels.version_for("fsm", self.device).step
+        if user is None:
+            step(self._machines, launch)
+            return
+        words = (self._machines.vocab_size + 31) // 32
+        memory = self.buffer.new_empty(user.count * (words + 1))
+        masks = memory[user.count :].view(user.count, words)
+        step(self._machines, launch._replace(masks=masks, numbers=memory))
+        user.mask(masks, memory)
 
     def _find_room(self, length: int) -> int | None:
         start = 0

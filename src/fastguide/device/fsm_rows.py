@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from fastguide import limits
 from fastguide.device import transfers
-from fastguide.device.apply import Scores
 from fastguide.device.fsm_memory import FSMMemory
 from fastguide.device.kernels.fsm_arguments import Launch
+from fastguide.device.mask_user import MaskUser
 from fastguide.fsm import layout
 from fastguide.fsm.builder import Tables
 from fastguide.native.caches import alive, clearers
@@ -114,7 +114,7 @@ class FSMRows:
     def step(
         self,
         count: int,
-        scores: Scores | None,
+        user: MaskUser | None,
         tokens: torch.Tensor | Integers | None,
         drafted: tuple[torch.Tensor | Integers, Integers] | None,
         rows: Integers | None,
@@ -126,10 +126,10 @@ class FSMRows:
             plan = _plan(np.arange(count) if rows is None else rows, counts)
         self.is_captured = self.is_captured or transfers.is_capturing(self.device)
         taken, drafting, planned = self._on_device(tokens, drafts, plan)
-        launch = Launch(count, self._states, taken, drafting, planned, LOG_LENGTH, scores)
+        launch = Launch(count, self._states, taken, drafting, planned, LOG_LENGTH)
         with self._fsms.lock:
             self._before_using()
-            self._fsms.memory.launch(launch)
+            self._fsms.memory.launch(launch, user)
 
     def drain(self, is_wanted: NDArray[np.bool_]) -> tuple[Integers, Integers] | None:
         """Empty the logs. Returns those of some rows, padded with -1, and which have overflowed."""

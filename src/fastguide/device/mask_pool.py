@@ -2,7 +2,7 @@
 
 On the CPU, the host's `MaskTable` is the pool. Any other device has a mirror of it. A step's new
 masks follow the older ones, and its row numbers follow those, where the next masks will go. So one
-copy brings all that a step needs, and nothing is allocated.
+copy from a kept buffer brings all that a step needs, and nothing is allocated.
 """
 
 import weakref
@@ -12,13 +12,14 @@ import torch
 
 from fastguide import limits
 from fastguide.device import transfers
-from fastguide.device.apply import Scores
+from fastguide.device.mask_user import MaskUser
 from fastguide.masks.mask_table import MaskTable
 from fastguide.native.caches import CacheInfo, alive, clearers, reporters
 from fastguide.native.locks import Rank, new_lock
 from fastguide.vocabulary import Vocabulary
 
 _MAX_MASKS = 1 << 15  # For a small vocabulary, the index would outweigh the masks.
+_PAYLOAD_ROOM = 1 << 14
 
 
 class MaskPool:
@@ -42,19 +43,24 @@ class MaskPool:
                 self._allocate(max(usual, 2 * rows, 1))
             return self.table
 
-    def apply(self, scores: Scores) -> None:
-        """Mask the scores, by the numbers that are in the table."""
-        if run := scores.bound_kernel:
-            return run(scores.source.data_ptr(), scores.target.data_ptr(), *self._addresses)
+    def apply(self, user: MaskUser) -> None:
+        """Give it its masks, by the numbers that are in the table."""
+        if run := user.bound_kernel:
+            return run(user.source.data_ptr(), user.target.data_ptr(), *self._addresses)
         if not self._is_mirrored:
-            return scores.mask(self._masks, self._numbers)
-        table, start = self.table, self.table.uploaded * self._words
+            return user.mask(self._masks, self._numbers)
+        table = self.table
+        start = table.uploaded * self._words
         end = table.count * self._words
+        parts = [table.arrays["masks"][start:end], table.arrays["numbers"][: user.count]]
+        length = user.count
+        if user.payload is not None and len(user.payload) <= _PAYLOAD_ROOM:
+            parts.append(user.payload)
+            length += len(user.payload)
         self._order.before_using(self._memory)
-        new = table.arrays["masks"][start:end], table.arrays["numbers"][: scores.count]
-        transfers.upload(self._memory[start : end + scores.count], *new)
+        sent = self._uploader.upload(self._memory[start : end + length], *parts)
         table.uploaded = table.count
-        return scores.mask(self._masks, self._memory[end : end + scores.count])
+        return user.mask(self._masks, sent if start == end else sent[end - start :])
 
     def info(self) -> CacheInfo:
         table = self.table
@@ -65,9 +71,12 @@ class MaskPool:
         self.capacity = 0  # Until the end, so that an interrupt leaves it to be done again.
         self.table = table = MaskTable(self._words, capacity)
         self._order = transfers.StreamOrder(self._device)
+        self._uploader = transfers.Uploader()
         self._numbers = torch.from_numpy(table.arrays["numbers"])
         if self._is_mirrored:
-            self._memory = transfers.allocate((capacity * (self._words + 1),), self._device)
+            self._memory = transfers.allocate(
+                (capacity * (self._words + 1) + _PAYLOAD_ROOM,), self._device
+            )
         else:
             self._memory = torch.from_numpy(table.arrays["masks"])
         self._masks = self._memory[: capacity * self._words].view(capacity, self._words)

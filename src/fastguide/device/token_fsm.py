@@ -90,7 +90,7 @@ class _Runner:
                 f"expected {rows} rows of logits on {self.device}, "
                 f"got {scores.count} on {scores.device}"
             )
-        self.memory.launch(Launch(len(states), states, tokens, drafts, scores=scores))
+        self.memory.launch(Launch(len(states), states, tokens, drafts), scores)
         if scores:
             scores.release()
 

@@ -4,13 +4,17 @@ Each goes through pinned memory from torch's own allocator, which records an eve
 and lends the buffer again only once that has passed. Devices without streams copy at once.
 """
 
-from typing import TypeAlias
+import collections
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 Device: TypeAlias = torch.device | str | int
+
+_KEPT_BUFFERS = 4
+_BUFFER_LENGTH = 1 << 16
 
 
 def resolve(device: Device) -> torch.device:
@@ -35,15 +39,50 @@ def allocate(shape: tuple[int, ...], device: Device) -> torch.Tensor:
 def upload(target: torch.Tensor, *parts: NDArray[np.integer]) -> torch.Tensor:
     """Fill a 1-D tensor of int32 with some 1-D arrays, one after the other, in one copy."""
     device = target.device
+    _refuse_if_capturing(device)
+    is_queued = current_stream(device) is not None
+    staged = torch.empty(len(target), dtype=torch.int32, device="cpu", pin_memory=is_queued)
+    np.concatenate(parts, out=staged.numpy())
+    return target.copy_(staged, non_blocking=is_queued)
+
+
+class _Staging(NamedTuple):
+    tensor: torch.Tensor
+    array: NDArray[np.int32]
+    copied: torch.cuda.Event
+
+
+class Uploader:
+    """`upload` for every step of a loop. It keeps its buffers, which saves the host a few calls."""
+
+    def __init__(self) -> None:
+        self._buffers = collections.deque[_Staging](maxlen=_KEPT_BUFFERS)  # The oldest first.
+
+    def upload(self, target: torch.Tensor, *parts: NDArray[np.integer]) -> torch.Tensor:
+        device = target.device
+        stream = current_stream(device)
+        length = target.shape[0]
+        if stream is None or length > _BUFFER_LENGTH:
+            return upload(target, *parts)
+        _refuse_if_capturing(device)
+        if self._buffers and self._buffers[0].copied.query():
+            tensor, array, event = self._buffers.popleft()
+        else:
+            tensor = torch.empty(_BUFFER_LENGTH, dtype=torch.int32, device="cpu", pin_memory=True)
+            array = tensor.numpy()
+            event = None
+        np.concatenate(parts, out=array[:length])
+        target.copy_(tensor[:length], non_blocking=True)
+        self._buffers.append(_Staging(tensor, array, stream.record_event(event)))
+        return target
+
+
+def _refuse_if_capturing(device: torch.device) -> None:
     if is_capturing(device):
         raise RuntimeError(
             "this call sends data from the host, so a graph cannot replay it; capture only "
             "steps of all the rows of an FSM, with their token ids on the device"
         )
-    is_queued = current_stream(device) is not None
-    staged = torch.empty(len(target), dtype=torch.int32, device="cpu", pin_memory=is_queued)
-    np.concatenate(parts, out=staged.numpy())
-    return target.copy_(staged, non_blocking=is_queued)
 
 
 def to_device(device: torch.device, *arrays: NDArray[np.integer]) -> list[torch.Tensor]:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from transformers import Cache, DynamicCache, EncoderDecoderCache, GenerationMixin
 
-# The arguments of a forward pass that are the same at each step, or that `Passes` keeps up to date.
+# The arguments of a forward pass that are the same at each step, or that a loop keeps up to date.
 _FOR_EACH_STEP = {
     "attention_mask",
     "decoder_attention_mask",
@@ -42,6 +42,21 @@ class Call:
         return next((each for each in self.arguments.values() if isinstance(each, Cache)), None)
 
     @property
+    def limit(self) -> int:
+        """On the new tokens."""
+        return int(self.config.max_length - self.input_ids.shape[1])
+
+    def prompts(self) -> list[list[int]]:
+        """The decoder's, without the padding at their left."""
+        prompts: list[list[int]] = self.input_ids.tolist()
+        is_seq2seq = self.model.config.is_encoder_decoder
+        mask = self.arguments.get("decoder_attention_mask" if is_seq2seq else "attention_mask")
+        if mask is None or mask.shape != self.input_ids.shape:
+            return prompts
+        starts = mask.int().argmax(-1).tolist()
+        return [ids[start:] for ids, start in zip(prompts, starts, strict=True)]
+
+    @property
     def is_plain(self) -> bool:
         """Whether it has a cache that can grow, and no input that a step might have to extend."""
         cache = self.cache
@@ -62,9 +77,22 @@ def prepare(model: Any, *inputs: Any, **options: Any) -> Call:
     return call
 
 
-def has_usual_generate(model: Any) -> bool:
-    """Some models wrap `generate`, and work on what it returns."""
-    return getattr(model.generate, "__func__", None) is GenerationMixin.generate
+def why_generate_is_unusual(model: Any) -> str | None:
+    """What keeps `prepare` from standing for the model's `generate`, if anything.
+
+    PEFT's wrapper adds nothing to it, for adapters that only change the layers of the model within.
+    """
+    if type(model).__module__.startswith("peft.") and hasattr(model, "active_peft_config"):
+        for config in map(model.peft_config.get, model.active_adapters):
+            is_in_layers = (
+                config.peft_type not in ("XLORA", "POLY") and not config.is_prompt_learning
+            )
+            if not is_in_layers or getattr(config, "alora_invocation_tokens", None):
+                return "its adapter works on the prompt too"
+        model = model.get_base_model()
+    if getattr(model.generate, "__func__", None) is not GenerationMixin.generate:
+        return "it wraps `generate`"
+    return "it is in training mode" if model.training else None
 
 
 def logits_width(model: Any) -> int:

@@ -9,6 +9,7 @@ from tqdm.auto import tqdm
 from fastguide.decoding.call_watch import stop_ids_of
 from fastguide.decoding.misuse import describe_other_tokenizer
 from fastguide.errors import warn
+from fastguide.generation import workspaces
 from fastguide.generation.calls import logits_width
 from fastguide.generation.job import Job, room_after
 from fastguide.generation.outputs import Guides, instruction_for, tools_of
@@ -125,18 +126,15 @@ class Generator:
             except Exception as error:  # A chat template can raise anything.
                 results[number] = failure(number, error, is_one)
         with _progress_bar(len(tasks), False if is_one else progress) as bar:
-            for batch in job.batches(tasks, _positive(batch_size, "batch_size")):
-                errors = job.run_whole(batch)
-                for task in batch:
+            for ended in job.run_whole(tasks, _positive(batch_size, "batch_size")):
+                for task in ended:
                     try:
-                        if task.number in errors:
-                            raise errors[task.number]
                         results[task.number] = whole_value(job, task, as_text)
                     except Exception as error:  # So can a validator.
                         results[task.number] = failure(task.number, error, is_one)
                     else:
                         warn_if_limited(task)
-                bar.update(len(batch))
+                bar.update(len(ended))
         return results[0] if is_one else [results[number] for number in range(len(listed))]
 
     def stream(
@@ -214,6 +212,14 @@ class Generator:
                 results.append(dict(sorted(pairs, key=lambda pair: -pair[1])))
                 bar.update()
         return results[0] if is_one else results
+
+    def release(self) -> None:
+        """Free the keys, values and CUDA graphs that are kept for the model between calls.
+
+        Examples:
+            >>> Generator(model, tokenizer).release()
+        """
+        workspaces.release(self.model)
 
     def _job(
         self,

@@ -1,6 +1,7 @@
 """One call of a `Generator`: prompts in, and a value or an error for each out."""
 
 import functools
+import itertools
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,9 +11,10 @@ import torch
 
 from fastguide.decoding.guide import Guide
 from fastguide.decoding.parsing import spelling_of
-from fastguide.generation import fast_loop
+from fastguide.generation import routes
 from fastguide.generation.calls import logits_width
-from fastguide.generation.host_loop import HostLoop
+from fastguide.generation.generate_loop import GenerateLoop
+from fastguide.generation.loop import DecodingLoop
 from fastguide.generation.prompts import Encoded, Prompt, PromptEncoder
 from fastguide.generation.rows import Row
 
@@ -60,42 +62,57 @@ class Job:
         )
         return Task(number, encoded, limit, Row(matcher, encoded.ids))
 
-    def batches(self, tasks: Sequence[Task], size: int) -> Iterator[list[Task]]:
-        """Prompts of like length go together, so that little is padding. The longest go first."""
+    def run(self, tasks: Sequence[Task], size: int, streams: bool = False) -> Iterator[list[Task]]:
+        """Generate for `size` rows at a time, and yield tasks as they end.
+
+        With `streams`, it is sure to yield as the rows grow, too.
+        """
         groups: dict[object, list[Task]] = {}
+        # The longest go first. Where a batch is padded, like lengths then go together.
         for task in sorted(tasks, key=lambda each: -len(each.prompt.ids)):
             media = task.prompt.media_chat and task.prompt.media_chat[-1]["role"]
             groups.setdefault((task.limit, media), []).append(task)
         for group in groups.values():
-            yield from (group[start : start + size] for start in range(0, len(group), size))
+            waiting = {task.row: task for task in group}
+            while waiting:
+                for rows in self._start(waiting, size, streams):
+                    yield list(map(waiting.pop, rows))
 
-    def run(self, tasks: Sequence[Task], streams: bool = False) -> Iterator[None]:
-        """Generate for a batch. With `streams`, it is sure to yield as the rows grow."""
-        inputs = self._encoder.collate(
-            [each.prompt for each in tasks], self._model, self._options["pad_token_id"]
-        )
-        rows, options = [each.row for each in tasks], self._options | inputs
-        options["max_new_tokens"] = tasks[0].limit
-        if loop := fast_loop.plan(self._model, rows, **options):
-            yield from loop.run()
-        elif streams:
-            yield from HostLoop(self._model, rows, **options).stream()
+    def run_whole(self, tasks: Sequence[Task], size: int) -> Iterator[list[Task]]:
+        """As `run`, but it halves the size while memory runs out. A row that never fits fails."""
+        unfinished = {task.number: task for task in tasks}
+        while unfinished:
+            try:
+                for ended in self.run(list(unfinished.values()), size):
+                    yield [unfinished.pop(task.number) for task in ended]
+            except torch.OutOfMemoryError as error:
+                for task in unfinished.values():
+                    task.row.tokens.clear()
+                if min(size, len(unfinished)) > 1:
+                    size = min(size, len(unfinished)) // 2
+                    continue
+                longest = max(unfinished.values(), key=lambda each: len(each.prompt.ids))
+                longest.row.error = error.with_traceback(None)
+                yield [unfinished.pop(longest.number)]
+
+    def _start(self, waiting: dict[Row, Task], size: int, streams: bool) -> Iterator[list[Row]]:
+        """Run the first batch. If the model's slots can be refilled, the other rows follow it."""
+        batch = list(itertools.islice(waiting.values(), size))
+        prompts = [task.prompt for task in batch]
+        inputs = self._encoder.collate(prompts, self._model, self._options["pad_token_id"])
+        options = self._options | inputs | {"max_new_tokens": batch[0].limit}
+        rows = [task.row for task in batch]
+        if route := routes.choose(self._model, **options):
+            call, passes = route
+            rows = list(waiting) if passes.refills else rows
+            yield from DecodingLoop(call, passes, rows, takes_any_stop=True).run()
+            return
+        loop = GenerateLoop(self._model, rows, **options)
+        if streams:
+            yield from ([] for _ in loop.stream())
         else:
-            HostLoop(self._model, rows, **options).run()
-
-    def run_whole(self, tasks: Sequence[Task]) -> dict[int, Exception]:
-        """Generate for a batch, halving it while memory runs out. Return the rows that failed."""
-        try:
-            for _ in self.run(tasks):
-                pass
-            return {}
-        except torch.OutOfMemoryError as error:
-            if len(tasks) == 1:
-                return {tasks[0].number: error.with_traceback(None)}
-        for task in tasks:
-            task.row.matcher.reset()
-            task.row.tokens.clear()
-        return self.run_whole(tasks[: len(tasks) // 2]) | self.run_whole(tasks[len(tasks) // 2 :])
+            loop.run()
+        yield rows
 
     def text(self, task: Task) -> str:
         """The very bytes that the guide saw. A tokenizer's `decode` may tidy spaces away."""

@@ -1,7 +1,5 @@
 """One sequence that is being generated."""
 
-import itertools
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from fastguide.decoding.matcher import Matcher
@@ -10,25 +8,21 @@ from fastguide.errors import LimitError
 
 @dataclass(eq=False)
 class Row:
-    """`matcher` has taken `tokens`. `context` is the prompt, from which drafts may copy."""
+    """A loop starts it where `matcher` is, extends `tokens`, and calls `settle` at the end."""
 
     matcher: Matcher
-    context: list[int]
+    context: list[int]  # The prompt, from which drafts may copy.
     tokens: list[int] = field(default_factory=list)
-    error: ValueError | None = None  # What ended it early. Mostly that is a `LimitError`.
+    error: Exception | None = None  # What ended it early. Mostly that is a `LimitError`.
 
-    def take(self, token: int) -> bool:
-        """False if the token is not allowed, or cannot be followed."""
+    def settle(self) -> None:
+        """Let the matcher take the tokens. Any after its stop token or an illegal one are dropped."""
+        taken = 0
         try:
-            is_taken = self.matcher.advance(token)
+            for token in self.tokens:
+                if self.matcher.is_finished or not self.matcher.advance(token):
+                    break
+                taken += 1
         except LimitError as error:
-            self.error, is_taken = error, False
-        if is_taken:
-            self.tokens.append(token)
-        return is_taken
-
-
-def shared_length(sequences: Sequence[Sequence[int]]) -> int:
-    """The length of the start that they all have."""
-    columns = zip(*sequences, strict=False)
-    return sum(1 for _ in itertools.takewhile(lambda each: len(set(each)) == 1, columns))
+            self.error = error
+        del self.tokens[taken:]

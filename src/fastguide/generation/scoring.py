@@ -1,15 +1,15 @@
 """The likelihood of each of several replies to one prompt."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
-from fastguide.decoding.bitmask import allocate_bitmask
-from fastguide.generation import abilities
-from fastguide.generation.calls import Call, logits_width, prepare
-from fastguide.generation.output_layer import Wanted
-from fastguide.generation.passes import Passes, Stride
+from fastguide.generation import model_probe
+from fastguide.generation.cache_passes import CachedModel
+from fastguide.generation.calls import prepare, why_generate_is_unusual
+from fastguide.generation.packed_model import UnservedError
 
 
 @torch.no_grad()
@@ -28,9 +28,15 @@ def log_likelihoods(
         "pad_token_id": stop_ids[0],
         "use_cache": True,
     }
-    call = prepare(model, **inputs, **options) if abilities.can_run(model) else None
-    if call and call.is_plain:
-        all_logits = _after_one_prompt(call, replies, batch_size)
+    cached = None
+    if (
+        not why_generate_is_unusual(model)
+        and (call := prepare(model, **inputs, **options)).is_plain
+    ):
+        with contextlib.suppress(UnservedError):
+            cached = CachedModel(call, model_probe.cache_route(call.model).can_rewind)
+    if cached:
+        all_logits = _after_one_prompt(cached, replies, batch_size)
     else:
         all_logits = (_from_the_start(model, inputs, reply) for reply in replies)
     totals = []
@@ -41,31 +47,25 @@ def log_likelihoods(
 
 
 def _after_one_prompt(
-    call: Call, replies: Sequence[list[int]], batch_size: int
+    model: CachedModel, replies: Sequence[list[int]], batch_size: int
 ) -> Iterator[torch.Tensor]:
     """For each reply, the logits before each of its tokens and after the last."""
-    (passes, stride), width = abilities.passes_for(call), logits_width(call.model)
-    first = passes.read_prompts(Wanted([0], [-1], allocate_bitmask(1, width)))
+    first = model.read_prompts()
     for start in range(0, len(replies), batch_size):
         group = replies[start : start + batch_size]
-        rest = _read(passes.fork([0] * len(group)), group, stride, width)
+        rest = _read(model.fork([0] * len(group)), group)
         yield from (torch.cat([first, *each]) for each in rest)
 
 
-def _read(
-    passes: Passes, replies: Sequence[list[int]], stride: Stride, width: int
-) -> list[list[torch.Tensor]]:
+def _read(model: CachedModel, replies: Sequence[list[int]]) -> list[list[torch.Tensor]]:
     longest = max(map(len, replies))
-    step = 1 if stride == Stride.ONE else max(longest, 1)
+    step = max(longest, 1) if model.can_rewind else 1
     found: list[list[torch.Tensor]] = [[] for _ in replies]
     for start in range(0, longest, step):
         blocks = [reply[start : start + step] for reply in replies]
-        rows = [row for row, block in enumerate(blocks) for _ in block]
-        columns = [column - step for block in blocks for column in range(len(block))]
-        logits = passes.feed(blocks, Wanted(rows, columns, allocate_bitmask(len(rows), width)))
-        for own, more in zip(found, torch.split(logits, [*map(len, blocks)]), strict=True):
-            own.append(more)
-        passes.keep(range(len(replies)), [step] * len(replies))
+        for own, block, logits in zip(found, blocks, model.feed(blocks), strict=True):
+            own.append(logits[: len(block)])
+        model.keep(range(len(replies)), step)
     return found
 
 

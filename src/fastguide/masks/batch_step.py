@@ -20,8 +20,8 @@ from fastguide.masks.rows import (
     write_row,
 )
 from fastguide.masks.token_moves import TokenMoves, prefetch_move, take_cached
-from fastguide.native import OK, ArrayObject, copy_words, kernel, longs_at, words_at
-from fastguide.native.addresses import array_entry, record_at
+from fastguide.native import OK, ArrayObject, copy_words, kernel, linked, longs_at, words_at
+from fastguide.native.addresses import address_of_record, array_entry, record_at
 
 DONE = -1
 NEEDS_MASKS = -2
@@ -37,7 +37,7 @@ def _length(array: ArrayObject) -> int:
 
 
 @kernel
-def _row_in(rows: ArrayObject, index: int) -> Row:
+def row_in(rows: ArrayObject, index: int) -> Row:
     return _row_at(longs_at(rows.address)[index])
 
 
@@ -45,6 +45,17 @@ def _row_in(rows: ArrayObject, index: int) -> Row:
 def _token_at(tokens: ArrayObject, index: int, column: int) -> int:
     strides = longs_at(tokens.strides)
     return longs_at(tokens.address + index * strides[0] + (column * strides[1] if column else 0))[0]
+
+
+@linked
+def _follow(moves: TokenMoves, row: Row, token: int) -> bool:
+    """Take a token, or end the row if it refuses. False if that is left to Python."""
+    if token < 0 or row.status == UNGUIDED:
+        return True
+    result = take_cached(moves, row, min(token, MAX_TOKEN))
+    if result == REFUSED:
+        record_token(row, min(token, MAX_TOKEN), DEAD_END, ILLEGAL_TOKEN)
+    return result >= 0
 
 
 @kernel
@@ -58,14 +69,9 @@ def _advance(moves: TokenMoves, rows: ArrayObject, tokens: ArrayObject, position
         index, column = (flat, 0) if per_row == 1 else divmod(flat, per_row)
         if index + _AHEAD < count and not column:
             ahead = index + _AHEAD
-            prefetch_move(moves, _row_in(rows, ahead), _token_at(tokens, ahead, 0))
-        row, token = _row_in(rows, index), min(_token_at(tokens, index, column), MAX_TOKEN)
-        if token >= 0 and row.status != UNGUIDED:
-            result = take_cached(moves, row, token)
-            if result < 0:
-                return flat
-            if result == REFUSED:
-                record_token(row, token, DEAD_END, ILLEGAL_TOKEN)
+            prefetch_move(moves, row_in(rows, ahead), _token_at(tokens, ahead, 0))
+        if not _follow(moves, row_in(rows, index), _token_at(tokens, index, column)):
+            return flat
     return DONE
 
 
@@ -93,9 +99,9 @@ def step_rows(
         return result
     make_room(table, count)
     for index in range(count):
-        prefetch_key(table, _row_in(rows, min(index + _AHEAD, count - 1)))
+        prefetch_key(table, row_in(rows, min(index + _AHEAD, count - 1)))
         address = longs_at(written)[index] if written else 0
-        table.numbers[index] = number_of(table, _row_in(rows, index), address)
+        table.numbers[index] = number_of(table, row_in(rows, index), address)
         if table.numbers[index] == DECLINED:
             result = NEEDS_MASKS
     return result
@@ -105,14 +111,14 @@ def step_rows(
 def read_statuses(rows: ArrayObject, statuses: ArrayObject) -> None:
     """Fill a contiguous int64 array."""
     for index in range(_length(rows)):
-        longs_at(statuses.address)[index] = _row_in(rows, index).status
+        longs_at(statuses.address)[index] = row_in(rows, index).status
 
 
 @array_entry
 def write_rows(rows: ArrayObject, address: int, words: int, first: int) -> int:
     """Fill a bitmask from its row `first` on. Returns DONE, or the first row that is left."""
     for index in range(first, _length(rows)):
-        row, target = _row_in(rows, index), address + 4 * index * words
+        row, target = row_in(rows, index), address + 4 * index * words
         if row.status == UNGUIDED:
             for word in range(words):
                 words_at(target)[word] = -1
@@ -121,10 +127,46 @@ def write_rows(rows: ArrayObject, address: int, words: int, first: int) -> int:
     return DONE
 
 
+@kernel
+def copy_row(source: Row, target: Row) -> None:
+    """Make the target a fork of the source. They share one history."""
+    move_use(target.history, target.head, source.head)
+    copy_words(words_at(address_of_record(target)), words_at(address_of_record(source)), _ROW_WORDS)
+
+
 @array_entry
 def copy_rows(sources: ArrayObject, targets: ArrayObject) -> None:
-    """Make each target a fork of its source. All share one history, and no target is a source."""
+    """No target is a source."""
     for index in range(_length(sources)):
-        source, target = longs_at(sources.address)[index], longs_at(targets.address)[index]
-        move_use(_row_at(target).history, _row_at(target).head, _row_at(source).head)
-        copy_words(words_at(target), words_at(source), _ROW_WORDS)
+        copy_row(row_in(sources, index), row_in(targets, index))
+
+
+@array_entry
+def fork_drafts(
+    moves: TokenMoves,
+    rows: ArrayObject,
+    drafts: ArrayObject,
+    counts: ArrayObject,
+    spares: ArrayObject,
+    positions: ArrayObject,
+    start: int,
+) -> int:
+    """Fill `positions` from `start` on with each row, and then a fork of it after each draft.
+
+    A fork is the spare row at its position. Returns DONE, or the position of a fork that has yet to
+    take its draft.
+    """
+    position = 0
+    for index in range(_length(rows)):
+        longs_at(positions.address)[position] = longs_at(rows.address)[index]
+        position += 1
+        for column in range(longs_at(counts.address)[index]):
+            if position >= start:
+                longs_at(positions.address)[position] = longs_at(spares.address)[position]
+                copy_row(row_in(positions, position - 1), row_in(positions, position))
+                if not _follow(
+                    moves, row_in(positions, position), _token_at(drafts, index, column)
+                ):
+                    return position
+            position += 1
+    return DONE

@@ -98,7 +98,7 @@ def forced_tokens(engine: Engine, state: int, context: bytes, vocabulary: Vocabu
         return [] if run.token == NO_TOKEN else [run.token]
     text = run.arrays["text"][: run.text.size].tobytes()
     tokens, length = [], 0
-    for token in _tokenize(vocabulary, context, text):
+    for token in tokenize(vocabulary, context, text):
         length += len(vocabulary.tokens[token] or b"")
         if length > run.safe_length:
             break
@@ -106,7 +106,7 @@ def forced_tokens(engine: Engine, state: int, context: bytes, vocabulary: Vocabu
     return tokens
 
 
-def _tokenize(vocabulary: Vocabulary, context: bytes, text: bytes) -> Sequence[int]:
+def tokenize(vocabulary: Vocabulary, context: bytes, text: bytes) -> Sequence[int]:
     """Tokens that spell the text, less an unfinished character at its end."""
     if vocabulary.encode is not None:
         for before in (context, *map(str.encode, _FALLBACK_CONTEXTS)):

@@ -154,7 +154,7 @@ def record_token(row: Row, token: int, state: StateId, status: int) -> None:
 
 
 @kernel
-def _is_stop(stops: Stops, token: int) -> bool:
+def is_stop(stops: Stops, token: int) -> bool:
     for position in range(stops.ids.size):  # noqa: SIM110  (numba has no `any`)
         if stops.ids[position] == token:
             return True
@@ -167,7 +167,7 @@ def take(row: Row, token: int, has_lock: bool) -> int:
     budget_mask = budget_mask_of(row, has_lock)
     if budget_mask < 0 or not has_room(row.history):
         return budget_mask if budget_mask < 0 else DECLINED
-    if _is_stop(row.stops, token):
+    if is_stop(row.stops, token):
         if not row.state & 1:
             return REFUSED
         record_token(row, token, 1, STOPPED)
@@ -241,9 +241,9 @@ def write_with_lock(guide: GuideTables, node: int, row: Row, address: int, words
     return write_row(row, address, words, True)
 
 
-@entry
-def roll_back(row: Row, count: int) -> None:
-    """Undo tokens, of which the row has at least so many."""
+@kernel
+def undo_tokens(row: Row, count: int) -> None:
+    """The row has at least so many."""
     head = row.head
     for _ in range(count):
         row.state, head = row.history.steps[head].state, row.history.steps[head].parent
@@ -255,6 +255,11 @@ def roll_back(row: Row, count: int) -> None:
         row.limited_at = NO_BUDGET
     if row.length < row.cut_at:
         row.cut_at = NO_BUDGET
+
+
+@entry
+def roll_back(row: Row, count: int) -> None:
+    undo_tokens(row, count)
 
 
 @array_entry

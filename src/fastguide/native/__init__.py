@@ -8,6 +8,7 @@ from fastguide.native.intrinsics import (
     copy_words,
     count_bits,
     finish_streaming,
+    floats_at,
     gather_at_least,
     halfwords_at,
     longs_at,
@@ -19,8 +20,11 @@ from fastguide.native.intrinsics import (
     span,
     stream_lanes,
     words_at,
+    wrapping_product,
 )
 from fastguide.native.records import (
+    F32,
+    F64,
     FULL,
     I32,
     I64,
@@ -38,6 +42,8 @@ from fastguide.native.records import (
 )
 
 __all__ = [
+    "F32",
+    "F64",
     "FULL",
     "I32",
     "I64",
@@ -57,6 +63,7 @@ __all__ = [
     "count_bits",
     "entry",
     "finish_streaming",
+    "floats_at",
     "gather_at_least",
     "halfwords_at",
     "inline",
@@ -74,4 +81,5 @@ __all__ = [
     "span",
     "stream_lanes",
     "words_at",
+    "wrapping_product",
 ]

@@ -9,7 +9,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastguide.native.compiler import Entry
-from fastguide.native.lowering import RecordType
+from fastguide.native.intrinsics import define_intrinsic
+from fastguide.native.lowering import INT64, RecordType, RecordValue
 from fastguide.native.records import Record
 
 R = TypeVar("R", bound=Record)
@@ -19,6 +20,13 @@ T = TypeVar("T")
 def array_entry(function: Callable[..., T]) -> Entry[Callable[..., T]]:
     """An `entry` to which Python passes a numpy array for each `ArrayObject`."""
     return Entry(function)
+
+
+def _address_of_record(builder: ir.IRBuilder, record: RecordValue) -> ir.Value:
+    return builder.ptrtoint(record.pointer, INT64)
+
+
+address_of_record: Callable[[Record], int] = define_intrinsic(_address_of_record, types.int64, None)
 
 
 def record_at(struct: type[R]) -> Callable[[int], R]:

@@ -9,7 +9,7 @@ from numba.core import base, cgutils, typing
 from numba.extending import intrinsic
 
 from fastguide.native.lowering import INT64, RecordType, RecordValue
-from fastguide.native.records import FULL, Halfwords, Pointer, Record, T, Table, Words
+from fastguide.native.records import FULL, FloatPointer, Halfwords, Pointer, Record, T, Table, Words
 
 _INT = types.int64
 _WORDS = types.CPointer(types.int32)
@@ -17,7 +17,7 @@ _AS_GIVEN = None  # For a parameter that takes records, tables or pointers of se
 _LANE = ir.IntType(32)
 
 
-def _intrinsic(
+def define_intrinsic(
     emit: Callable[..., ir.Value | None], result: types.Type, *parameters: types.Type | None
 ) -> types.Callable:
     """A function for kernels, whose code `emit(builder, *arguments)` writes at each call."""
@@ -77,11 +77,11 @@ def _span(builder: ir.IRBuilder, table: RecordValue, start: ir.Value) -> ir.Valu
     return builder.bitcast(table.item_address(start), _LANE.as_pointer())
 
 
-def _pointer_cast(item: types.Integer) -> types.Callable:
+def _pointer_cast(item: types.Number, stored: ir.Type) -> types.Callable:
     def cast(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
-        return builder.inttoptr(address, ir.IntType(item.bitwidth).as_pointer())
+        return builder.inttoptr(address, stored.as_pointer())
 
-    return _intrinsic(cast, types.CPointer(item), _INT)
+    return define_intrinsic(cast, types.CPointer(item), _INT)
 
 
 def _copy_words(builder: ir.IRBuilder, target: ir.Value, source: ir.Value, count: ir.Value) -> None:
@@ -113,7 +113,7 @@ def _lane_selector(is_streaming: bool) -> types.Callable:
             builder.bitcast(builder.gep(row, [start]), vector.as_pointer())
             for row in (source, target)
         )
-        others = _splat(builder, vector, builder.trunc(other, vector.element))
+        others = splat(builder, vector, builder.trunc(other, vector.element))
         kept = builder.bitcast(builder.trunc(bits, _LANE), ir.VectorType(ir.IntType(1), 32))
 
         def store(items: ir.Value) -> None:
@@ -127,7 +127,7 @@ def _lane_selector(is_streaming: bool) -> types.Callable:
             with some:
                 store(builder.select(kept, builder.load(old, align=1), others))
 
-    return _intrinsic(select, types.void, _AS_GIVEN, _AS_GIVEN, _INT, _INT, _INT)
+    return define_intrinsic(select, types.void, _AS_GIVEN, _AS_GIVEN, _INT, _INT, _INT)
 
 
 def _prefetch_lanes(builder: ir.IRBuilder, row: ir.Value, start: ir.Value) -> None:
@@ -153,11 +153,11 @@ def _gather_at_least(
         index = builder.load(builder.gep(indices, [builder.add(start, INT64(number))]))
         value = builder.load(builder.gep(values, [builder.zext(index, INT64)]))
         gathered = builder.insert_element(gathered, value, _LANE(number))
-    bound = _splat(builder, gathered.type, builder.trunc(least, _LANE))
+    bound = splat(builder, gathered.type, builder.trunc(least, _LANE))
     return builder.sext(builder.bitcast(builder.icmp_signed(">=", gathered, bound), _LANE), INT64)
 
 
-def _splat(builder: ir.IRBuilder, vector: ir.VectorType, item: ir.Value) -> ir.Value:
+def splat(builder: ir.IRBuilder, vector: ir.VectorType, item: ir.Value) -> ir.Value:
     single = builder.insert_element(vector(None), item, _LANE(0))
     return builder.shuffle_vector(single, single, ir.VectorType(_LANE, 32)(None))
 
@@ -170,27 +170,34 @@ def _count_bits(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
     return builder.ctpop(value)
 
 
-count_bits: Callable[[int], int] = _intrinsic(_count_bits, _INT, _INT)
-gather_at_least: Callable[[Words, Words, int, int], int] = _intrinsic(
+def _wrapping_product(builder: ir.IRBuilder, first: ir.Value, second: ir.Value) -> ir.Value:
+    """For hashes. With numba's own `*`, LLVM may assume that the product does not overflow."""
+    return builder.mul(first, second)
+
+
+wrapping_product: Callable[[int, int], int] = define_intrinsic(_wrapping_product, _INT, _INT, _INT)
+count_bits: Callable[[int], int] = define_intrinsic(_count_bits, _INT, _INT)
+gather_at_least: Callable[[Words, Words, int, int], int] = define_intrinsic(
     _gather_at_least, _INT, _WORDS, _WORDS, _INT, _INT
 )
-lowest_bit: Callable[[int], int] = _intrinsic(_lowest_bit, _INT, _INT)
-reserve: Callable[[Record, Table[T], int], bool] = _intrinsic(
+lowest_bit: Callable[[int], int] = define_intrinsic(_lowest_bit, _INT, _INT)
+reserve: Callable[[Record, Table[T], int], bool] = define_intrinsic(
     _reserve, types.boolean, _AS_GIVEN, _AS_GIVEN, _INT
 )
-append: Callable[[Table[T]], int] = _intrinsic(_append, _INT, _AS_GIVEN)
-place: Callable[[Table[T], int, int], int] = _intrinsic(_place, _INT, _AS_GIVEN, _INT, _INT)
-span: Callable[[Table[T], int], Words] = _intrinsic(_span, _WORDS, _AS_GIVEN, _INT)
-words_at: Callable[[int], Words] = _pointer_cast(types.int32)
-longs_at: Callable[[int], Pointer] = _pointer_cast(types.int64)
-halfwords_at: Callable[[int], Halfwords] = _pointer_cast(types.int16)
-copy_words: Callable[[Words, Words, int], None] = _intrinsic(
+append: Callable[[Table[T]], int] = define_intrinsic(_append, _INT, _AS_GIVEN)
+place: Callable[[Table[T], int, int], int] = define_intrinsic(_place, _INT, _AS_GIVEN, _INT, _INT)
+span: Callable[[Table[T], int], Words] = define_intrinsic(_span, _WORDS, _AS_GIVEN, _INT)
+words_at: Callable[[int], Words] = _pointer_cast(types.int32, _LANE)
+longs_at: Callable[[int], Pointer] = _pointer_cast(types.int64, INT64)
+halfwords_at: Callable[[int], Halfwords] = _pointer_cast(types.int16, ir.IntType(16))
+floats_at: Callable[[int], FloatPointer] = _pointer_cast(types.float32, ir.FloatType())
+copy_words: Callable[[Words, Words, int], None] = define_intrinsic(
     _copy_words, types.void, _WORDS, _WORDS, _INT
 )
-clear_words: Callable[[Words, int], None] = _intrinsic(_clear_words, types.void, _WORDS, _INT)
+clear_words: Callable[[Words, int], None] = define_intrinsic(_clear_words, types.void, _WORDS, _INT)
 select_lanes: Callable[[Words, Words, int, int, int], None] = _lane_selector(False)
 stream_lanes: Callable[[Words, Words, int, int, int], None] = _lane_selector(True)
-prefetch_lanes: Callable[[Words, int], None] = _intrinsic(
+prefetch_lanes: Callable[[Words, int], None] = define_intrinsic(
     _prefetch_lanes, types.void, _AS_GIVEN, _INT
 )
-finish_streaming: Callable[[], None] = _intrinsic(_finish_streaming, types.void)
+finish_streaming: Callable[[], None] = define_intrinsic(_finish_streaming, types.void)

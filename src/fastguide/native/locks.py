@@ -20,6 +20,7 @@ class Rank(enum.IntEnum):
     ENGINE = enum.auto()  # One guide's automaton and masks.
     LEXEMES = enum.auto()  # One lexeme cache.
     DEVICE = enum.auto()  # One vocabulary's mask pool on one device, or its FSMs there.
+    DRAFTS = enum.auto()  # What drafters have learnt.
     STACK_SIZE = enum.auto()  # The process's setting for the stacks of new threads.
     BUFFERS = enum.auto()  # The output tensors that are used again.
     METRICS = enum.auto()  # The files that a server's metrics are written to.

@@ -23,7 +23,13 @@ from numba.extending import (
 from fastguide.native.records import I64, ArrayObject, Record, Table
 
 INT64 = ir.IntType(64)
-_PLAIN_TYPES: dict[object, types.Type] = {int: types.int64, bool: types.boolean, None: types.void}
+_PLAIN_TYPES: dict[object, types.Type] = {
+    int: types.int64,
+    float: types.float64,
+    bool: types.boolean,
+    None: types.void,
+}
+_FLOAT_TYPES = {ctypes.c_float: ir.FloatType(), ctypes.c_double: ir.DoubleType()}
 _TABLE_LAYOUT = dict.fromkeys(("data", "capacity", "size", "wanted"), I64)
 
 
@@ -41,7 +47,7 @@ class RecordType(types.Type):
 
 
 class TableType(RecordType):
-    """A pointer to a table of integers or of records."""
+    """A pointer to a table of numbers or of records."""
 
     def __init__(self, element: type) -> None:
         self.holds_records = get_origin(element) is not Annotated
@@ -50,12 +56,14 @@ class TableType(RecordType):
 
     @property
     def item_type(self) -> types.Type:
-        return RecordType(self.element) if self.holds_records else types.int64
+        if self.holds_records:
+            return RecordType(self.element)
+        return types.float64 if self.element in _FLOAT_TYPES else types.int64
 
 
 def numba_type(annotation: object) -> types.Type:
     """The type that a kernel sees for an annotated field, argument or result."""
-    if annotation in (int, bool, None):
+    if annotation in (int, float, bool, None):
         return _PLAIN_TYPES[annotation]
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is tuple:
@@ -64,8 +72,8 @@ def numba_type(annotation: object) -> types.Type:
         return TableType(arguments[0])
     if isinstance(annotation, type):
         return RecordType(annotation)
-    if arguments[0] is int:
-        return types.int64
+    if arguments[0] in (int, float):
+        return _PLAIN_TYPES[arguments[0]]
     return types.CPointer(types.Integer.from_bitwidth(8 * ctypes.sizeof(arguments[1]._type_)))
 
 
@@ -105,18 +113,22 @@ def _load_pointer(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
     return builder.load(builder.bitcast(address, cgutils.voidptr_t.as_pointer()))
 
 
-def _load(builder: ir.IRBuilder, address: ir.Value, ctype: type[ctypes.c_int64]) -> ir.Value:
+def _load(builder: ir.IRBuilder, address: ir.Value, ctype: type[Any]) -> ir.Value:
+    if ctype in _FLOAT_TYPES:
+        value = builder.load(builder.bitcast(address, _FLOAT_TYPES[ctype].as_pointer()))
+        return builder.fpext(value, ir.DoubleType())
     stored = ir.IntType(8 * ctypes.sizeof(ctype))
     value = builder.load(builder.bitcast(address, stored.as_pointer()))
     is_signed = ctype(-1).value < 0
     return builder.sext(value, INT64) if is_signed else builder.zext(value, INT64)
 
 
-def _store(
-    builder: ir.IRBuilder, address: ir.Value, ctype: type[ctypes.c_int64], value: ir.Value
-) -> None:
-    stored = ir.IntType(8 * ctypes.sizeof(ctype))
-    builder.store(builder.trunc(value, stored), builder.bitcast(address, stored.as_pointer()))
+def _store(builder: ir.IRBuilder, address: ir.Value, ctype: type[Any], value: ir.Value) -> None:
+    if ctype in _FLOAT_TYPES:
+        stored = builder.fptrunc(value, _FLOAT_TYPES[ctype])
+    else:
+        stored = builder.trunc(value, ir.IntType(8 * ctypes.sizeof(ctype)))
+    builder.store(stored, builder.bitcast(address, stored.type.as_pointer()))
 
 
 @register_model(RecordType)
@@ -159,7 +171,7 @@ def _get_field(
 ) -> ir.Value:
     field_type = numba_type(record_type.layout[name])
     record = RecordValue(builder, record_type, pointer)
-    if field_type == types.int64:
+    if field_type in (types.int64, types.float64):
         return record.read(name)
     address = record.field_address(name)
     if type(field_type) is RecordType:
@@ -175,7 +187,9 @@ def _set_field(
     arguments: Sequence[ir.Value],
     name: str,
 ) -> None:
-    value = context.cast(builder, arguments[1], signature.args[1], types.int64)
+    is_float = numba_type(signature.args[0].layout[name]) == types.float64
+    field_type = types.float64 if is_float else types.int64
+    value = context.cast(builder, arguments[1], signature.args[1], field_type)
     RecordValue(builder, signature.args[0], arguments[0]).write(name, value)
 
 
@@ -190,8 +204,8 @@ def _type_get_item(context: typing.Context) -> Callable[..., typing.Signature | 
 @type_callable(operator.setitem)
 def _type_set_item(context: typing.Context) -> Callable[..., typing.Signature | None]:
     def typer(table: types.Type, index: types.Type, value: types.Type) -> typing.Signature | None:
-        holds_integers = isinstance(table, TableType) and not table.holds_records
-        return types.void(table, types.int64, types.int64) if holds_integers else None
+        holds_numbers = isinstance(table, TableType) and not table.holds_records
+        return types.void(table, types.int64, table.item_type) if holds_numbers else None
 
     return typer
 
@@ -209,6 +223,7 @@ def _get_item(
 
 
 @lower_builtin(operator.setitem, TableType, types.int64, types.int64)
+@lower_builtin(operator.setitem, TableType, types.int64, types.float64)
 def _set_item(
     context: base.BaseContext,
     builder: ir.IRBuilder,

@@ -43,7 +43,16 @@ class Pointer(Protocol):
     def __setitem__(self, index: int, value: int, /) -> None: ...
 
 
-# These say how a field is stored. Inside a kernel, each reads as a 64-bit integer.
+class FloatPointer(Protocol):
+    """Floats in a row, with no length."""
+
+    def __getitem__(self, index: int, /) -> float: ...
+    def __setitem__(self, index: int, value: float, /) -> None: ...
+
+
+# These say how a field is stored. Inside a kernel, each reads as an integer or a float of 64 bits.
+F32 = Annotated[float, ctypes.c_float]
+F64 = Annotated[float, ctypes.c_double]
 U8 = Annotated[int, ctypes.c_uint8]
 I32 = Annotated[int, ctypes.c_int32]
 U32 = Annotated[int, ctypes.c_uint32]
@@ -77,7 +86,7 @@ class Table(ctypes.Structure, Generic[T]):
 
 
 class Record(ctypes.Structure):
-    """The base of every struct. A field is an integer, a `Table`, or a link to another record."""
+    """The base of every struct. A field is a number, a `Table`, or a link to another record."""
 
     layout: ClassVar[dict[str, Any]]
     table_dtypes: ClassVar[dict[str, np.dtype[Any]]]
@@ -171,8 +180,8 @@ def _storage(field: Any) -> Any:
 
 def _dtype(element: Any) -> np.dtype[Any]:
     # numpy copies opaque items with memcpy, but structured ones field by field.
-    is_integer = get_origin(element) is Annotated
-    return np.dtype(get_args(element)[1] if is_integer else f"V{ctypes.sizeof(element)}")
+    is_number = get_origin(element) is Annotated
+    return np.dtype(get_args(element)[1] if is_number else f"V{ctypes.sizeof(element)}")
 
 
 @record

@@ -1,7 +1,7 @@
-"""The kernels. Each has three versions with one behaviour, chosen by the device.
+"""The kernels. Each has versions with one behaviour, chosen by the device.
 
-`fsm_arguments` describes a step of an FSM. The others are `mask(source, target, masks, numbers,
-override_bans)`:
+`fsm_arguments`, `draw_arguments` and `attention_arguments` describe three of them. The fourth is
+`mask(source, target, masks, numbers, override_bans)`:
 
 - `source` and `target` are 2-D, of one shape and type, and may be the same tensor.
 - `masks` is a contiguous 2-D int32 tensor on their device. Ids beyond its width are forbidden.
@@ -15,12 +15,13 @@ import functools
 import importlib
 import warnings
 from types import ModuleType
+from typing import Literal
 
 import torch
 
 from fastguide.device.kernels import mask_numba, mask_torch
 
-__all__ = ["fsm_kernel", "is_compiled_for", "kernel_for", "mask_numba", "mask_torch"]
+__all__ = ["is_compiled_for", "kernel_for", "mask_numba", "mask_torch", "version_for"]
 
 
 def kernel_for(logits: torch.Tensor) -> ModuleType:
@@ -60,6 +61,6 @@ def best_for(device: torch.device) -> ModuleType:
 
 
 @functools.cache
-def fsm_kernel(mask_kernel: ModuleType) -> ModuleType:
-    """The FSM's step, in the same version as a kernel that masks."""
-    return importlib.import_module(mask_kernel.__name__.replace("mask_", "fsm_"))
+def version_for(job: Literal["attention", "draw", "fsm"], device: torch.device) -> ModuleType:
+    """The kernel for another job, in the version that masks on this device."""
+    return importlib.import_module(best_for(device).__name__.replace("mask_", f"{job}_"))

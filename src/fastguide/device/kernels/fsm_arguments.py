@@ -1,18 +1,16 @@
 """What a step of the FSM is given. `fsm_numba`, `fsm_triton` and `fsm_torch` act alike on it.
 
-Each row of `states` takes its `tokens` in turn, and its row of the logits is masked. With k
-`drafts`, it has k + 1 rows of logits, each masked after one more draft; the drafts are not kept.
-A negative token is skipped.
+Each row of `states` takes its `tokens` in turn, and its mask is written to `masks`. With k `drafts`,
+it has k + 1 masks, each after one more draft; the drafts are not kept. A negative token is skipped.
+Another kernel then masks or draws with them, so that a row of logits is split over many programs.
 """
 
 from typing import NamedTuple
 
 import torch
 
-from fastguide.device.apply import Scores
-
 # The columns of a plan.
-STATE_ROW, FIRST_LOGITS, DRAFT_COUNT = range(3)
+STATE_ROW, FIRST_MASK, DRAFT_COUNT = range(3)
 PLAN_LENGTH = 3
 
 
@@ -30,14 +28,16 @@ class Machines(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """`fsm_torch` masks only in place, with 2-D ids and no plan or log. Batches never use it."""
+    """`fsm_torch` takes only 2-D ids, and no plan or log. Batches never use it."""
 
     rows: int
     states: torch.Tensor
     tokens: torch.Tensor | None = None  # `[rows]` or `[rows, k]`, as are the drafts.
     drafts: torch.Tensor | None = None
-    # For each row: its row of `states` or -1 for none, its first row of logits, and its drafts.
+    # For each row: its row of `states` or -1 for none, its first mask, and its drafts.
     plan: torch.Tensor | None = None
     # After the stack, a row of `states` then has a count of the tokens taken, and room for so many.
     log_length: int = 0
-    scores: Scores | None = None
+    # The results, as `mask` takes them. An unguided row gets the number -1, and no mask.
+    masks: torch.Tensor | None = None
+    numbers: torch.Tensor | None = None

@@ -4,18 +4,11 @@ import numpy as np
 
 from fastguide.device.kernels.fsm_arguments import (
     DRAFT_COUNT,
-    FIRST_LOGITS,
+    FIRST_MASK,
     PLAN_LENGTH,
     STATE_ROW,
     Launch,
     Machines,
-)
-from fastguide.device.kernels.mask_numba import (
-    MINUS_INFINITY,
-    copy_row_at,
-    flags_for,
-    in_parallel,
-    mask_row_at,
 )
 from fastguide.fsm import layout
 from fastguide.native import (
@@ -45,7 +38,7 @@ class _Call(Record):
     token_starts: I64
     vocab_size: I64
     states: I64
-    state_bytes: I64  # From one row to the next, as for the logits.
+    state_bytes: I64  # From one row to the next.
     log_length: I64
     plan: I64
     frames: I64
@@ -53,14 +46,8 @@ class _Call(Record):
     token_count: I64
     drafts: Table[I64]
     draft_count: I64
-    source: I64
-    source_bytes: I64
-    target: I64
-    target_bytes: I64
-    item_bytes: I64
-    width: I64
-    ban: I64
-    flags: I64
+    masks: I64
+    numbers: I64
     spelling: Table[U8]
 
 
@@ -107,15 +94,13 @@ def _advance(call: _Call, fsm: Words, row: Words, token: int) -> None:
 
 
 @kernel
-def _exact_mask(call: _Call, base: int, row: Words, scratch: Words) -> Words:
+def _write_mask(call: _Call, base: int, row: Words, mask: Words) -> None:
     """A state's mask, less the tokens that leave its frame and do not fit the row's stack."""
     fsm = words_at(base)
     info = fsm[layout.INFO] + layout.INFO_LENGTH * row[layout.STATE]
-    mask = words_at(base + 4 * (fsm[layout.MASKS] + fsm[info + layout.MASK_START]))
+    own = words_at(base + 4 * (fsm[layout.MASKS] + fsm[info + layout.MASK_START]))
+    copy_words(mask, own, (call.vocab_size + 31) >> 5)
     start, count = fsm[layout.LISTS] + fsm[info + layout.LIST_START], fsm[info + layout.LIST_LENGTH]
-    if not count:
-        return mask
-    copy_words(scratch, mask, (call.vocab_size + 31) >> 5)
     for position in range(start, start + count):
         verdict, top = fsm[position], layout.STACK + row[layout.DEPTH]
         token = fsm[fsm[layout.SUFFIX_TOKENS] + verdict]
@@ -123,8 +108,7 @@ def _exact_mask(call: _Call, base: int, row: Words, scratch: Words) -> Words:
             top -= 1
             verdict = fsm[fsm[layout.VERDICTS] + row[top] * fsm[layout.SUFFIX_COUNT] + verdict]
         if verdict == layout.FAILS:
-            scratch[token >> 5] &= ~(1 << (token & 31))
-    return scratch
+            mask[token >> 5] &= ~(1 << (token & 31))
 
 
 @kernel
@@ -140,30 +124,27 @@ def _take_tokens(call: _Call, fsm: Words, row: Words, number: int) -> None:
 
 
 @long_entry
-def _step_rows(call: _Call, scratch: int, first: int, end: int) -> None:
-    """`scratch` is the address of room for a row of states and a mask."""
-    length, covered = layout.STACK + 2 * call.frames, min(call.width, call.vocab_size)
-    for number in range(first, end):
-        index, logits, drafts = number, number * (call.draft_count + 1), call.draft_count
+def _step_rows(call: _Call, scratch: int, rows: int) -> None:
+    """`scratch` is the address of room for a row of states."""
+    mask_bytes = 4 * ((call.vocab_size + 31) >> 5)
+    for number in range(rows):
+        index, first, drafts = number, number * (call.draft_count + 1), call.draft_count
         if call.plan:
             plan = words_at(call.plan + 4 * PLAN_LENGTH * number)
-            index, logits, drafts = plan[STATE_ROW], plan[FIRST_LOGITS], plan[DRAFT_COUNT]
+            index, first, drafts = plan[STATE_ROW], plan[FIRST_MASK], plan[DRAFT_COUNT]
         row = words_at(call.states + max(index, 0) * call.state_bytes)
         is_guided = index >= 0 and 0 <= row[layout.BASE] < call.buffer_length
         base, trial = call.buffer + 4 * row[layout.BASE], words_at(scratch)
         if is_guided:
             _take_tokens(call, words_at(base), row, number)
-        if not call.target:
+        if not call.masks:
             continue
-        copy_words(trial, row, length)
+        copy_words(trial, row, layout.STACK + 2 * call.frames)
         for position in range(drafts + 1):
-            old = call.source + (logits + position) * call.source_bytes
-            new = call.target + (logits + position) * call.target_bytes
+            words_at(call.numbers)[first + position] = first + position if is_guided else -1
             if not is_guided:
-                copy_row_at(old, new, call.item_bytes, call.width)
                 continue
-            mask = _exact_mask(call, base, trial, words_at(scratch + 4 * length))
-            mask_row_at(old, new, call.item_bytes, mask, covered, call.width, call.ban, call.flags)
+            _write_mask(call, base, trial, words_at(call.masks + (first + position) * mask_bytes))
             if position < drafts:
                 draft = call.drafts[number * call.draft_count + position]
                 _advance(call, words_at(base), trial, draft)
@@ -186,15 +167,8 @@ def step(machines: Machines, launch: Launch) -> None:
             table = getattr(call, f"{name}s")
             table.data, table.capacity = ids.data_ptr(), ids.numel()
             setattr(call, f"{name}_count", table.capacity // launch.rows)
-    if scores := launch.scores:
-        source, target = scores.source, scores.target
-        call.item_bytes, call.width = source.element_size(), scores.width
-        call.source, call.source_bytes = source.data_ptr(), source.stride(0) * call.item_bytes
-        call.target, call.target_bytes = target.data_ptr(), target.stride(0) * call.item_bytes
-        call.ban, call.flags = MINUS_INFINITY[source.dtype], flags_for(source, scores.override_bans)
-
-    def work(first: int, end: int) -> None:
-        scratch = np.empty(layout.STACK + 2 * call.frames + call.vocab_size // 32 + 1, np.int32)
-        _step_rows.run(call, address_of(scratch), first, end)
-
-    in_parallel(work, launch.rows, call.target_bytes)
+    if launch.masks is not None and launch.numbers is not None:
+        call.masks = launch.masks.data_ptr()
+        call.numbers = launch.numbers.data_ptr()
+    scratch = np.empty(layout.STACK + 2 * call.frames, np.int32)
+    _step_rows.run(call, address_of(scratch), launch.rows)

@@ -81,14 +81,13 @@ class _Rows:
             target = self.settle(moved.where(offset < length, target))
         self.state = self.info(target, layout.SETTLED)
 
-    def mask(self, logits: torch.Tensor) -> None:
-        machines, device, width = self.machines, logits.device, logits.shape[1]
+    def mask(self) -> torch.Tensor:
+        machines, device = self.machines, self.state.device
         words = torch.arange((machines.vocab_size + 31) // 32, device=device)
         words = self.item(layout.MASKS, self.info(self.state, layout.MASK_START) + words).int()
-        bits = (words.unsqueeze(2) >> torch.arange(32, dtype=torch.int32, device=device)) & 1
-        allowed = torch.nn.functional.pad(bits.flatten(1)[:, :width], (0, width + 1))[
-            :, : width + 1
-        ]
+        shifts = torch.arange(32, dtype=torch.int32, device=device)
+        allowed = torch.nn.functional.pad(((words.unsqueeze(2) >> shifts) & 1).flatten(1), (0, 1))
+        width = 32 * words.shape[1]  # The column after it takes the writes that ban nothing.
         lanes = torch.arange(machines.longest_list, device=device)
         verdicts = self.item(layout.LISTS, self.info(self.state, layout.LIST_START) + lanes)
         tokens = self.item(layout.SUFFIX_TOKENS, verdicts).clamp(0, width)
@@ -99,7 +98,7 @@ class _Rows:
             )
             verdicts = self.item(layout.VERDICTS, start + verdicts).where(verdicts >= 0, verdicts)
         allowed = allowed.scatter(1, tokens.where(verdicts == layout.FAILS, width), 0)
-        logits.masked_fill_(self.is_guided & (allowed[:, :width] == 0), -torch.inf)
+        return (allowed[:, :width].unflatten(1, (-1, 32)) << shifts).sum(2).int()
 
     def store(self, states: torch.Tensor) -> None:
         fields = self.base, self.state, self.depth, self.counter, self.places, self.saved
@@ -112,9 +111,11 @@ def step(machines: Machines, launch: Launch) -> None:
         for token in torch.split(launch.tokens, 1, dim=1):
             rows.advance(token)
         rows.store(launch.states)
-    if launch.scores:
+    if launch.masks is not None and launch.numbers is not None:
         drafts = () if launch.drafts is None else torch.split(launch.drafts, 1, dim=1)
-        rows.mask(launch.scores.target[:: len(drafts) + 1])
+        launch.masks[:: len(drafts) + 1] = rows.mask()
         for position, token in enumerate(drafts, 1):
             rows.advance(token)
-            rows.mask(launch.scores.target[position :: len(drafts) + 1])
+            launch.masks[position :: len(drafts) + 1] = rows.mask()
+        numbers = torch.arange(len(launch.masks), device=launch.masks.device).view(launch.rows, -1)
+        launch.numbers.copy_(numbers.where(rows.is_guided, -1).flatten())

@@ -3,20 +3,20 @@
 A program keeps its stack in registers, and is alone in reading and writing its row.
 """
 
+import functools
+import itertools
+
 import torch
 import triton
 import triton.language as tl
 
 from fastguide.device.kernels import fsm_arguments as arguments
 from fastguide.device.kernels.fsm_arguments import Launch, Machines
-from fastguide.device.kernels.mask_triton import on_device_of
+from fastguide.device.kernels.triton_launch import direct_kernel
 from fastguide.fsm import layout
 
-BLOCK = 16384
-LIST_BLOCK = 512
-WARPS = 16
-
 # Triton reads only globals that are constexpr.
+BLOCK, LIST_BLOCK = map(tl.constexpr, (4096, 1024))
 COLUMNS, MOVES = map(tl.constexpr, (layout.COLUMNS, layout.MOVES))
 NAMED, NAMED_COUNT = map(tl.constexpr, (layout.NAMED, layout.NAMED_COUNT))
 BYTE_COLUMNS, BY_BYTES = map(tl.constexpr, (layout.BYTE_COLUMNS, layout.BY_BYTES))
@@ -30,7 +30,7 @@ SUFFIX_TOKENS, SUFFIX_COUNT = map(tl.constexpr, (layout.SUFFIX_TOKENS, layout.SU
 VERDICTS, FITS, FAILS = map(tl.constexpr, (layout.VERDICTS, layout.FITS, layout.FAILS))
 BASE, STATE, DEPTH = map(tl.constexpr, (layout.BASE, layout.STATE, layout.DEPTH))
 COUNTER, STACK = map(tl.constexpr, (layout.COUNTER, layout.STACK))
-STATE_ROW, FIRST_LOGITS = map(tl.constexpr, (arguments.STATE_ROW, arguments.FIRST_LOGITS))
+STATE_ROW, FIRST_MASK = map(tl.constexpr, (arguments.STATE_ROW, arguments.FIRST_MASK))
 DRAFT_COUNT, PLAN_LENGTH = map(tl.constexpr, (arguments.DRAFT_COUNT, arguments.PLAN_LENGTH))
 
 
@@ -114,30 +114,27 @@ def _advance(
 
 
 @triton.jit
-def _mask(
+def _write_mask(
     fsm: tl.tensor,
-    logits: tl.tensor,
-    covered: tl.tensor,
-    width: tl.tensor,
+    mask: tl.tensor,
+    words: tl.tensor,
     state: tl.tensor,
     depth: tl.tensor,
     places: tl.tensor,
-    block: tl.constexpr,
-    list_block: tl.constexpr,
 ) -> None:
-    """Both loops write nothing but -inf, so their order does not matter."""
+    """A state's mask, less the tokens that leave its frame and do not fit the row's stack."""
     info = _table(fsm, INFO) + INFO_LENGTH * state
-    mask, start = _table(fsm, MASKS) + tl.load(info + MASK_START), state * 0
-    while start < width:
-        tokens = start + tl.arange(0, block)
-        words = tl.load(mask + (tokens >> 5), mask=tokens < covered, other=0)
-        is_banned = (tokens < width) & (((words >> (tokens & 31)) & 1) == 0)
-        tl.store(logits + tokens, -float("inf"), mask=is_banned)
-        start += block
+    own = _table(fsm, MASKS) + tl.load(info + MASK_START)
+    start = state * 0
+    while start < words:
+        block = start + tl.arange(0, BLOCK)
+        tl.store(mask + block, tl.load(own + block, block < words), block < words)
+        start += BLOCK
+    tl.debug_barrier()  # Another warp may clear a bit in the same word.
     suffixes, count = _table(fsm, LISTS) + tl.load(info + LIST_START), tl.load(info + LIST_LENGTH)
     start = state * 0
     while start < count:
-        lanes = start + tl.arange(0, list_block)
+        lanes = start + tl.arange(0, LIST_BLOCK)
         verdicts, level = tl.load(suffixes + lanes, mask=lanes < count, other=FITS), depth
         leaving = tl.load(_table(fsm, SUFFIX_TOKENS) + verdicts, mask=verdicts >= 0, other=0)
         while tl.max(verdicts) >= 0:
@@ -146,104 +143,48 @@ def _mask(
             verdicts = tl.where(
                 verdicts >= 0, tl.load(known + verdicts, mask=verdicts >= 0), verdicts
             )
-        tl.store(logits + leaving, -float("inf"), mask=(verdicts == FAILS) & (leaving < covered))
-        start += list_block
+        tl.atomic_and(mask + (leaving >> 5), ~(1 << (leaving & 31)), verdicts == FAILS, "relaxed")
+        start += LIST_BLOCK
 
 
-@triton.jit
-def _write_row(
-    source: tl.tensor,
-    target: tl.tensor,
-    width: tl.tensor,
-    copies: tl.constexpr,
-    block: tl.constexpr,
-) -> None:
-    """Copy a row of logits, or else fill it with zeros."""
-    start = width * 0
-    while start < width:
-        tokens = start + tl.arange(0, block)
-        if copies:
-            tl.store(target + tokens, tl.load(source + tokens, tokens < width), tokens < width)
-        else:
-            tl.store(target + tokens, 0.0, tokens < width)
-        start += block
-    tl.debug_barrier()  # Another warp may write a ban to the same place.
-
-
-@triton.jit
-def _all_are_banned(
-    logits: tl.tensor, width: tl.tensor, lowest: tl.constexpr, block: tl.constexpr
-) -> tl.tensor:
-    tl.debug_barrier()  # Every warp has written its bans.
-    unbanned, start = width * 0, width * 0
-    while (unbanned == 0) & (start < width):
-        tokens = start + tl.arange(0, block)
-        scores = tl.load(logits + tokens, tokens < width, -float("inf")).to(tl.float32)
-        unbanned = tl.sum((~(scores <= lowest)).to(tl.int32))
-        start += block
-    return unbanned == 0
-
-
-# As for `mask_blocks`, so that no later step has to compile it again.
-@triton.jit(
-    do_not_specialize=[
-        *("vocab_size", "state_stride", "log_length", "has_plan", "covered", "width"),
-        *("token_stride", "token_count", "draft_count", "source_stride", "target_stride"),
-    ],
-    do_not_specialize_on_alignment=[
-        *("buffer", "token_starts", "spelling", "states", "plan"),
-        *("tokens", "drafts", "source", "target"),
-    ],
-)
+@direct_kernel(warps=8)
 def step_rows(
     buffer: tl.tensor,
     token_starts: tl.tensor,
     spelling: tl.tensor,
-    vocab_size: tl.tensor,
+    vocab_size: tl.int32,
     states: tl.tensor,
-    state_stride: tl.tensor,
-    log_length: tl.tensor,
+    state_stride: tl.int32,
+    log_length: tl.int32,
     plan: tl.tensor,
-    has_plan: tl.tensor,
+    has_plan: tl.int32,
     tokens: tl.tensor,
-    token_stride: tl.tensor,
-    token_count: tl.tensor,
+    token_stride: tl.int64,
+    token_count: tl.int32,
     drafts: tl.tensor,
-    draft_count: tl.tensor,
-    source: tl.tensor,
-    source_stride: tl.tensor,
-    target: tl.tensor,
-    target_stride: tl.tensor,
-    covered: tl.tensor,
-    width: tl.tensor,
-    masks_logits: tl.constexpr,
-    copies: tl.constexpr,
-    override_bans: tl.constexpr,
-    lowest: tl.constexpr,
+    draft_count: tl.int32,
+    masks: tl.tensor,
+    numbers: tl.tensor,
+    has_masks: tl.int32,
     frames: tl.constexpr,
-    block: tl.constexpr,
-    list_block: tl.constexpr,
 ) -> None:
     number = tl.program_id(0).to(tl.int64)
-    index, first_logits, own_drafts = number, number * (draft_count + 1), draft_count
+    index, first_mask, own_drafts = number, number * (draft_count + 1), draft_count
     if has_plan != 0:
         index = tl.load(plan + PLAN_LENGTH * number + STATE_ROW).to(tl.int64)
-        first_logits = tl.load(plan + PLAN_LENGTH * number + FIRST_LOGITS).to(tl.int64)
+        first_mask = tl.load(plan + PLAN_LENGTH * number + FIRST_MASK).to(tl.int64)
         own_drafts = tl.load(plan + PLAN_LENGTH * number + DRAFT_COUNT)
     row = states + index * state_stride
     base = tl.load(row + BASE, index >= 0, -1)
-    if copies:
-        copied = first_logits
-        while copied <= first_logits + own_drafts:
-            old, new = source + copied * source_stride, target + copied * target_stride
-            _write_row(old, new, width, True, block)
-            copied += 1
+    mask_count = tl.where(has_masks != 0, own_drafts + 1, 0)
+    numbered = first_mask
+    while numbered < first_mask + mask_count:
+        tl.store(numbers + numbered, tl.where(base >= 0, numbered, -1))
+        numbered += 1
     if base >= 0:
-        fsm, stack, log = (
-            buffer + base,
-            row + STACK + tl.arange(0, frames),
-            row + STACK + 2 * frames,
-        )
+        fsm = buffer + base
+        stack = row + STACK + tl.arange(0, frames)
+        log = row + STACK + 2 * frames
         state, depth, counter = tl.load(row + STATE), tl.load(row + DEPTH), tl.load(row + COUNTER)
         places, saved = tl.load(stack), tl.load(stack + frames)
         logged, position = tl.load(log, log_length > 0, 0), base * 0
@@ -263,62 +204,46 @@ def step_rows(
         tl.store(stack, places)
         tl.store(stack + frames, saved)
         tl.store(log, logged, log_length > 0)
-        if masks_logits:
-            position = base * 0
-            while position <= own_drafts:
-                logits = target + (first_logits + position) * target_stride
-                _mask(fsm, logits, covered, width, state, depth, places, block, list_block)
-                if override_bans:  # noqa: SIM102  (Triton settles this one as it compiles)
-                    if _all_are_banned(logits, width, lowest, block):
-                        _write_row(logits, logits, width, False, block)
-                        _mask(fsm, logits, covered, width, state, depth, places, block, list_block)
-                draft = tl.load(drafts + number * draft_count + position, position < own_drafts, -1)
-                state, depth, counter, places, saved = _advance(
-                    fsm,
-                    token_starts,
-                    spelling,
-                    vocab_size,
-                    draft,
-                    state,
-                    depth,
-                    counter,
-                    places,
-                    saved,
-                )
-                position += 1
+        words = (vocab_size + 31) >> 5
+        position = base * 0
+        while position < mask_count:
+            _write_mask(fsm, masks + (first_mask + position) * words, words, state, depth, places)
+            draft = tl.load(drafts + number * draft_count + position, position < own_drafts, -1)
+            state, depth, counter, places, saved = _advance(
+                fsm, token_starts, spelling, vocab_size, draft, state, depth, counter, places, saved
+            )
+            position += 1
+
+
+@functools.cache
+def _compile_all(device: torch.device, frames: int) -> None:
+    """So that no later step has to, whichever of its tokens and drafts are int32 or int64."""
+    spelling, words, longs = (
+        torch.empty(1, dtype=each, device=device)
+        for each in (torch.uint8, torch.int32, torch.int64)
+    )
+    start = words, words, spelling, 0, words, 0, 0, words, 0
+    for tokens, drafts in itertools.product((words, longs), repeat=2):
+        step_rows.compile(*start, tokens, 0, 0, drafts, 0, words, words, 0, frames)
 
 
 def step(machines: Machines, launch: Launch) -> None:
     """`states` stands in for each tensor that is not given, and is then not read through it."""
     states, tokens, drafts, plan = launch.states, launch.tokens, launch.drafts, launch.plan
-    scores = launch.scores
-    source, target = (scores.source, scores.target) if scores else (states, states)
+    _compile_all(states.device, machines.frames)
     if tokens is not None and tokens.ndim > 1:
         tokens = tokens.contiguous()
-    with on_device_of(states):
-        step_rows[(launch.rows,)](
-            *(machines.buffer, machines.token_starts, machines.spelling, machines.vocab_size),
-            *(states, states.stride(0), launch.log_length),
-            *((states, 0) if plan is None else (plan, 1)),
-            *(
-                (states, 0, 0)
-                if tokens is None
-                else (tokens, tokens.stride(0), tokens.numel() // launch.rows)
-            ),
-            *(
-                (states, 0)
-                if drafts is None
-                else (drafts.contiguous(), drafts.numel() // launch.rows)
-            ),
-            *(source, source.stride(0), target, target.stride(0)),
-            min(source.shape[1], 32 * ((machines.vocab_size + 31) // 32)),
-            source.shape[1],
-            masks_logits=scores is not None,
-            copies=source is not target,
-            override_bans=bool(scores and scores.override_bans),
-            lowest=torch.finfo(source.dtype).min if scores else 0.0,
-            frames=machines.frames,
-            block=BLOCK,
-            list_block=LIST_BLOCK,
-            num_warps=WARPS,
-        )
+    step_rows.launch(
+        (launch.rows, 1),
+        *(machines.buffer, machines.token_starts, machines.spelling, machines.vocab_size),
+        *(states, states.stride(0), launch.log_length),
+        *((states, 0) if plan is None else (plan, 1)),
+        *(
+            (states, 0, 0)
+            if tokens is None
+            else (tokens, tokens.stride(0), tokens.numel() // launch.rows)
+        ),
+        *((states, 0) if drafts is None else (drafts.contiguous(), drafts.numel() // launch.rows)),
+        *((states, states, 0) if launch.masks is None else (launch.masks, launch.numbers, 1)),
+        machines.frames,
+    )

@@ -73,7 +73,7 @@ def _mask_row(
 
 
 @linked
-def mask_row_at(
+def _mask_row_at(
     old: int, new: int, item_bytes: int, mask: Words, covered: int, width: int, ban: int, flags: int
 ) -> None:
     """`old` and `new` are addresses. The mask has bits for the first `covered` ids."""
@@ -85,7 +85,7 @@ def mask_row_at(
 
 
 @kernel
-def copy_row_at(old: int, new: int, item_bytes: int, width: int) -> None:
+def _copy_row_at(old: int, new: int, item_bytes: int, width: int) -> None:
     """For a row that has no mask."""
     if old != new:
         copy_words(words_at(new), words_at(old), item_bytes * width >> 2)
@@ -116,13 +116,13 @@ def mask_rows(
         old = source + row * source_stride * item_bytes
         new = target + row * target_stride * item_bytes
         if number < 0:
-            copy_row_at(old, new, item_bytes, width)
+            _copy_row_at(old, new, item_bytes, width)
         else:
             mask = words_at(masks + 4 * number * mask_words)
-            mask_row_at(old, new, item_bytes, mask, covered, width, ban, flags)
+            _mask_row_at(old, new, item_bytes, mask, covered, width, ban, flags)
 
 
-def flags_for(logits: torch.Tensor, override_bans: bool) -> int:
+def _flags_for(logits: torch.Tensor, override_bans: bool) -> int:
     """Scores that the caches could hold are left there, for the sampler to read."""
     return (_STREAM if logits.nbytes >= _STREAMED_BYTES else 0) | (
         _OVERRIDE if override_bans else 0
@@ -153,7 +153,7 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 def _layout(source: torch.Tensor, target: torch.Tensor, override_bans: bool) -> tuple[int, ...]:
     sizes = source.stride(0), target.stride(0), source.element_size(), source.shape[1]
-    return *sizes, MINUS_INFINITY[source.dtype], flags_for(source, override_bans)
+    return *sizes, MINUS_INFINITY[source.dtype], _flags_for(source, override_bans)
 
 
 def bind(

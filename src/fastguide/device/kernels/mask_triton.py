@@ -1,96 +1,133 @@
-"""The Triton kernel, for CUDA and ROCm: one launch for a batch, and no sync."""
+"""Masking in Triton, for CUDA and ROCm. A row is split over many programs, and nothing syncs.
 
-import contextlib
+The kernels work on vectors of `lanes` neighbouring scores: 16 bytes where the rows are aligned, and
+otherwise one score. One predicate covers a vector, so each access to it is one instruction.
+"""
+
+import functools
 
 import torch
 import triton
 import triton.language as tl
 
+from fastguide.device.kernels.triton_launch import (
+    direct_kernel,
+    row_of,
+    vector_length,
+    vector_lengths,
+)
+
 BLOCK = 4096
 
 
 @triton.jit
-def _allowed(mask: tl.tensor, tokens: tl.tensor, covered: tl.tensor) -> tl.tensor:
-    words = tl.load(mask + (tokens >> 5), mask=tokens < covered, other=0)
-    return ((words >> (tokens & 31)) & 1) != 0
+def _bits(mask: tl.tensor, words: tl.tensor, vectors: tl.tensor, lanes: tl.constexpr) -> tl.tensor:
+    """For each vector, a bit for each of its lanes."""
+    firsts = vectors * lanes
+    loaded = tl.load(mask + (firsts >> 5), (firsts >> 5) < words, 0)
+    return (loaded >> (firsts & 31)) & ((1 << lanes) - 1)
 
 
 @triton.jit
-def _count_unbanned(
-    source: tl.tensor, tokens: tl.tensor, allowed: tl.tensor, lowest: tl.constexpr
-) -> tl.tensor:
-    scores = tl.load(source + tokens, mask=allowed, other=0).to(tl.float32)
-    return tl.sum((allowed & ~(scores <= lowest)).to(tl.int32))
+def _is_set(bits: tl.tensor, lanes: tl.constexpr) -> tl.tensor:
+    return ((bits[:, None] >> tl.arange(0, lanes)[None, :]) & 1) != 0
 
 
 @triton.jit
-def _all_allowed_are_banned(
-    source: tl.tensor,
-    mask: tl.tensor,
-    covered: tl.tensor,
-    lowest: tl.constexpr,
-    block: tl.constexpr,
-) -> tl.tensor:
-    """It stops at the first block with a token that is not, which is mostly the first of all."""
-    unbanned, start = covered * 0, covered * 0
-    while (unbanned == 0) & (start < covered):
-        tokens = start + tl.arange(0, block)
-        unbanned = _count_unbanned(source, tokens, _allowed(mask, tokens, covered), lowest)
-        start += block
-    return unbanned == 0
+def _tokens(vectors: tl.tensor, lanes: tl.constexpr) -> tl.tensor:
+    return vectors[:, None] * lanes + tl.arange(0, lanes)[None, :]
 
 
-# Triton would compile again, in the middle of a batch, for an integer that is 1 or a multiple of
-# 16, and for a pointer that is aligned otherwise than before.
-@triton.jit(
-    do_not_specialize=["source_stride", "target_stride", "mask_words", "covered", "width"],
-    do_not_specialize_on_alignment=["source", "target", "masks", "numbers"],
-)
+@direct_kernel(warps=4)
 def mask_blocks(
     source: tl.tensor,
-    source_stride: tl.tensor,
+    source_stride: tl.int64,
     target: tl.tensor,
-    target_stride: tl.tensor,
+    target_stride: tl.int64,
     masks: tl.tensor,
-    mask_words: tl.tensor,
+    words: tl.int32,
     numbers: tl.tensor,
-    covered: tl.tensor,
-    width: tl.tensor,
-    in_place: tl.constexpr,
-    override_bans: tl.constexpr,
-    lowest: tl.constexpr,
+    width: tl.int32,
+    in_place: tl.int32,
     block: tl.constexpr,
+    lanes: tl.constexpr,
 ) -> None:
-    """Each program masks one block of one row."""
-    row = tl.program_id(0).to(tl.int64)
-    tokens = tl.program_id(1) * block + tl.arange(0, block)
-    source += row * source_stride
-    target += row * target_stride
+    """Each program masks one block of one row.
+
+    A vector with only bans is not read. In place, one without any is not touched.
+    """
+    row = tl.program_id(0)
     number = tl.load(numbers + row).to(tl.int64)
-    covered = tl.where(number >= 0, covered, 0)
-    mask = masks + tl.maximum(number, 0) * mask_words
-    allowed = _allowed(mask, tokens, covered)
-    banned = (tokens < tl.where(number >= 0, width, 0)) & ~allowed
-    if in_place:
-        tl.store(target + tokens, -float("inf"), mask=banned)
-        if override_bans:
-            # The other programs never touch an allowed score, so the first can see to them all.
-            end = tl.where(tl.program_id(1) == 0, covered, 0)
-            end = tl.where(_all_allowed_are_banned(source, mask, end, lowest, block), end, 0)
-            start = end * 0
-            while start < end:
-                others = start + tl.arange(0, block)
-                tl.store(target + others, 0.0, mask=_allowed(mask, others, covered))
-                start += block
-    else:
-        scores = tl.load(source + tokens, mask=(tokens < width) & ~banned, other=-float("inf"))
-        if override_bans:
-            # Only a block whose own allowed ids are all banned looks at the rest of its row.
-            is_banned = _count_unbanned(source, tokens, allowed, lowest) == 0
-            end = tl.where(is_banned & (tl.sum(allowed.to(tl.int32)) > 0), covered, 0)
-            end = tl.where(_all_allowed_are_banned(source, mask, end, lowest, block), end, 0)
-            scores = tl.where(allowed & (tokens < end), tl.zeros_like(scores), scores)
-        tl.store(target + tokens, scores, mask=tokens < width)
+    vectors = tl.program_id(1) * (block // lanes) + tl.arange(0, block // lanes)
+    no_ban = (1 << lanes) - 1
+    bits = _bits(masks + number * words, tl.where(number >= 0, words, 0), vectors, lanes)
+    bits = tl.where(number >= 0, bits, no_ban)
+    is_written = (vectors * lanes < width) & ((in_place == 0) | (bits != no_ban))
+    tokens = _tokens(vectors, lanes)
+    old = row_of(source, row, source_stride, lanes) + tokens
+    new = row_of(target, row, target_stride, lanes) + tokens
+    scores = tl.load(old, (is_written & (bits != 0))[:, None], 0)
+    tl.store(new, tl.where(_is_set(bits, lanes), scores, -float("inf")), is_written[:, None])
+
+
+@triton.jit
+def _next_allowing_word(
+    mask: tl.tensor, start: tl.tensor, words: tl.tensor, block: tl.constexpr
+) -> tl.tensor:
+    """The first word from `start` that is not 0, or else the end of a block of words."""
+    places = start + tl.arange(0, block)
+    return tl.min(tl.where(tl.load(mask + places, places < words, 0) != 0, places, start + block))
+
+
+@direct_kernel(warps=4)
+def lift_bans(
+    target: tl.tensor,
+    stride: tl.int64,
+    masks: tl.tensor,
+    words: tl.int32,
+    numbers: tl.tensor,
+    width: tl.int32,
+    lowest: tl.float32,
+    block: tl.constexpr,
+    lanes: tl.constexpr,
+) -> None:
+    """Each program gives a masked row's allowed tokens the score 0, if they are all banned.
+
+    It is a launch of its own, since it must see the whole row while nothing writes to it. It stops
+    at the first allowed token that is not banned, which is mostly the first of all.
+    """
+    row = tl.program_id(0)
+    number = tl.load(numbers + row).to(tl.int64)
+    if number >= 0:
+        mask = masks + number * words
+        scores = row_of(target, row, stride, lanes)
+        unbanned = row * 0
+        word = row * 0
+        while (unbanned == 0) & (word < words):
+            word = _next_allowing_word(mask, word, words, block)
+            vectors = word * (32 // lanes) + tl.arange(0, block // lanes)
+            is_inside = (vectors * lanes < width)[:, None]
+            found = tl.load(scores + _tokens(vectors, lanes), is_inside, -float("inf"))
+            unbanned = tl.sum((~(found.to(tl.float32) <= lowest)).to(tl.int32))
+            word += block // 32
+        word = row * 0
+        while (unbanned == 0) & (word < words):
+            vectors = word * (32 // lanes) + tl.arange(0, block // lanes)
+            is_inside = (vectors * lanes < width)[:, None]
+            is_allowed = _is_set(_bits(mask, words, vectors, lanes), lanes)
+            lifted = tl.where(is_allowed, 0.0, -float("inf"))
+            tl.store(scores + _tokens(vectors, lanes), lifted, is_inside)
+            word += block // 32
+
+
+@functools.cache
+def _compile_all(device: torch.device, dtype: torch.dtype) -> None:
+    """So that no later step has to, whatever its logits' alignment or its options."""
+    scores = torch.empty(1, dtype=dtype, device=device)
+    masks = torch.empty(1, dtype=torch.int32, device=device)
+    for lanes in vector_lengths(scores):
+        mask_blocks.compile(scores, 0, scores, 0, masks, 0, masks, 0, 0, BLOCK, lanes)
+        lift_bans.compile(scores, 0, masks, 0, masks, 0, 0.0, BLOCK, lanes)
 
 
 def mask(
@@ -100,18 +137,12 @@ def mask(
     numbers: torch.Tensor,
     override_bans: bool,
 ) -> None:
+    _compile_all(source.device, source.dtype)
     count, width = source.shape
-    with on_device_of(source):
-        mask_blocks[count, triton.cdiv(width, BLOCK)](
-            *(source, source.stride(0), target, target.stride(0)),
-            *(masks, masks.shape[1], numbers, min(width, 32 * masks.shape[1]), width),
-            in_place=source.data_ptr() == target.data_ptr(),
-            override_bans=override_bans,
-            lowest=torch.finfo(source.dtype).min,
-            block=BLOCK,
-        )
-
-
-def on_device_of(tensor: torch.Tensor) -> contextlib.AbstractContextManager[object]:
-    """Triton launches on the current device, which need not be this one."""
-    return torch.cuda.device(tensor.device) if tensor.is_cuda else contextlib.nullcontext()
+    lanes = vector_length(source, target)
+    shared = target, target.stride(0), masks, masks.shape[1], numbers, width
+    in_place = int(source.data_ptr() == target.data_ptr())
+    grid = count, -(-width // BLOCK)
+    mask_blocks.launch(grid, source, source.stride(0), *shared, in_place, BLOCK, lanes)
+    if override_bans:
+        lift_bans.launch((count, 1), *shared, torch.finfo(source.dtype).min, BLOCK, lanes)

@@ -5,8 +5,9 @@ from typing import Any
 import torch
 
 from fastguide import Guide, Matcher
-from fastguide.generation import fast_loop
-from fastguide.generation.host_loop import HostLoop
+from fastguide.generation import routes
+from fastguide.generation.generate_loop import GenerateLoop
+from fastguide.generation.loop import DecodingLoop
 from fastguide.generation.rows import Row
 
 
@@ -36,10 +37,11 @@ def generate(
     _check_one_sequence(model, prompts, options)
     is_text = prompts is not None and not prompts.is_floating_point()
     row = Row(matcher, prompts[0].tolist() if is_text else [])
-    if loop := fast_loop.plan(model, [row], *inputs, **options):
-        output = _run(loop, row, streamer)
+    if route := routes.choose(model, *inputs, **options):
+        call, passes = route
+        output = _run(DecodingLoop(call, passes, [row]), call.input_ids, row, streamer)
     else:
-        output = HostLoop(model, [row], *inputs, streamer=streamer, **options).run()
+        output = GenerateLoop(model, [row], *inputs, streamer=streamer, **options).run()
     if row.error:
         raise row.error
     return output
@@ -59,14 +61,15 @@ def _check_one_sequence(model: Any, prompts: Any, options: dict[str, Any]) -> No
         )
 
 
-def _run(loop: fast_loop.FastLoop, row: Row, streamer: Any) -> torch.Tensor:
+def _run(loop: DecodingLoop, prompts: torch.Tensor, row: Row, streamer: Any) -> torch.Tensor:
     if streamer is not None:
-        streamer.put(loop.prompts.cpu())
+        streamer.put(prompts.cpu())
     shown = 0
     for _ in loop.run():
-        for token in row.tokens[shown:] if streamer is not None else ():
-            streamer.put(torch.tensor([token]))
+        if streamer is not None:
+            for token in row.tokens[shown:]:
+                streamer.put(torch.tensor([token]))
         shown = len(row.tokens)
     if streamer is not None:
         streamer.end()
-    return torch.cat([loop.prompts, loop.prompts.new_tensor([row.tokens])], dim=1)
+    return torch.cat([prompts, prompts.new_tensor([row.tokens])], dim=1)

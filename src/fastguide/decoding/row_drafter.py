@@ -1,0 +1,141 @@
+"""The Python side of drafting: it owns the memory, and does what the kernel declines."""
+
+import contextlib
+import ctypes
+import weakref
+from typing import NamedTuple, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastguide.decoding.batch import Batch, host_rows_of
+from fastguide.decoding.guide import Guide
+from fastguide.decoding.host_rows import HostRows
+from fastguide.decoding.host_step import MOVES, NO_TOKENS, Integers
+from fastguide.decoding.sequence import Sequence
+from fastguide.drafts import primer, proposals
+from fastguide.drafts.memory import Memory
+from fastguide.drafts.source import CopySource
+from fastguide.grammar import Grammar
+from fastguide.masks.batch_step import DONE
+from fastguide.masks.jump_forward import tokenize
+from fastguide.native import address_of
+from fastguide.native.caches import clearers
+from fastguide.native.locks import Rank, new_lock
+from fastguide.vocabulary import Vocabulary
+from fastguide.vocabulary.trie import Trie
+
+NO_COSTS: NDArray[np.float32] = np.zeros(0, np.float32)
+
+_lock = new_lock(Rank.DRAFTS)
+_primed: "weakref.WeakKeyDictionary[Vocabulary, Memory]" = weakref.WeakKeyDictionary()
+_shared: "weakref.WeakKeyDictionary[Vocabulary, Memory]" = weakref.WeakKeyDictionary()
+clearers.append(_shared.clear)
+
+
+class Drafts(NamedTuple):
+    """Row `i` has `counts[i]` drafts. After them, its ids are -1 and its chances 0."""
+
+    token_ids: NDArray[np.int64]
+    chances: NDArray[np.float32]  # That a draft and all before it are right.
+    counts: NDArray[np.int64]
+
+    @classmethod
+    def allocate(cls, rows: int, width: int) -> "Drafts":
+        shape = rows, width
+        return cls(np.empty(shape, np.int64), np.empty(shape, np.float32), np.empty(rows, np.int64))
+
+
+class RowDrafter:
+    """A `Drafter` that checks no argument. Its arrays are as `proposals.propose` takes them."""
+
+    def __init__(self, rows: HostRows, memory: Memory) -> None:
+        self._rows = rows
+        self._trie = cast(Trie, memory.links["trie"])
+        self._vocab_size = memory.vocab_size
+        self._fork = Sequence(rows.history)
+        self._walk = proposals.Walk(memory, MOVES, self._fork)
+        self._mask = np.empty(self._trie.row_words, np.int32)
+        self._sources: list[CopySource] = []
+        self._addresses = NO_TOKENS
+
+    def start(self, row: int, prompt: Integers) -> None:
+        self._add_sources()
+        source = CopySource(self._trie, prompt[(prompt >= 0) & (prompt < self._vocab_size)])
+        proposals.let_go.run(self._sources[row], self._fork)
+        self._sources[row] = source
+        self._addresses[row] = ctypes.addressof(source)
+
+    def propose(
+        self,
+        rows: Integers,
+        limits: Integers,
+        min_chance: float,
+        costs: NDArray[np.float32],
+        drafts: Drafts,
+    ) -> None:
+        """Fill the first rows of `drafts`."""
+        if len(self._sources) < len(self._rows.sequences):
+            self._add_sources()
+        walk = self._walk
+        given = self._rows.all.addresses, self._addresses, rows, limits, min_chance, costs, *drafts
+        goes_on = False
+        while True:
+            with _lock:
+                need = proposals.propose.run(walk, goes_on, *given)
+            if need == DONE:
+                return
+            goes_on = True
+            row = rows.item(walk.index)
+            if need == proposals.NEEDS_ROOM:
+                walk.grow()
+                self._sources[row].make_room()
+                continue
+            self._fork.stand_in_for(self._rows.sequences[row])
+            if need == proposals.NEEDS_TAKE:
+                self._fork.follow(walk.token)
+            else:
+                self._fork.write_or_end(address_of(self._mask), len(self._mask))
+                walk.written = address_of(self._mask)
+
+    def learn(self, rows: Integers) -> None:
+        self.propose(rows, rows, 1.0, NO_COSTS, Drafts.allocate(len(rows), 0))
+
+    def _add_sources(self) -> None:
+        if (missing := len(self._rows.sequences) - len(self._sources)) > 0:
+            self._sources += [CopySource(self._trie, NO_TOKENS) for _ in range(missing)]
+            self._addresses = np.array([*map(ctypes.addressof, self._sources)], np.int64)
+
+
+def memory_for(vocabulary: Vocabulary, is_shared: bool) -> Memory:
+    """The one that the process shares, or a new one. Each starts with what the primer teaches."""
+    memory = _shared.get(vocabulary) if is_shared else None
+    if memory is None:
+        memory = Memory(vocabulary.tables.trie, _primed_memory(vocabulary))
+    return _shared.setdefault(vocabulary, memory) if is_shared else memory
+
+
+def _primed_memory(vocabulary: Vocabulary) -> Memory:
+    """It has learnt the lessons that the vocabulary can spell, and never changes."""
+    if vocabulary not in _primed:
+        memory = Memory(vocabulary.tables.trie)
+        for lesson in primer.lessons():
+            with contextlib.suppress(ValueError):
+                _teach(memory, vocabulary, lesson)
+        _primed[vocabulary] = memory
+    return _primed[vocabulary]
+
+
+def _teach(memory: Memory, vocabulary: Vocabulary, lesson: primer.Lesson) -> None:
+    """Without a stop token of the vocabulary's own, any other serves."""
+    stop = min(vocabulary.eos_token_ids, default=len(vocabulary) - 1)
+
+    def message(text: str) -> list[int]:
+        return [*tokenize(vocabulary, b"", text.encode()), stop]
+
+    grammar = Grammar.json(lesson.schema, extra_keys=False) if lesson.schema else Grammar.text()
+    batch = Batch([Guide(grammar, vocabulary, eos_token_ids=stop)])
+    drafter = RowDrafter(host_rows_of(batch), memory)
+    drafter.start(0, np.concatenate([*map(message, lesson.messages)]))
+    batch.advance([message(lesson.answer)])
+    drafter.learn(np.zeros(1, np.int64))

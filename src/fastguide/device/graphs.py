@@ -1,0 +1,74 @@
+"""Capturing work in CUDA graphs, and finding out beforehand whether a graph can hold it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode  # noqa: PLC2701  (torch's docs use it)
+
+_DEPENDS_ON_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_INDEXING = {"index", "index_put", "index_put_"}
+
+
+class NeedsHostError(RuntimeError):
+    """An operation moves a value between the host and the device, which no graph can replay."""
+
+
+class RefusingHost(TorchDispatchMode):
+    """Within this, such an operation raises. In a capture, it would leave CUDA in a bad state."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self._device = device
+
+    def __torch_dispatch__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        given = [*args, *kwargs.values()]
+        given += [item for each in given if isinstance(each, list | tuple) for item in each]
+        tensors = [each for each in given if isinstance(each, torch.Tensor)]
+        places = {each.device for each in tensors if each.ndim or each.device == self._device}
+        if "device" in kwargs and tensors:  # It may be a copy, also of a number.
+            places |= {tensors[0].device, torch.empty(0, device=kwargs["device"]).device}
+        if self._device in places and (len(places) > 1 or _reads_values(function, args, kwargs)):
+            raise NeedsHostError(f"{function} moves a value between the host and the device")
+        return function(*args, **kwargs)
+
+
+def _reads_values(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    if function.overloadpacket.__name__ in _INDEXING:
+        return any(each is not None and each.dtype is torch.bool for each in args[1])
+    return not _DEPENDS_ON_VALUES.isdisjoint(function.tags) and kwargs.get("output_size") is None
+
+
+class GraphPool:
+    """Graphs that share their memory. So each one's result lasts only until any is replayed."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._handle = torch.cuda.graph_pool_handle()
+        self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+
+    def capture(self, work: Callable[[], torch.Tensor]) -> tuple[Callable[[], None], torch.Tensor]:
+        """What replays the work, and the tensor in which that leaves the result.
+
+        Unlike `torch.cuda.graph`, it neither empties the allocator's cache nor stops other threads.
+        """
+        graph = torch.cuda.CUDAGraph()
+        current = torch.cuda.current_stream(self._device)
+        self._stream.wait_stream(current)
+        try:
+            with torch.cuda.stream(self._stream):
+                work()  # cuBLAS sets up each stream on its first use, which no graph may hold.
+                self._stream.synchronize()
+                graph.capture_begin(self._handle, capture_error_mode="thread_local")
+                try:
+                    result = work()
+                finally:
+                    graph.capture_end()
+        finally:
+            current.wait_stream(self._stream)
+        return graph.replay, result
+
+
+def has_graphs(device: torch.device) -> bool:
+    return device.type == "cuda"

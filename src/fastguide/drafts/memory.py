@@ -1,0 +1,106 @@
+"""What a drafter has learnt. It has a fixed size, and holds nothing of any one row."""
+
+import numpy as np
+
+from fastguide.automaton.arena import mix
+from fastguide.drafts.splitting import SCRATCH_WORDS
+from fastguide.drafts.token_classes import byte_classes, token_classes
+from fastguide.masks.mask_table import MaskTable
+from fastguide.native import F32, I32, I64, U8, U32, Record, Table, kernel, record
+from fastguide.vocabulary.trie import Trie
+
+WAYS = 4
+"""The outcomes that one context can hold."""
+MAX_HINTS = 12
+
+_WEIGHTS = 1 << 16
+_OUTCOMES = 1 << 16
+_MASK_BYTES = 16 << 20
+_MAX_MASKS = 1 << 12
+_MAX_COUNT = 15  # Then a context's counts are halved, so that newer outputs count for more.
+
+
+@record
+class Weight(Record):
+    value: F32
+    squares: F32  # The sum of its gradients' squares, which slows its learning.
+
+
+@record
+class Outcome(Record):
+    """A token that has come in a context."""
+
+    context: U32
+    token: I32
+    count: I32  # 0 in a free slot.
+
+
+@record
+class MaskSummary(Record):
+    digest: U32  # Places with equal masks are alike in any guide: in a string, say.
+    kind: I32
+    hint_count: I32
+
+
+@record
+class Memory(Record):
+    """Mask `n` has `summaries[n]` and its MAX_HINTS in `hints`, if `n` is below `summaries.size`."""
+
+    trie: Trie
+    masks: MaskTable
+    summaries: Table[MaskSummary]
+    hints: Table[I32]
+    scratch: Table[I32]
+    byte_classes: Table[U8]
+    token_classes: Table[U8]
+    weights: Table[Weight]  # By the hash of a feature.
+    outcomes: Table[Outcome]  # By the hash of a context, in sets of WAYS.
+    vocab_size: I64
+
+    def __init__(self, trie: Trie, taught_by: "Memory | None" = None) -> None:
+        capacity = min(max(_MASK_BYTES // (4 * trie.row_words), 2), _MAX_MASKS)
+        super().__init__(
+            summaries=capacity,
+            hints=MAX_HINTS * capacity,
+            scratch=max(trie.row_words, SCRATCH_WORDS),
+        )
+        self.link("trie", trie)
+        self.link("masks", MaskTable(trie.row_words, capacity))
+        self.store("byte_classes", byte_classes())
+        self.store("token_classes", token_classes(trie))
+        self.vocab_size = self.token_classes.size
+        for name, size in (("weights", _WEIGHTS), ("outcomes", _OUTCOMES)):
+            empty = np.zeros(size, self.table_dtypes[name])
+            self.attach(name, taught_by.arrays[name].copy() if taught_by else empty)
+
+
+@kernel
+def first_outcome(memory: Memory, context: int) -> int:
+    return WAYS * mix(0, context) & (_OUTCOMES - 1)
+
+
+@kernel
+def weight_index(feature: int) -> int:
+    return feature & (_WEIGHTS - 1)
+
+
+@kernel
+def count_outcome(memory: Memory, context: int, token: int) -> None:
+    """A new token takes the place of the rarest one."""
+    first = first_outcome(memory, context)
+    chosen = memory.outcomes[first]
+    for way in range(WAYS):
+        outcome = memory.outcomes[first + way]
+        if outcome.context == context and outcome.token == token:
+            chosen = outcome
+            break
+        if outcome.count < chosen.count:
+            chosen = outcome
+    if chosen.context != context or chosen.token != token:
+        chosen.context = context
+        chosen.token = token
+        chosen.count = 0
+    chosen.count += 1
+    if chosen.count > _MAX_COUNT:
+        for way in range(WAYS):
+            memory.outcomes[first + way].count >>= 1

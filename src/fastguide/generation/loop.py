@@ -1,0 +1,186 @@
+"""The decoding loop: draft, verify, accept.
+
+A pass runs each row's newest token and its drafts. A token is then chosen at every position, from
+that position's own masked logits, and the drafts are kept for as long as they agree with those
+choices. So the output is that of a loop that takes one token at a time.
+"""
+
+import collections
+import time
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fastguide.decoding.batch import Batch, host_rows_of, start_from
+from fastguide.decoding.call_watch import stop_ids_of
+from fastguide.decoding.host_rows import SKIPPED
+from fastguide.decoding.host_step import NO_TOKENS
+from fastguide.decoding.row_drafter import Drafts, RowDrafter, memory_for
+from fastguide.device.kernels.draw_arguments import NO_TOKEN
+from fastguide.generation.calls import Call, logits_width
+from fastguide.generation.choosing import Chooser
+from fastguide.generation.pass_inputs import PassInputs
+from fastguide.generation.passes import MAX_DRAFTS, Passes
+from fastguide.generation.rows import Row
+from fastguide.masks.rows import LIMIT_REACHED, RUNNING
+
+
+
+class DecodingLoop:
+    """Runs rows through a model's slots. Row `i` of its batch is the row in slot `i`.
+
+    Args:
+        rows: Those of the call's prompts and, if `passes.refills`, any more that are no longer.
+        takes_any_stop: Whether it is all the same which stop token ends a row.
+    """
+
+    def __init__(
+        self, call: Call, passes: Passes, rows: Sequence[Row], takes_any_stop: bool = False
+    ) -> None:
+        self._passes = passes
+        given = call.prompts()
+        self._prompts = {row: row.context for row in rows} | dict(zip(rows, given, strict=False))
+        self._chooser = Chooser(call, self._prompts)
+        self._limit = call.limit
+        self._stop_ids = stop_ids_of(call.config)
+        self._takes_any_stop = takes_any_stop
+        width = logits_width(call.model)
+        vocabulary = rows[0].matcher.row.compiler.vocabulary
+        self._batch = Batch([None] * passes.slots, vocab_size=width)
+        self._guided = host_rows_of(self._batch)
+        self._drafter = RowDrafter(self._guided, memory_for(vocabulary, is_shared=True))
+        self._inputs = PassInputs(vocabulary, width, call.input_ids.device)
+        self._drafts = Drafts.allocate(passes.slots, MAX_DRAFTS)  # Of the running rows, in order.
+        self._waiting = collections.deque(rows)
+        self._running: dict[int, Row] = {}  # By slot, in order.
+        self._slots = NO_TOKENS  # The same slots, and their rows of the batch.
+        self._selection = self._guided.all
+
+    @torch.no_grad()
+    def run(self) -> Iterator[list[Row]]:
+        """Extend the rows to their ends. After each pass, it yields those that have ended."""
+        is_sound = False
+        try:
+            while self._waiting or self._running:
+                is_sound = False
+                self._admit()
+                began = time.perf_counter()
+                unread = self._passes.unread(list(self._running))
+                reads_no_prompt = unread == len(self._running)
+                drafts = self._draft(unread)
+                choices = self._verify(drafts)
+                ended = self._accept(drafts, choices)
+                if reads_no_prompt:
+                    self._passes.costs.note(len(choices), time.perf_counter() - began)
+                is_sound = True
+                yield self._retire(ended)
+        finally:
+            self._passes.close(is_sound)
+
+    def _admit(self) -> None:
+        """Give free slots to waiting rows."""
+        if not self._waiting or len(self._running) == self._passes.slots:
+            return
+        free = [slot for slot in range(self._passes.slots) if slot not in self._running]
+        for number, slot in enumerate(free[: len(self._waiting)]):
+            row = self._waiting[0]
+            openings = min(len(free) - number, len(self._waiting))
+            if not self._passes.admit(slot, self._prompts[row], openings):
+                break
+            self._running[slot] = self._waiting.popleft()
+            start_from(self._batch, slot, row.matcher)
+            self._drafter.start(slot, np.array(row.context, np.int64))
+        self._list_slots()
+
+    def _draft(self, unread: int) -> list[list[int]]:
+        """Each row's drafts: as many in all as give the most tokens for the time of the pass."""
+        count = len(self._running)
+        most = self._passes.max_drafts(count)
+        limits = [min(most, self._limit - len(row.tokens) - 1) for row in self._running.values()]
+        least_chance = self._passes.costs.least_chance(unread, count)
+        costs = self._passes.costs.with_drafts(unread, most * count)
+        self._drafter.propose(self._slots, np.array(limits), least_chance, costs, self._drafts)
+        tokens, _, counts = self._drafts
+        return [tokens[index, : counts.item(index)].tolist() for index in range(count)]
+
+    def _verify(self, drafts: list[list[int]]) -> list[int]:
+        """The model's choice before each draft and after the last, or NO_TOKEN."""
+        rows = list(self._running.values())
+        plan = self._passes.plan(list(self._running), drafts)
+        seeds = self._chooser.seeds(rows, drafts)
+        limited = self._load_masks(drafts, np.concatenate([plan, seeds]))
+        sent = self._inputs.sent()
+        logits = self._passes.run(sent[: len(plan)], self._inputs.masks)
+        choices = self._chooser.choose(logits, self._inputs.masks, sent[len(plan) :], rows, drafts)
+        for position in limited:
+            choices[position] = NO_TOKEN
+        return choices
+
+    def _load_masks(self, drafts: list[list[int]], payload: NDArray[np.int32]) -> list[int]:
+        """Send the masks, with the payload. Return the positions at which a limit left none."""
+        count = len(drafts) + sum(map(len, drafts))
+        tokens, _, counts = self._drafts
+        positions = self._guided.with_drafts(self._selection, tokens, counts, count)
+        self._inputs.load(positions, payload)
+        if not self._guided.history.has_errors:
+            return []
+        limited: list[int] = np.flatnonzero(positions.statuses() == LIMIT_REACHED).tolist()
+        return limited
+
+    def _accept(self, drafts: list[list[int]], choices: list[int]) -> list[int]:
+        """Each row takes its choices up to the first that is no draft. Return the slots that end."""
+        accepted = []
+        start = 0
+        for drafted in drafts:
+            end = start
+            for draft in drafted:
+                if choices[end] != draft or draft in self._stop_ids:
+                    break
+                end += 1
+            # Without a choice after a draft, the row stops short, and meets that place on its own.
+            accepted.append(choices[start : end + (choices[end] != NO_TOKEN)])
+            start += len(drafted) + 1
+        longest = max(map(len, accepted))
+        padded = [tokens + [SKIPPED] * (longest - len(tokens)) for tokens in accepted]
+        self._selection.advance(np.array(padded, np.int64))
+        ended = []
+        for (slot, row), tokens in zip(self._running.items(), accepted, strict=True):
+            row.tokens += tokens
+            if self._goes_on(slot, row, tokens):
+                self._passes.accept(slot, tokens)
+            else:
+                self._passes.free(slot, tokens)
+                ended.append(slot)
+        return ended
+
+    def _goes_on(self, slot: int, row: Row, accepted: list[int]) -> bool:
+        guided = self._guided.sequences[slot]
+        if guided.status == LIMIT_REACHED:
+            row.error = guided.error
+        elif not accepted:
+            row.error = ValueError("the model gave no allowed token a score above -inf")
+        if row.error or guided.status != RUNNING:
+            return False
+        if len(row.tokens) >= self._limit or accepted[-1] in self._stop_ids:
+            return False
+        if guided.can_only_stop and (self._takes_any_stop or len(guided.compiled.stop_ids) == 1):
+            row.tokens.append(min(guided.compiled.stop_ids))  # It needs no pass.
+            return False
+        return True
+
+    def _retire(self, slots: list[int]) -> list[Row]:
+        if not slots:
+            return []
+        self._drafter.learn(np.array(slots))
+        rows = list(map(self._running.pop, slots))
+        self._list_slots()
+        for row in rows:
+            row.settle()
+        return rows
+
+    def _list_slots(self) -> None:
+        self._running = dict(sorted(self._running.items()))
+        self._slots = np.array(list(self._running), np.int64)
+        self._selection = self._guided.choose(self._slots)
