@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fastguide import limits
-from fastguide.device import kernels, transfers
+from fastguide.device import graphs, kernels, transfers
 
 DEVICE = torch.device("meta")
 _GARBAGE = 77
@@ -51,6 +51,11 @@ def _inner(values):
     return tree_map_only(OnDevice, lambda each: each.inner, values)
 
 
+def _tensor(*values, device=None, usual=torch.tensor, **options):
+    """`torch.tensor` makes one on "meta" without any operation that the stand-in could see."""
+    return usual(*values, **options).to(device) if device == DEVICE else usual(*values, device=device, **options)
+
+
 class Stream:
     def __init__(self):
         self.queue, self.done = collections.deque(), 0
@@ -64,35 +69,51 @@ class Stream:
     def synchronize(self):
         self.run_until(self.done + len(self.queue))
 
-    def record_event(self):
+    def record_event(self, event=None):
         count = self.done + len(self.queue)
-        return types.SimpleNamespace(synchronize=lambda: self.run_until(count))
+        event = event or types.SimpleNamespace()
+        event.synchronize = lambda: self.run_until(count)
+        event.query = lambda: self.done >= count
+        return event
 
     def wait_stream(self, other):
         self.queue.append(other.record_event().synchronize)
 
 
 class StandIn(TorchDispatchMode):
-    """`counts` has reads, uploads, blocking copies, allocations and launches.
+    """`counts` has reads, uploads, blocking copies, allocations, launches and replays.
 
-    Its launches run the real kernels, in numba or in Triton's interpreter.
+    Its launches run the real kernels, in numba or in Triton's interpreter. Each call of one counts
+    once. A graph is a recording of operations, which run again on the same memory.
     """
 
     def __init__(self, monkeypatch, kernel="numba"):
         super().__init__()
         self.stream, self.counts, self._pinned = Stream(), collections.Counter(), weakref.WeakSet()
-        mask = importlib.import_module(f"fastguide.device.kernels.mask_{kernel}")
-        fsm = kernels.fsm_kernel(mask)
-        own = types.SimpleNamespace(mask=functools.partial(self.launch, mask.mask))
-        own_fsm = types.SimpleNamespace(step=functools.partial(self._launch_fsm, fsm.step))
+        self._recording = None
+
+        def module(job, version=kernel):
+            return importlib.import_module(f"fastguide.device.kernels.{job}_{version}")
+
+        own = types.SimpleNamespace(
+            mask=functools.partial(self.launch, module("mask").mask),
+            step=lambda *given: self.launch(module("fsm").step, *given),
+            draw=lambda *given: self.launch(module("draw").draw, *given),
+            attend=lambda *given: self._attend(module("attention", "triton").attend, *given),
+        )
 
         def answer(module, name, question, value):
             usual = getattr(module, name)
-            monkeypatch.setattr(module, name, lambda of: value() if of == question else usual(of))
+            monkeypatch.setattr(
+                module, name, lambda *of: value() if of[-1] == question else usual(*of)
+            )
 
         answer(kernels, "best_for", DEVICE, lambda: own)
-        answer(kernels, "fsm_kernel", own, lambda: own_fsm)
+        answer(kernels, "version_for", DEVICE, lambda: own)
+        answer(graphs, "has_graphs", DEVICE, lambda: True)
+        answer(graphs, "GraphPool", DEVICE, lambda: self)
         answer(transfers, "current_stream", DEVICE, lambda: self.stream)
+        monkeypatch.setattr(torch, "tensor", _tensor)
         monkeypatch.setattr(limits, "FSM_BYTES", min(limits.FSM_BYTES, 16 << 20))
 
     def put(self, values):
@@ -100,15 +121,45 @@ class StandIn(TorchDispatchMode):
         with _disable_current_modes():
             return OnDevice(torch.as_tensor(values).clone())
 
+    def put_model(self, model):
+        """A copy of it."""
+        with _disable_current_modes():
+            model = copy.deepcopy(model)
+        for module in model.modules():
+            for tensors in (module._parameters, module._buffers):
+                tensors |= {name: self.put(t.data) for name, t in tensors.items() if t is not None}
+        return model
+
+    def capture(self, work):
+        """As `GraphPool.capture`. The result is garbage until the first replay."""
+        self._recording = recording = []
+        try:
+            with self.counting() as counts, graphs.RefusingHost(DEVICE):
+                result = work()
+        finally:
+            self._recording = None
+        assert not counts.keys() & {"reads", "uploads", "blocking copies"}
+        with _disable_current_modes():
+            self.get(result).fill_(_GARBAGE)
+
+        def replay():
+            self.counts["replays"] += 1
+            self.stream.queue.extend(recording)
+
+        return replay, result
+
     def get(self, tensor):
         self.stream.synchronize()
         return tensor.inner
 
     @contextlib.contextmanager
     def counting(self):
+        outer = self.counts
         self.counts = counts = collections.Counter()
-        yield counts
-        self.counts = collections.Counter()
+        try:
+            yield counts
+        finally:
+            self.counts = outer
 
     def launch(self, function, *arguments):
         self.counts["launches"] += 1
@@ -117,10 +168,26 @@ class StandIn(TorchDispatchMode):
         )
         self.stream.queue.append(lambda: function(*_inner(arguments)))
 
-    def _launch_fsm(self, step, machines, launch):
-        if scores := copy.copy(launch.scores):
-            scores.source, scores.target = scores.source.inner, scores.target.inner
-        self.launch(step, machines, launch._replace(scores=scores))
+    def _attend(self, attend, query, keys, values, packing, options):
+        """The kernel gets none of the host's own knowledge of the pass."""
+        tensors = _inner((packing.cells, packing.indices, packing.tiles))
+        given = *_inner((query, keys, values)), type(packing)(*tensors, None, None), _inner(options)
+        self.counts["launches"] += 1
+        self.stream.synchronize()
+        with _disable_current_modes():
+            return OnDevice(self._recorded(lambda: attend(*given)))
+
+    def _recorded(self, run):
+        """Its result, which a replay computes again in the same place."""
+        result = run()
+
+        def again():
+            for old, new in zip(tree_leaves(result), tree_leaves(run()), strict=True):
+                old.copy_(new)
+
+        if self._recording is not None:
+            self._recording.append(again)
+        return result
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         kwargs = dict(kwargs or {})
@@ -131,6 +198,8 @@ class StandIn(TorchDispatchMode):
             return self._pin(function(*args, **kwargs))
         if not is_from_device and not goes_to_device:
             return function(*args, **kwargs)
+        if function in (_aten.item.default, _aten.is_nonzero.default):
+            return self._compute(function, args, kwargs)
         if function.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
             with self:  # In inference mode, such an operation arrives whole.
                 return function.decompose(*args, **kwargs)
@@ -153,16 +222,18 @@ class StandIn(TorchDispatchMode):
         if function._schema.is_mutable:
             self.counts["launches"] += 1
             self.stream.queue.append(run)
+            if self._recording is not None:
+                self._recording.append(run)
             return args[0]
         if "empty" in function.__name__:
             self.counts += {"allocations": (result := run().fill_(_GARBAGE)).numel() > 0}
             return OnDevice(result)
         if not function.is_view:
             self.stream.synchronize()
-            is_read = function is _aten._local_scalar_dense.default
+            is_read = function.overloadpacket in (_aten._local_scalar_dense, _aten.item, _aten.is_nonzero)
             self.counts.update(["reads"] if is_read else ["launches", "allocations"])
         with torch.inference_mode(function.is_view and args[0].is_inference()):
-            return tree_map_only(torch.Tensor, OnDevice, run())
+            return tree_map_only(torch.Tensor, OnDevice, run() if function.is_view else self._recorded(run))
 
     def _pin(self, tensor):
         self._pinned.add(tensor.untyped_storage())
@@ -173,6 +244,8 @@ class StandIn(TorchDispatchMode):
         self.stream.queue.append(lambda: _inner(target).copy_(_inner(source)))
         if not hosted:
             self.counts["launches"] += 1
+            if self._recording is not None:
+                self._recording.append(self.stream.queue[-1])
             return target
         is_queued = non_blocking and hosted[0].untyped_storage() in self._pinned
         if hosted[0] is target:

@@ -4,11 +4,8 @@ import bisect
 import functools
 import importlib
 import json
-import os
 import random
 import re
-import subprocess
-import sys
 import threading
 
 import pytest
@@ -52,12 +49,10 @@ def load_kernel(name):
     return importlib.import_module(f"fastguide.device.kernels.mask_{name}"), device
 
 
-def sizes_of_gpu_binaries(program):
-    """Run a program that compiles Triton kernels, and prints the size of each."""
-    pytest.importorskip("triton")
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = [sys.executable, "-c", program]
-    return list(map(int, subprocess.check_output(command, env=environment).split()))
+def load_version(job, name):
+    """As `load_kernel`, for the kernel of another job."""
+    device = load_kernel(name)[1]
+    return importlib.import_module(f"fastguide.device.kernels.{job}_{name}"), device
 
 
 def vocabulary_of(tokens):

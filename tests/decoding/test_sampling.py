@@ -3,47 +3,13 @@
 import numpy as np
 import pytest
 import torch
-import transformers as hf
 
 from fastguide import Batch, regex_guide, sample_tokens
-from fastguide.device.sampling import Sampling, draw
 from tests import support
+from tests.device.test_draw import SETTINGS, WARPERS, chances
 from tests.stand_in import StandIn
 
-WARPERS = {
-    "temperature": hf.TemperatureLogitsWarper,
-    "top_k": hf.TopKLogitsWarper,
-    "top_p": hf.TopPLogitsWarper,
-    "min_p": hf.MinPLogitsWarper,
-}
-SETTINGS = [
-    {},
-    {"temperature": 0.6, "top_k": 5},
-    {"top_p": 0.7},
-    {"temperature": 9.0, "top_p": 0.99},
-    {"temperature": 2.0, "top_k": 40, "top_p": 0.9, "min_p": 0.2},
-]
-
-
-def chances(scores, settings):
-    for name, value in settings.items():
-        scores = WARPERS[name](value)(None, scores)
-    return scores.softmax(-1)
-
-
 @pytest.mark.parametrize("settings", SETTINGS)
-@pytest.mark.parametrize("width", [7, 700])
-def test_evenly_spread_numbers_give_each_token_its_share(settings, width):
-    scores, count = 3 * torch.randn(1, width, generator=torch.manual_seed(0)), 3000
-    scores[0, ::3] = -torch.inf
-    uniforms = torch.linspace(0, 1 - 2**-24, count)
-    tokens = draw(scores.expand(count, width), uniforms, Sampling(**settings))
-    expected = chances(scores, settings)[0]
-    assert (tokens.bincount(minlength=width) - count * expected).abs().max() < 1.1
-    assert (expected[tokens] > 0).all()
-
-
-@pytest.mark.parametrize("settings", SETTINGS[:3])
 def test_rows_with_few_tokens_and_with_many(settings):
     vocabulary = support.hub_vocabulary(support.GPT2)
     guides = [regex_guide("yes|no", vocabulary), regex_guide(".*", vocabulary), None]
@@ -63,6 +29,30 @@ def test_rows_with_few_tokens_and_with_many(settings):
 def test_a_token_is_allowed_whatever_the_scores_are(score):
     batch = Batch([regex_guide("[bc]", support.byte_vocabulary())] * 9)
     assert set(sample_tokens(np.full((9, 257), score), batch, top_p=0.9)) <= set(b"bc")
+
+
+@pytest.mark.parametrize("precompute", [False, True])
+@pytest.mark.parametrize("convert", [torch.clone, torch.Tensor.numpy, lambda each: each.T.contiguous().T])
+def test_logprobs_and_allowed_mass(precompute, convert):
+    guide, logits = regex_guide("[b-f]", support.byte_vocabulary()), torch.randn(2, 257)
+    batch = Batch([guide, None], precompute=precompute)
+    found = sample_tokens(convert(logits), batch, temperature=3, top_k=2, return_logprobs=True)
+    assert {type(each) for each in found} == {type(convert(logits))}
+    tokens, logprobs, masses = map(torch.as_tensor, found)
+    masked = batch.mask(logits.clone())
+    torch.testing.assert_close(logprobs, masked.log_softmax(-1)[[0, 1], tokens])
+    torch.testing.assert_close(masses, (logits.softmax(-1) * masked.isfinite()).sum(-1))
+
+
+def test_a_generator_repeats_its_draws_and_no_row_needs_a_guide():
+    logits, batch = torch.zeros(30, 999), Batch([None] * 30)
+    first, again, other = (
+        sample_tokens(logits, batch, generator=torch.Generator().manual_seed(seed)).tolist()
+        for seed in (1, 1, 2)
+    )
+    assert first == again != other
+    assert len(set(first)) > 25
+    assert sample_tokens(logits[:0], Batch()).shape == (0,)
 
 
 def test_nothing_is_read_back_from_a_device(monkeypatch):

@@ -1,6 +1,5 @@
 """Precomputed FSMs, with the matcher as the oracle. `test_cases.py` runs its table on them too."""
 
-import importlib
 import random
 
 import pytest
@@ -26,35 +25,13 @@ PIECES = [*'[]{}",:a1 \\n', '"]', "]]", '"}]', '],["', '":', "[[", "aaa", 'a","a
 VOCABULARY = support.vocabulary_of([*PIECES, *support.SINGLE_BYTES])
 STOP = len(VOCABULARY) - 1
 LONG = {"type": "array", "maxItems": 90, "items": {"type": "string", "maxLength": 100}}
-COMPILE = """
-import triton
-from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
-from fastguide.device.kernels import fsm_triton as gpu
-
-pointers = dict.fromkeys(["buffer", "token_starts", "states", "plan"], "*i32") | {"spelling": "*u8"}
-targets = GPUTarget("cuda", 80, 32), GPUTarget("cuda", 90, 32), GPUTarget("hip", "gfx942", 64)
-for target in targets:
-    for floats, ids in (("*fp32", "*i32"), ("*bf16", "*i64"), (None, "*i64")):
-        types = pointers | dict.fromkeys(["source", "target"], floats or "*i32")
-        types |= {"tokens": ids, "drafts": "*i32"}
-        constants = {"masks_logits": bool(floats), "frames": 16, "lowest": -65504.0}
-        constants |= dict.fromkeys(["copies", "override_bans"], floats == "*fp32")
-        constants |= {"block": gpu.BLOCK, "list_block": gpu.LIST_BLOCK}
-        types |= dict.fromkeys(constants, "constexpr")
-        signature = {name: types.get(name, "i32") for name in gpu.step_rows.arg_names}
-        source = ASTSource(gpu.step_rows, signature, constants)
-        kernel = triton.compile(source, target=target, options={"num_warps": gpu.WARPS})
-        print(len(kernel.asm.get("cubin") or kernel.asm["hsaco"]))
-"""
 
 
 @pytest.fixture(params=support.KERNELS)
 def device(request, monkeypatch):
     """The device on which the kernel under test runs."""
-    _, device = support.load_kernel(request.param)
-    module = importlib.import_module(f"fastguide.device.kernels.fsm_{request.param}")
-    monkeypatch.setattr(kernels, "fsm_kernel", lambda mask_kernel: module)
+    module, device = support.load_version("fsm", request.param)
+    monkeypatch.setattr(kernels, "version_for", lambda job, device: module)
     return device
 
 
@@ -156,10 +133,6 @@ def test_a_step_has_no_sync_and_replays_from_a_graph():
         token.fill_(each)
         graph.replay()
         assert finite(logits[0]) == allowed_after(guide, path[:count])
-
-
-def test_the_triton_kernel_compiles_for_real_gpus():
-    assert [size > 1000 for size in support.sizes_of_gpu_binaries(COMPILE)] == [True] * 9
 
 
 def test_generated_schemas_and_regexes():

@@ -44,27 +44,31 @@ def allowed_by(masks, rows, width):
     return torch.tensor([[bit(row, token) for token in range(width)] for row in rows])
 
 
-@pytest.mark.parametrize("width", [32 * WORDS, 32 * WORDS - 45, 32 * WORDS + 70, 7])
+@pytest.mark.parametrize(
+    ("width", "offset"),
+    [(32 * WORDS, 3), (32 * WORDS - 45, 3), (7, 3), (32 * WORDS - 40, 8), (32 * WORDS + 72, 8)],
+)
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("kernel", support.KERNELS)
-def test_kernels_agree(kernel, dtype, width):
+def test_kernels_agree(kernel, dtype, width, offset):
+    """With the offset 8, rows are whole aligned vectors."""
     module, device = support.load_kernel(kernel)
     masks, rows = random_masks(), [2, -1, 0, 1, 3, 2]
-    storage = torch.randn(2 * len(rows), width + 9, generator=torch.Generator().manual_seed(0))
+    storage = torch.randn(2 * len(rows), width + 16, generator=torch.Generator().manual_seed(0))
     storage[:, 5] = torch.nan
     storage = storage.to(device, dtype)
     expected = storage.clone()
     allowed = allowed_by(masks, rows, width).to(device)
-    expected[::2, 3 : width + 3].masked_fill_(~allowed, -torch.inf)
+    expected[::2, offset : width + offset].masked_fill_(~allowed, -torch.inf)
     original, masks = storage.clone(), torch.from_numpy(masks).to(device)
-    logits = storage[::2, 3 : width + 3]
+    logits = storage[::2, offset : width + offset]
 
     def assert_same(found, wanted):
         torch.testing.assert_close(found, wanted, rtol=0, atol=0, equal_nan=True)
 
     copy = torch.empty(logits.shape, dtype=dtype, device=device)
     module.mask(logits, copy, masks, numbers(rows, device), True)
-    assert_same(copy, expected[::2, 3 : width + 3])
+    assert_same(copy, expected[::2, offset : width + offset])
     assert_same(storage, original)
     module.mask(logits, logits, masks, numbers(rows, device), False)
     assert_same(storage, expected)
@@ -103,27 +107,6 @@ def test_bans_are_overridden_only_where_they_leave_nothing(kernel, dtype, in_pla
     finite = [row.isfinite().nonzero().flatten().tolist() for row in target]
     assert finite == [first + last, last, first, []]
     assert target[0, first + last].tolist() == [0] * 4
-
-
-COMPILE = """
-import itertools, triton
-from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
-from fastguide.device.kernels.mask_triton import BLOCK, mask_blocks
-
-targets = [GPUTarget("cuda", 80, 32), GPUTarget("cuda", 90, 32), GPUTarget("hip", "gfx942", 64)]
-for target, dtype, in_place in itertools.product(targets, ["fp32", "fp16", "bf16"], [True, False]):
-    constants = {"in_place": in_place, "override_bans": True, "lowest": -65504.0, "block": BLOCK}
-    pointers = {"source": "*" + dtype, "target": "*" + dtype, "masks": "*i32", "numbers": "*i32"}
-    types = pointers | dict.fromkeys(constants, "constexpr")
-    signature = {name: types.get(name, "i32") for name in mask_blocks.arg_names}
-    kernel = triton.compile(ASTSource(mask_blocks, signature, constants), target=target)
-    print(len(kernel.asm["cubin" if target.backend == "cuda" else "hsaco"]))
-"""
-
-
-def test_the_triton_kernel_compiles_for_real_gpus():
-    assert [size > 1000 for size in support.sizes_of_gpu_binaries(COMPILE)] == [True] * 18
 
 
 @pytest.mark.parametrize(

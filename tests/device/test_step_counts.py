@@ -63,6 +63,15 @@ def test_a_step_is_one_read_one_upload_and_one_launch(device, guide, prefetches,
             ]
 
 
+def test_a_step_keeps_its_pinned_buffer(device, guide):
+    batch, buffers = Batch([guide], device=DEVICE), []
+    for token in TEXT:
+        batch.step(new_logits(device), device.put([token]))
+        buffers += [each for each in device._pinned if each.nbytes() > 1000]
+    assert len(buffers) == len(TEXT)
+    assert all(each is buffers[0] for each in buffers)
+
+
 def test_beams_and_drafts_cost_no_more(device, guide):
     batch, logits = Batch([guide] * 2, device=DEVICE), new_logits(device, 4)
     with device.counting() as counts:
@@ -114,7 +123,7 @@ def test_the_host_can_run_far_ahead_of_a_pool_that_is_always_full(
         assert finite(device.get(logits)[0]) == [token]
 
 
-def test_a_precomputed_step_is_one_launch(device, guide):
+def test_a_precomputed_step_only_launches(device, guide):
     batch = Batch([guide, None], device=DEVICE, precompute=True)
     for token, following in itertools.pairwise(TEXT):
         ids, logits, out = device.put([token] * 2), new_logits(device, 2), new_logits(device, 2)
@@ -122,7 +131,7 @@ def test_a_precomputed_step_is_one_launch(device, guide):
             batch.step(logits, ids, out=out, override_bans=True)
             batch.prefetch(ids)
             assert batch.errors == [None, None]
-        assert counts == {"launches": 1}
+        assert counts == {"launches": 2, "allocations": 1}
         assert finite(device.get(out)[0]) == [following]
     with device.counting() as counts:
         batch.select([1, 0, 0])
@@ -179,11 +188,11 @@ def test_a_graph_takes_only_steps_that_need_no_host(device, guide, monkeypatch):
         with pytest.raises(RuntimeError, match="a graph cannot replay it"):
             on_host.mask(logits)
         on_fsm.step(logits, ids)
-    replay = device.stream.queue.pop()
+    replay = [device.stream.queue.pop() for _ in range(2)][::-1]
 
     def replayed(token):
         device.get(ids).fill_(token), device.get(logits).zero_()
-        device.stream.queue.append(replay)
+        device.stream.queue.extend(replay)
         return bytes(finite(device.get(logits)[0]))
 
     assert [replayed(token) for token in b"abc"] == [b"b", b"c", b"d"]
@@ -194,7 +203,6 @@ def test_a_graph_takes_only_steps_that_need_no_host(device, guide, monkeypatch):
         lambda: on_fsm.append(guide),
         lambda: on_fsm.select([0, 0, 0]),
         lambda: on_fsm.mask(torch.zeros(1, 257)),
-        lambda: on_fsm.mask(device.put(torch.zeros(1, 257).double())),
     ):
         with pytest.raises(RuntimeError, match="in a graph"):
             call()

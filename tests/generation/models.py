@@ -46,6 +46,9 @@ ARCHITECTURES = {
     },
     "lfm2": _SIZES | {"layer_types": ["conv", "full_attention"]},
     "recurrent_gemma": _SIZES | {"num_hidden_layers": 3, "attention_window_size": 8},
+    "qwen3": _SIZES | {"head_dim": 8},
+    "phi3": _SIZES,
+    "gemma3_text": _SIZES | _WINDOWS | {"layer_types": ["sliding_attention", "full_attention"]},
     "t5": {"d_model": 32, "d_kv": 16, "d_ff": 32, "num_layers": 2, "num_heads": 2},
 }
 
@@ -75,6 +78,14 @@ def _model(name):
     config = hf.AutoConfig.for_model(name, vocab_size=WIDTH, **ids, **ARCHITECTURES[name])
     torch.manual_seed(0)
     return loader.from_config(config).double().eval()
+
+
+def with_adapter(config):
+    """The Llama with a PEFT adapter that changes its output."""
+    import peft
+
+    torch.manual_seed(0)
+    return peft.get_peft_model(copy.deepcopy(model()), config).eval()
 
 
 def vision_model():

@@ -12,7 +12,7 @@ import torch
 from pydantic import BaseModel, Field, field_validator
 
 from fastguide import Generator, Grammar, RowWarning, json_guide, regex_guide
-from fastguide.generation.job import Job
+from fastguide.generation.slot_passes import SlotPasses
 from tests import support
 from tests.generation import models
 
@@ -32,11 +32,12 @@ def generator_of(name="llama"):
 
 
 def prompt_seen(call):
-    """The text of the first row of ids that reaches `generate`."""
+    """The text of the first row of ids that reaches the model."""
     model, seen = models.model(), []
     with model.get_input_embeddings().register_forward_pre_hook(lambda _, ids: seen.append(ids[0])):
         generator_of()("Warm up.", ["a"])
         seen.clear()
+        generator_of().release()
         call(generator_of())
     return models.tokenizer().decode(seen[0][0])
 
@@ -130,15 +131,19 @@ def test_a_validator_fails_only_its_own_row():
 
 
 def test_a_batch_that_runs_out_of_memory_is_halved(monkeypatch):
-    def run_few(job, tasks):
-        yield from run(job, tasks)
-        if len(tasks) > 2:
+    def plan_few(passes, slots, drafts):
+        if len(slots) > 2 or passes.unread(slots) > 200:
             raise torch.OutOfMemoryError
+        return plan(passes, slots, drafts)
 
-    prompts, run = list("abcde"), Job.run
+    prompts, plan = list("abcde"), SlotPasses.plan
     expected = generator_of()(prompts, Person)
-    monkeypatch.setattr(Job, "run", run_few)
+    monkeypatch.setattr(SlotPasses, "plan", plan_few)
     assert generator_of()(prompts, Person) == expected
+    with pytest.warns(RowWarning, match="row 0: it failed"):
+        failed, *others = generator_of()(["a " * 300, *prompts], Person)
+    assert isinstance(failed, torch.OutOfMemoryError)
+    assert others == expected
 
 
 @pytest.mark.parametrize("options", [{}, {"max_time": 999.0}])

@@ -1,12 +1,15 @@
-"""The fast loop against `model.generate`, which takes one token at a time."""
+"""The decoding loop against `model.generate`, which takes one token at a time."""
 
+import copy
 from collections import Counter
 
 import pytest
 import torch
 
-from fastguide import json_guide, regex_guide
-from fastguide.generation import pass_costs, routes
+from fastguide import LimitError, json_guide, limits, regex_guide
+from fastguide.generation import routes
+from fastguide.generation.cpu_products import Products
+from fastguide.generation.generate_loop import GenerateLoop
 from fastguide.generation.loop import DecodingLoop
 from fastguide.generation.rows import Row
 from fastguide.integrations.transformers import generate
@@ -26,13 +29,8 @@ SCHEMA = {
 BUDGET = 32
 # Whether it is expected to check drafts for one row, and for several.
 DRAFTS = dict.fromkeys(["llama", "gpt2", "mistral", "gemma2", "cohere"], (True, True))
+DRAFTS |= dict.fromkeys(["qwen3", "phi3", "gemma3_text"], (True, True))
 DRAFTS |= dict.fromkeys(["bloom", "t5"], (True, False))
-
-
-@pytest.fixture(autouse=True)
-def _eager_drafts(monkeypatch):
-    """At a GPU's costs there are many drafts, and so many wrong ones."""
-    monkeypatch.setattr(pass_costs.PassCosts, "with_drafts", lambda self, tokens, most: None)
 
 
 def new_guide():
@@ -60,15 +58,15 @@ def fast(model, guide, inputs, budget=BUDGET, **options):
 def test_greedy_output_is_that_of_generate(name):
     """Random weights make most drafts wrong at first, so both runs are compared."""
     model, guide = models.model(name), new_guide()
-    for prompts, has_drafts in zip(
-        (PROMPTS[:1], PROMPTS), DRAFTS.get(name, (False, False)), strict=True
-    ):
-        inputs = models.inputs_of(prompts, name == "t5")
-        expected = plain(model, guide, inputs)
-        assert fast(model, guide, inputs)[0] == expected
+    expected = [plain(model, guide, models.inputs_of([each], name == "t5"))[0] for each in PROMPTS]
+    for count, has_drafts in zip((1, 3), DRAFTS.get(name, (False, False)), strict=True):
+        inputs = models.inputs_of(PROMPTS[:count], name == "t5")
+        if name == "bloom" and count > 1:  # In float64, transformers gives its padded rows NaN.
+            model = copy.deepcopy(model).float()
+        assert fast(model, guide, inputs)[0] == expected[:count]
         tokens, shapes = fast(model, guide, inputs)
-        assert tokens == expected
-        assert (len(shapes) < max(map(len, tokens))) == has_drafts
+        assert tokens == expected[:count]
+        assert (len(shapes) < max(map(len, tokens)) - 1) == has_drafts
 
 
 def test_a_vision_model():
@@ -79,18 +77,18 @@ def test_a_vision_model():
     for _ in range(2):
         tokens, shapes = fast(model, guide, inputs)
         assert tokens == expected
-    assert len(shapes) < max(map(len, tokens))
+    assert len(shapes) < max(map(len, tokens)) - 1
     inputs["pixel_values"] = -inputs["pixel_values"]
     assert fast(model, guide, inputs)[0] != expected
 
 
-def test_rows_leave_the_batch_and_a_shared_start_is_run_once():
-    model, guide = models.model(), regex_guide("[a-z ]{1,40}", models.tokenizer())
+def test_rows_that_end_leave_a_models_own_cache():
+    model, guide = models.model("mamba"), regex_guide("[a-z ]{1,40}", models.tokenizer())
     inputs = models.inputs_of([*PROMPTS, "Yes", "1"])
     tokens, shapes = fast(model, guide, inputs)
     assert tokens == plain(model, guide, inputs)
-    assert shapes[0][0] == 1
-    assert shapes[-1][0] < shapes[1][0] == 5
+    assert len(set(map(len, tokens))) > 1
+    assert shapes[-1][0] < 5
 
 
 @pytest.mark.parametrize(
@@ -180,13 +178,37 @@ def test_generate_goes_on_from_embeddings_and_from_a_matcher_under_way():
 
 
 def test_only_the_allowed_rows_of_the_output_layer_are_computed(monkeypatch):
-    from fastguide.generation import output_layer
+    def multiply(self, hidden, weight, bias):
+        sizes.append(len(weight))
+        return torch.nn.functional.linear(hidden, weight, bias)
 
-    model, sizes, product = models.model(), [], output_layer._product
+    model, sizes = models.model(), []
     guide, inputs = regex_guide("[a-c]{3}=", models.tokenizer()), models.inputs_of(["No"])
     expected = fast(model, guide, inputs)[0]
-    monkeypatch.setattr(
-        output_layer, "_product", lambda *each: sizes.append(len(each[1])) or product(*each)
-    )
+    monkeypatch.setattr(Products, "__call__", multiply)
     assert fast(model, guide, inputs)[0] == expected == plain(model, guide, inputs)
-    assert 0 < max(sizes) < 20
+    assert min(sizes) < 10
+    assert max(sizes) == model.config.hidden_size
+
+
+def test_a_model_that_scores_no_allowed_token_fails_its_row():
+    model = copy.deepcopy(models.terse_model())
+    model.lm_head.bias.data[models.tokenizer().encode("b")] = -torch.inf
+    with pytest.raises(ValueError, match="no allowed token a score"):
+        generate(model, regex_guide("ab", models.tokenizer()), **models.inputs_of(["No"]))
+
+
+@pytest.mark.parametrize("options", [{}, {"max_time": 999.0}], ids=["loop", "generate"])
+def test_a_row_that_reaches_a_limit_fails_alone(options, monkeypatch):
+    guides = [regex_guide(each, models.tokenizer()) for each in ("a{3}(?=.*b)(?=.*c).{9}", "abc")]
+    rows = [Row(guide.matcher(), []) for guide in guides]
+    options = models.inputs_of(["No", "No"]) | options | {"max_new_tokens": 30}
+    route = routes.choose(models.model(), **options)
+    loop = DecodingLoop(*route, rows) if route else GenerateLoop(models.model(), rows, **options)
+    assert guides[1].matcher().validate(generate(models.model(), guides[1], max_new_tokens=9)[0, 1:])
+    monkeypatch.setattr(limits, "WORK_PER_CALL", 30)
+    monkeypatch.setattr(guides[0].compiler.default.engine.automaton.arena, "work_limit", 30)
+    list(loop.run())
+    assert isinstance(rows[0].error, LimitError)
+    assert rows[1].error is None
+    assert rows[1].matcher.is_finished

@@ -134,8 +134,11 @@ def _teach(memory: Memory, vocabulary: Vocabulary, lesson: primer.Lesson) -> Non
         return [*tokenize(vocabulary, b"", text.encode()), stop]
 
     grammar = Grammar.json(lesson.schema, extra_keys=False) if lesson.schema else Grammar.text()
-    batch = Batch([Guide(grammar, vocabulary, eos_token_ids=stop)])
+    guide = Guide(grammar, vocabulary, eos_token_ids=stop)
+    batch = Batch([guide])
     drafter = RowDrafter(host_rows_of(batch), memory)
-    drafter.start(0, np.concatenate([*map(message, lesson.messages)]))
-    batch.advance([message(lesson.answer)])
-    drafter.learn(np.zeros(1, np.int64))
+    for turn in lesson.turns:
+        batch.reset(0, guide)
+        drafter.start(0, np.concatenate([*map(message, turn.messages)]))
+        batch.advance([message(turn.answer)])
+        drafter.learn(np.zeros(1, np.int64))

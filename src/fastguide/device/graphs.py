@@ -1,4 +1,4 @@
-"""Capturing work in CUDA graphs, and finding out beforehand whether a graph can hold it."""
+"""Capturing work in CUDA graphs, and refusing what no graph can hold."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +15,7 @@ class NeedsHostError(RuntimeError):
 
 
 class RefusingHost(TorchDispatchMode):
-    """Within this, such an operation raises. In a capture, it would leave CUDA in a bad state."""
+    """Within this, such an operation raises before it runs, and so cannot break a capture."""
 
     def __init__(self, device: torch.device) -> None:
         super().__init__()
@@ -62,7 +62,8 @@ class GraphPool:
                 self._stream.synchronize()
                 graph.capture_begin(self._handle, capture_error_mode="thread_local")
                 try:
-                    result = work()
+                    with RefusingHost(self._device):
+                        result = work()
                 finally:
                     graph.capture_end()
         finally:

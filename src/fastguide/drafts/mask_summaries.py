@@ -60,7 +60,7 @@ def _summarise(memory: Memory, number: int, may_stop: bool) -> None:
         digest += mask[word] * (2 * word * word + 1)
     summary.digest = mix(digest >> 32, digest)
     summary.hint_count = 0
-    if _OPEN * allowed > memory.vocab_size:
+    if _OPEN * allowed > memory.vocab_size and allowed > MAX_HINTS:
         summary.kind = FREE_TEXT if may_stop else STRING
         return
     longest = span(memory.scratch, 0)

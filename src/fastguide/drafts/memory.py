@@ -15,6 +15,7 @@ MAX_HINTS = 12
 
 _WEIGHTS = 1 << 16
 _OUTCOMES = 1 << 16
+_GUIDES = 1 << 12
 _MASK_BYTES = 16 << 20
 _MAX_MASKS = 1 << 12
 _MAX_COUNT = 15  # Then a context's counts are halved, so that newer outputs count for more.
@@ -43,6 +44,12 @@ class MaskSummary(Record):
 
 
 @record
+class SeenGuide(Record):
+    serial: I64
+    number: I64  # In the order of their first use, so that it is the same in any process.
+
+
+@record
 class Memory(Record):
     """Mask `n` has `summaries[n]` and its MAX_HINTS in `hints`, if `n` is below `summaries.size`."""
 
@@ -55,6 +62,8 @@ class Memory(Record):
     token_classes: Table[U8]
     weights: Table[Weight]  # By the hash of a feature.
     outcomes: Table[Outcome]  # By the hash of a context, in sets of WAYS.
+    guides: Table[SeenGuide]  # By serial.
+    guide_count: I64
     vocab_size: I64
 
     def __init__(self, trie: Trie, taught_by: "Memory | None" = None) -> None:
@@ -69,9 +78,21 @@ class Memory(Record):
         self.store("byte_classes", byte_classes())
         self.store("token_classes", token_classes(trie))
         self.vocab_size = self.token_classes.size
+        self.attach("guides", np.zeros(_GUIDES, self.table_dtypes["guides"]))
+        self.guide_count = taught_by.guide_count if taught_by else 0
         for name, size in (("weights", _WEIGHTS), ("outcomes", _OUTCOMES)):
             empty = np.zeros(size, self.table_dtypes[name])
             self.attach(name, taught_by.arrays[name].copy() if taught_by else empty)
+
+
+@kernel
+def guide_number(memory: Memory, serial: int) -> int:
+    guide = memory.guides[serial & (_GUIDES - 1)]
+    if guide.serial != serial:
+        memory.guide_count += 1
+        guide.serial = serial
+        guide.number = memory.guide_count
+    return guide.number
 
 
 @kernel

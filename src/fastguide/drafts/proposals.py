@@ -9,7 +9,7 @@ import ctypes
 from fastguide.automaton.arena import mix
 from fastguide.drafts.candidates import Guess, find_candidates
 from fastguide.drafts.mask_summaries import LISTED, NUMBER, summarised_mask
-from fastguide.drafts.memory import Memory
+from fastguide.drafts.memory import Memory, guide_number
 from fastguide.drafts.ranking import rank, train
 from fastguide.drafts.source import (
     NEWLINE,
@@ -124,7 +124,8 @@ def _guess(walk: Walk, source: CopySource, tail: Tail) -> int:
     if mask == DECLINED:
         return DECLINED
     walk.written = 0
-    find_candidates(walk.memory, source, tail, walk.guess, mask, mix(fork.serial, fork.state))
+    state = mix(guide_number(walk.memory, fork.serial), fork.state)
+    find_candidates(walk.memory, source, tail, walk.guess, mask, state)
     return rank(walk.memory, source, tail, walk.guess)
 
 

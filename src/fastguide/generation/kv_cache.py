@@ -83,6 +83,14 @@ class KVCache:
         self.written[slot] = length
         self.tokens[slot] = tokens
 
+    def is_finite(self, slot: int, length: int) -> bool:
+        """Whether a slot's first tokens are fit to share.
+
+        An overflow later in their own pass reaches them, since NaN gets through a weight of 0.
+        """
+        _, values = self.layers[-1]
+        return bool(values[:, slot * self.length :][:, :length].isfinite().all())
+
     def forget(self) -> None:
         self.tokens = [_NO_TOKENS] * self.slots
 

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 _PLAIN = {bool, int, float, str, type(None)}
+_SAMPLES = 16
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 _BOOKKEEPING = set(vars(torch.nn.Module())) - {"training", "_parameters", "_buffers", *_HOOKS}
 # `generate` sets these on the way, and no forward pass reads them.
@@ -45,9 +46,10 @@ def _describe(value: Any) -> object:
 
 
 def checksum_of(model: Any) -> torch.Tensor | None:
-    """A sum of each weight's bits, on the model's device. None if some cannot be read as bits.
+    """A sum and a sample of each weight's bits. None if some weights cannot be read as bits.
 
-    It reads them all, since a write through `.data`, as in merging an adapter, leaves no other trace.
+    It reads them all, since a write through `.data`, as in merging an adapter, leaves no other
+    trace. The sum shows a change in few places, and the sample one that cancels out in the sum.
     """
     sums = []
     for tensor in (*model.parameters(), *model.buffers()):
@@ -56,8 +58,9 @@ def checksum_of(model: Any) -> torch.Tensor | None:
             return None
         bits = data.reshape(-1).view(torch.uint8)
         is_whole = not (bits.numel() | bits.storage_offset()) % 8
-        sums.append((bits.view(torch.int64) if is_whole else bits).sum())
-    return torch.stack(sums)
+        words = bits.view(torch.int64) if is_whole else bits.long()
+        sums += [words.sum(0, keepdim=True), words[:: len(words) // _SAMPLES + 1]]
+    return torch.cat(sums)
 
 
 def has_foreign_hooks(model: Any) -> bool:

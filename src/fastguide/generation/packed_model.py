@@ -63,7 +63,12 @@ class PackedModel:
         """The logits of the wanted tokens."""
         earlier = _current.set(own)
         try:
-            output = self._twin(input_ids=ids[None], position_ids=positions[None], use_cache=False)
+            output = self._twin(
+                input_ids=ids[None],
+                position_ids=positions[None],
+                attention_mask=torch.ones_like(ids[None]),  # Without it, some look for padding.
+                use_cache=False,
+            )
         finally:
             _current.reset(earlier)
         logits: torch.Tensor = output.logits[0]

@@ -58,10 +58,7 @@ class Replayer:
         try:
             with torch.inference_mode(False):
                 kept = plan.clone()
-            if self._pool is None:
-                with graphs.RefusingHost(self._device):
-                    forward(kept)
-                self._pool = graphs.GraphPool(self._device)
+            self._pool = self._pool or graphs.GraphPool(self._device)
             graph = _Graph(kept, *self._pool.capture(lambda: forward(kept)))
             graph.replay()
             difference = (graph.logits - expected).nan_to_num().abs().max()

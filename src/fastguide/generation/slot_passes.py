@@ -76,6 +76,8 @@ class SlotPasses(Passes):
         coming = (shared_length(tokens[:-1], row.prompt) for row in self._rows.values())
         if (max(coming, default=0) - length) * free_slots >= _LEAST_SHARED:
             return False
+        if length and not cache.is_finite(source, length):
+            length = 0
         cache.start_from(slot, source, length)
         self._rows[slot] = _Row(tokens, length, prompt[length:])
         return True

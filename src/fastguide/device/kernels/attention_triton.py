@@ -13,6 +13,7 @@ from fastguide.device.kernels.attention_arguments import AttentionOptions, Packi
 
 TILE = tl.constexpr(arguments.TILE)  # Triton reads only globals that are constexpr.
 _MOST_SHARING = 4  # Query heads that one program serves.
+_STEP_BYTES = 16 << 10  # Of the keys that it reads at once. More would not fit shared memory.
 _NO_WINDOW = 1 << 30
 
 
@@ -114,19 +115,20 @@ def attend(
     count, heads, key_size = query.shape
     key_heads, cell_count, value_size = values.shape
     group = heads // key_heads
-    sharing = min(triton.next_power_of_2(group), _MOST_SHARING)
     key_room, value_room = (
         max(triton.next_power_of_2(each), 16) for each in (key_size, value_size)
     )
+    step = min(max(_STEP_BYTES // (key_room * query.element_size()), 16), 64)
+    sharing = min(triton.next_power_of_2(group), _MOST_SHARING, step // 8)
     result = query.new_empty((count, heads, value_size))
     attend_tiles[count, key_heads, triton.cdiv(group, sharing)](
         *(query.contiguous(), keys, values, result),
         query if options.sinks is None else options.sinks,
         *(packing.cells, packing.indices, packing.tiles),
-        *(cell_count, options.window or _NO_WINDOW, options.scale),
+        *(cell_count, options.window or _NO_WINDOW, float(options.scale)),
         *(float(options.softcap or 0), options.sinks is not None),
         *(heads, group, sharing, key_size, key_room, value_size, value_room),
-        64 if key_room * query.element_size() <= 256 else 32,  # So that shared memory suffices.
+        step,
         num_warps=4,
         num_stages=2,
     )

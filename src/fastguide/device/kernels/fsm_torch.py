@@ -118,4 +118,4 @@ def step(machines: Machines, launch: Launch) -> None:
             rows.advance(token)
             launch.masks[position :: len(drafts) + 1] = rows.mask()
         numbers = torch.arange(len(launch.masks), device=launch.masks.device).view(launch.rows, -1)
-        launch.numbers.copy_(numbers.where(rows.is_guided, -1).flatten())
+        launch.numbers[: numbers.numel()].copy_(numbers.where(rows.is_guided, -1).flatten())

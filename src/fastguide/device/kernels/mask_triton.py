@@ -62,7 +62,8 @@ def mask_blocks(
     no_ban = (1 << lanes) - 1
     bits = _bits(masks + number * words, tl.where(number >= 0, words, 0), vectors, lanes)
     bits = tl.where(number >= 0, bits, no_ban)
-    is_written = (vectors * lanes < width) & ((in_place == 0) | (bits != no_ban))
+    untouched = tl.where(in_place != 0, no_ban, -1)
+    is_written = (vectors * lanes < width) & (bits != untouched)
     tokens = _tokens(vectors, lanes)
     old = row_of(source, row, source_stride, lanes) + tokens
     new = row_of(target, row, target_stride, lanes) + tokens
