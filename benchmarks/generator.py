@@ -20,14 +20,17 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import fastguide
 from benchmarks import contenders, extraction, report
 from benchmarks.rounds import interleaved, ratio_cell
-from fastguide.generation.fast_loop import FastLoop
+from fastguide.generation.cpu_products import Products
 from fastguide.generation.job import Job
+from fastguide.generation.kv_cache import KVCache
+from fastguide.generation.slot_passes import SlotPasses
 from harness import inputs
 
 Kind = type[BaseModel]
 KINDS = {kind.__name__: kind for kind in extraction.TEXTS}
 BATCH, ONE_BY_ONE, BUDGET = 16, 3, 160
 FREE_TEXT = ("Tell a story about a fox.", "Why is the sky blue?", "How do I bake bread?")
+FREE_TEXT += ("Describe the sea.", "What is a prime number?")
 FREE_TOKENS = 32
 
 
@@ -113,25 +116,27 @@ def _cells(alone: Run, first: Run, singles: Run, together: Run, batch: Run) -> l
 
 
 @contextlib.contextmanager
-def _keeping_finished_rows() -> Iterator[None]:
-    def all_are_over(loop: FastLoop, _: object) -> bool:
-        return all(row.matcher.is_finished for row in vars(loop)["_rows"])
-
-    with mock.patch.object(FastLoop, "_is_over", all_are_over):
+def _sharing_nothing() -> Iterator[None]:
+    with (
+        mock.patch.object(KVCache, "longest_start", lambda self, prompt, slot: (0, slot)),
+        mock.patch("fastguide.generation.slot_passes._LEAST_SHARED", 1 << 30),
+    ):
         yield
 
 
+def _usual_products() -> Any:
+    usual = staticmethod(torch.nn.functional.linear)
+    return mock.patch.object(Products, "__call__", usual)
+
+
 WITHOUT = {
-    "drafts": lambda: mock.patch("fastguide.generation.drafts.MAX_DRAFTS", 0),
+    "drafts": lambda: mock.patch.object(SlotPasses, "max_drafts", return_value=0),
+    "timed matrix products": _usual_products,
     "few rows of the output layer": lambda: mock.patch(
         "fastguide.generation.output_layer._FEW", 1 << 30
     ),
-    "dropping finished rows": _keeping_finished_rows,
-    "sharing the prompts' start": lambda: mock.patch(
-        "fastguide.generation.passes._LEAST_SHARED", 1 << 30
-    ),
+    "sharing the prompts' start": _sharing_nothing,
 }
-ONLY_IN_BATCHES = list(WITHOUT)[2:]
 
 
 def _outlines(bench: Bench, kind: Kind) -> Any:
@@ -154,20 +159,24 @@ RIVALS = {"outlines": _outlines, "XGrammar": _xgrammar}
 
 
 def _shares(bench: Bench, kind: Kind, size: int) -> dict[str, str]:
-    """Each run of a `Generator` follows one other prompt. Rivals compile off the clock."""
+    """A `Generator` has seen one other prompt. Rivals compile and warm up off the clock."""
     earlier, *prompts = extraction.prompts_for(kind, 1 + size)
     runs = {}
     for name, patch in {"": contextlib.nullcontext, **WITHOUT}.items():
-        if size > 1 or name not in ONLY_IN_BATCHES:
+        with patch():
             bench.start_afresh()
+            bench.ours(["Hi."] * size, ["yes"])  # It makes room for the keys and values.
             bench.ours([earlier], kind)
-            with patch():
-                runs[f"without {name}" if name else "`Generator`"] = bench.ours(prompts, kind)
+            runs[f"without {name}" if name else "`Generator`"] = bench.ours(prompts, kind)
     outputs, unguided = bench.outputs, bench.unguided(prompts, runs["`Generator`"].tokens / size)
     for name, make in RIVALS.items():
         if contenders.imports(name.lower()):
+            bench.theirs(prompts, logits_processor=[make(bench, kind)], max_new_tokens=3)
             runs[name] = bench.theirs(prompts, logits_processor=[make(bench, kind)])
     processor = fastguide.json_guide(kind, bench.tokenizer).processor(max_new_tokens=BUDGET)
+    if size == 1:
+        lookup = {"prompt_lookup_num_tokens": 10, "logits_processor": [processor]}
+        runs["prompt lookup, with fastguide's processor"] = bench.theirs(prompts, **lookup)
     runs["fastguide's logits processor"] = bench.theirs(prompts, logits_processor=[processor])
     same = sum(ours == theirs for ours, theirs in zip(outputs, bench.outputs, strict=True))
     cells = {name: ratio(run, unguided) for name, run in runs.items()}
@@ -176,11 +185,11 @@ def _shares(bench: Bench, kind: Kind, size: int) -> dict[str, str]:
 
 def shares_table(bench: Bench, kind: Kind) -> str:
     alone, together = _shares(bench, kind, 1), _shares(bench, kind, BATCH)
-    rows = ([name, alone.get(name, ""), cell] for name, cell in together.items())
+    rows = ([name, cell, together.get(name, "")] for name, cell in alone.items())
     return report.table([f"{kind.__name__}, times unguided", "batch 1", f"batch {BATCH}"], rows)
 
 
-def free_text_table(bench: Bench) -> str:
+def _free_text_ratio(bench: Bench) -> str:
     """Each round has a new prompt, so that no output has been seen before."""
     ours, theirs = (iter([[prompt] for prompt in ("Hi.", *FREE_TEXT)]) for _ in range(2))
     bench.start_afresh()
@@ -189,8 +198,14 @@ def free_text_table(bench: Bench) -> str:
         "theirs": lambda: bench.theirs(next(theirs), max_new_tokens=FREE_TOKENS).speed,
     }
     speeds = interleaved(runs, len(FREE_TEXT))
-    row = [f"{FREE_TOKENS} tokens, batch 1", ratio_cell(speeds["ours"], speeds["theirs"])]
-    return report.table(["Free text", "times unguided"], [row])
+    return ratio_cell(speeds["ours"], speeds["theirs"])
+
+
+def free_text_table(bench: Bench) -> str:
+    rows = [["`Generator`", _free_text_ratio(bench)]]
+    with _usual_products():
+        rows.append(["without timed matrix products", _free_text_ratio(bench)])
+    return report.table([f"Free text of {FREE_TOKENS} tokens, batch 1", "times unguided"], rows)
 
 
 PARTS = ("speed", "shares", "free")

@@ -1,22 +1,29 @@
-"""Run the GPU tests, time a step and `generate` on the GPU, and put the tables in the docs.
+"""Run the GPU tests, time the kernels, a step and the `Generator`, and put the tables in the docs.
 
-It needs no network and no data. A rival that does not import is left out, and so is `Generator` if
-its model is not on the machine.
+It needs no network and no data. A rival that does not import is left out.
 """
 
 import argparse
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
-from benchmarks import contenders, device, generator, random_model, refresh, report
+from benchmarks import (
+    contenders,
+    device,
+    gpu_generator,
+    gpu_kernels,
+    learnt_model,
+    random_model,
+    recorded_answers,
+    refresh,
+    report,
+)
 from benchmarks.workload import VOCAB_SIZE, Workload
-from harness import inputs
 
 SECTION = "On a GPU"
 RESULTS = "### Results\n"  # What follows it in the section is rewritten.
@@ -30,10 +37,36 @@ class Sizes(NamedTuple):
     generate_batches: Sequence[int]
     generate_tokens: int
     generate_rounds: int
+    learnt_shapes: Mapping[str, Mapping[str, int]]
+    tasks: int
+    prompts: int  # Of each task, which are also the larger batch.
 
 
-FULL = Sizes(VOCAB_SIZE, (1, 32, 256, 1024), 3, random_model.ONE_BILLION, (1, 32, 256), 64, 7)
-SMALL = Sizes(4096, (1, 4), 1, random_model.TINY, (2,), 8, 1)
+FULL = Sizes(
+    vocabulary=VOCAB_SIZE,
+    step_batches=(1, 32, 256, 1024),
+    step_rounds=3,
+    model=random_model.ONE_BILLION,
+    generate_batches=(1, 32, 256),
+    generate_tokens=64,
+    generate_rounds=7,
+    learnt_shapes={"1B": random_model.ONE_BILLION, "8B": random_model.EIGHT_BILLION},
+    tasks=10,
+    prompts=recorded_answers.PROMPTS,
+)
+SMALL = Sizes(
+    vocabulary=4096,
+    step_batches=(1, 4),
+    step_rounds=1,
+    model=random_model.TINY,
+    generate_batches=(2,),
+    generate_tokens=8,
+    generate_rounds=1,
+    learnt_shapes={"1B": random_model.TINY | {"num_hidden_layers": 3}},
+    tasks=2,
+    prompts=2,
+)
+PARTS = ("1B", "8B", "kernels", "step", "processor")
 
 
 def setting(place: str, rivals: Sequence[str], work: Workload) -> str:
@@ -74,23 +107,32 @@ def generate_table(place: str, work: Workload, sizes: Sizes) -> str:
     return report.table([title, "unguided tokens/s", *random_model.GUIDED], rows)
 
 
-def generator_tables(place: str, name: str) -> Iterator[str]:
-    """Drafts are right only as often as a model is predictable, so random weights will not do."""
-    try:
-        bench = generator.Bench(name, place)
-    except OSError:
-        yield report.paragraph(f"`Generator` is unmeasured, since {name} was not on that machine.")
-        return
-    yield report.paragraph(f"`Generator` with {name} in bfloat16, as [on the CPU](#generator):")
-    yield from generator.tables(bench, list(generator.KINDS.values()))
+def generator_table(place: str, rivals: Sequence[str], sizes: Sizes, name: str) -> str:
+    tasks = [
+        task._replace(prompts=task.prompts[: sizes.prompts], answers=task.answers[: sizes.prompts])
+        for task in recorded_answers.tasks()[: sizes.tasks]
+    ]
+    tokenizer = learnt_model.new_tokenizer(sizes.vocabulary)
+    shape = sizes.learnt_shapes[name]
+    model = learnt_model.new_model(shape, sizes.vocabulary, tokenizer, tasks, place)
+    race = gpu_generator.Race(model, tokenizer, tasks)
+    title = f"{report.figure(model.num_parameters() / 1e6)}M parameters"
+    return gpu_generator.table(title, race, (1, sizes.prompts), rivals)
 
 
-def measure(place: str, rivals: Sequence[str], sizes: Sizes) -> Iterator[str]:
+def measure(place: str, rivals: Sequence[str], sizes: Sizes, parts: Sequence[str]) -> Iterator[str]:
     """The paragraphs and tables of the results."""
     work = Workload(sizes.vocabulary)
     yield setting(place, rivals, work)
-    yield from step_tables(place, rivals, work, sizes)
-    yield generate_table(place, work, sizes)
+    for name in sizes.learnt_shapes:
+        if name in parts:
+            yield generator_table(place, rivals, sizes, name)
+    if "kernels" in parts:
+        yield gpu_kernels.table(work, place, sizes.step_batches, rivals, sizes.step_rounds)
+    if "step" in parts:
+        yield from step_tables(place, rivals, work, sizes)
+    if "processor" in parts:
+        yield generate_table(place, work, sizes)
 
 
 def with_results(page: str, blocks: Sequence[str]) -> str:
@@ -98,7 +140,9 @@ def with_results(page: str, blocks: Sequence[str]) -> str:
 
 
 def run_gpu_tests() -> None:
-    command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "tests/device"]
+    """With a GPU, the tests of the Triton kernels run on it too."""
+    paths = "tests/device", "tests/generation/test_replay.py"
+    command = [sys.executable, "-m", "pytest", "-q", "-k", "gpu or triton", *paths]
     if subprocess.run(command, cwd=refresh.ROOT, check=False).returncode:
         sys.exit("The GPU tests failed, so nothing was timed.")
 
@@ -110,21 +154,23 @@ def main() -> None:
     )
     parser.add_argument("--page", type=Path, help="write the page here, not over the one in docs/")
     parser.add_argument("--rivals", nargs="*", choices=contenders.RIVALS)
-    parser.add_argument("--model", default=inputs.SMOLLM, help="a folder, or a name in the cache")
+    parser.add_argument("--parts", nargs="*", choices=("tests", *PARTS), default=("tests", *PARTS))
     parser.set_defaults(rivals=contenders.RIVALS)
     arguments = parser.parse_args()
     if arguments.small and arguments.page is None:
         parser.error("--small needs --page, since its figures are not for the docs")
+    if set(PARTS) - set(arguments.parts) and arguments.page is None:
+        parser.error("--parts needs --page, since the docs would lose the other parts")
     place = "cuda" if torch.cuda.is_available() else "cpu"
     page = refresh.PAGE.read_text("utf-8")
     with_results(page, [])  # A page without the section fails now, and not after the timing.
     if not arguments.small:
         if place == "cpu":
             sys.exit(f"torch {torch.__version__} finds no GPU. --small runs what a CPU can.")
-        run_gpu_tests()
+        if "tests" in arguments.parts:
+            run_gpu_tests()
     rivals, blocks = list(filter(contenders.imports, arguments.rivals)), []
-    real_model = () if arguments.small else generator_tables(place, arguments.model)
-    for block in chain(measure(place, rivals, SMALL if arguments.small else FULL), real_model):
+    for block in measure(place, rivals, SMALL if arguments.small else FULL, arguments.parts):
         print(block, flush=True)
         blocks.append(block)
     target = arguments.page or refresh.PAGE

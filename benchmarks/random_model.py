@@ -20,6 +20,13 @@ ONE_BILLION = {  # The shape of Llama 3.2 1B.
     "num_attention_heads": 32,
     "num_key_value_heads": 8,
 }
+EIGHT_BILLION = {  # That of Llama 3.1 8B.
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+}
 TINY = {
     "hidden_size": 32,
     "intermediate_size": 64,

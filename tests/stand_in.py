@@ -53,7 +53,11 @@ def _inner(values):
 
 def _tensor(*values, device=None, usual=torch.tensor, **options):
     """`torch.tensor` makes one on "meta" without any operation that the stand-in could see."""
-    return usual(*values, **options).to(device) if device == DEVICE else usual(*values, device=device, **options)
+    return (
+        usual(*values, **options).to(device)
+        if device == DEVICE
+        else usual(*values, device=device, **options)
+    )
 
 
 class Stream:
@@ -230,10 +234,16 @@ class StandIn(TorchDispatchMode):
             return OnDevice(result)
         if not function.is_view:
             self.stream.synchronize()
-            is_read = function.overloadpacket in (_aten._local_scalar_dense, _aten.item, _aten.is_nonzero)
+            is_read = function.overloadpacket in (
+                _aten._local_scalar_dense,
+                _aten.item,
+                _aten.is_nonzero,
+            )
             self.counts.update(["reads"] if is_read else ["launches", "allocations"])
         with torch.inference_mode(function.is_view and args[0].is_inference()):
-            return tree_map_only(torch.Tensor, OnDevice, run() if function.is_view else self._recorded(run))
+            return tree_map_only(
+                torch.Tensor, OnDevice, run() if function.is_view else self._recorded(run)
+            )
 
     def _pin(self, tensor):
         self._pinned.add(tensor.untyped_storage())

@@ -30,7 +30,9 @@ def tokenizer():
 
 
 def listed(drafts):
-    return [row[:count] for row, count in zip(drafts.token_ids.tolist(), drafts.counts, strict=True)]
+    return [
+        row[:count] for row, count in zip(drafts.token_ids.tolist(), drafts.counts, strict=True)
+    ]
 
 
 def passes_for(drafter, batch, guide, prompt, answer):
@@ -40,7 +42,9 @@ def passes_for(drafter, batch, guide, prompt, answer):
     passes = 0
     while answer:
         (drafts,) = listed(drafter.propose(32))
-        right = next((n for n, each in enumerate(drafts) if [each] != answer[n : n + 1]), len(drafts))
+        right = next(
+            (n for n, each in enumerate(drafts) if [each] != answer[n : n + 1]), len(drafts)
+        )
         batch.advance([answer[: right + 1]])
         answer, passes = answer[right + 1 :], passes + 1
     drafter.propose(0)
@@ -51,7 +55,9 @@ def passes_for(drafter, batch, guide, prompt, answer):
 def test_values_are_copied_from_the_prompt_and_structure_needs_no_example(tokenizer):
     batch, guide = Batch([None]), json_guide(SCHEMA, tokenizer)
     prompt = tokenizer.encode("She sailed into Saint Pierre and Miquelon with 41250 tons aboard.")
-    answer = tokenizer.encode(json.dumps({"harbour": "Saint Pierre and Miquelon", "tonnage": 41250}))
+    answer = tokenizer.encode(
+        json.dumps({"harbour": "Saint Pierre and Miquelon", "tonnage": 41250})
+    )
     with_prompt = passes_for(Drafter(batch, tokenizer), batch, guide, prompt, answer)
     without = passes_for(Drafter(batch, tokenizer), batch, guide, [], answer)
     assert with_prompt < without < len(answer) - 5
@@ -81,7 +87,9 @@ def walk(vocabulary, seed):
         if matchers[row].is_finished or action < 0.03:
             batch.reset(row, guides[row], max_tokens=60)
             matchers[row] = guides[row].matcher(max_tokens=60)
-            drafter.start(row, [rng.randrange(-2, len(vocabulary) + 2) for _ in range(rng.randrange(50))])
+            drafter.start(
+                row, [rng.randrange(-2, len(vocabulary) + 2) for _ in range(rng.randrange(50))]
+            )
         elif action < 0.15:
             count = rng.randint(0, matchers[row].row.length)
             batch.rollback([count * (each == row) for each in range(3)])
@@ -96,7 +104,9 @@ def walk(vocabulary, seed):
             batch.advance([tokens], rows=[row])
         drafts = drafter.propose([9, 4, 9], min_chance=0.001)
         history.append(listed(drafts))
-        for matcher, own, chances in zip(matchers, listed(drafts), drafts.chances.tolist(), strict=True):
+        for matcher, own, chances in zip(
+            matchers, listed(drafts), drafts.chances.tolist(), strict=True
+        ):
             assert matcher.validate(own) == len(own) if matcher else not own
             assert vocabulary.eos_token_ids[0] not in own
             assert chances == sorted(chances, reverse=True)
@@ -121,7 +131,9 @@ def test_a_long_output_and_many_rows(tokenizer):
 
 
 def test_costs_keep_the_likeliest_drafts(tokenizer):
-    batch = Batch([regex_guide(each, tokenizer) for each in ("[a-z ]*", "the same old story again")])
+    batch = Batch(
+        [regex_guide(each, tokenizer) for each in ("[a-z ]*", "the same old story again")]
+    )
     drafter = Drafter(batch, tokenizer)
     drafter.start(0, tokenizer.encode("any words at all will do"))
     every = drafter.propose(8, min_chance=0)

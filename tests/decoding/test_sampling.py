@@ -9,6 +9,7 @@ from tests import support
 from tests.device.test_draw import SETTINGS, WARPERS, chances
 from tests.stand_in import StandIn
 
+
 @pytest.mark.parametrize("settings", SETTINGS)
 def test_rows_with_few_tokens_and_with_many(settings):
     vocabulary = support.hub_vocabulary(support.GPT2)
@@ -32,7 +33,9 @@ def test_a_token_is_allowed_whatever_the_scores_are(score):
 
 
 @pytest.mark.parametrize("precompute", [False, True])
-@pytest.mark.parametrize("convert", [torch.clone, torch.Tensor.numpy, lambda each: each.T.contiguous().T])
+@pytest.mark.parametrize(
+    "convert", [torch.clone, torch.Tensor.numpy, lambda each: each.T.contiguous().T]
+)
 def test_logprobs_and_allowed_mass(precompute, convert):
     guide, logits = regex_guide("[b-f]", support.byte_vocabulary()), torch.randn(2, 257)
     batch = Batch([guide, None], precompute=precompute)

@@ -41,7 +41,9 @@ def load(kernel):
         for kind, value in zip(kernel.src.signature.values(), arguments, strict=True):
             wanted = {"*": torch.Tensor, "i": int, "f": float, "c": object}[kind[0]]
             assert isinstance(value, wanted), (kernel.name, kind, value)
-        kinds = {each: sorted(set(re.findall(rf"\b{each}\.global\S*", ptx))) for each in ("ld", "st")}
+        kinds = {
+            each: sorted(set(re.findall(rf"\b{each}\.global\S*", ptx))) for each in ("ld", "st")
+        }
         launched.append({"name": kernel.name, **kinds})
 
     kernel.module, kernel._run = True, launch
@@ -54,7 +56,9 @@ def calls(dtype):
 
     def draw(scores, probabilities=None, **settings):
         filters = Sampling(**settings).filters(scores.shape[1])
-        draw_triton.draw(Draw(scores, words[0], filters, True, longs[0], probabilities), words, words[0])
+        draw_triton.draw(
+            Draw(scores, words[0], filters, True, longs[0], probabilities), words, words[0]
+        )
 
     def step(*given, **results):
         machines = Machines(words[0], words[0], words[0].byte(), 128_256, 32, 128)
@@ -69,11 +73,15 @@ def calls(dtype):
     return {
         "mask": lambda: mask_triton.mask(logits, logits, words, words[0], False),
         "mask a copy": lambda: mask_triton.mask(logits, logits.clone(), words, words[0], True),
-        "mask odd rows": lambda: mask_triton.mask(odd[:1], odd[:1], words[:, :1], words[0, 1:], True),
+        "mask odd rows": lambda: mask_triton.mask(
+            odd[:1], odd[:1], words[:, :1], words[0, 1:], True
+        ),
         "draw": lambda: draw(logits, temperature=0),
         "draw odd rows": lambda: draw(odd, torch.zeros(2, 2), top_k=1, top_p=0.5, min_p=0.1),
         "step": lambda: step(longs[:, 0]),
-        "step with drafts": lambda: step(words[:, :2], longs[:, :1], words, masks=words, numbers=words),
+        "step with drafts": lambda: step(
+            words[:, :2], longs[:, :1], words, masks=words, numbers=words
+        ),
         "attend": lambda: attend(16, 1025),
         "attend again": lambda: attend(33, 64, window=1),
         "attend widely": lambda: attend(16, 65, 256, softcap=50.0, sinks=logits[0]),

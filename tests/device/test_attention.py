@@ -12,7 +12,11 @@ BLOCKS = [Block(0, 70, 1), Block(1, 3, 4), Block(3, 0, 2), Block(4, 50, 37)]
 
 def packing_of(blocks, device):
     tokens = [
-        (each.slot * LENGTH + each.start + n, each.start + n, min(each.length - n, TILE) * (n % TILE == 0))
+        (
+            each.slot * LENGTH + each.start + n,
+            each.start + n,
+            min(each.length - n, TILE) * (n % TILE == 0),
+        )
         for each in blocks
         for n in range(each.length)
     ]
@@ -43,7 +47,9 @@ def one_token(query, keys, values, cell, index, options):
 )
 @pytest.mark.parametrize("blocks", [BLOCKS, BLOCKS[:1]], ids=["uneven", "one token"])
 @pytest.mark.parametrize("kernel", ["torch", "triton"])
-def test_each_token_sees_its_own_past(kernel, blocks, heads, key_heads, key_size, value_size, options):
+def test_each_token_sees_its_own_past(
+    kernel, blocks, heads, key_heads, key_size, value_size, options
+):
     module, device = support.load_version("attention", kernel)
     torch.manual_seed(0)
     query = torch.randn(heads, sum(each.length for each in blocks), key_size).transpose(0, 1)

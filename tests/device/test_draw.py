@@ -73,8 +73,12 @@ def test_the_distribution_under_each_filter(kernel, settings):
     logits = 1.5 * torch.randn(1, width, generator=torch.manual_seed(1))
     logits[0, [40, 41, 45, 70, 170, width - 2, width - 1]] = torch.linspace(6.5, 8, 7)
     allowed = np.arange(width)[None] % 3 > 0
-    tokens, _, _ = draws(kernel, logits.expand(sample_size(kernel, 20_000), -1), allowed, **settings)
-    assert_follows(tokens, chances(logits.masked_fill(torch.tensor(~allowed), -math.inf), settings)[0])
+    tokens, _, _ = draws(
+        kernel, logits.expand(sample_size(kernel, 20_000), -1), allowed, **settings
+    )
+    assert_follows(
+        tokens, chances(logits.masked_fill(torch.tensor(~allowed), -math.inf), settings)[0]
+    )
 
 
 @pytest.mark.parametrize(
@@ -88,7 +92,9 @@ def test_equal_scores(kernel, settings, count):
     logits, tying = torch.full((1, 200), -30.0), list(range(20, 170, 15))
     logits[0, tying] = 1
     size = min(sample_size(kernel, 300), 10 * count + 5)
-    tokens = set(draws(kernel, logits.expand(size, -1), np.ones((1, 200), bool), **settings)[0].tolist())
+    tokens = set(
+        draws(kernel, logits.expand(size, -1), np.ones((1, 200), bool), **settings)[0].tolist()
+    )
     assert tokens <= set(tying[:count])
     assert len(tokens) >= 0.8 * count
 
@@ -116,7 +122,9 @@ def test_greedy_tokens_and_their_probabilities(kernel, dtype, width, offset):
     assert storage.equal(before)
 
 
-@pytest.mark.parametrize("settings", [{"temperature": 0}, {"temperature": 1e-44}, SETTINGS[-1]], ids=str)
+@pytest.mark.parametrize(
+    "settings", [{"temperature": 0}, {"temperature": 1e-44}, SETTINGS[-1]], ids=str
+)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 @pytest.mark.parametrize("kernel", support.KERNELS)
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # numpy's, in Triton's interpreter.
@@ -138,7 +146,9 @@ def test_random_filters_keep_just_the_tokens_that_transformers_keeps():
         allowed[0, rng.integers(width)] = True
         settings = {"temperature": 3.0, "top_k": int(rng.integers(1, 40))}
         settings |= {"top_p": rng.choice([1, rng.random()]), "min_p": rng.choice([0, rng.random()])}
-        settings = {name: each.item() if hasattr(each, "item") else each for name, each in settings.items()}
+        settings = {
+            name: each.item() if hasattr(each, "item") else each for name, each in settings.items()
+        }
         kept = chances(logits.masked_fill(torch.tensor(~allowed), -math.inf), settings)[0] > 0
         tokens = draws("numba", logits.expand(1000, -1), allowed, **settings)[0]
         assert tokens.unique().tolist() == kept.nonzero().flatten().tolist()

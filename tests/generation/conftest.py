@@ -13,4 +13,4 @@ def _nothing_kept(monkeypatch):
     row_drafter._shared.clear()
     workspaces._idle.clear()
     monkeypatch.setattr(pass_costs, "_CPU_TOKENS", pass_costs._DEVICE_TOKENS)
-    monkeypatch.setattr(pass_costs.PassCosts, "_refresh", lambda self: None)
+    monkeypatch.setattr(pass_costs.PassCosts, "_refresh", lambda self, rows: None)

@@ -205,7 +205,9 @@ def test_a_row_that_reaches_a_limit_fails_alone(options, monkeypatch):
     options = models.inputs_of(["No", "No"]) | options | {"max_new_tokens": 30}
     route = routes.choose(models.model(), **options)
     loop = DecodingLoop(*route, rows) if route else GenerateLoop(models.model(), rows, **options)
-    assert guides[1].matcher().validate(generate(models.model(), guides[1], max_new_tokens=9)[0, 1:])
+    assert (
+        guides[1].matcher().validate(generate(models.model(), guides[1], max_new_tokens=9)[0, 1:])
+    )
     monkeypatch.setattr(limits, "WORK_PER_CALL", 30)
     monkeypatch.setattr(guides[0].compiler.default.engine.automaton.arena, "work_limit", 30)
     list(loop.run())

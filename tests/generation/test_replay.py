@@ -54,8 +54,12 @@ def test_one_recording_gives_the_eager_logits_for_other_rows_and_lengths(name, d
     def run(drafts):
         plan = passes.plan(list(drafts), list(drafts.values()))
         logits = passes.run(*transfers.to_device(DEVICE, plan), None).cpu()
-        for slot, own in zip(drafts, logits.split([len(each) + 1 for each in drafts.values()]), strict=True):
-            expected = model(input_ids=torch.tensor([texts[slot] + drafts[slot]])).logits[0, -len(own) :]
+        for slot, own in zip(
+            drafts, logits.split([len(each) + 1 for each in drafts.values()]), strict=True
+        ):
+            expected = model(input_ids=torch.tensor([texts[slot] + drafts[slot]])).logits[
+                0, -len(own) :
+            ]
             torch.testing.assert_close(own, expected, rtol=1e-3, atol=1e-3)
             texts[slot] += (accepted := [*drafts[slot][:1], 77])
             passes.accept(slot, accepted)

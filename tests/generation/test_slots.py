@@ -89,7 +89,9 @@ CHANGES = {
     "a write through data": lambda model: model.model.layers[0].self_attn.k_proj.weight.data.neg_(),
     "one word's embedding": lambda model: model.model.embed_tokens.weight.data[262].mul_(-9),
     "a new weight": lambda model: setattr(
-        model.model.layers[0].self_attn.v_proj, "weight", torch.nn.Parameter(torch.eye(16, 32).double())
+        model.model.layers[0].self_attn.v_proj,
+        "weight",
+        torch.nn.Parameter(torch.eye(16, 32).double()),
     ),
     "an option": lambda model: setattr(model.model.layers[0].self_attn, "scaling", 3.0),
     "a hook": steer,
@@ -104,7 +106,9 @@ def test_a_kept_start_is_dropped_when_the_model_changes(change, read):
     CHANGES[change](generator.model)
     read.clear()
     assert generator(START, PATTERN) == alone(generator.model, START)
-    assert any(each[0] >= models.inputs_of([START]).input_ids.shape[1] for each in read if 0 in each)
+    assert any(
+        each[0] >= models.inputs_of([START]).input_ids.shape[1] for each in read if 0 in each
+    )
 
 
 @pytest.mark.parametrize("name", ["llama", "mistral"])
@@ -125,7 +129,9 @@ def test_nan_in_one_row_reaches_no_later_row():
     generator.model.model.embed_tokens.weight.data[models.tokenizer().encode("~")] = torch.nan
     generator(["~ " * 30, "a " * 40], pattern)
     prompts = ["No, " * 6, "No"]
-    assert generator(prompts, pattern) == [alone(generator.model, each, pattern) for each in prompts]
+    assert generator(prompts, pattern) == [
+        alone(generator.model, each, pattern) for each in prompts
+    ]
 
 
 def test_two_streams_can_take_turns():
@@ -208,7 +214,11 @@ def prompt_tuned():
         (models.model, {"num_beams": 2}, "in model.generate, since the call is for beam search"),
         (models.model, {"max_time": 99.0}, "since the call has a MaxTimeCriteria"),
         (lambda: copy.deepcopy(models.model()).train(), {}, "since it is in training mode"),
-        (lambda: models.model("mamba"), {}, "own cache, with no drafts, since its cache holds more"),
+        (
+            lambda: models.model("mamba"),
+            {},
+            "own cache, with no drafts, since its cache holds more",
+        ),
         (lambda: models.model("bloom"), {}, "runs alone, since it takes no position ids"),
         (wrapped, {}, "runs alone, since .* is wrapped"),
         (prompt_tuned, {}, "in model.generate, since its adapter works on the prompt too"),
@@ -232,10 +242,16 @@ def test_a_vision_model_with_several_kinds_of_position(read):
     vision = {"depth": 1, "embed_dim": 16, "hidden_size": 32, "num_heads": 2, "patch_size": 2}
     config = hf.Qwen2VLConfig(text_config=text, vision_config=vision, image_token_id=models.IMAGE)
     torch.manual_seed(0)
-    model, inputs = hf.Qwen2VLForConditionalGeneration(config).double().eval(), models.inputs_of(["No"])
+    model, inputs = (
+        hf.Qwen2VLForConditionalGeneration(config).double().eval(),
+        models.inputs_of(["No"]),
+    )
     inputs.input_ids[:, 5:14] = models.IMAGE
     inputs["mm_token_type_ids"] = (inputs.input_ids == models.IMAGE).long()
-    inputs["pixel_values"], inputs["image_grid_thw"] = torch.randn(36, 24).double(), torch.tensor([[1, 6, 6]])
+    inputs["pixel_values"], inputs["image_grid_thw"] = (
+        torch.randn(36, 24).double(),
+        torch.tensor([[1, 6, 6]]),
+    )
     guide = regex_guide("[a-z]{40}", models.tokenizer())
     expected = model.generate(**inputs, logits_processor=[guide], max_new_tokens=50)
     assert generate(model, guide, **inputs, max_new_tokens=50).equal(expected)
@@ -255,13 +271,15 @@ def test_each_way_of_multiplying_gives_the_product(monkeypatch):
 def test_costs_follow_the_times_that_were_seen(monkeypatch):
     monkeypatch.setattr(PassCosts, "_refresh", REFRESH)
     costs = PassCosts(torch.device("cpu"))
-    for tokens, seconds in 8 * [(1, 1.0), (1, 9.0), (8, 3.0), (32, 3.5)]:
-        costs.note(tokens, seconds)
-    times = costs.with_drafts(1, 99)
-    assert times[[0, 7, 31]].tolist() == pytest.approx([1, 3, 3.5])
-    assert sorted(times) == list(times)
-    for _ in range(400):
-        costs.note(1, 1.0)
-    assert costs.with_drafts(1, 99)[7] < 2
+    for number in range(256):
+        tokens, rows = 2 + number % 50, 1 + number % 2
+        held_up = 30 if number % 31 == 0 else 1
+        costs.note(
+            *((tokens, rows, held_up * (100 + tokens + 5 * rows)) if number % 8 else (1, 1, 60))
+        )
+    assert costs.with_drafts(1, 99)[[0, 9, 99]].tolist() == pytest.approx([65, 120, 210], rel=0.1)
+    for _ in range(256):
+        costs.note(1, 1, 25.0)
+    assert costs.with_drafts(1, 99)[[0, 99]].tolist() == pytest.approx([25, 37], rel=0.1)
     padded = PassCosts(torch.device("cuda"), (16, 32)).with_drafts(1, 20)
     assert padded[0] == padded[15] < padded[16]

@@ -68,7 +68,7 @@ class Selection(NamedTuple):
     def step(
         self, tokens: Integers, pool: "MaskPool", user: "MaskUser", raises: bool = False
     ) -> None:
-        """Advance the rows, and give `user` their masks. A limit ends its row, unless `raises` is set.
+        """Advance the rows, and give `user` their masks. Unless it `raises`, a limit ends its row.
 
         Slow work is done outside the pool's lock, into bitmasks that no cache can take away.
         """

@@ -14,11 +14,11 @@ class NeedsHostError(RuntimeError):
     """An operation moves a value between the host and the device, which no graph can replay."""
 
 
-class RefusingHost(TorchDispatchMode):
+class RefusingHost(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Within this, such an operation raises before it runs, and so cannot break a capture."""
 
     def __init__(self, device: torch.device) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._device = device
 
     def __torch_dispatch__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:

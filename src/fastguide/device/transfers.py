@@ -65,7 +65,7 @@ class Uploader:
         if stream is None or length > _BUFFER_LENGTH:
             return upload(target, *parts)
         _refuse_if_capturing(device)
-        if self._buffers and self._buffers[0].copied.query():
+        if self._buffers and self._buffers[0].copied.query():  # type: ignore[no-untyped-call]
             tensor, array, event = self._buffers.popleft()
         else:
             tensor = torch.empty(_BUFFER_LENGTH, dtype=torch.int32, device="cpu", pin_memory=True)

@@ -15,7 +15,20 @@ from fastguide.drafts.source import (
     token_at,
 )
 from fastguide.drafts.token_classes import AFTER_SPACE, DIGIT, NO_TEXT, QUOTE, SPACE
-from fastguide.native import F32, I32, I64, U32, Record, Table, append, kernel, linked, record
+from fastguide.native import (
+    F32,
+    I32,
+    I64,
+    U32,
+    Record,
+    Table,
+    append,
+    kernel,
+    linked,
+    prefetch_lanes,
+    record,
+    span,
+)
 
 MAX_CANDIDATES = 48
 FEATURES = 16  # The most that a candidate has.
@@ -210,6 +223,8 @@ def find_candidates(
     guess.contexts[MASK_AND_TOKEN] = mix(guess.digest + tail.indent, tail.last)
     guess.contexts[MASK] = guess.digest
     guess.contexts[MARKS] = mix(max(guess.kind, LISTED) + 8 * tail.indent, guess.last_class)
+    for order in range(CONTEXTS):
+        prefetch_lanes(span(memory.outcomes, first_outcome(memory, guess.contexts[order])), 0)
     _append(guess, -1)
     _add_copies(memory, source, tail, guess)
     for order in range(CONTEXTS):

@@ -51,7 +51,7 @@ class SeenGuide(Record):
 
 @record
 class Memory(Record):
-    """Mask `n` has `summaries[n]` and its MAX_HINTS in `hints`, if `n` is below `summaries.size`."""
+    """Each mask has its summary, and MAX_HINTS places in `hints`, under its own number."""
 
     trie: Trie
     masks: MaskTable

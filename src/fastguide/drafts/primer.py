@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 _RECORDS: list[tuple[str, dict[str, Any]]] = [
     (
-        "Read this note.\n\nNadia Ferreira, 52, teaches chemistry in Porto Alegre and has two cats.",
+        "Read this note.\n\nNadia Ferreira, 52, teaches chemistry in Porto Alegre. She has a cat.",
         {"name": "Nadia Ferreira", "age": 52, "subject": "chemistry", "home_town": "Porto Alegre"},
     ),
     (
@@ -55,7 +55,7 @@ _RECORDS: list[tuple[str, dict[str, Any]]] = [
         {"station": "North Pier", "observer": "Imre Balog", "at": "06:45", "wind_speed": 18.2},
     ),
     (
-        "Fill in the form.\n\nWei Lun Chua of Marlow Freight asks for permit 77310, until 2031-11-02.",
+        "Fill in the form.\n\nWei Lun Chua of Marlow Freight has permit 77310, until 2031-11-02.",
         {
             "applicant": "Wei Lun Chua",
             "employer": "Marlow Freight",

@@ -8,7 +8,7 @@ import ctypes
 
 from fastguide.automaton.arena import mix
 from fastguide.drafts.candidates import Guess, find_candidates
-from fastguide.drafts.mask_summaries import LISTED, NUMBER, summarised_mask
+from fastguide.drafts.mask_summaries import NUMBER, summarised_mask
 from fastguide.drafts.memory import Memory, guide_number
 from fastguide.drafts.ranking import rank, train
 from fastguide.drafts.source import (
@@ -49,6 +49,7 @@ from fastguide.native.addresses import address_of_record, array_entry, record_at
 
 NEEDS_MASK, NEEDS_TAKE, NEEDS_ROOM = range(3)
 
+_SURE = 0.98
 _FIRST_ROOM = 1024
 _TAIL_WORDS = ctypes.sizeof(Tail) // 4
 _source_at = record_at(CopySource)
@@ -90,9 +91,8 @@ def _has_room(walk: Walk, source: CopySource, end: int) -> bool:
 
 
 @linked
-def _extend(walk: Walk, source: CopySource, tail: Tail, token: int, index: int) -> None:
-    """Add a token, which is the guess's candidate of this index, or 0 if it is none."""
-    guess = walk.guess
+def _extend(walk: Walk, source: CopySource, tail: Tail, token: int, kind: int, place: int) -> None:
+    """Add a token, which a mask of this kind allowed, and which copies a place or NOWHERE."""
     start = tail.end
     tail.end = write_token(source, walk.memory.trie, start, token)
     for position in range(start, tail.end):
@@ -100,19 +100,18 @@ def _extend(walk: Walk, source: CopySource, tail: Tail, token: int, index: int) 
             tail.indent = token
     tail.before_last = tail.last
     tail.last = token
-    tail.run = tail.run + 1 if tail.kind == guess.kind else 1
-    tail.kind = guess.kind
-    place = guess.candidates[index].place if index else NOWHERE
+    tail.run = tail.run + 1 if tail.kind == kind else 1
+    tail.kind = kind
     tail.cursor = NOWHERE if place == NOWHERE else place + tail.end - start
     if (
         NOWHERE < place < source.prompt_end
         and walk.memory.token_classes[token] % AFTER_SPACE <= DIGIT
     ):
-        if guess.kind >= NUMBER:
+        if kind >= NUMBER:
             tail.value_cursor = tail.cursor
             if tail.cursor <= source.message_end:
                 tail.furthest = max(tail.furthest, tail.cursor)
-        elif guess.kind <= LISTED:
+        else:
             tail.key_cursor = tail.cursor
 
 
@@ -155,7 +154,18 @@ def _find_unread(walk: Walk, source: CopySource, row: Row) -> bool:
         source.head = known
         index_up_to(source, end)
         start_tail(source.tail, end)
+        source.drafts.size = source.drafted_at = 0
     return True
+
+
+@linked
+def _read(walk: Walk, source: CopySource, token: int, kind: int, place: int) -> None:
+    """`_extend`, for a token that the row has taken."""
+    _extend(walk, source, source.tail, token, kind, place)
+    index_up_to(source, source.tail.end)
+    if place != NOWHERE and kind >= NUMBER:
+        for position in range(place, source.tail.cursor):
+            source.places[position].is_copied = True
 
 
 @linked
@@ -167,24 +177,25 @@ def _learn(walk: Walk, source: CopySource, row: Row) -> int:
     while walk.unread.size:
         if not _has_room(walk, source, tail.end):
             return NEEDS_ROOM
-        if not walk.is_placed:
-            copy_row(row, walk.fork)
-            undo_tokens(walk.fork, walk.unread.size)
-            walk.is_placed = True
         step = walk.unread[walk.unread.size - 1]
         token = row.history.steps[step].token
-        if token < walk.memory.vocab_size:
+        number = source.length - source.drafted_at
+        if number < source.drafts.size and source.drafts[number].token != token:
+            source.drafts.size = 0
+        if number < source.drafts.size and source.drafts[number].is_sure:
+            _read(walk, source, token, source.drafts[number].kind, source.drafts[number].place)
+        elif token < walk.memory.vocab_size:
+            if not walk.is_placed:
+                copy_row(row, walk.fork)
+                undo_tokens(walk.fork, walk.unread.size)
+                walk.is_placed = True
             index = 0
             if walk.fork.status == RUNNING:
                 if _guess(walk, source, tail) == DECLINED:
                     return NEEDS_MASK
                 index = train(walk.memory, walk.guess, token)
-            start = tail.end
-            _extend(walk, source, tail, token, index)
-            index_up_to(source, tail.end)
-            if tail.cursor != NOWHERE and tail.kind >= NUMBER:
-                for place in range(tail.cursor - (tail.end - start), tail.cursor):
-                    source.places[place].is_copied = True
+            place = walk.guess.candidates[index].place if index else NOWHERE
+            _read(walk, source, token, walk.guess.kind, place)
         move_use(row.history, source.head, step)
         source.head = step
         source.length += 1
@@ -204,6 +215,8 @@ def _draft(
         copy_row(row, fork)
         own = words_at(address_of_record(source.tail))
         copy_words(words_at(address_of_record(walk.tail)), own, _TAIL_WORDS)
+        source.drafts.size = 0
+        source.drafted_at = source.length
         walk.chance = 1.0
         walk.is_drafting = True
     while longs_at(count)[0] < most and fork.status == RUNNING:
@@ -212,14 +225,21 @@ def _draft(
         best = _guess(walk, source, walk.tail)
         if best == DECLINED:
             return NEEDS_MASK
-        walk.token = walk.guess.candidates[best].token
-        walk.chance *= walk.guess.candidates[best].chance
+        candidate = walk.guess.candidates[best]
+        walk.token = candidate.token
+        walk.chance *= candidate.chance
         if not best or walk.chance < walk.min_chance or is_stop(fork.stops, walk.token):
             break
         longs_at(tokens)[longs_at(count)[0]] = walk.token
         floats_at(chances)[longs_at(count)[0]] = walk.chance
         longs_at(count)[0] += 1
-        _extend(walk, source, walk.tail, walk.token, best)
+        if source.drafts.size < source.drafts.capacity:
+            drafted = source.drafts[append(source.drafts)]
+            drafted.token = candidate.token
+            drafted.kind = walk.guess.kind
+            drafted.place = candidate.place
+            drafted.is_sure = candidate.chance > _SURE
+        _extend(walk, source, walk.tail, candidate.token, walk.guess.kind, candidate.place)
         if take_cached(walk.moves, fork, walk.token) < 0:
             return NEEDS_TAKE
     return DONE
@@ -279,7 +299,7 @@ def propose(
     """Learn and draft for `rows`. Returns DONE, or what Python is to do for `rows[walk.index]`.
 
     The arrays are contiguous. `costs` and `chances` are float32, and the others int64. `all_rows`
-    and `sources` hold addresses. A row gets no more drafts than its limit, or than `tokens` is wide.
+    and `sources` hold addresses. A row's drafts end at its limit, or at the width of `tokens`.
     """
     if not goes_on:
         walk.index = walk.is_placed = walk.is_drafting = walk.written = walk.unread.size = 0

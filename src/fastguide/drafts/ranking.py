@@ -107,7 +107,11 @@ def _describe(memory: Memory, source: CopySource, tail: Tail, guess: Guess, inde
         _note(guess, index, 20, is_longest, goes_on)
         if kind >= NUMBER:
             _note(guess, index, 21, guess.state, 2 * token_class + goes_on)
-            after = candidate.place + memory.trie.token_start[token + 1] - memory.trie.token_start[token]
+            after = (
+                candidate.place
+                + memory.trie.token_start[token + 1]
+                - memory.trie.token_start[token]
+            )
             if goes_on and after < source.places.size:  # A point within a number is no full stop.
                 _note(guess, index, 27, token_class, memory.byte_classes[source.places[after].byte])
             if goes_on and candidate.place < source.message_end:

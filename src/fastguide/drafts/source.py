@@ -35,6 +35,7 @@ NEWLINE = ord("\n")
 
 _UNKNOWN = -2
 _LEAST_MESSAGE = 16  # Bytes. Less, between special tokens, is a template's name for a role.
+_KEPT_DRAFTS = 32
 _SPARE_BYTES = 1024
 
 
@@ -67,6 +68,16 @@ class Tail(Record):
 
 
 @record
+class Drafted(Record):
+    """What is needed to read a draft that the row has taken, without ranking it again."""
+
+    token: I32
+    kind: I32  # Of its mask.
+    place: I32  # Where it is copied from, or NOWHERE.
+    is_sure: I32  # Whether its chance was so high that there is nothing to learn.
+
+
+@record
 class CopySource(Record):
     """The first `places.size` places are indexed. Drafts are written after them."""
 
@@ -77,13 +88,15 @@ class CopySource(Record):
     tail: Tail
     head: I64  # The last step of the row's history that it has read, of which it holds a use.
     length: I64  # The row's length there.
+    drafts: Table[Drafted]  # The first of the last ones.
+    drafted_at: I64  # The row's length then.
     places: Table[Place]
     newest: Table[I32]  # By hash, the last place: SHORT ones in the first half, then LONG ones.
 
     def __init__(self, trie: Trie, prompt: NDArray[np.int64]) -> None:
         starts = trie.arrays["token_start"]
         size = int((starts[prompt + 1] - starts[prompt]).sum()) + _SPARE_BYTES
-        super().__init__(places=size)
+        super().__init__(places=size, drafts=_KEPT_DRAFTS)
         self.store("newest", np.full(2 << size.bit_length(), NOWHERE, np.int32))
         self.link("tail", Tail())
         self.head = NO_STEP

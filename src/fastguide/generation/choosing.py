@@ -110,7 +110,7 @@ class Chooser:
         self, scores: torch.Tensor, rows: Sequence[Row], drafts: Sequence[list[int]]
     ) -> torch.Tensor:
         """Each processor sees a position's ids with the padding that `generate` would give them."""
-        lengths = []
+        lengths: list[int] = []
         longest = max(len(row.tokens) + len(each) for row, each in zip(rows, drafts, strict=True))
         padded = np.full((len(scores), self._prompt_length + longest), self._padding)
         is_token = np.zeros(padded.shape, bool)
@@ -140,11 +140,13 @@ class Chooser:
     ) -> torch.Tensor:
         """All positions in one call, since many checkpoints come with a repetition penalty.
 
-        A token counts once however often it stands, so a position's first one can stand for padding.
+        A token counts once however often it stands, so a position's first can replace padding.
         """
         if not is_token.size:
             return scores
         first = np.take_along_axis(padded, is_token.argmax(1)[:, None], 1)
         (ids,) = transfers.to_device(self._device, np.where(is_token, padded, first))
-        penalised = hf.RepetitionPenaltyLogitsProcessor(processor.penalty)(ids.long(), scores)
+        penalised: torch.Tensor = hf.RepetitionPenaltyLogitsProcessor(processor.penalty)(
+            ids.long(), scores
+        )
         return penalised

@@ -1,4 +1,4 @@
-"""Extending rows with `model.generate`, for the models and options that the decoding loop leaves."""
+"""Extending rows with `model.generate`, for the calls that the decoding loop leaves."""
 
 import queue
 import threading

@@ -52,7 +52,9 @@ class KVCache:
                 for (size, dtype), count in heads.items()
             }
             views = [buffers[kind][own] for kind, own in places]
-            self.by_slot = [each[:, :-1].unflatten(1, (slots, length)) for each in buffers.values()]
+            self.by_slot = [
+                torch.unflatten(each[:, :-1], 1, (slots, length)) for each in buffers.values()
+            ]
         self.layers = list(zip(views[::2], views[1::2], strict=True))
         self.nbytes = sum(each.nbytes for each in buffers.values())
 

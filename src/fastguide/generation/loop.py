@@ -27,7 +27,6 @@ from fastguide.generation.rows import Row
 from fastguide.masks.rows import LIMIT_REACHED, RUNNING
 
 
-
 class DecodingLoop:
     """Runs rows through a model's slots. Row `i` of its batch is the row in slot `i`.
 
@@ -73,7 +72,8 @@ class DecodingLoop:
                 choices = self._verify(drafts)
                 ended = self._accept(drafts, choices)
                 if reads_no_prompt:
-                    self._passes.costs.note(len(choices), time.perf_counter() - began)
+                    seconds = time.perf_counter() - began
+                    self._passes.costs.note(len(choices), len(drafts), seconds)
                 is_sound = True
                 yield self._retire(ended)
         finally:
@@ -130,7 +130,7 @@ class DecodingLoop:
         return limited
 
     def _accept(self, drafts: list[list[int]], choices: list[int]) -> list[int]:
-        """Each row takes its choices up to the first that is no draft. Return the slots that end."""
+        """Each row takes its choices up to the first that is no draft. Return the ended slots."""
         accepted = []
         start = 0
         for drafted in drafts:

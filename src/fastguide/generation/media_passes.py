@@ -20,7 +20,7 @@ class MediaPasses(SlotPasses):
         super().__init__(call.model, route, len(lengths), max(lengths), limit)
         self._call: Call | None = call
         self._lengths = lengths
-        # Of several kinds of position, the last is that of the rotary embedding. In text they agree.
+        # Of several kinds of position, the last is a rotary one. In text, all those agree.
         last = call.arguments["position_ids"][..., -1]
         self._positions = (last.reshape(-1, last.shape[-1])[-1].expand(len(lengths)) + 1).tolist()
 

@@ -229,7 +229,9 @@ class _Trial:
             masks[-1, :word] = 0  # The last position wants few tokens, and any other wants many.
             plan = passes.plan(list(counts), drafts)
             logits = passes.run(*transfers.to_device(self._model.device, plan, masks))
-            blocks = logits[:, checked].float().cpu().split([len(each) + 1 for each in drafts])
+            blocks = torch.split(
+                logits[:, checked].float().cpu(), [len(each) + 1 for each in drafts]
+            )
             for (slot, count), block in zip(counts.items(), blocks, strict=True):
                 found.append(block[: count + 1])
                 expected.append(self._truth[slot, taken[slot] :, checked][: count + 1])

@@ -28,8 +28,9 @@ def settings_of(model: Any) -> list[object]:
     settings: list[object] = [is_cast and torch.get_autocast_dtype(device)]
     settings.append(_describe(vars(model.config.get_text_config(decoder=True))))
     for module in model.modules():
-        fields = vars(module)
-        settings.append([_describe(fields[name]) for name in fields if name not in _BOOKKEEPING])
+        for name, value in vars(module).items():
+            if name not in _BOOKKEEPING:
+                settings.append(_describe(value))
     return settings
 
 

@@ -12,7 +12,7 @@ _FEW = 8  # Gathering the layer's rows pays while at most one in so many tokens 
 def allowed_logits(
     layer: torch.nn.Linear, hidden: torch.Tensor, masks: NDArray[np.int32], products: Products
 ) -> torch.Tensor:
-    """For `[positions, size]` states, and a mask for each. A banned token's logit may be anything."""
+    """For `[positions, size]` states, each with a mask. A banned token's logit is garbage."""
     width = layer.out_features
     counts = np.count_nonzero(masks, axis=1)
     is_few = _FEW * counts <= masks.shape[1]

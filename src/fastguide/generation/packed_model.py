@@ -1,8 +1,8 @@
 """A model's forward pass over packed rows: their tokens stand in one sequence, with no padding.
 
-Only attention mixes tokens, so only that has to know the rows. The pass runs on a twin of the model,
-whose modules share all their weights and hooks with the user's. That one is never changed, and other
-threads can go on using it.
+Only attention mixes tokens, so only that has to know the rows. The pass runs on a twin of the
+model, whose modules share all their weights and hooks with the user's. That one is never changed,
+so other threads can go on using it.
 """
 
 import contextvars

@@ -1,29 +1,28 @@
 """What a forward pass takes on this machine, by the number of tokens in it."""
 
-import bisect
+import collections
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-_SIZES = np.array(
-    [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024]
-)  # Passes are timed in these classes.
-_BOUNDS = (_SIZES[:-1] * 2**0.5).tolist()
 _MOST_TOKENS = 2048
-_MEMORY = 256  # Passes. Older times are dropped, so that one slow moment bars no size for ever.
-_TIMES = 4  # The quickest of so many of a class counts, since noise only ever adds time.
-_REFRESH = 16  # Passes.
+_MEMORY = 256  # The last passes, from which the costs are fitted.
+_REFRESH = 16  # Passes between fits.
 _SPAN = 64  # Tokens over which the cost of one more is taken.
 _LEAST_CHANCE = 0.02
 
-# Until a size has been timed: how many more tokens double the time of the smallest pass.
+# Until passes have been timed: how many more tokens double the time of the smallest one.
 _CPU_TOKENS, _DEVICE_TOKENS = 24, 200
+_GUESS_WEIGHT = 0.3
 
 
 class PassCosts:
-    """Learnt from the passes that run. Between and beyond their sizes, it follows a guess.
+    """A fit to the times of the last passes: a fixed part, a part for each token, and one by row.
+
+    A pass of one token has a part of its own, since a product with a vector can be much quicker.
+    Times for each size apart would be too noisy: a size that once seemed slow is not tried again.
 
     Args:
         padded_to: The sizes to which passes are padded, if they are.
@@ -33,10 +32,10 @@ class PassCosts:
         self._tokens = np.arange(_MOST_TOKENS + 1).clip(1)
         for size in reversed(padded_to):
             self._tokens[: size + 1] = size
-        self._guess = self._tokens + (_CPU_TOKENS if device.type == "cpu" else _DEVICE_TOKENS)
-        self._times: list[list[tuple[int, float]]] = [[] for _ in _SIZES]  # Over the guess.
-        self._passes = 0
-        self._table = self._guess.astype(np.float32)
+        self._doubling = _CPU_TOKENS if device.type == "cpu" else _DEVICE_TOKENS
+        self._passes = collections.deque[tuple[int, int, float]](maxlen=_MEMORY)
+        self._count = 0
+        self._table: NDArray[np.float32] = (self._doubling + self._tokens).astype(np.float32)
 
     def with_drafts(self, tokens: int, most: int) -> NDArray[np.float32]:
         """The times of a pass of so many tokens with 0 to `most` drafts, in any unit."""
@@ -49,22 +48,29 @@ class PassCosts:
         growth = self._table.item(start + _SPAN) / self._table.item(start) - 1
         return max(rows * growth / _SPAN, _LEAST_CHANCE)
 
-    def note(self, tokens: int, seconds: float) -> None:
-        tokens = min(tokens, _MOST_TOKENS)
-        times = self._times[bisect.bisect(_BOUNDS, self._tokens.item(tokens))]
-        self._passes += 1
-        times.append((self._passes, seconds / self._guess.item(tokens)))
-        if len(times) == 2 or not self._passes % _REFRESH:
-            self._refresh()
+    def note(self, tokens: int, rows: int, seconds: float) -> None:
+        self._passes.append((self._tokens.item(min(tokens, _MOST_TOKENS)), rows, seconds))
+        self._count += 1
+        if not self._count % _REFRESH:
+            self._refresh(rows)
 
-    def _refresh(self) -> None:
-        sizes, factors = [], []
-        for size, times in zip(_SIZES, self._times, strict=True):
-            times[:] = [each for each in times[-_TIMES:] if each[0] > self._passes - _MEMORY]
-            if len(times) > 1:  # A size's first pass may have set something up.
-                sizes.append(size)
-                factors.append(min(factor for _, factor in times))
-        if sizes:
-            table = self._guess * np.interp(self._tokens, sizes, factors)
-            # More tokens never take less time.
-            self._table = np.minimum.accumulate(table[::-1])[::-1].astype(np.float32)
+    def _refresh(self, current_rows: int) -> None:
+        """It fits relative errors, so a pass that was held up, as by a capture, counts for little.
+
+        What the passes leave open stays as guessed, with a row costing as much as a token.
+        """
+        tokens, rows, seconds = np.array(list(self._passes)).T
+        parts = np.stack([np.ones_like(tokens), tokens, rows, tokens == 1], 1)
+        guess = np.array([[1, -self._doubling, 0, 0], [0, 8, -8, 0], [0, 0, 0, 1]])
+        equations = np.concatenate(
+            [parts / seconds[:, None], _GUESS_WEIGHT * guess / seconds.min()]
+        )
+        # As normal equations, which are too small for BLAS to wake threads that would slow torch's.
+        squares = np.einsum("ij,ik->jk", equations, equations)
+        fixed, per_token, per_row, for_one = np.linalg.solve(
+            squares, equations[: len(parts)].sum(0)
+        )
+        table = fixed + per_row * current_rows + max(per_token, 0) * self._tokens
+        table += min(for_one, 0) * (self._tokens == 1)
+        if table[0] > 0:
+            self._table = table.astype(np.float32)

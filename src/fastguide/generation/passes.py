@@ -22,7 +22,7 @@ class Passes(ABC):
     slots: int
     costs: PassCosts
     refills = False
-    """Whether a free slot can take another prompt. If not, slot `i` is for the call's prompt `i`."""
+    """Whether a free slot can take another prompt. If not, slot `i` has the call's prompt `i`."""
 
     @abstractmethod
     def admit(self, slot: int, prompt: list[int], free_slots: int) -> bool:

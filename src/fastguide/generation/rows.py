@@ -16,7 +16,7 @@ class Row:
     error: Exception | None = None  # What ended it early. Mostly that is a `LimitError`.
 
     def settle(self) -> None:
-        """Let the matcher take the tokens. Any after its stop token or an illegal one are dropped."""
+        """Let the matcher take the tokens. It drops any that follow its end, or are illegal."""
         taken = 0
         try:
             for token in self.tokens:

@@ -154,7 +154,7 @@ class SlotPasses(Passes):
                 room -= len(part)
         if parts:
             plan = self._plan(list(parts), list(parts.values()), [1] + [0] * (len(parts) - 1))
-            self.run(*transfers.to_device(self.workspace.device, plan), None)
+            self.run(transfers.to_device(self.workspace.device, plan)[0], None)
         for slot, part in parts.items():
             self._rows[slot].length += len(part)
             del self._rows[slot].unread[: len(part)]

@@ -45,13 +45,17 @@ def attend(
     for group in packing.memo[layer]:
         own = query[group.tokens] if group.grid is None else query.index_select(0, group.grid)
         own_keys, own_values = (
-            each[:, group.cells].unflatten(1, (group.shape[0], -1))[:, :, group.columns]
+            torch.unflatten(each[:, group.cells], 1, (group.shape[0], -1))[:, :, group.columns]
             for each in (keys, values)
         )
         # The heads that share keys stand as more tokens, so that the keys are read only once.
-        own = own.reshape(*group.shape, len(keys), -1, query.shape[-1]).transpose(1, 2).flatten(2, 3)
-        found = _attend(own, own_keys.transpose(0, 1), own_values.transpose(0, 1), group.bias, options)
-        found = found.unflatten(2, (group.shape[1], -1)).transpose(1, 2)
+        own = (
+            own.reshape(*group.shape, len(keys), -1, query.shape[-1]).transpose(1, 2).flatten(2, 3)
+        )
+        found = _attend(
+            own, own_keys.transpose(0, 1), own_values.transpose(0, 1), group.bias, options
+        )
+        found = torch.unflatten(found, 2, (group.shape[1], -1)).transpose(1, 2)
         found = found.reshape(-1, query.shape[1], values.shape[-1])
         results.append(found if group.places is None else found.index_select(0, group.places))
     return results[0] if len(results) == 1 else torch.cat(results)

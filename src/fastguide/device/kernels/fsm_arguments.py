@@ -1,8 +1,8 @@
 """What a step of the FSM is given. `fsm_numba`, `fsm_triton` and `fsm_torch` act alike on it.
 
-Each row of `states` takes its `tokens` in turn, and its mask is written to `masks`. With k `drafts`,
-it has k + 1 masks, each after one more draft; the drafts are not kept. A negative token is skipped.
-Another kernel then masks or draws with them, so that a row of logits is split over many programs.
+Each row of `states` takes its `tokens` in turn, and its mask is written to `masks`. With k
+`drafts`, it has k + 1 masks, each after one more draft; the drafts are not kept. A negative token
+is skipped. Another kernel then masks or draws with them, with a row split over many programs.
 """
 
 from typing import NamedTuple

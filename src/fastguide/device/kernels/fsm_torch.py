@@ -98,7 +98,7 @@ class _Rows:
             )
             verdicts = self.item(layout.VERDICTS, start + verdicts).where(verdicts >= 0, verdicts)
         allowed = allowed.scatter(1, tokens.where(verdicts == layout.FAILS, width), 0)
-        return (allowed[:, :width].unflatten(1, (-1, 32)) << shifts).sum(2).int()
+        return (allowed[:, :width].reshape(-1, width // 32, 32) << shifts).sum(2).int()
 
     def store(self, states: torch.Tensor) -> None:
         fields = self.base, self.state, self.depth, self.counter, self.places, self.saved
