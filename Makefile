@@ -12,14 +12,17 @@ export FASTGUIDE_HOSTS ?= .venv-hosts
 HOSTS := llama_cpp mlx_lm sglang
 HOST_TESTS := -m pytest --confcutdir tests/integrations tests/integrations/hosts
 
-.PHONY: demo test test-vllm test-hosts test-floors lint bench bench-vllm bench-hosts gpu wheel
+.PHONY: demo test test-slow test-vllm test-hosts test-floors lint bench bench-vllm bench-hosts gpu wheel
 
 demo: $(VENV)/.base
 	@$(BIN)/fastguide generate --json examples/person.schema.json "Describe Marie Curie as JSON."
 
 test: $(VENV)/.test
 	$(BIN)/fastguide warmup
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+
+test-slow: $(VENV)/.test
+	$(BIN)/pytest -m slow tests/device
 
 # A process can hold only one of vLLM's two runners.
 test-vllm: $(VLLM_VENV)/.ready

@@ -7,13 +7,14 @@ from fastguide import Batch, regex_guide
 
 name = "HuggingFaceTB/SmolLM2-135M-Instruct"
 tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left")
-model = AutoModelForCausalLM.from_pretrained(name)
+device = "cuda" if torch.cuda.is_available() else "cpu"
+model = AutoModelForCausalLM.from_pretrained(name).to(device)
 
 guides = {
     "The IP address of localhost is": regex_guide(r" [0-9]{1,3}(\.[0-9]{1,3}){3}", tokenizer),
     "The Second World War ended in": regex_guide(r" [12][0-9]{3}", tokenizer),
 }
-inputs = tokenizer(list(guides), return_tensors="pt", padding=True)
+inputs = tokenizer(list(guides), return_tensors="pt", padding=True).to(device)
 ids, attention = inputs.input_ids, inputs.attention_mask
 
 

@@ -21,6 +21,7 @@ from fastguide import limits
 from fastguide.device import graphs, kernels, transfers
 
 DEVICE = torch.device("meta")
+PINNED = weakref.WeakSet()  # Storages. A pool keeps some from one test to the next.
 _GARBAGE = 77
 _aten = torch.ops.aten
 
@@ -93,7 +94,7 @@ class StandIn(TorchDispatchMode):
 
     def __init__(self, monkeypatch, kernel="numba"):
         super().__init__()
-        self.stream, self.counts, self._pinned = Stream(), collections.Counter(), weakref.WeakSet()
+        self.stream, self.counts = Stream(), collections.Counter()
         self._recording = None
 
         def module(job, version=kernel):
@@ -246,7 +247,7 @@ class StandIn(TorchDispatchMode):
             )
 
     def _pin(self, tensor):
-        self._pinned.add(tensor.untyped_storage())
+        PINNED.add(tensor.untyped_storage())
         return tensor
 
     def _copy(self, target, source, non_blocking=False):
@@ -257,7 +258,7 @@ class StandIn(TorchDispatchMode):
             if self._recording is not None:
                 self._recording.append(self.stream.queue[-1])
             return target
-        is_queued = non_blocking and hosted[0].untyped_storage() in self._pinned
+        is_queued = non_blocking and hosted[0].untyped_storage() in PINNED
         if hosted[0] is target:
             self.counts["reads"] += 1
         else:

@@ -8,7 +8,7 @@ import torch
 from fastguide import Batch, FSMArena, choice_guide, json_guide, limits, mask_logits, regex_guide
 from fastguide.device import fsm_rows, transfers
 from tests import support
-from tests.stand_in import DEVICE, StandIn, Stream
+from tests.stand_in import DEVICE, PINNED, StandIn, Stream
 from tests.support import finite
 
 TEXT = b"abcdefghijklmnopqrstuvwxyz"
@@ -64,10 +64,10 @@ def test_a_step_is_one_read_one_upload_and_one_launch(device, guide, prefetches,
 
 
 def test_a_step_keeps_its_pinned_buffer(device, guide):
-    batch, buffers = Batch([guide], device=DEVICE), []
+    batch, earlier, buffers = Batch([guide], device=DEVICE), set(PINNED), []
     for token in TEXT:
         batch.step(new_logits(device), device.put([token]))
-        buffers += [each for each in device._pinned if each.nbytes() > 1000]
+        buffers += [each for each in set(PINNED) - earlier if each.nbytes() > 1000]
     assert len(buffers) == len(TEXT)
     assert all(each is buffers[0] for each in buffers)
 

@@ -156,6 +156,7 @@ def test_generate_for_one_sequence(name):
     assert output == inputs.input_ids[0].tolist() + plain(model, guide, inputs)[0]
     assert matcher.is_finished
     assert streamer == [*output, "end"]
+    assert generate(model, matcher, **inputs, max_new_tokens=3)[0, -1] == models.STOP
 
 
 def test_an_assistant_is_used_and_changes_nothing():

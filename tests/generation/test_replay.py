@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from fastguide import Generator, clear_caches
+from fastguide import Generator
 from fastguide.device import graphs, transfers
 from fastguide.generation import model_probe, workspaces
 from fastguide.generation.loop import DecodingLoop
@@ -26,7 +26,6 @@ on_the_stand_in = pytest.mark.skipif(torch.cuda.is_available(), reason="it needs
 def device(monkeypatch):
     """The trial is cut to one pass, since Triton's interpreter is slow."""
     monkeypatch.setattr(model_probe, "_UNEVEN_DRAFTS", model_probe._UNEVEN_DRAFTS[:1])
-    clear_caches()  # The pool's buffers are pinned for one stand-in.
     return StandIn(monkeypatch)
 
 

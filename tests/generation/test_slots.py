@@ -173,6 +173,42 @@ def test_the_model_is_its_own_self_during_a_pass():
     assert seen == {"sdpa"}
 
 
+@pytest.mark.parametrize("through_ids", [False, True])
+def test_a_hook_that_counts_on_the_shape_of_a_row(through_ids, read):
+    """It comes after the model's trial, and goes again."""
+
+    def steer_the_last(module, given, output):
+        assert module is norm
+        output[:, -1] += 5
+
+    def text():
+        if not through_ids:
+            return generator(START, PATTERN)
+        inputs, guide = models.inputs_of([START]), regex_guide(PATTERN, models.tokenizer())
+        output = generate(generator.model, guide, **inputs, max_new_tokens=99)
+        return models.tokenizer().decode(output[0, inputs.input_ids.shape[1] : -1])
+
+    generator = new_generator()
+    norm, before = generator.model.model.norm, text()
+    with norm.register_forward_hook(steer_the_last):
+        assert text() == alone(generator.model, START) != before
+    read.clear()
+    assert text() == before
+    assert len(read) > 3
+
+
+def test_neither_autocast_nor_compiling_leaves_a_trace():
+    generator, prompts = new_generator(), [f"Count to {n}" for n in range(40)]
+    expected = Generator(copy.deepcopy(generator.model.float()), models.tokenizer())(
+        prompts, PATTERN
+    )
+    with torch.autocast("cpu", torch.bfloat16):
+        generator("No", PATTERN)
+    assert generator(prompts, PATTERN) == expected
+    generator.model.model.layers[0].compile(backend="eager")
+    assert generator(prompts, PATTERN) == expected
+
+
 def test_adapters_take_the_fixed_buffer_and_can_be_switched(read):
     targets = ["q_proj", "k_proj", "lm_head"]
     config = peft.LoraConfig(task_type="CAUSAL_LM", target_modules=targets, init_lora_weights=False)

@@ -16,8 +16,7 @@ from PIL import Image
 from pydantic import BaseModel, Field
 
 from fastguide import GuideProcessor, choice_guide, json_guide, regex_guide
-from fastguide.generation import abilities
-from fastguide.generation.passes import Stride
+from fastguide.generation import model_probe
 from fastguide.integrations import transformers as integration
 from harness import inputs
 from tests import support
@@ -267,8 +266,8 @@ def test_a_real_model_takes_drafts_in_its_own_dtype():
     """Rounding in bfloat16 must not be taken for a short cut that gives wrong logits."""
     model = transformers.AutoModelForCausalLM.from_pretrained(inputs.SMOLLM)
     assert model.dtype == torch.bfloat16
-    assert abilities.can_run(model)
-    assert abilities._known[model] == (Stride.UNEVEN, True)
+    assert len(model_probe.slot_route(model).shapes) == 30
+    assert model_probe.cache_route(model).can_rewind
 
 
 @pytest.mark.parametrize("mode", ["sampling", "beams", "minimum length", "drafts"])

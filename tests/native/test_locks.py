@@ -37,6 +37,7 @@ for options in ({"max_tokens": 3}, {"precompute": True}, {"precompute": "backgro
     fastguide.clear_caches()
     batch.step(torch.zeros(2, 3), [0, 0])
     assert batch.status == ["running"] * 2 and fastguide.cache_info()
+fastguide.Drafter(batch, vocabulary).propose(2)
 guide(torch.zeros(1, 1, dtype=torch.long), torch.zeros(1, 1 << 20))
 fastguide.Grammar.regex("(?:a|" * 80 + "b" + ")*c" * 80 + "(?=d)d")  # It needs a deep stack.
 assert taken == set(locks.Rank) - {locks.Rank.METRICS}, taken  # Only vLLM takes that one.

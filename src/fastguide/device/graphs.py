@@ -1,5 +1,6 @@
 """Capturing work in CUDA graphs, and refusing what no graph can hold."""
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -40,13 +41,26 @@ def _reads_values(function: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     return not _DEPENDS_ON_VALUES.isdisjoint(function.tags) and kwargs.get("output_size") is None
 
 
+_streams: "weakref.WeakKeyDictionary[GraphPool, torch.cuda.Stream]" = weakref.WeakKeyDictionary()
+
+
+def _stream_of_its_own(pool: "GraphPool", device: torch.device) -> torch.cuda.Stream:
+    """torch hands out a few in turn, and freeing a graph frees its stream's cuBLAS workspace."""
+    taken = list(_streams.values())
+    for _ in range(len(taken) + 1):
+        stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+        if stream not in taken:
+            return _streams.setdefault(pool, stream)
+    raise RuntimeError("other graphs hold all the streams")
+
+
 class GraphPool:
     """Graphs that share their memory. So each one's result lasts only until any is replayed."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._handle = torch.cuda.graph_pool_handle()
-        self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+        self._stream = _stream_of_its_own(self, device)
 
     def capture(self, work: Callable[[], torch.Tensor]) -> tuple[Callable[[], None], torch.Tensor]:
         """What replays the work, and the tensor in which that leaves the result.
@@ -57,7 +71,8 @@ class GraphPool:
         current = torch.cuda.current_stream(self._device)
         self._stream.wait_stream(current)
         try:
-            with torch.cuda.stream(self._stream):
+            # In inference mode, `RefusingHost` would not see the parts of composite operations.
+            with torch.cuda.stream(self._stream), torch.inference_mode(False), torch.no_grad():
                 work()  # cuBLAS sets up each stream on its first use, which no graph may hold.
                 self._stream.synchronize()
                 graph.capture_begin(self._handle, capture_error_mode="thread_local")

@@ -96,21 +96,21 @@ class PendingRead:
     """A copy to the host that has been queued. Work that is queued later does not delay it."""
 
     def __init__(self, tensor: torch.Tensor) -> None:
-        self._tensor, self._version = tensor, _version_of(tensor)
+        self._tensor, self._version = tensor, version_of(tensor)
         stream = current_stream(tensor.device)
         self._copy = tensor.to("cpu", non_blocking=stream is not None)
         self._event = stream and stream.record_event()
 
     def wait(self) -> torch.Tensor:
         """The copy or, if the tensor has been written to since, the tensor itself."""
-        if _version_of(self._tensor) != self._version:
+        if version_of(self._tensor) != self._version:
             return self._tensor
         if self._event:
             self._event.synchronize()
         return self._copy
 
 
-def _version_of(tensor: torch.Tensor) -> int | None:
+def version_of(tensor: torch.Tensor) -> int | None:
     """It rises when the tensor is written to, except in inference mode."""
     return None if tensor.is_inference() else tensor._version  # noqa: SLF001
 

@@ -86,8 +86,6 @@ class Job:
                 for ended in self.run(list(unfinished.values()), size):
                     yield [unfinished.pop(task.number) for task in ended]
             except torch.OutOfMemoryError as error:
-                for task in unfinished.values():
-                    task.row.tokens.clear()
                 if min(size, len(unfinished)) > 1:
                     size = min(size, len(unfinished)) // 2
                     continue
@@ -105,7 +103,8 @@ class Job:
         if route := routes.choose(self._model, **options):
             call, passes = route
             rows = list(waiting) if passes.refills else rows
-            yield from DecodingLoop(call, passes, rows, takes_any_stop=True).run()
+            with routes.until_a_hook_interferes():
+                yield from DecodingLoop(call, passes, rows, takes_any_stop=True).run()
             return
         loop = GenerateLoop(self._model, rows, **options)
         if streams:

@@ -90,6 +90,7 @@ class DecodingLoop:
             if not self._passes.admit(slot, self._prompts[row], openings):
                 break
             self._running[slot] = self._waiting.popleft()
+            row.tokens.clear()  # A run that was left, as for lack of memory, may have begun it.
             start_from(self._batch, slot, row.matcher)
             self._drafter.start(slot, np.array(row.context, np.int64))
         self._list_slots()

@@ -21,7 +21,7 @@ from fastguide.generation.calls import Call, logits_width, prepare
 from fastguide.generation.cpu_products import Products
 from fastguide.generation.kv_cache import LayerShape
 from fastguide.generation.media_passes import MediaPasses
-from fastguide.generation.model_state import structure_of
+from fastguide.generation.model_state import foreign_hooks, structure_of
 from fastguide.generation.packed_model import PackedModel, PackedPass, UnservedError
 from fastguide.generation.pass_costs import PassCosts
 from fastguide.generation.passes import Passes
@@ -50,22 +50,29 @@ class CacheRoute(NamedTuple):
 class _Findings:
     """A route that the model cannot take is the reason why, as a string."""
 
-    def __init__(self, structure: object) -> None:
+    def __init__(self, structure: object, hooks: frozenset[int]) -> None:
         self.structure = structure
+        self.hooks = hooks
         self.routes: dict[object, Any] = {}
 
 
 _known: "weakref.WeakKeyDictionary[Any, _Findings]" = weakref.WeakKeyDictionary()
 
 
+def forget(model: Any) -> None:
+    _known.pop(model, None)
+
+
 def _once_for_each_model(find: Callable[[Any], T]) -> Callable[[Any], T]:
-    """It is found again if the model's modules, type or device have changed."""
+    """It is found again if the model's structure has changed, or a hook has gone."""
 
     @functools.wraps(find)
     def route_of(model: Any) -> T:
         structure = structure_of(model)
-        if model not in _known or _known[model].structure != structure:
-            _known[model] = _Findings(structure)
+        known = _known.get(model)
+        lost_hooks = known and known.hooks and known.hooks - foreign_hooks(model)
+        if known is None or known.structure != structure or lost_hooks:
+            _known[model] = _Findings(structure, foreign_hooks(model))
         routes = _known[model].routes
         if find not in routes:
             routes[find] = _attempt(functools.partial(find, model))
@@ -104,7 +111,14 @@ def slot_route(model: Any) -> SlotRoute:
         raise UnservedError("its weights are on several devices")
     device = model.device
     products = Products(model) if device.type == "cpu" else None
-    route = SlotRoute(_survey(call), attention_torch.attend, False, products, PassCosts(device))
+    route = SlotRoute(
+        _survey(call),
+        attention_torch.attend,
+        False,
+        products,
+        PassCosts(device),
+        foreign_hooks(model),
+    )
 
     def check(route: SlotRoute) -> SlotRoute:
         passes = SlotPasses(model, route, 2, _PROMPT_LENGTH, _MORE + 1)

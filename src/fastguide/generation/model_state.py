@@ -6,8 +6,8 @@ import torch
 
 _PLAIN = {bool, int, float, str, type(None)}
 _SAMPLES = 16
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
-_BOOKKEEPING = set(vars(torch.nn.Module())) - {"training", "_parameters", "_buffers", *_HOOKS}
+HOOKS = ("_forward_hooks", "_forward_pre_hooks")
+_BOOKKEEPING = set(vars(torch.nn.Module())) - {"training", "_parameters", "_buffers"}
 # `generate` sets these on the way, and no forward pass reads them.
 _BOOKKEEPING |= {"generation_config", "prepare_inputs_for_generation", "rope_deltas"}
 
@@ -15,7 +15,12 @@ _BOOKKEEPING |= {"generation_config", "prepare_inputs_for_generation", "rope_del
 def structure_of(model: Any) -> tuple[object, ...]:
     """What decides which routes a model can take."""
     modules = [(type(each), "forward" in vars(each), each.training) for each in model.modules()]
-    return model.device, model.dtype, modules
+    return model.device, model.dtype, autocast_type(model.device), modules
+
+
+def autocast_type(device: torch.device) -> torch.dtype | None:
+    is_on = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
+    return torch.get_autocast_dtype(device.type) if is_on else None
 
 
 def settings_of(model: Any) -> list[object]:
@@ -23,9 +28,7 @@ def settings_of(model: Any) -> list[object]:
 
     It refers to nothing of the model.
     """
-    device = model.device.type
-    is_cast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
-    settings: list[object] = [is_cast and torch.get_autocast_dtype(device)]
+    settings: list[object] = [autocast_type(model.device), foreign_hooks(model)]
     settings.append(_describe(vars(model.config.get_text_config(decoder=True))))
     for module in model.modules():
         for name, value in vars(module).items():
@@ -64,11 +67,13 @@ def checksum_of(model: Any) -> torch.Tensor | None:
     return torch.cat(sums)
 
 
-def has_foreign_hooks(model: Any) -> bool:
-    """Whether Python of the user's runs in a pass. transformers' own hooks only record outputs."""
-    return any(
-        not getattr(hook, "__module__", "").startswith("transformers.")
-        for module in model.modules()
-        for name in _HOOKS
-        for hook in vars(module)[name].values()
+def foreign_hooks(model: Any) -> frozenset[int]:
+    """The ids of the user's forward hooks, global ones too. transformers' only record outputs."""
+    tables = [vars(module)[name] for module in model.modules() for name in HOOKS]
+    tables += [vars(torch.nn.modules.module)[f"_global{name}"] for name in HOOKS]
+    return frozenset(
+        number
+        for table in tables
+        for number, hook in table.items()
+        if not getattr(hook, "__module__", "").startswith("transformers.")
     )

@@ -8,14 +8,17 @@ so other threads can go on using it.
 import contextvars
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from transformers import AttentionInterface, PreTrainedConfig
 
+from fastguide.device import transfers
 from fastguide.device.kernels.attention_arguments import AttentionOptions
 from fastguide.generation import output_layer
 from fastguide.generation.cpu_products import Products, is_plain_linear
+from fastguide.generation.model_state import HOOKS
 
 _IMPLEMENTATION = "fastguide"
 # What models hand on to attention, and which changes nothing in it.
@@ -54,6 +57,8 @@ class PackedModel:
     """It is quick to make, and stands for the model as it is then."""
 
     def __init__(self, model: Any, products: Products | None = None) -> None:
+        self.altering_hooks: set[int] = set()
+        """The ids of the hooks that have changed a value. They may count on a row's own shape."""
         self._products = products
         self._output_layer = model.get_output_embeddings()
         self._configs: dict[int, Any] = {}
@@ -82,6 +87,13 @@ class PackedModel:
             name: None if each is None else self._twin_of(each)
             for name, each in fields["_modules"].items()
         }
+        fields.pop("_compiled_call_impl", None)  # From `compile`, and bound to the original.
+        for name in HOOKS:
+            if fields[name]:
+                hooks = fields[name].items()
+                fields[name] = {
+                    number: self._watched(module, number, each) for number, each in hooks
+                }
         if isinstance(fields.get("config"), PreTrainedConfig):
             fields["config"] = self._config_for(module.config)
         if module is self._output_layer:
@@ -90,6 +102,20 @@ class PackedModel:
             fields["forward"] = self._products.for_layer(module)
         return twin
 
+    def _watched(self, module: Any, number: int, hook: Callable[..., Any]) -> Callable[..., Any]:
+        """A hook for the twin, which is given the module that it was registered on."""
+        altering = self.altering_hooks
+
+        def call(_: object, *given: object) -> Any:
+            before = _versions(given)
+            result = hook(module, *given)
+            may_write = torch.is_inference_mode_enabled() or _versions(given) != before
+            if result is not None or may_write:
+                altering.add(number)
+            return result
+
+        return call
+
     def _config_for(self, config: Any) -> Any:
         if id(config) not in self._configs:
             own = self._configs[id(config)] = copy.deepcopy(config)
@@ -97,6 +123,13 @@ class PackedModel:
             own.ignores_softcap = config._attn_implementation == "sdpa"  # noqa: SLF001
             own._attn_implementation = _IMPLEMENTATION  # noqa: SLF001
         return self._configs[id(config)]
+
+
+def _versions(value: object) -> object:
+    """It changes when a tensor within is written to, except in inference mode."""
+    if isinstance(value, tuple | list):
+        return list(map(_versions, value))
+    return transfers.version_of(value) if isinstance(value, torch.Tensor) else None
 
 
 def _selecting(layer: Any, products: Products | None) -> Any:

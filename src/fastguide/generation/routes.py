@@ -5,7 +5,9 @@
 3. `model.generate`, with a logits processor.
 """
 
+import contextlib
 import logging
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -22,7 +24,7 @@ from fastguide.generation.choosing import why_not_served
 from fastguide.generation.media_passes import MediaPasses
 from fastguide.generation.packed_model import UnservedError
 from fastguide.generation.passes import Passes
-from fastguide.generation.slot_passes import SlotPasses
+from fastguide.generation.slot_passes import SlotPasses, UntriedHookError
 
 logger = logging.getLogger("fastguide")
 
@@ -60,6 +62,18 @@ def choose(model: Any, *inputs: Any, **options: Any) -> tuple[Call, Passes] | No
     drafts = "drafts only for a row that runs alone" if route.can_rewind else "no drafts"
     logger.info("%s runs on its own cache, with %s, since %s", type(model).__name__, drafts, reason)
     return call, CachePasses(CachedModel(call, route.can_rewind), len(call.input_ids), route.costs)
+
+
+@contextlib.contextmanager
+def until_a_hook_interferes() -> Iterator[None]:
+    """Leave a run quietly where a new hook alters it. `choose` then tries the model with that hook.
+
+    A hook that only looks, as to count passes, costs no trial.
+    """
+    try:
+        yield
+    except UntriedHookError as error:
+        model_probe.forget(*error.args)
 
 
 def _served_call(model: Any, inputs: tuple[Any, ...], options: dict[str, Any]) -> Call:

@@ -20,9 +20,11 @@ class Row:
         taken = 0
         try:
             for token in self.tokens:
-                if self.matcher.is_finished or not self.matcher.advance(token):
+                if not self.matcher.advance(token):
                     break
                 taken += 1
+                if self.matcher.is_finished:
+                    break
         except LimitError as error:
             self.error = error
         del self.tokens[taken:]

@@ -29,6 +29,10 @@ _LEAST_SHARED = 64  # Tokens that sharing a start must save, to be worth waiting
 _IDS, _POSITIONS, _CELLS, _INDICES, _TILES, _LINES = range(6)
 
 
+class UntriedHookError(Exception):
+    """A hook that came after the model's trial changes values. The trial has to be run again."""
+
+
 class SlotRoute(NamedTuple):
     """How one model runs on this route."""
 
@@ -37,6 +41,7 @@ class SlotRoute(NamedTuple):
     can_replay: bool  # Whether that kernel can be in a graph.
     products: Products | None  # On the CPU.
     costs: PassCosts
+    tried_hooks: frozenset[int]  # The model had these in its trial.
 
 
 @dataclass
@@ -119,7 +124,10 @@ class SlotPasses(Passes):
         cache = self.workspace.cache
         packing = Packing(lines[_CELLS], lines[_INDICES], lines[_TILES], self._blocks, cache.length)
         own = _Pass(cache, packing, self._route.attend, plan[_LINES * count :], masks)
-        return self._packed(lines[_IDS], lines[_POSITIONS], own)
+        logits = self._packed(lines[_IDS], lines[_POSITIONS], own)
+        if self._packed.altering_hooks - self._route.tried_hooks:
+            raise UntriedHookError(self.model)
+        return logits
 
     def accept(self, slot: int, tokens: list[int]) -> None:
         row = self._rows[slot]

@@ -24,8 +24,8 @@ def whole_value(job: Job, task: Task, as_text: bool) -> Any:
 
 def values_so_far(job: Job, task: Task, as_text: bool) -> Iterator[Any]:
     last = None
-    for ended in job.run([task], 1, streams=True):
-        if not ended:
+    for _ in job.run([task], 1, streams=True):
+        if not task.row.matcher.is_finished:
             text = job.text(task)
             value = text if as_text else job.guide.parse(text, partial=True)
             if value != last:

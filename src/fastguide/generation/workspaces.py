@@ -8,7 +8,7 @@ import torch
 
 from fastguide import limits
 from fastguide.generation.kv_cache import KVCache, LayerShape
-from fastguide.generation.model_state import checksum_of, has_foreign_hooks, settings_of
+from fastguide.generation.model_state import autocast_type, checksum_of, foreign_hooks, settings_of
 from fastguide.generation.replay import Replayer
 from fastguide.native.caches import clearers
 
@@ -26,9 +26,9 @@ class Workspace:
         self.cache = KVCache(shapes, 0, 0, self.device)
         self.replayer = Replayer(type(model).__name__, self.device)
         self._checksum: torch.Tensor | None = None
-        if has_foreign_hooks(model):
+        if foreign_hooks(model):
             self.replayer.turn_off("a replay would not call its hooks")
-        if settings[0]:
+        if autocast_type(self.device):
             self.replayer.turn_off("autocast is on")
 
     def check_weights(self, model: Any, longest_prompt: int) -> None:

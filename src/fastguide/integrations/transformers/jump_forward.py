@@ -37,11 +37,14 @@ def generate(
     _check_one_sequence(model, prompts, options)
     is_text = prompts is not None and not prompts.is_floating_point()
     row = Row(matcher, prompts[0].tolist() if is_text else [])
-    if route := routes.choose(model, *inputs, **options):
-        call, passes = route
-        output = _run(DecodingLoop(call, passes, [row]), call.input_ids, row, streamer)
-    else:
-        output = GenerateLoop(model, [row], *inputs, streamer=streamer, **options).run()
+    output = None
+    while output is None:
+        if route := routes.choose(model, *inputs, **options):
+            call, passes = route
+            with routes.until_a_hook_interferes():
+                output = _run(DecodingLoop(call, passes, [row]), call.input_ids, row, streamer)
+        else:
+            output = GenerateLoop(model, [row], *inputs, streamer=streamer, **options).run()
     if row.error:
         raise row.error
     return output
@@ -62,11 +65,11 @@ def _check_one_sequence(model: Any, prompts: Any, options: dict[str, Any]) -> No
 
 
 def _run(loop: DecodingLoop, prompts: torch.Tensor, row: Row, streamer: Any) -> torch.Tensor:
-    if streamer is not None:
-        streamer.put(prompts.cpu())
     shown = 0
-    for _ in loop.run():
+    for number, _ in enumerate(loop.run()):
         if streamer is not None:
+            if number == 0:  # Until the first pass is over, the run may be left for another.
+                streamer.put(prompts.cpu())
             for token in row.tokens[shown:]:
                 streamer.put(torch.tensor([token]))
         shown = len(row.tokens)
