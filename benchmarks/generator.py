@@ -124,9 +124,14 @@ def _sharing_nothing() -> Iterator[None]:
         yield
 
 
-def _usual_products() -> Any:
-    usual = staticmethod(torch.nn.functional.linear)
-    return mock.patch.object(Products, "__call__", usual)
+@contextlib.contextmanager
+def _usual_products() -> Iterator[None]:
+    """A model then has a trial of its own, so that its passes are timed afresh."""
+    with (
+        mock.patch.object(Products, "__call__", staticmethod(torch.nn.functional.linear)),
+        mock.patch("fastguide.generation.model_probe._known", {}),
+    ):
+        yield
 
 
 WITHOUT = {
@@ -227,15 +232,19 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--schemas", nargs="+", choices=KINDS, default=list(KINDS))
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--usual-products", action="store_true", help="as torch would multiply")
     parser.add_argument("--cpu-time", action="store_true", help="one thread, for a busy machine")
     arguments = parser.parse_args()
     if arguments.cpu_time:
         torch.set_num_threads(1)
     report.print_setting("torch", "transformers")
     clock = time.process_time if arguments.cpu_time else time.perf_counter
-    bench = Bench(arguments.model, arguments.device, clock)
-    for table in tables(bench, [KINDS[name] for name in arguments.schemas], arguments.parts):
-        print(table, flush=True)
+    kinds = [KINDS[name] for name in arguments.schemas]
+    with _usual_products() if arguments.usual_products else contextlib.nullcontext():
+        for table in tables(
+            Bench(arguments.model, arguments.device, clock), kinds, arguments.parts
+        ):
+            print(table, flush=True)
 
 
 if __name__ == "__main__":

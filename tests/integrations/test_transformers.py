@@ -355,8 +355,9 @@ def test_what_a_step_costs_a_device(mode, monkeypatch):
     device = StandIn(monkeypatch)
     for text in generate(DISTILGPT2, on_device, prompts, **options):
         Person.model_validate_json(text)
-    # The first steps set up the pool and the FSM. The one allocation is that of the result.
-    most = Counter(launches=1, allocations=1) + Counter(() if precomputes else ("reads", "uploads"))
+    # The first steps set up the pool and the FSM. The result is allocated, as are an FSM's masks.
+    most = Counter(launches=1, allocations=1)
+    most += Counter(("launches", "allocations") if precomputes else ("reads", "uploads"))
     assert costs[-1] == most
     assert all(each <= most for each in costs[2:])
 
