@@ -23,6 +23,7 @@ from benchmarks.rounds import interleaved, ratio_cell
 from fastguide.generation.cpu_products import Products
 from fastguide.generation.job import Job
 from fastguide.generation.kv_cache import KVCache
+from fastguide.generation.loop import DecodingLoop
 from fastguide.generation.slot_passes import SlotPasses
 from harness import inputs
 
@@ -213,7 +214,46 @@ def free_text_table(bench: Bench) -> str:
     return report.table([f"Free text of {FREE_TOKENS} tokens, batch 1", "times unguided"], rows)
 
 
-PARTS = ("speed", "shares", "free")
+HOST_WORK = {
+    "drafting and learning": ("_draft", "_retire"),
+    "masks": ("_load_masks",),
+    "accepting": ("_accept",),
+}
+
+
+def _host_microseconds(bench: Bench, kinds: Sequence[Kind], size: int) -> dict[str, str]:
+    def timed(name: str) -> Any:
+        def method(*given: Any) -> Any:
+            began = bench.clock()
+            result = usual(*given)
+            times[name].append(bench.clock() - began)
+            return result
+
+        usual = getattr(DecodingLoop, name)
+        return mock.patch.object(DecodingLoop, name, method)
+
+    times: dict[str, list[float]] = {name: [] for each in HOST_WORK.values() for name in each}
+    bench.start_afresh()
+    with contextlib.ExitStack() as stack:
+        for name in times:
+            stack.enter_context(timed(name))
+        for kind in kinds:
+            prompts = extraction.prompts_for(kind, max(size, ONE_BY_ONE))
+            for start in range(0, len(prompts), size):
+                bench.ours(prompts[start : start + size], kind)
+    return {
+        title: report.figure(1e6 * sum(sum(times[name]) for name in names) / len(times["_draft"]))
+        for title, names in HOST_WORK.items()
+    }
+
+
+def host_table(bench: Bench, kinds: Sequence[Kind]) -> str:
+    alone, together = (_host_microseconds(bench, kinds, size) for size in (1, BATCH))
+    rows = ([title, alone[title], together[title]] for title in HOST_WORK)
+    return report.table(["Microseconds a pass", "batch 1", f"batch {BATCH}"], rows)
+
+
+PARTS = ("speed", "shares", "free", "host")
 
 
 def tables(bench: Bench, kinds: Sequence[Kind], parts: Sequence[str] = PARTS) -> Iterator[str]:
@@ -224,6 +264,8 @@ def tables(bench: Bench, kinds: Sequence[Kind], parts: Sequence[str] = PARTS) ->
             yield shares_table(bench, kinds[0])
         if "free" in parts:
             yield free_text_table(bench)
+        if "host" in parts:
+            yield host_table(bench, kinds[:4])
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ from fastguide.drafts.source import (
     slot_of_bytes,
     token_at,
 )
-from fastguide.drafts.token_classes import AFTER_SPACE, DIGIT, NO_TEXT, QUOTE, SPACE
+from fastguide.drafts.token_classes import AFTER_SPACE, DIGIT, NO_TEXT, QUOTE, SPACE, UPPER
 from fastguide.native import (
     F32,
     I32,
@@ -31,12 +31,13 @@ from fastguide.native import (
 )
 
 MAX_CANDIDATES = 48
-FEATURES = 16  # The most that a candidate has.
+FEATURES = 17  # The most that a candidate has.
 
 # The contexts whose outcomes are counted, from the most telling to the most general.
 STATE_AND_TOKEN, TWO_TOKENS, MASK_AND_TOKEN, MASK, MARKS, CONTEXTS = range(6)
 
 _MAX_LINKS = 12  # Earlier places that one search looks at.
+_CASE_BIT = 0x20
 _WINDOW = 320  # Bytes of the message in which a value's start is looked for.
 
 
@@ -49,7 +50,7 @@ class Candidate(Record):
     is_hint: I32
     counts: I32  # Two bits for each context: how usual it is there.
     word_rank: I32  # From 1, if it starts a word of the message that could start this value.
-    word_before: U32  # The hash of the word before that one.
+    word_before: U32  # A hash of the word before that one, or the mark before it.
     feature_count: I32
     chance: F32
 
@@ -79,7 +80,7 @@ def _append(guess: Guess, token: int) -> int:
     candidate.token = token
     candidate.place = NOWHERE
     candidate.match = candidate.votes = candidate.is_hint = 0
-    candidate.counts = candidate.word_rank = candidate.word_before = 0
+    candidate.counts = candidate.word_rank = candidate.word_before = candidate.feature_count = 0
     return guess.candidates.size - 1
 
 
@@ -152,15 +153,44 @@ def _add_hint(memory: Memory, source: CopySource, tail: Tail, guess: Guess, toke
         after = source.places[after].short_link
 
 
-@linked
-def _add_value_starts(memory: Memory, source: CopySource, tail: Tail, guess: Guess) -> None:
-    """The words of the prompt's last message. They are ranked from the last copied value on."""
+@kernel
+def _window(source: CopySource, tail: Tail) -> tuple[int, int, int]:
+    """The part of the last message that is searched, and where in it the last value ended."""
     start = source.message_start
     end = source.message_end
     cursor = tail.value_cursor if start <= tail.value_cursor < end else start
     if end - start > _WINDOW:
         start = min(cursor, end - _WINDOW)
         end = start + _WINDOW
+    return start, end, cursor
+
+
+@linked
+def _add_word_ends(memory: Memory, source: CopySource, tail: Tail, guess: Guess) -> None:
+    """What follows the output's last word in the message, in either case, as `ales` after `S`."""
+    length = 0
+    while length < tail.end - source.prompt_end:
+        if memory.byte_classes[source.places[tail.end - length - 1].byte] > UPPER:
+            break
+        length += 1
+    start, end, _ = _window(source, tail)
+    for place in range(start, end - length if length else start):
+        if place > start and memory.byte_classes[source.places[place - 1].byte] <= DIGIT:
+            continue
+        same = 0
+        while same < length:
+            own = source.places[tail.end - length + same].byte
+            if (source.places[place + same].byte ^ own) & ~_CASE_BIT:
+                break
+            same += 1
+        if same == length:
+            _add_copy(memory, source, guess, place + length, length)
+
+
+@linked
+def _add_value_starts(memory: Memory, source: CopySource, tail: Tail, guess: Guess) -> None:
+    """The words of the prompt's last message. They are ranked from the last copied value on."""
+    start, end, cursor = _window(source, tail)
     word = before = rank = 0
     for place in range(start, end):
         byte = source.places[place].byte
@@ -227,6 +257,8 @@ def find_candidates(
         prefetch_lanes(span(memory.outcomes, first_outcome(memory, guess.contexts[order])), 0)
     _append(guess, -1)
     _add_copies(memory, source, tail, guess)
+    if guess.kind == STRING and tail.cursor == NOWHERE:
+        _add_word_ends(memory, source, tail, guess)
     for order in range(CONTEXTS):
         _add_outcomes(memory, guess, order)
     for position in range(summary.hint_count):

@@ -13,7 +13,7 @@ WAYS = 4
 """The outcomes that one context can hold."""
 MAX_HINTS = 12
 
-_WEIGHTS = 1 << 16
+_WEIGHTS = 1 << 17
 _OUTCOMES = 1 << 16
 _GUIDES = 1 << 12
 _MASK_BYTES = 16 << 20

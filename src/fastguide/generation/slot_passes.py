@@ -101,12 +101,14 @@ class SlotPasses(Passes):
 
     def plan(self, slots: Sequence[int], drafts: Sequence[list[int]]) -> NDArray[np.int32]:
         rows = [self._rows[slot] for slot in slots]
-        blocks = [row.unread + drafted for row, drafted in zip(rows, drafts, strict=True)]
-        end = max([row.length + len(block) for row, block in zip(rows, blocks, strict=True)])
+        pairs = list(zip(rows, drafts, strict=True))
+        end = max([row.length + len(row.unread) + len(drafted) for row, drafted in pairs])
         if end > self.workspace.cache.length:
             self.workspace.reserve(self.slots, end + max(end // 2, _FIRST_ROOM))
-        if (excess := sum(map(len, blocks)) - _MOST_TOKENS) > 0 and self._read_ahead(slots, excess):
-            return self.plan(slots, drafts)
+        room = max(_MOST_TOKENS - sum(map(len, drafts)), len(rows))
+        while (excess := self.unread(slots) - room) > 0:
+            self._read_ahead(slots, min(excess, _MOST_TOKENS))
+        blocks = [row.unread + drafted for row, drafted in pairs]
         return self._plan(slots, blocks, [len(each) + 1 for each in drafts])
 
     def run(self, plan: torch.Tensor, masks: torch.Tensor | None) -> torch.Tensor:
@@ -152,21 +154,19 @@ class SlotPasses(Passes):
     def _packed(self) -> PackedModel:
         return PackedModel(self.model, self._route.products)
 
-    def _read_ahead(self, slots: Sequence[int], excess: int) -> bool:
-        """Read the first tokens of the prompts in a pass of their own, if any are left."""
-        room = min(excess, _MOST_TOKENS)
+    def _read_ahead(self, slots: Sequence[int], count: int) -> None:
+        """Read so many of the prompts' first tokens in a pass of their own. Each keeps its last."""
         parts = {}
         for slot in slots:
-            if part := self._rows[slot].unread[:-1][:room]:
+            unread = self._rows[slot].unread
+            if part := unread[: min(count, len(unread) - 1)]:
                 parts[slot] = part
-                room -= len(part)
-        if parts:
-            plan = self._plan(list(parts), list(parts.values()), [1] + [0] * (len(parts) - 1))
-            self.run(transfers.to_device(self.workspace.device, plan)[0], None)
+                count -= len(part)
+        plan = self._plan(list(parts), list(parts.values()), [1] + [0] * (len(parts) - 1))
+        self.run(transfers.to_device(self.workspace.device, plan)[0], None)
         for slot, part in parts.items():
             self._rows[slot].length += len(part)
             del self._rows[slot].unread[: len(part)]
-        return bool(parts)
 
     def _plan(
         self, slots: Sequence[int], blocks: Sequence[list[int]], wanted_counts: Sequence[int]

@@ -198,7 +198,7 @@ def test_slots_with_drafts_reuse_and_resumption(
     [
         (0, [], {"reads": 1, "uploads": 1, "launches": 1}),
         # The rows' numbers are uploaded, into a small tensor from torch's cache.
-        (12 << 20, [], {"uploads": 1, "launches": 1, "allocations": 1}),
+        (12 << 20, [], {"uploads": 1, "launches": 2, "allocations": 2}),
         # Three of vLLM's tensors are stacked first, so that one read brings them all.
         (12 << 20, [-1], {"reads": 1, "uploads": 1, "launches": 2, "allocations": 1}),
     ],
