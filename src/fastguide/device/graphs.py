@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: PLC2701  (torch's docs use it)
 
+from fastguide.native.compiler import without_collections
+
 _DEPENDS_ON_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _INDEXING = {"index", "index_put", "index_put_"}
 
@@ -77,7 +79,8 @@ class GraphPool:
                 self._stream.synchronize()
                 graph.capture_begin(self._handle, capture_error_mode="thread_local")
                 try:
-                    with RefusingHost(self._device):
+                    # The collector might free another graph, which would break this capture.
+                    with without_collections(), RefusingHost(self._device):
                         result = work()
                 finally:
                     graph.capture_end()

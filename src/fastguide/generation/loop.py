@@ -31,7 +31,8 @@ class DecodingLoop:
     """Runs rows through a model's slots. Row `i` of its batch is the row in slot `i`.
 
     Args:
-        rows: Those of the call's prompts and, if `passes.refills`, any more that are no longer.
+        rows: Those of the call's prompts and, if `passes.refills`, others whose prompts are no
+            longer than the longest of those.
         takes_any_stop: Whether it is all the same which stop token ends a row.
     """
 

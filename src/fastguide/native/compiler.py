@@ -43,8 +43,8 @@ def _signature(function: Callable[..., object]) -> typing.Signature:
 
 
 @contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """Compiling makes millions of objects, and collecting them on the way only takes time."""
+def without_collections() -> Iterator[None]:
+    """Hold off the garbage collector."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -132,7 +132,8 @@ class Entry(Generic[F]):
         """`run` is compiled on first use. Unlike a cached property, this takes no other lock."""
         if name != "run":
             raise AttributeError(name)
-        with global_compiler_lock, _without_collections():
+        # Compiling makes millions of objects, and collecting them on the way only takes time.
+        with global_compiler_lock, without_collections():
             if "run" not in vars(self):
                 for dependency in self._dependencies:
                     dependency.load()
