@@ -15,17 +15,34 @@ from fastguide.cli import main
 from fastguide.native import disk
 
 PROGRAM = """
-import numpy as np
-from fastguide.automaton.arena import Arena
-from fastguide.automaton.memory import index_nodes
+from fastguide.native import disk
+from fastguide.sample import double
 
-arena = Arena()
-arena.attach("nodes", np.zeros(2, Arena.table_dtypes["nodes"]))
-arena.nodes.size = 2
-arena.store("node_slots", [-1, -1])
-index_nodes.run(arena)
-assert arena.arrays["node_slots"].tolist() == [1, -1]
-print("loaded" if index_nodes._dispatcher._cache_hits else "compiled")
+was_stored = disk.load(double.function)
+assert double.run(21) == 42
+print("loaded" if was_stored else "compiled")
+"""
+SAMPLE = """
+from fastguide.native import entry, linked
+
+@entry
+def double(number: int) -> int:
+    return 2 * number
+"""
+# Each notes the process that compiles it, and takes long enough for a worker to start.
+MANY_KERNELS = """
+import os, time
+from fastguide.native import compiler, linked
+
+def noting(function, *arguments, compile=compiler.compile_function, **options):
+    with open({log!r}, "a") as file:
+        print(os.getpid(), function.__name__, file=file)
+    if os.getppid() != {test_process} and {workers_fail}:
+        os._exit(1)
+    time.sleep(0.2)
+    return compile(function, *arguments, **options)
+
+compiler.compile_function = noting
 """
 # Permissions do not bind root, so the refusal comes from a hook.
 READ_ONLY = """
@@ -52,11 +69,14 @@ class Install:
             self.package,
             ignore=shutil.ignore_patterns("__pycache__"),
         )
+        self.sample = self.package / "sample.py"
+        self.sample.write_text(SAMPLE)
 
     def start(self, read_only=None):
         unset = ("NUMBA_CACHE_DIR", "XDG_CACHE_HOME")
         environment = {name: value for name, value in os.environ.items() if name not in unset}
         environment |= {"PYTHONPATH": str(self.package.parent), "HOME": str(self.home)}
+        environment["NUMBA_NUM_THREADS"] = "2"
         program = (READ_ONLY.format(folder=str(read_only)) if read_only else "") + PROGRAM
         return subprocess.Popen(
             [sys.executable, "-B", "-c", program],
@@ -104,6 +124,34 @@ def test_damage_and_upgrades_cause_a_rebuild(install):
         file.write("# A new version.\n")
     assert install.run() == "compiled"
     assert len(install.written()) == 1
+
+
+@pytest.mark.parametrize("workers_fail", [False, True])
+def test_workers_share_the_compiling(install, workers_fail):
+    log, names = install.folder / "log", [f"kernel_{number}" for number in range(20)]
+    hook = MANY_KERNELS.format(log=str(log), test_process=os.getpid(), workers_fail=workers_fail)
+    kernels = [f"@linked\ndef {name}() -> int:\n    return 1\n" for name in names]
+    install.sample.write_text("\n".join([SAMPLE, hook, *kernels]))
+    assert install.run() == "compiled"
+    processes, compiled = zip(*map(str.split, log.read_text().splitlines()), strict=True)
+    assert len(set(processes)) == 2
+    assert set(compiled) == {"double", *names}
+    assert len(compiled) == len(set(compiled)) + workers_fail
+
+
+def test_the_kernels_of_budgets_wait_for_a_budget():
+    program = (
+        "from fastguide import json_guide, Vocabulary\n"
+        "from fastguide.masks.budget_bounds.states import structural_bound as kernel\n"
+        "schema = {'items': {'type': 'string', 'minLength': 2}, 'uniqueItems': True}\n"
+        "guide = json_guide(schema, Vocabulary([b'[\"', b'a', b'\",\"', b'\"]', None], 4))\n"
+        "matcher = guide.matcher()\n"
+        "for token in 0, 1, 1, 2, 1, 1, 1, 3, 4:\n"
+        "    assert token in matcher.allowed_tokens() and matcher.advance(token)\n"
+        "assert not kernel.compiled\n"
+        "assert guide.matcher(max_tokens=9).allowed_tokens() and kernel.compiled"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_a_kernel_depends_on_every_module_that_its_own_imports():

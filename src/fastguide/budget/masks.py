@@ -21,7 +21,7 @@ from fastguide.masks.locking import DECLINED
 from fastguide.masks.quick_bound.states import quick_bound
 from fastguide.masks.rows import NOT_NARROWED, Row, budget_mask_at, find_budget_mask
 from fastguide.masks.state.sparse_mask import GuideTables
-from fastguide.native import OK, address_of, count_bits, kernel, load_entries, long_entry, words_at
+from fastguide.native import OK, address_of, count_bits, kernel, load_kernels, long_entry, words_at
 
 _NO_WAY = 1
 
@@ -76,7 +76,7 @@ class Budgets:
     """An engine has one, which owns its ring of narrowed masks. Hold the lock to make it."""
 
     def __init__(self, engine: Engine) -> None:
-        load_entries()
+        load_kernels(with_optional=True)
         self._engine: Engine = weakref.proxy(engine)  # So that both are freed without a cycle.
         self._completions = Completions()
         self._completions.link("guide", engine.masks)

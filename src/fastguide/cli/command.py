@@ -101,15 +101,15 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _warm_up() -> int:
-    from fastguide.native import disk, load_entries
+    from fastguide.native import disk, load_kernels
 
     for name in _KERNEL_MODULES:
         importlib.import_module(f"fastguide.{name}")
-    load_entries()
-    if not disk.KernelFile.used:
+    load_kernels(with_optional=True)
+    if not disk.used_folders:
         complain("no folder for the kernels is writable; set NUMBA_CACHE_DIR")
         return _BAD_INPUT
-    print("ok: the kernels are in", " and ".join(sorted(map(str, disk.KernelFile.used))))
+    print("ok: the kernels are in", " and ".join(sorted(map(str, disk.used_folders))))
     return 0
 
 

@@ -12,7 +12,7 @@ from fastguide.automaton.memory import copy_arena, grow_arena
 from fastguide.masks.lexeme.tables import MOVING, TOKEN_END, WRITING, LexemeCache
 from fastguide.masks.locking import IDLE
 from fastguide.masks.trie.sweep import new_sweep
-from fastguide.native import FULL, load_entries
+from fastguide.native import FULL, load_kernels
 from fastguide.native.caches import CacheInfo, alive, clearers, reporters
 from fastguide.native.locks import Rank, new_lock
 from fastguide.vocabulary.tables import TokenTables
@@ -44,7 +44,7 @@ class VocabularyCache:
     """Hold `lock` to change its memory, or to use it in a kernel without the GIL."""
 
     def __init__(self, vocabulary: TokenTables) -> None:
-        load_entries()
+        load_kernels()
         self.lock = new_lock(Rank.LEXEMES)
         self.engines: weakref.WeakValueDictionary[int, _Engine] = weakref.WeakValueDictionary()
         self._is_held = False  # Still set if an interrupt or a fork cut it short.

@@ -1,7 +1,15 @@
 """What the numba code is written in: records with named fields, growable tables, and kernels."""
 
 from fastguide.native import lowering  # noqa: F401  (registers the types with numba)
-from fastguide.native.compiler import entry, inline, kernel, linked, load_entries, long_entry
+from fastguide.native.compiler import (
+    entry,
+    inline,
+    kernel,
+    linked,
+    load_kernels,
+    long_entry,
+    optional,
+)
 from fastguide.native.intrinsics import (
     append,
     clear_words,
@@ -69,10 +77,11 @@ __all__ = [
     "inline",
     "kernel",
     "linked",
-    "load_entries",
+    "load_kernels",
     "long_entry",
     "longs_at",
     "lowest_bit",
+    "optional",
     "place",
     "prefetch_lanes",
     "record",

@@ -1,39 +1,39 @@
 """Decorators that compile annotated functions with numba: on first use, and to one signature.
 
-- `entry`: called from Python, and cached on disk.
+- `entry`: called from Python, and stored on disk.
 - `long_entry`: the same, but it lets other threads run, so it must touch nothing that they do.
 - `kernel`: called from other compiled code, into which it is copied.
-- `linked`: like `kernel`, but compiled and cached once, and called by address. For large
-  functions, since numba optimises a copied callee again in every caller, and for recursive ones,
-  which it would otherwise type again at each recursive call.
-- `inline`: pasted into its caller before typing. The parts of a recursive function need this,
-  because numba compiles only functions that call themselves directly.
+- `linked`: like `kernel`, but compiled and stored once, and called by address. For large
+  functions, which every caller would optimise again, and for recursive ones.
+- `optional`: like `linked`, but loaded only by `load_kernels(with_optional=True)`. Until then,
+  every call of it must lie behind a switch that is off.
+- `inline`: pasted into its caller before typing, so that it can take arguments of several types.
 """
 
 import contextlib
 import ctypes
 import gc
+import importlib
 import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, TypeVar, cast
+from typing import Generic, TypeVar, cast
 
 import llvmlite.binding
 import numba
 from llvmlite import ir
-from numba.core import base, config, dispatcher, typing
-from numba.core.ccallback import CFunc
+from numba.core import base, cgutils, config, typing
+from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import lower_builtin, typeof_impl
 
-from fastguide.native.disk import KernelFile
+from fastguide.native import disk, workers
 from fastguide.native.lowering import numba_type
-from fastguide.native.numba_internals import set_cache
+from fastguide.native.pipeline import compile_function
 
 F = TypeVar("F", bound=Callable[..., object])
 
-_linked_kernels: list["_Linked"] = []
-_entries: list["Entry[Any]"] = []
+_unloaded: list["_Stored"] = []  # In the order of their definitions.
 
 
 def _signature(function: Callable[..., object]) -> typing.Signature:
@@ -54,38 +54,29 @@ def without_collections() -> Iterator[None]:
             gc.enable()
 
 
-class _Kernel:
+class _Callee:
+    """A function that compiled code can call."""
+
     def __init__(self, function: Callable[..., object]) -> None:
         self.function = function
-        self.dispatcher: dispatcher.Dispatcher | None = None
-
-    def numba_type(self) -> numba.types.Type:
-        if self.dispatcher is None:
-            options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-            self.dispatcher = numba.njit(error_model="numpy", **options)(self.function)
-            try:
-                self.dispatcher.compile(_signature(self.function))
-            except BaseException:
-                self.dispatcher = None
-                raise
-            self.dispatcher.disable_compile()
-        return numba.types.Dispatcher(self.dispatcher)
-
-
-class _Linked(_Kernel):
-    """Callers find its address in a cell, so they can be compiled first, and it can be one."""
-
-    def __init__(self, function: Callable[..., object]) -> None:
-        super().__init__(function)
         self.symbol = f"{function.__module__}.{function.__name__}"
-        self.signature = _signature(function)
-        self.compiled: CFunc | None = None
-        self.cell = ctypes.c_void_p()
-        llvmlite.binding.add_symbol(self.symbol, ctypes.addressof(self.cell))
-        lower_builtin(self, *self.signature.args)(self._call)
-        template = typing.templates.make_concrete_template(self.symbol, self, [self.signature])
-        self.function_type = numba.types.Function(template)
-        _linked_kernels.append(self)
+        self._type: numba.types.Function | None = None
+
+    def numba_type(self) -> numba.types.Function:
+        if self._type is None:
+            signature = _signature(self.function)
+            self._prepare(signature)
+            lower_builtin(self, *signature.args)(self._call)
+            template = typing.templates.make_concrete_template(self.symbol, self, [signature])
+            self._type = numba.types.Function(template)
+        return self._type
+
+    def _prepare(self, signature: typing.Signature) -> None:
+        """Get ready for the first caller."""
+
+    def _target(self, context: base.BaseContext, builder: ir.IRBuilder) -> ir.Value:
+        """The function, in the caller's code."""
+        raise NotImplementedError
 
     def _call(
         self,
@@ -94,56 +85,120 @@ class _Linked(_Kernel):
         signature: typing.Signature,
         arguments: Sequence[ir.Value],
     ) -> ir.Value:
-        types = [context.get_value_type(each) for each in (signature.return_type, *signature.args)]
-        pointer = ir.FunctionType(types[0], types[1:]).as_pointer()
-        cell = builder.module.globals.get(self.symbol)
-        cell = cell or ir.GlobalVariable(builder.module, pointer, self.symbol)
-        return builder.call(builder.load(cell), arguments)
-
-    def load(self) -> None:
-        if self.compiled is None:
-            signature = self.signature.args, self.signature.return_type
-            compiled = CFunc(self.function, signature, {}, {"error_model": "numpy"})
-            set_cache(compiled, KernelFile(self.function))
-            compiled.compile()
-            self.cell.value = compiled.address
-            self.compiled = compiled  # Last, so that an interrupt leaves it to be done again.
-
-    def numba_type(self) -> numba.types.Type:
-        # An IndexError cannot cross a call by address.
-        return super().numba_type() if config.BOUNDSCHECK else self.function_type
+        status, result = context.call_conv.call_function(
+            builder,
+            self._target(context, builder),
+            signature.return_type,
+            signature.args,
+            arguments,
+        )
+        if config.BOUNDSCHECK:  # Without those checks, no kernel raises.
+            with cgutils.if_unlikely(builder, status.is_error):
+                context.call_conv.return_status_propagate(builder, status)
+        return result
 
 
-@typeof_impl.register(_Kernel)
-def _typeof_kernel(value: _Kernel, context: object) -> numba.types.Type:
+@typeof_impl.register(_Callee)
+def _typeof_callee(value: _Callee, context: object) -> numba.types.Type:
     return value.numba_type()
 
 
-class Entry(Generic[F]):
+class _Copied(_Callee):
+    def _prepare(self, signature: typing.Signature) -> None:
+        self._compiled = compile_function(self.function, signature, is_copied=True)
+
+    def _target(self, context: base.BaseContext, builder: ir.IRBuilder) -> ir.Value:
+        context.add_linking_libs([self._compiled.library])
+        return context.declare_function(builder.module, self._compiled.fndesc)
+
+
+class _Stored:
+    """A function whose machine code is kept on disk."""
+
+    def __init__(self, function: Callable[..., object], is_optional: bool = False) -> None:
+        self.function = function
+        self.is_optional = is_optional
+        self.compiled: CompileResult | None = None
+        _unloaded.append(self)
+
+    def load(self, may_compile: bool = True) -> bool:
+        """Read it from disk, or else compile and store it. Return whether it is loaded."""
+        # Compiling makes millions of objects, and collecting them on the way only takes time.
+        with global_compiler_lock, without_collections():
+            compiled = self.compiled or disk.load(self.function)
+            if compiled is None and may_compile:
+                compiled = self._compile()
+                disk.store(self.function, compiled)
+            if compiled:
+                self._adopt(compiled)
+                self.compiled = compiled  # Last, so that an interrupt leaves it to be done again.
+            return compiled is not None
+
+    def _compile(self) -> CompileResult:
+        return compile_function(self.function, _signature(self.function))
+
+    def _adopt(self, compiled: CompileResult) -> None:
+        """Let callers find the machine code."""
+
+
+class _Linked(_Callee, _Stored):
+    """Callers find its address in a cell, so they can be compiled first, and it can be one."""
+
+    def __init__(self, function: Callable[..., object], is_optional: bool = False) -> None:
+        _Callee.__init__(self, function)
+        self._cell = ctypes.c_void_p()
+        llvmlite.binding.add_symbol(self.symbol, ctypes.addressof(self._cell))
+        _Stored.__init__(self, function, is_optional)
+
+    def _target(self, context: base.BaseContext, builder: ir.IRBuilder) -> ir.Value:
+        cell = builder.module.globals.get(self.symbol)
+        if cell is None:
+            signature = _signature(self.function)
+            kind = context.call_conv.get_function_type(signature.return_type, signature.args)
+            cell = ir.GlobalVariable(builder.module, kind.as_pointer(), self.symbol)
+        return builder.load(cell)
+
+    def _adopt(self, compiled: CompileResult) -> None:
+        self._cell.value = compiled.library.get_pointer_to_function(compiled.fndesc.mangled_name)
+
+
+class Entry(_Stored, Generic[F]):
     """A compiled function for Python to call, as `entry.run(...)`. It checks no argument."""
 
     def __init__(self, function: F, releases_gil: bool = False) -> None:
-        self._function, self._releases_gil = function, releases_gil
-        # Cached code names linked kernels, and these are all that it can name.
-        _entries.append(self)
-        self._dependencies = () if config.BOUNDSCHECK else tuple(_linked_kernels)
+        self._releases_gil = releases_gil
+        super().__init__(function)
 
     def __getattr__(self, name: str) -> F:
-        """`run` is compiled on first use. Unlike a cached property, this takes no other lock."""
+        """Load the kernels on the first use of `run`. A cached property would take another lock."""
         if name != "run":
             raise AttributeError(name)
-        # Compiling makes millions of objects, and collecting them on the way only takes time.
-        with global_compiler_lock, without_collections():
-            if "run" not in vars(self):
-                for dependency in self._dependencies:
-                    dependency.load()
-                options = {"error_model": "numpy", "nogil": self._releases_gil}
-                self._dispatcher = numba.njit(**options)(self._function)
-                # With bounds checks, recursion uses symbols that only this process can resolve.
-                if not config.BOUNDSCHECK:
-                    set_cache(self._dispatcher, KernelFile(self._function))
-                self.run: F = self._dispatcher.compile(_signature(self._function))
+        load_kernels()
+        assert self.compiled
+        self.run: F = self.compiled.entry_point
         return self.run
+
+    def _compile(self) -> CompileResult:
+        return compile_function(
+            self.function, _signature(self.function), is_entry=True, releases_gil=self._releases_gil
+        )
+
+
+def load_kernels(with_optional: bool = False) -> None:
+    """Load the kernels of all the modules imported so far, so that none stalls a later step."""
+    if all(each.is_optional and not with_optional for each in _unloaded):
+        return
+    wanted = [each for each in _unloaded if with_optional or not each.is_optional]
+    for module in {each.function.__module__ for each in wanted}:
+        importlib.import_module(module)  # This waits if another thread is in the middle of it.
+    with global_compiler_lock:
+        if missing := [each.function for each in wanted if not each.load(may_compile=False)]:
+            names = [f"{each.__module__}:{each.__name__}" for each in missing]
+            workers.compile_all(names, may_share=disk.is_writable())
+        for each in wanted:
+            each.load()
+        for each in filter(_unloaded.__contains__, wanted):
+            _unloaded.remove(each)
 
 
 if hasattr(os, "register_at_fork"):  # No child may start in the middle of a compilation.
@@ -152,12 +207,6 @@ if hasattr(os, "register_at_fork"):  # No child may start in the middle of a com
         after_in_parent=global_compiler_lock.release,
         after_in_child=global_compiler_lock.release,
     )
-
-
-def load_entries() -> None:
-    """Compile or load every entry defined so far, so that none stalls a later step."""
-    for each in _entries:
-        _ = each.run
 
 
 def entry(function: F) -> Entry[F]:
@@ -169,11 +218,15 @@ def long_entry(function: F) -> Entry[F]:
 
 
 def kernel(function: F) -> F:
-    return cast(F, _Kernel(function))
+    return cast(F, _Copied(function))
 
 
 def linked(function: F) -> F:
     return cast(F, _Linked(function))
+
+
+def optional(function: F) -> F:
+    return cast(F, _Linked(function, is_optional=True))
 
 
 def inline(function: F) -> F:

@@ -16,12 +16,12 @@ import sys
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import ClassVar
 
 import llvmlite
 import numba
-from numba.core import base, codegen, compiler, config, typing
-from numba.core.caching import NullCache
+from numba.core import config
+from numba.core.compiler import CompileResult
+from numba.core.registry import cpu_target
 
 from fastguide.native import numba_internals
 
@@ -29,13 +29,17 @@ _PACKAGE = Path(__file__).parent.parent
 _CHECKSUM_LENGTH = 32
 _IMPORT = re.compile(rb"^from (fastguide[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
+used_folders: set[Path] = set()
+"""Those that this process has read a kernel from, or written one to."""
+
 
 def folders() -> list[Path]:
-    """All are read. The first that can be written to gets new kernels."""
+    """Where kernels are kept. All are read. The first that can be written to gets new kernels."""
     if config.CACHE_DIR:
         return [Path(config.CACHE_DIR) / "fastguide"]
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return [_PACKAGE / "__pycache__" / "kernels", *[Path(home) / "fastguide"] * os.path.isabs(home)]
+    own = _PACKAGE / "__pycache__" / "kernels"
+    return [own, Path(home) / "fastguide"] if os.path.isabs(home) else [own]
 
 
 @functools.cache
@@ -64,56 +68,63 @@ def _source_digest(module: str) -> str:
 
 
 @functools.cache
-def _platform_digest(generator: codegen.Codegen) -> str:
-    versions = sys.implementation.cache_tag, sys.abiflags if os.name == "posix" else ""
+def _platform_digest() -> str:
+    python = sys.implementation.cache_tag, sys.abiflags if os.name == "posix" else ""
     tools = numba.__version__, llvmlite.__version__, config.BOUNDSCHECK, int(config.OPT)
-    return hashlib.sha256(repr((versions, tools, generator.magic_tuple())).encode()).hexdigest()[
-        :12
-    ]
+    processor = cpu_target.target_context.codegen().magic_tuple()
+    return hashlib.sha256(repr((python, tools, processor)).encode()).hexdigest()[:12]
 
 
-class KernelFile(NullCache):  # type: ignore[misc]
-    used: ClassVar[set[Path]] = set()  # The folders that this process has read or written.
+def _file_name(function: Callable[..., object]) -> str:
+    name = f"{function.__module__.removeprefix('fastguide.')}.{function.__name__}"
+    return f"{name}-{_platform_digest()}-{_source_digest(function.__module__)}.kernel"
 
-    def __init__(self, function: Callable[..., object]) -> None:
-        self._module = function.__module__
-        self._name = f"{self._module.removeprefix('fastguide.')}.{function.__name__}"
 
-    def load_overload(
-        self, signature: typing.Signature, context: base.BaseContext
-    ) -> compiler.CompileResult | None:
-        context.refresh()
-        for folder in folders():
-            with contextlib.suppress(OSError):
-                content = (folder / self._file_name(context.codegen())).read_bytes()
-                checksum, body = content[:_CHECKSUM_LENGTH], content[_CHECKSUM_LENGTH:]
-                if hashlib.sha256(body).digest() == checksum:
-                    self.used.add(folder)
-                    return numba_internals.rebuild(context, pickle.loads(body))
-        return None
+def load(function: Callable[..., object]) -> CompileResult | None:
+    """The function's machine code, or None if no folder has a sound file of it."""
+    for folder in folders():
+        with contextlib.suppress(OSError):
+            content = (folder / _file_name(function)).read_bytes()
+            body = content[_CHECKSUM_LENGTH:]
+            if hashlib.sha256(body).digest() == content[:_CHECKSUM_LENGTH]:
+                used_folders.add(folder)
+                return numba_internals.rebuild(pickle.loads(body))
+    return None
 
-    def save_overload(self, signature: typing.Signature, compiled: compiler.CompileResult) -> None:
-        if compiled.library.has_dynamic_globals:  # It holds addresses of this process.
-            return
-        name, body = self._file_name(compiled.codegen), numba_internals.dump(compiled)
-        for folder in folders():
-            draft = folder / f"{uuid.uuid4().hex}.tmp"
-            try:
-                folder.mkdir(parents=True, exist_ok=True)
-                draft.write_bytes(hashlib.sha256(body).digest() + body)
-                draft.replace(folder / name)
-            except OSError:
-                continue
-            finally:
-                with contextlib.suppress(OSError):
-                    draft.unlink()
-            self.used.add(folder)
+
+def store(function: Callable[..., object], compiled: CompileResult) -> None:
+    """Write the function's machine code to the first folder that takes it, if any does."""
+    if compiled.library.has_dynamic_globals:  # It holds addresses of this process.
+        return
+    name = _file_name(function)
+    body = numba_internals.dump(compiled)
+    for folder in folders():
+        if _write(folder, hashlib.sha256(body).digest() + body, name):
+            used_folders.add(folder)
             if folder.is_relative_to(_PACKAGE):  # Other folders may serve other installs too.
                 _remove_earlier_versions(folder, name)
             return
 
-    def _file_name(self, generator: codegen.Codegen) -> str:
-        return f"{self._name}-{_platform_digest(generator)}-{_source_digest(self._module)}.kernel"
+
+def is_writable() -> bool:
+    """Whether any folder takes new kernels."""
+    return any(_write(folder, b"", None) for folder in folders())
+
+
+def _write(folder: Path, content: bytes, name: str | None) -> bool:
+    """Make a file appear all at once, and return whether that worked. With no name, only try."""
+    draft = folder / f"{uuid.uuid4().hex}.tmp"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(content)
+        if name:
+            draft.replace(folder / name)
+    except OSError:
+        return False
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+    return True
 
 
 def _remove_earlier_versions(folder: Path, name: str) -> None:

@@ -3,21 +3,22 @@
 They are checked on import, so a release that drops one fails here, and not in a kernel.
 """
 
-# ruff: noqa: SLF001  (numba has no public way to replace its cache)
+# ruff: noqa: SLF001  (numba has no public way to store a function, or to choose LLVM's passes)
 
 import llvmlite.binding
 import numba
-from numba.core import base, serialize
-from numba.core.caching import NullCache
-from numba.core.ccallback import CFunc
+from numba.core import serialize
+from numba.core.codegen import CPUCodegen, JITCodeLibrary
 from numba.core.compiler import CompileResult
-from numba.core.dispatcher import Dispatcher
+from numba.core.registry import cpu_target
 
-if not (
-    all("_cache" in each.__init__.__code__.co_names for each in (CFunc, Dispatcher))
-    and all(hasattr(CompileResult, name) for name in ("_reduce", "_rebuild"))
-    and hasattr(llvmlite.binding.ffi.lib, "_fntab")
-):
+_USED_NAMES = {
+    CompileResult: ("_reduce", "_rebuild"),
+    CPUCodegen: ("_module_pass_manager",),
+    JITCodeLibrary: ("_optimize_functions", "_optimize_final_module", "_finalize_final_module"),
+    llvmlite.binding.ffi.lib: ("_fntab",),
+}
+if not all(hasattr(owner, name) for owner, names in _USED_NAMES.items() for name in names):
     raise ImportError(
         f"fastguide cannot store kernels with numba {numba.__version__}; "
         "reinstall fastguide, which brings a version that it supports"
@@ -28,13 +29,30 @@ if not (
 llvmlite.binding.ffi.lib._fntab.setdefault("__dict__", {})
 
 
-def set_cache(function: CFunc | Dispatcher, cache: NullCache) -> None:
-    function._cache = cache
+class LeanLibrary(JITCodeLibrary):
+    """Optimises its code once. numba's own does so three times, to prune reference counts."""
+
+    def _optimize_functions(self, module: llvmlite.binding.ModuleRef) -> None:
+        module.data_layout = self._final_module.data_layout
+
+    def _optimize_final_module(self) -> None:
+        passes, builder = self.codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
+
+
+class CopiedLibrary(LeanLibrary):
+    """Holds code only for other libraries to copy, and so makes no machine code."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
 
 
 def dump(compiled: CompileResult) -> bytes:
     return bytes(serialize.dumps(compiled._reduce()))
 
 
-def rebuild(context: base.BaseContext, fields: tuple[object, ...]) -> CompileResult:
-    return CompileResult._rebuild(context, *fields)
+def rebuild(fields: tuple[object, ...]) -> CompileResult:
+    return CompileResult._rebuild(cpu_target.target_context, *fields)

@@ -12,7 +12,7 @@ from fastguide.masks.quick_bound.texts import (
     text_bound,
 )
 from fastguide.masks.trie.walk import child_of
-from fastguide.native import Words, inline, kernel, linked
+from fastguide.native import Words, inline, kernel, optional
 from fastguide.vocabulary.trie import IS_TOKEN, NO_TOKEN, ROOT, Trie
 
 
@@ -30,7 +30,7 @@ def _longest_matches(trie: Trie, spelling: Words, start: int, end: int) -> int:
     return count
 
 
-@linked
+@optional
 def _words_bound(arena: Arena, trie: Trie, node: Node) -> int:
     """Only words whose every byte is a token count. Of several, the shortest counts by bytes."""
     listed, best = list_of(arena, node), UNKNOWN
@@ -152,7 +152,7 @@ def _combine(arena: Arena, trie: Trie, node: Node) -> int:
     return left + right.bound if node.kind == kinds.CONCAT else min(left, right.bound)
 
 
-@linked
+@optional
 def quick_bound(arena: Arena, trie: Trie, index: int) -> int:
     """Return a count of tokens that can finish a node, the stop token not included, or UNKNOWN."""
     if arena.nodes[index].bound != MISSING or not descend(arena):

@@ -31,7 +31,7 @@ from fastguide.automaton.symbols import ASCII_END, run_end
 from fastguide.automaton.transitions import step
 from fastguide.ir import kinds
 from fastguide.masks.trie.sweep import end_of_like_bytes
-from fastguide.native import kernel, linked
+from fastguide.native import kernel, optional
 from fastguide.vocabulary.trie import IS_TOKEN, Trie
 
 UNKNOWN = kinds.UNBOUNDED
@@ -121,7 +121,7 @@ def _drop_longer(arena: Arena, start: int, room: int) -> bool:
     return has_dropped
 
 
-@linked
+@optional
 def _length_within(arena: Arena, trie: Trie, state: int, wanted: int, most: int) -> int:
     """As `_ascii_length`, or MISSING if that needs texts of more than `most` bytes."""
     arena.searches += 1
@@ -168,7 +168,7 @@ def _wide_bound(trie: Trie, node: Node, length: int) -> int:
     return min(LONGEST_SPELLING * length + _closing(node), UNKNOWN) if trie.is_complete else UNKNOWN
 
 
-@linked
+@optional
 def text_bound(arena: Arena, trie: Trie, index: int) -> int:
     """Return the quick bound of a TEXT, or of the EPSILON that an exhausted one turns into."""
     node = arena.nodes[index]
@@ -184,7 +184,7 @@ def text_bound(arena: Arena, trie: Trie, index: int) -> int:
     return bound
 
 
-@linked
+@optional
 def partial_bound(arena: Arena, trie: Trie, index: int) -> int:
     """Return the quick bound of a PARTIAL: that of its best code point, or of a short escape."""
     node = arena.nodes[index]
@@ -201,7 +201,7 @@ def partial_bound(arena: Arena, trie: Trie, index: int) -> int:
     return min(best + bytes_left(node.extra), by_escape)
 
 
-@linked
+@optional
 def pool_bound(arena: Arena, trie: Trie, index: int, count: int) -> int:
     """Return a bound for a value of a TEXT that must differ from fewer than `count` others.
 
@@ -241,7 +241,7 @@ def _wide_ceiling(arena: Arena, trie: Trie, node: Node) -> int:
     return _wide_bound(trie, node, most_owed(arena, node.left)) if is_exact else UNKNOWN
 
 
-@linked
+@optional
 def _explore(arena: Arena, trie: Trie, index: int, work: int, loose: int) -> int:
     """Find the `_ceiling` of a TEXT by visiting its states. It holds for each of them too."""
     arena.searches += 1
@@ -270,7 +270,7 @@ def _explore(arena: Arena, trie: Trie, index: int, work: int, loose: int) -> int
     return most
 
 
-@linked
+@optional
 def _ceiling(arena: Arena, trie: Trie, index: int) -> int:
     """Return the greatest quick bound of a TEXT after whole code points, at most a token's."""
     ceiling = _evident_ceiling(arena, trie, index)
@@ -292,7 +292,7 @@ def _ceiling(arena: Arena, trie: Trie, index: int) -> int:
     return loose if has_taken_long else _explore(arena, trie, index, work, loose)
 
 
-@linked
+@optional
 def bound_within(arena: Arena, trie: Trie, head: Node) -> int:
     """Return the greatest quick bound of a TEXT or PARTIAL after any token that stays in it."""
     whole = text(arena, head.left, head.low)

@@ -12,7 +12,7 @@ from fastguide.ir import kinds
 from fastguide.masks.quick_bound.states import quick_bound
 from fastguide.masks.quick_bound.texts import ROOMY_LENGTH, UNKNOWN, bound_within, is_roomy
 from fastguide.masks.state.sparse_mask import GuideTables
-from fastguide.native import kernel, linked
+from fastguide.native import kernel, optional
 
 
 @kernel
@@ -35,7 +35,7 @@ def note_successor(guide: GuideTables, state: int) -> None:
         guide.ceiling = max(guide.ceiling, quick_bound(guide.arena, guide.cache.trie, state))
 
 
-@linked
+@optional
 def _bound_within(guide: GuideTables, head: int) -> int:
     """A text that has to be explored is explored in the cache's arena, once for all guides."""
     arena, shared = guide.arena, guide.cache.arena
@@ -56,7 +56,7 @@ def note_within_capture(guide: GuideTables, opening: int, lexeme: int) -> None:
         guide.ceiling = max(guide.ceiling, bound + rest)
 
 
-@linked
+@optional
 def _note_within(guide: GuideTables, head: int, tail: int) -> None:
     arena, trie, node = guide.arena, guide.cache.trie, guide.arena.nodes[head]
     if node.kind == kinds.TEXT or node.kind == kinds.PARTIAL:
