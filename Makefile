@@ -19,7 +19,7 @@ demo: $(VENV)/.base
 
 test: $(VENV)/.test
 	$(BIN)/fastguide warmup
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --dist loadfile -m "not slow"
 
 test-slow: $(VENV)/.test
 	$(BIN)/pytest -m slow tests/device
@@ -78,6 +78,15 @@ wheel:
 
 $(HOSTS:%=wheel-in-%): wheel-in-%: $(FASTGUIDE_HOSTS)/%/.ready wheel
 	$(FASTGUIDE_HOSTS)/$*/bin/python tests/integrations/hosts/install.py $(FASTGUIDE_HOSTS)/wheel/*.whl
+
+# Compiling llama.cpp takes minutes, so conda-forge's build is used where micromamba is at hand.
+ifneq ($(shell command -v micromamba),)
+$(FASTGUIDE_HOSTS)/llama_cpp/.ready: tests/integrations/hosts/install.py
+	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge \
+		python=3.11 pip llama-cpp-python 'llama.cpp=*=cpu*'
+	$(@D)/bin/python $< llama_cpp
+	@touch $@
+endif
 
 $(FASTGUIDE_HOSTS)/%/.ready: tests/integrations/hosts/install.py
 	$(PYTHON) -m venv $(@D)

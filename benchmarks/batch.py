@@ -158,7 +158,7 @@ def comparisons(
 
     yield "`advance`, against a loop over matchers", against(start_loop, None)
     if has_batch:
-        from fastguide.decoding.host_step import MOVES
+        from fastguide.decoding.cpu_rows import MOVES
 
         def start_anew(rows: list[Row], logits: None) -> Step:
             MOVES.arrays["moves"].view("u1").fill(0)

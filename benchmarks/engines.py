@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 import fastguide
 from fastguide.masks.vocabulary_cache import cache_of
-from harness.rivals import outlines_vocabulary, text_tokens
+from harness.baselines import outlines_vocabulary, text_tokens
 
 
 class Sequence(NamedTuple):

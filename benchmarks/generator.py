@@ -139,7 +139,7 @@ WITHOUT = {
     "drafts": lambda: mock.patch.object(SlotPasses, "max_drafts", return_value=0),
     "timed matrix products": _usual_products,
     "few rows of the output layer": lambda: mock.patch(
-        "fastguide.generation.output_layer._FEW", 1 << 30
+        "fastguide.generation.packed_model._FEW", 1 << 30
     ),
     "sharing the prompts' start": _sharing_nothing,
 }

@@ -23,7 +23,7 @@ import torch
 import fastguide
 from benchmarks import report
 from harness import inputs
-from harness.rivals import outlines_vocabulary
+from harness.baselines import outlines_vocabulary
 
 SCHEMA = {
     "type": "object",
@@ -121,8 +121,7 @@ def xgrammar(tokenizer: Any) -> Factory:
 
 def llguidance(tokenizer: Any) -> Factory:
     """It ships no processor, so this one is made of its torch helpers."""
-    from llguidance import LLMatcher, hf
-    from llguidance import torch as helpers
+    from llguidance import LLMatcher, hf, torch as helpers
 
     first = LLMatcher(hf.from_tokenizer(tokenizer), LLMatcher.grammar_from_json_schema(SCHEMA))
 

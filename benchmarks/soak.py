@@ -15,8 +15,7 @@ import torch
 
 import fastguide
 from benchmarks import report, sentences
-from fastguide.integrations.guide_cache import shared_guides
-from fastguide.integrations.request_grammar import Constraint
+from fastguide.integrations.request_grammar import Constraint, served_guide
 from harness import hard_cases, inputs
 
 STAGES = 10
@@ -85,7 +84,7 @@ def soak(schemas: int, tokens: int) -> None:
         text = json.dumps(instance | {word: word + " ok"})
         constraint = Constraint("json", json.dumps(schema))
         return 1, *follow(
-            shared_guides.get(constraint, vocabulary, vocabulary.eos_token_ids), text, logits
+            served_guide(constraint, vocabulary, vocabulary.eos_token_ids), text, logits
         )
 
     def new_nesting() -> tuple[int, int, float]:

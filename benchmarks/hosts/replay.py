@@ -90,7 +90,7 @@ def compare(
 def outlines_index() -> Any:
     from outlines_core import Index, json_schema
 
-    from harness.rivals import outlines_vocabulary
+    from harness.baselines import outlines_vocabulary
 
     pattern = json_schema.build_regex_from_schema(json.dumps(SCHEMA))
     return Index(pattern, outlines_vocabulary(TOKENIZER))

@@ -2,81 +2,63 @@
 
 from typing import TYPE_CHECKING
 
-from fastguide import limits
+from fastguide import limits as limits
 from fastguide.lazy import exports
 
 if TYPE_CHECKING:
-    from fastguide.decoding.batch import Batch
-    from fastguide.decoding.bitmask import allocate_bitmask
-    from fastguide.decoding.caches import cache_info, clear_caches
-    from fastguide.decoding.drafter import Drafter
-    from fastguide.decoding.guide import Guide
-    from fastguide.decoding.logits import apply_bitmask, mask_logits
-    from fastguide.decoding.matcher import Matcher
-    from fastguide.decoding.processor import GuideProcessor
-    from fastguide.decoding.sampling import sample_tokens
-    from fastguide.decoding.shortcuts import choice_guide, grammar_guide, json_guide, regex_guide
-    from fastguide.device.token_fsm import FSMArena, TokenFSM
-    from fastguide.errors import GrammarError, LimitError, RowWarning, UnsupportedError
-    from fastguide.generation.generator import Generator
-    from fastguide.grammar import Grammar
-    from fastguide.grammar.tools.reading.reply import Reply, ToolCall
-    from fastguide.vocabulary import Vocabulary
+    from fastguide.caches import cache_info as cache_info, clear_caches as clear_caches
+    from fastguide.decoding.batch import Batch as Batch
+    from fastguide.decoding.bitmask import allocate_bitmask as allocate_bitmask
+    from fastguide.decoding.drafter import Drafter as Drafter
+    from fastguide.decoding.guide import Guide as Guide
+    from fastguide.decoding.hf.processor import GuideProcessor as GuideProcessor
+    from fastguide.decoding.logits import apply_bitmask as apply_bitmask, mask_logits as mask_logits
+    from fastguide.decoding.matcher import Matcher as Matcher
+    from fastguide.decoding.sampling import sample_tokens as sample_tokens
+    from fastguide.decoding.shortcuts import (
+        choice_guide as choice_guide,
+        grammar_guide as grammar_guide,
+        json_guide as json_guide,
+        regex_guide as regex_guide,
+    )
+    from fastguide.device.token_fsm import FSMArena as FSMArena, TokenFSM as TokenFSM
+    from fastguide.errors import (
+        GrammarError as GrammarError,
+        LimitError as LimitError,
+        RowWarning as RowWarning,
+        UnsupportedError as UnsupportedError,
+    )
+    from fastguide.generation.generator import Generator as Generator
+    from fastguide.grammar import Grammar as Grammar
+    from fastguide.parsing.replies import Reply as Reply, ToolCall as ToolCall
+    from fastguide.vocabulary import Vocabulary as Vocabulary
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
-__all__ = [
-    "Batch",
-    "Drafter",
-    "FSMArena",
-    "Generator",
-    "Grammar",
-    "GrammarError",
-    "Guide",
-    "GuideProcessor",
-    "LimitError",
-    "Matcher",
-    "Reply",
-    "RowWarning",
-    "TokenFSM",
-    "ToolCall",
-    "UnsupportedError",
-    "Vocabulary",
-    "allocate_bitmask",
-    "apply_bitmask",
-    "cache_info",
-    "choice_guide",
-    "clear_caches",
-    "grammar_guide",
-    "json_guide",
-    "limits",
-    "mask_logits",
-    "regex_guide",
-    "sample_tokens",
-]
 
 # Names load on first use, since every vLLM process imports this package for its plugin.
-__getattr__ = exports(
+__all__, __getattr__ = exports(
     __name__,
     {
         "decoding.batch": "Batch",
         "decoding.bitmask": "allocate_bitmask",
-        "decoding.caches": "cache_info clear_caches",
+        "caches": "cache_info clear_caches",
         "decoding.drafter": "Drafter",
         "decoding.guide": "Guide",
         "decoding.logits": "apply_bitmask mask_logits",
         "decoding.matcher": "Matcher",
-        "decoding.processor": "GuideProcessor",
+        "decoding.hf.processor": "GuideProcessor",
         "decoding.sampling": "sample_tokens",
         "decoding.shortcuts": "choice_guide grammar_guide json_guide regex_guide",
         "device.token_fsm": "FSMArena TokenFSM",
         "errors": "GrammarError LimitError RowWarning UnsupportedError",
         "generation.generator": "Generator",
         "grammar": "Grammar",
-        "grammar.tools.reading.reply": "Reply ToolCall",
+        "parsing.replies": "Reply ToolCall",
         "vocabulary": "Vocabulary",
     },
 )
+__all__ += ["limits"]
 
 
 def __dir__() -> list[str]:

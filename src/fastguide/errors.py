@@ -1,22 +1,57 @@
 """The exceptions that fastguide raises for a grammar, and the way it warns."""
 
+import copy
 import inspect
 import warnings
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
+
+E = TypeVar("E", bound="GrammarError")
 
 _LIBRARIES = ("fastguide", "torch", "transformers")
 _MAX_REMEMBERED = 1_000
 _warned: dict[Any, Any] = {}
 
 
+class Option(NamedTuple):
+    """A keyword argument that a hint recommends. The command line shows its flag instead."""
+
+    name: str
+    value: object = ...
+
+    def __str__(self) -> str:
+        if isinstance(self.value, dict):
+            return f"{self.name}={{{next(iter(self.value))!r}: ...}}"
+        return f"{self.name}={'' if self.value is ... else self.value}"
+
+
 class GrammarError(ValueError):
     """The grammar is malformed, matches nothing, or cannot be spelled with the vocabulary.
+
+    Attributes:
+        cause: What is wrong.
+        place: Where, as a JSON pointer or as a line and column. It is None if no part is to blame.
+        hint: What to do about it, or None.
 
     Examples:
         >>> Grammar.choice([])
         Traceback (most recent call last):
         fastguide.errors.GrammarError: there are no choices; give at least one
     """
+
+    def __init__(
+        self,
+        cause: str = "",
+        *,
+        place: str | None = None,
+        hint: str | None = None,
+        options: tuple[Option, ...] = (),
+    ) -> None:
+        self.cause = cause
+        self.place = place
+        self.hint = hint
+        self.options = options  # Those that the hint names.
+        self.context = ""  # What the message says before the cause.
+        super().__init__(message_of(self, hint))
 
 
 class UnsupportedError(GrammarError):
@@ -65,10 +100,43 @@ class RowWarning(UserWarning):
 
     def __init__(self, row: int, reason: str, cut_at: int | None = None) -> None:
         super().__init__(row, reason, cut_at)
-        self.row, self.reason, self.cut_at = row, reason, cut_at
+        self.row = row
+        self.reason = reason
+        self.cut_at = cut_at
 
     def __str__(self) -> str:
         return f"row {self.row}: {self.reason}"
+
+
+def message_of(error: GrammarError, hint: str | None) -> str:
+    """An error's whole message, with its hint in these words."""
+    return f"{error.context}{error.cause}; {hint}" if hint else error.context + error.cause
+
+
+def with_context(error: E, context: str, place: str | None = None) -> E:
+    """A copy whose message starts with more context. A new place replaces the old."""
+    error = copy.copy(error)
+    error.context = f"{context}: {error.context}"
+    error.place = place or error.place
+    error.args = (message_of(error, error.hint),)
+    return error
+
+
+def with_option(error: E, hint: str, option: Option) -> E:
+    """A copy with one more way out, which names an option."""
+    error = copy.copy(error)
+    error.hint = f"{error.hint}, or {hint}" if error.hint else hint
+    error.options = *error.options, option
+    error.args = (message_of(error, error.hint),)
+    return error
+
+
+def incompatible_version(host: str, cause: str) -> RuntimeError:
+    """The error for a host that has changed something that fastguide relies on."""
+    return RuntimeError(
+        f"fastguide does not fit this version of {host}: {cause}. "
+        "Upgrade fastguide, or use a version that its docs list as tested"
+    )
 
 
 def warn(message: str | RowWarning, category: type[Warning] = UserWarning) -> None:
@@ -84,6 +152,7 @@ def warn(message: str | RowWarning, category: type[Warning] = UserWarning) -> No
     if len(_warned) > _MAX_REMEMBERED:
         _warned.clear()
     module = frame.f_globals.get("__name__", "<string>")
-    file, line = frame.f_code.co_filename, frame.f_lineno
+    file = frame.f_code.co_filename
+    line = frame.f_lineno
     shown = None if isinstance(message, RowWarning) else _warned  # Each is about another value.
     warnings.warn_explicit(message, category, file, line, module, shown)

@@ -5,8 +5,13 @@ import sys
 from collections.abc import Callable, Mapping
 
 
-def exports(package: str, names_by_module: Mapping[str, str]) -> Callable[[str], object]:
-    """A package's `__getattr__`, from the names, parted by spaces, in each of its modules."""
+def exports(
+    package: str, names_by_module: Mapping[str, str]
+) -> tuple[list[str], Callable[[str], object]]:
+    """A package's `__all__` and `__getattr__`, from the names in each of its modules.
+
+    A module's names are parted by spaces.
+    """
     homes = {name: home for home, names in names_by_module.items() for name in names.split()}
 
     def load(name: str) -> object:
@@ -15,4 +20,4 @@ def exports(package: str, names_by_module: Mapping[str, str]) -> Callable[[str],
         value = getattr(importlib.import_module(f"{package}.{homes[name]}"), name)
         return vars(sys.modules[package]).setdefault(name, value)
 
-    return load
+    return sorted(homes), load

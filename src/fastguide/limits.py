@@ -82,7 +82,7 @@ KV_CACHE_BYTES = 4 << 30
 """The keys and values that are kept for one model between calls. A call may use more."""
 
 GUIDE_CACHE_BYTES = 256 << 20
-"""The guides that a server keeps for later requests. Those used longest ago are dropped."""
+"""The guides that a server, or one generator, keeps. Those used longest ago are dropped."""
 
 FSM_BYTES = 256 << 20
 """The default size of one precomputed FSM and of an arena, and the room for batches' FSMs."""

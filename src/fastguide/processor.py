@@ -1,3 +1,3 @@
 """Stored pickles name this module."""
 
-from fastguide.decoding.processor import GuideProcessor as GuideProcessor
+from fastguide.decoding.hf.processor import GuideProcessor as GuideProcessor

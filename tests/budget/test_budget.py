@@ -116,7 +116,7 @@ def test_the_work_of_finishing_does_not_count_against_a_row(monkeypatch):
     assert budget_walks.walk(guide, budget, random.Random(0))[-1] in guide.eos_token_ids
 
 
-def test_a_mask_gives_up_on_its_ceiling_before_a_limit(llama3):
+def test_a_mask_gives_up_on_its_bound_before_a_limit(llama3):
     """Each key that can nest starts a large distinct text, and each of those could be explored."""
     text = {"type": "string", "minLength": 1}
     fields = {"start": text, "end": text, "rules": {"$ref": "#"}}
@@ -140,13 +140,13 @@ def test_an_empty_value_leaves_room_for_a_longer_one():
 
 
 @pytest.mark.parametrize("schema", ESCAPING, ids=str)
-def test_quick_bounds_fall_and_stay_below_their_ceiling(schema):
+def test_structural_bounds_fall_and_stay_below_their_masks_bound(schema):
     """The two facts that let a row go without a search while its budget is far away."""
     guide, rng = json_guide(schema, support.awkward_vocabulary()), random.Random(0)
     engine = guide.compiler.default.engine
 
-    def quick_bound(matcher):
-        return engine.call_at(budget_masks._quick_minimum.run, matcher.row.state >> 1)
+    def structural_bound(matcher):
+        return engine.call_at(budget_masks._structural_minimum.run, matcher.row.state)
 
     for _ in range(6):
         matcher = guide.matcher(max_tokens=5000)
@@ -154,11 +154,11 @@ def test_quick_bounds_fall_and_stay_below_their_ceiling(schema):
             bounds = {}
             for token in set(matcher.allowed_tokens()) - set(guide.eos_token_ids):
                 (after := matcher.fork()).advance(token)
-                bounds[token] = quick_bound(after)
+                bounds[token] = structural_bound(after)
             if not bounds:
                 break
             assert max(bounds.values()) <= matcher.row.max_cost < 5000
-            assert matcher.is_accepting or min(bounds.values()) < quick_bound(matcher)
+            assert matcher.is_accepting or min(bounds.values()) < structural_bound(matcher)
             bound = rng.choice(sorted(set(bounds.values())))
             matcher.advance(rng.choice([each for each in bounds if bounds[each] == bound]))
 

@@ -135,7 +135,7 @@ def test_the_history_of_beams_and_reused_rows_is_freed(guide):
         if step % 100 == 0:
             for row in range(8):
                 batch.reset(row, guide)
-    assert batch._rows.history.steps.size < 1000
+    assert batch.rows.history.steps.size < 1000
 
 
 @pytest.mark.parametrize(

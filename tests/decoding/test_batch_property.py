@@ -10,8 +10,7 @@ import torch
 
 import fastguide
 from fastguide import Batch, Grammar, Guide, allocate_bitmask
-from fastguide.decoding import precomputed
-from fastguide.device import fsm_rows
+from fastguide.decoding import fsm_rows
 from tests import support
 from tests.stand_in import StandIn
 
@@ -177,10 +176,18 @@ class Trial:
         self.models = [Model(**vars(self.models[row])) for row in rows]
 
     def rollback(self):
-        counts = [self.rng.randrange(min(len(each.tokens), 3) + 1) for each in self.models]
-        self.batch.rollback(counts)
-        for model, count in zip(self.models, counts, strict=True):
+        rows, models = self.some_rows()
+        counts = [self.rng.randrange(min(len(each.tokens), 3) + 1) for each in models]
+        self.batch.rollback(counts, rows=rows)
+        for model, count in zip(models, counts, strict=True):
             del model.tokens[len(model.tokens) - count :]
+
+    def sync(self):
+        model = self.models[row := self.rng.randrange(len(self.models))]
+        del model.tokens[self.rng.randrange(len(model.tokens) + 1) :]
+        given = model.tokens + self.tokens_after(model, self.rng.randrange(4))
+        model.tokens = [token for token in given if token >= 0]
+        self.batch.sync(row, self.in_some_form(given))
 
     def append(self):
         self.models.append(model := self.new_model())
@@ -200,7 +207,9 @@ class Trial:
         assert batch.errors == [None] * len(batch)
 
     def run(self, calls):
-        usual = [self.step] * 6 + [self.advance, self.reset] * 2 + [self.mask, self.select]
+        usual = (
+            [self.step] * 6 + [self.advance, self.reset] * 2 + [self.mask, self.select, self.sync]
+        )
         rare = [self.fill_bitmask, self.rollback, self.append, self.ask, fastguide.clear_caches]
         for _ in range(calls):
             self.rng.choice(usual + rare)()
@@ -218,8 +227,7 @@ def test_a_batch_is_its_matchers(name, monkeypatch):
         pytest.importorskip("triton")
         if torch.cuda.is_available():
             pytest.skip("Triton's interpreter is off where there is a GPU")
-    for module in (fsm_rows, precomputed):  # So that logs fill up.
-        monkeypatch.setattr(module, "LOG_LENGTH", 8)
+    monkeypatch.setattr(fsm_rows, "LOG_LENGTH", 8)  # So that logs fill up.
     with contextlib.ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", "a row is stepped on the host")

@@ -163,7 +163,7 @@ def test_a_limit_ends_the_drafts_and_not_the_row(monkeypatch):
     batch.advance([list(b"ab")])
     batch.rollback(2)
     monkeypatch.setattr(limits, "WORK_PER_CALL", 3)
-    batch._rows.sequences[0].compiled.engine.automaton.arena.work_limit = 3
+    batch.rows.list[0].compiled.engine.automaton.arena.work_limit = 3
     assert drafter.propose(20, min_chance=0).counts[0] < 4
     assert batch.status == ["running"]
 

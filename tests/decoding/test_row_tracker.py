@@ -1,5 +1,6 @@
 """The processor outside `generate`, against matchers that are driven row by row."""
 
+import importlib
 import random
 
 import pytest
@@ -7,7 +8,7 @@ import torch
 
 import fastguide
 from fastguide import Batch, GuideProcessor, json_guide, regex_guide
-from fastguide.decoding import row_tracker
+from fastguide.decoding.hf import call_stack, row_tracker
 from tests import support
 
 
@@ -92,3 +93,19 @@ def test_a_step_that_was_interrupted_can_be_tried_again(monkeypatch):
         with pytest.raises(KeyboardInterrupt):
             guide(ids[:, :2], scores)
     assert [support.finite(guide(ids[:, :n], scores)[0]) for n in (2, 3)] == [[98], [99]]
+
+
+@pytest.mark.parametrize(
+    ("name", "changed", "cause"),
+    [
+        ("_GENERATION", "transformers.generation.moved", "has no module"),
+        ("_LOOPS", ("_sample", "_renamed"), "lacks _renamed"),
+        ("_VARIABLES", ("inputs_tensor", "renamed"), "lacks renamed"),
+    ],
+)
+def test_a_transformers_with_other_stack_frames_is_refused(name, changed, cause, monkeypatch):
+    importlib.import_module("transformers")
+    monkeypatch.setattr(call_stack, name, changed)
+    call_stack._check_code.cache_clear()
+    with pytest.raises(RuntimeError, match=cause):
+        GuideProcessor(byte_guide("a"))(torch.tensor([[1]]), torch.zeros(1, 257))

@@ -61,7 +61,7 @@ def calls(dtype):
         )
 
     def step(*given, **results):
-        machines = Machines(words[0], words[0], words[0].byte(), 128_256, 32, 128)
+        machines = Machines(words[0], words[0], words[0].byte(), 128_256, 32)
         fsm_triton.step(machines, Launch(2, words, *given, **results))
 
     def attend(tokens, cells, size=128, **options):

@@ -27,7 +27,7 @@ STOP = len(VOCABULARY) - 1
 LONG = {"type": "array", "maxItems": 90, "items": {"type": "string", "maxLength": 100}}
 
 
-@pytest.fixture(params=support.KERNELS)
+@pytest.fixture(params=["numba", "triton"])
 def device(request, monkeypatch):
     """The device on which the kernel under test runs."""
     module, device = support.load_version("fsm", request.param)
@@ -109,15 +109,10 @@ def test_named_tokens_and_a_text_token_that_stops(device):
     support.assert_fsm_follows(guide.precompute(device), guide, random.Random(0), 3, 12, prefix)
 
 
-def test_a_step_runs_on_a_device_that_has_no_data():
+def test_a_device_without_a_compiled_kernel_is_named():
     fsm = json_guide(LONG, VOCABULARY).precompute("meta")
-    logits, tokens = (
-        torch.zeros(2, 9, device="meta"),
-        torch.zeros(2, dtype=torch.int64, device="meta"),
-    )
-    fsm.step(logits, states := fsm.start(2), tokens)
-    with pytest.raises((NotImplementedError, RuntimeError)):
-        states.tolist()
+    with pytest.raises(RuntimeError, match="not on meta; use a Batch"):
+        fsm.mask(torch.zeros(2, 9, device="meta"), fsm.start(2))
 
 
 @pytest.mark.gpu

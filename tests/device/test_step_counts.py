@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from fastguide import Batch, FSMArena, choice_guide, json_guide, limits, mask_logits, regex_guide
-from fastguide.device import fsm_rows, transfers
+from fastguide.decoding import fsm_rows
+from fastguide.device import transfers
 from tests import support
 from tests.stand_in import DEVICE, PINNED, StandIn, Stream
 from tests.support import finite

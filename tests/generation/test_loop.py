@@ -11,7 +11,7 @@ from fastguide.generation import routes
 from fastguide.generation.cpu_products import Products
 from fastguide.generation.generate_loop import GenerateLoop
 from fastguide.generation.loop import DecodingLoop
-from fastguide.generation.rows import Row
+from fastguide.generation.output import Output
 from fastguide.integrations.transformers import generate
 from tests.generation import models
 
@@ -45,7 +45,7 @@ def plain(model, guide, inputs, budget=BUDGET, **options):
 
 
 def fast(model, guide, inputs, budget=BUDGET, **options):
-    rows = [Row(guide.matcher(max_tokens=budget), ids) for ids in inputs.input_ids.tolist()]
+    rows = [Output(guide.matcher(max_tokens=budget), ids) for ids in inputs.input_ids.tolist()]
     loop = DecodingLoop(*routes.choose(model, **inputs, max_new_tokens=budget, **options), rows)
     with models.counting_passes(model) as shapes:
         list(loop.run())
@@ -202,7 +202,7 @@ def test_a_model_that_scores_no_allowed_token_fails_its_row():
 @pytest.mark.parametrize("options", [{}, {"max_time": 999.0}], ids=["loop", "generate"])
 def test_a_row_that_reaches_a_limit_fails_alone(options, monkeypatch):
     guides = [regex_guide(each, models.tokenizer()) for each in ("a{3}(?=.*b)(?=.*c).{9}", "abc")]
-    rows = [Row(guide.matcher(), []) for guide in guides]
+    rows = [Output(guide.matcher(), []) for guide in guides]
     options = models.inputs_of(["No", "No"]) | options | {"max_new_tokens": 30}
     route = routes.choose(models.model(), **options)
     loop = DecodingLoop(*route, rows) if route else GenerateLoop(models.model(), rows, **options)

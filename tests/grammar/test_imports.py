@@ -6,17 +6,14 @@ from pathlib import Path
 import fastguide.grammar
 
 FOLDER = Path(fastguide.grammar.__file__).parent
-STAGES = [
-    "json_schema",
-    "resolve",
-    "normalise",
-    "styles",
-    "lower",
-]  # The first holds what is shared.
+# The first holds what is shared.
+STAGES = ["json_schema", "resolve", "lint", "python_types", "normalise", "styles", "lower"]
 
 
 def test_a_stage_of_json_schema_imports_no_later_one():
     for path in (FOLDER / "json_schema").rglob("[a-z]*.py"):
+        if path.name == "reading.py":  # It comes before the stages, and uses two of them.
+            continue
         imported = re.findall(
             r"from fastguide\.grammar\.json_schema\.(\w+)", path.read_text("utf-8")
         )

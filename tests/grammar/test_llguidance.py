@@ -196,7 +196,7 @@ def test_a_stop_text_is_written_once():
         ('start: T\nT: %regex {"words": "a"}', GrammarError, "line 2.*substring_chunks"),
         ('start: %int_ranges {"min": 3, "max": 1}', GrammarError, "min and max, in order"),
         ("start: T\nT: <think>", GrammarError, "line 2, column 4: this cannot stand in a terminal"),
-        ("start: <[9-3]>", GrammarError, "column 8 needs an id or a rising range"),
+        ("start: <[9-3]>", GrammarError, "column 8: it needs an id or a rising range"),
         ("start[max_tokens=-1]: /a+/", GrammarError, "max_tokens is a count"),
         ("start[max_tokens=9]: /a{1,99}/", LimitError, "line 1.*remove its counts"),
         ("start: @other", GrammarError, "@other is not in a list"),

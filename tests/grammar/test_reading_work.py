@@ -67,7 +67,9 @@ def test_a_cached_terminal_counts_as_much_as_a_new_one(monkeypatch):
 
 def test_an_automaton_with_too_many_states_names_its_terminal(monkeypatch):
     monkeypatch.setattr(limits, "TERMINAL_STATES", 100)
-    with pytest.raises(LimitError, match=r"line 1, column 8 .* fastguide\.limits\.TERMINAL_STATES"):
+    with pytest.raises(
+        LimitError, match=r"line 1, column 8: .* fastguide\.limits\.TERMINAL_STATES"
+    ):
         Grammar.lark(r"start: /.*a.{20}\b/")
 
 

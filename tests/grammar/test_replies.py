@@ -10,7 +10,7 @@ import pydantic
 import pytest
 
 from fastguide import Grammar, Guide, Reply, ToolCall, UnsupportedError
-from fastguide.generation.outputs import tools_of
+from fastguide.generation.guides import tools_of
 from fastguide.grammar.tools import families
 from tests import support
 from tests.grammar import tool_samples as samples

@@ -9,7 +9,7 @@ import pytest
 
 from fastguide import Grammar
 from fastguide.integrations.outlines import generator, index_guide
-from harness.rivals import outlines_vocabulary
+from harness.baselines import outlines_vocabulary
 from tests import support
 from tests.integrations.test_transformers import DISTILGPT2, generate, load
 

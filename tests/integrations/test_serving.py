@@ -9,9 +9,9 @@ import sys
 import pytest
 from pydantic import BaseModel
 
-from fastguide import GrammarError, Guide, limits
-from fastguide.integrations.guide_cache import GuideCache
-from fastguide.integrations.request_grammar import Constraint
+from fastguide import GrammarError, Guide, limits, regex_guide
+from fastguide.decoding.guide_cache import GuideCache
+from fastguide.integrations.request_grammar import Constraint, served_guide
 from fastguide.integrations.vllm import guided_args
 from fastguide.integrations.vllm.arguments import read_constraint
 from tests import support
@@ -79,14 +79,14 @@ def test_an_idle_plugin_imports_nothing_heavy():
 
 
 def test_the_cache_tells_grammars_options_and_vocabularies_apart():
-    cache, vocabulary, any_json = GuideCache(), support.byte_vocabulary(), Constraint("json", "{}")
-    guide = cache.get(any_json, vocabulary, (256,))
-    assert cache.get(Constraint("json", "{}"), vocabulary, (256,)) is guide
-    assert cache.get(any_json._replace(whitespace="compact"), vocabulary, (256,)) is not guide
-    assert cache.get(any_json._replace(kind="regex"), vocabulary, (256,)) is not guide
-    assert cache.get(any_json, support.vocabulary_of(support.SINGLE_BYTES), (256,)) is not guide
+    vocabulary, any_json = support.byte_vocabulary(), Constraint("json", "{}")
+    guide = served_guide(any_json, vocabulary, (256,))
+    assert served_guide(Constraint("json", "{}"), vocabulary, (256,)) is guide
+    assert served_guide(any_json._replace(whitespace="compact"), vocabulary, (256,)) is not guide
+    assert served_guide(any_json._replace(kind="regex"), vocabulary, (256,)) is not guide
+    assert served_guide(any_json, support.vocabulary_of(support.SINGLE_BYTES), (256,)) is not guide
     with pytest.raises(GrammarError):
-        cache.get(Constraint("regex", "("), vocabulary, (256,))
+        served_guide(Constraint("regex", "("), vocabulary, (256,))
 
 
 def test_the_cache_stays_within_its_bytes_as_guides_come_and_grow(monkeypatch):
@@ -94,7 +94,7 @@ def test_the_cache_stays_within_its_bytes_as_guides_come_and_grow(monkeypatch):
     cache, vocabulary = GuideCache(), support.byte_vocabulary()
 
     def get(pattern):
-        return cache.get(Constraint("regex", pattern), vocabulary, (256,))
+        return cache.get(pattern, lambda: regex_guide(pattern, vocabulary), len(pattern))
 
     busy, idle = get("a{0,100000}"), get("b")
     for number in range(30):

@@ -13,7 +13,7 @@ import pytest
 
 from fastguide import GrammarError, allocate_bitmask, choice_guide, json_guide, regex_guide
 from harness import inputs
-from harness.rivals import outlines_vocabulary
+from harness.baselines import outlines_vocabulary
 from tests import support
 from tests.generators import PLAIN_ATOMS, SMALL_ATOMS, random_regex
 from tests.references import (

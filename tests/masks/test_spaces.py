@@ -68,14 +68,14 @@ def test_vocabularies_that_lack_bytes():
     assert checked > 30
 
 
-def test_a_ceiling_covers_the_states_that_tokens_lead_to():
+def test_a_masks_bound_covers_the_states_that_tokens_lead_to():
     rng, vocabulary = random.Random(0), spaced_vocabulary()
     for _ in range(25):
         guide = Guide(random_part(rng, 2)[0] + Grammar.choice(["end"]), vocabulary)
         matcher, engine = guide.matcher(max_tokens=5000), guide.compiler.default.engine
         for token in matcher.allowed_tokens():
             (after := matcher.fork()).advance(token)
-            bound = engine.call_at(budget_masks._quick_minimum.run, after.row.state >> 1)
+            bound = engine.call_at(budget_masks._structural_minimum.run, after.row.state)
             assert bound <= matcher.row.max_cost
 
 

@@ -5,7 +5,7 @@ import sys
 
 PROGRAM = """
 import threading, types
-from fastguide.native import locks
+from fastguide import locks
 
 held, taken = threading.local(), set()
 
@@ -27,11 +27,10 @@ class Watched:
 locks.threading = types.SimpleNamespace(RLock=Watched)
 
 import pickle, torch, fastguide
-from fastguide.integrations.guide_cache import shared_guides
-from fastguide.integrations.request_grammar import Constraint
+from fastguide.integrations.request_grammar import Constraint, served_guide
 
 vocabulary = pickle.loads(pickle.dumps(fastguide.Vocabulary([b"a", b"b", None], 2)))
-guide = shared_guides.get(Constraint("regex", "a+b"), vocabulary, (2,))
+guide = served_guide(Constraint("regex", "a+b"), vocabulary, (2,))
 for options in ({"max_tokens": 3}, {"precompute": True}, {"precompute": "background"}):
     batch = fastguide.Batch([guide, fastguide.regex_guide("a", vocabulary)], **options)
     fastguide.clear_caches()
@@ -40,7 +39,7 @@ for options in ({"max_tokens": 3}, {"precompute": True}, {"precompute": "backgro
 fastguide.Drafter(batch, vocabulary).propose(2)
 guide(torch.zeros(1, 1, dtype=torch.long), torch.zeros(1, 1 << 20))
 fastguide.Grammar.regex("(?:a|" * 80 + "b" + ")*c" * 80 + "(?=d)d")  # It needs a deep stack.
-assert taken == set(locks.Rank) - {locks.Rank.METRICS}, taken  # Only vLLM takes that one.
+assert taken == set(locks.Rank) - {locks.Rank.SERVER, locks.Rank.METRICS}, taken  # For vLLM alone.
 """
 
 

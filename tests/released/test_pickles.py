@@ -3,14 +3,14 @@
 import copy
 import datetime
 import http
+import io
 import pickle
-import pickletools
 from pathlib import Path
 
 import pytest
 import torch
 
-from fastguide import Guide
+from fastguide import Guide, stored
 from tests.support import finite
 
 SPACE, A, B, NEWLINE, AB, STOP, MARKER = 0, ord("a") - 32, ord("b") - 32, 95, 96, 97, 98
@@ -126,3 +126,25 @@ def test_options_that_no_text_shows_come_back(load):
     matcher = guide_to("reserve", SECOND, load).matcher(max_tokens=5)
     assert matcher.validate([B, B, B]) == 1
     assert load(SECOND, "continued-guide").matcher().allowed_tokens() == [B]
+
+
+@pytest.mark.parametrize("name", ["vocabulary", "grammars", "guide", "processor"])
+def test_a_later_format_is_refused(name, monkeypatch):
+    loaded = pickle.loads(read(SECOND, name))
+    with monkeypatch.context() as later:
+        later.setattr(stored, "VERSION", stored.VERSION + 1)
+        packed = pickle.dumps(loaded)
+    with pytest.raises(ValueError, match="upgrade fastguide"):
+        pickle.loads(packed)
+
+
+def test_a_grammar_stores_none_of_the_front_ends_types():
+    names = set()
+
+    class Noting(pickle.Unpickler):
+        def find_class(self, module, name):
+            names.add(name)
+            return super().find_class(module, name)
+
+    Noting(io.BytesIO(pickle.dumps(pickle.loads(read(SECOND, "grammars"))))).load()
+    assert names == {"_restore", "Origin"}

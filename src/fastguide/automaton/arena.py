@@ -66,7 +66,7 @@ class Node(Record):
     stamp: I32  # The last search to reach it.
     copy: I32  # The same expression in the lexeme cache's arena, or EMPTY.
     mask: I32  # The offset of its sparse mask, or 0 if it has none yet.
-    bound: I32  # Its quick bound (`masks/quick_bound`), or MISSING.
+    bound: I32  # Its structural bound (`masks/structural_bound`), or MISSING.
     user: I32  # The first node to have this as its newer operand, or EMPTY; see `intern`.
     first: Bits256  # Every symbol that can start it, and maybe more; bit 255 stands for the rest.
 
@@ -210,4 +210,6 @@ def memo_put(arena: Arena, node: int, key: int, answer: int) -> None:
     if arena.status == OK and reserve(arena, arena.memos, 2):
         arena.memos.size += 2
         memo = find_memo(arena.memos, node, key)
-        memo.node, memo.question, memo.answer = node, key, answer
+        memo.node = node
+        memo.question = key
+        memo.answer = answer

@@ -60,7 +60,8 @@ def next_start(node: Node, byte: int) -> int:
 @kernel
 def _add_first(node: Node, start: int, end: int) -> None:
     """Add the symbols from `start` up to `end` to the node's first set."""
-    start, end = min(start, 255), min(end, 256)
+    start = min(start, 255)
+    end = min(end, 256)
     while start < end:
         stop = min(end, (start | 63) + 1)
         node.first[start >> 6] |= ((2 << (stop - start - 1)) - 1) << (start & 63)
@@ -98,7 +99,8 @@ def _compute_chars(arena: Arena, node: Node, flips: Node) -> None:
 def _compute_table(arena: Arena, node: Node) -> None:
     node.min_length, node.max_length = lengths_from(arena, node.left, node.low)
     node.nullable = EVERY_CONTEXT if node.min_length == 0 else 0
-    node.traits, start = WIDE, 0
+    node.traits = WIDE
+    start = 0
     while start < UNICODE_END and not may_start(node, 255):
         target, end = run_at(arena, node, start)
         if target >= 0:
@@ -211,7 +213,9 @@ def _compute_text(arena: Arena, node: Node, inner: Node) -> None:
         else:
             node.first[0], node.first[1] = bytes_in_escape(node.extra)
         return
-    node.first[0], node.first[1] = inner.first[0], inner.first[1]  # ASCII spells itself.
+    # ASCII spells itself.
+    node.first[0] = inner.first[0]
+    node.first[1] = inner.first[1]
     node.is_loose = not excludes_few(arena, inner) and inner.is_loose | inner.traits & OPAQUE != 0
     if inner.first[2] | inner.first[3]:
         _add_first(node, 0xC2, 0xF5)  # UTF-8's lead bytes.
@@ -236,7 +240,8 @@ def _compute_unordered(arena: Arena, node: Node, left: Node, right: Node) -> Non
         if left.nullable:  # The text may end here, and anything may follow it.
             _add_first(node, 0, 256)
     else:
-        punctuation, taken = arena.nodes[right.right], arena.nodes[node.extra]
+        punctuation = arena.nodes[right.right]
+        taken = arena.nodes[node.extra]
         _inherit_first(node, arena.nodes[punctuation.left])
         _inherit_first(node, arena.nodes[punctuation.right])
         node.traits |= 0 if right.left == EMPTY else HOLDS_VALUES
@@ -250,7 +255,8 @@ def _compute_unordered(arena: Arena, node: Node, left: Node, right: Node) -> Non
 @kernel
 def compute_attributes(arena: Arena, node: Node) -> None:
     """Fill in the attributes of a new node from its kind and its operands."""
-    left, right = arena.nodes[node.left], arena.nodes[node.right]
+    left = arena.nodes[node.left]
+    right = arena.nodes[node.right]
     node.traits = node.verdicts = node.nullable = node.min_length = node.max_length = 0
     node.is_loose = node.stamp = node.copy = node.mask = node.weight = node.user = 0
     node.bound = MISSING

@@ -70,7 +70,8 @@ def read_text(arena: Arena, state: int, text: Text) -> int:
 def _list_successors(arena: Arena, state: int, address: int) -> int:
     """Write the state after each byte. Returns whether the text may end, or a negative status."""
     begin(arena)
-    successors, node = words_at(address), arena.nodes[state]
+    successors = words_at(address)
+    node = arena.nodes[state]
     for byte in range(256):
         successors[byte] = try_step(arena, state, byte)
     return arena.status if arena.status else node.nullable & 1
@@ -80,13 +81,14 @@ def limit_error(status: int, work_limit: str = "WORK_PER_CALL") -> LimitError:
     """Return the error for a kernel that stopped with this status."""
     if status == TOO_DEEP:
         return LimitError(
-            "the grammar is nested more deeply than limits.RECURSION_DEPTH allows; flatten it, or "
-            "split it into parts"
+            "the grammar is nested more deeply than limits.RECURSION_DEPTH allows",
+            hint="flatten it, or split it into parts",
         )
     cost, limit = ("memory", "AUTOMATON_BYTES") if status == FULL else ("work", work_limit)
     return LimitError(
-        f"the grammar needs more {cost} than limits.{limit} allows; ambiguity, large counts, and "
-        "patterns combined with lookaheads or length bounds are the usual causes"
+        f"the grammar needs more {cost} than limits.{limit} allows",
+        hint="ambiguity, large counts, and patterns combined with lookaheads or length bounds "
+        "are the usual causes",
     )
 
 
@@ -111,8 +113,10 @@ class Automaton:
     """A loaded program. It is not thread-safe: its owner locks it."""
 
     def __init__(self, program: Program, work: int = 0, keeps_frames: bool = False) -> None:
-        source, changed = Source(), array("B", bytes(program.length))
-        source.root, source.keeps_frames = program.root, keeps_frames
+        source = Source()
+        changed = array("B", bytes(program.length))
+        source.root = program.root
+        source.keeps_frames = keeps_frames
         source.borrow("code", program.code)
         source.borrow("data", program.data)
         source.borrow("changed", changed)

@@ -77,7 +77,8 @@ def new_capture(arena: Arena, index: int) -> int:
     if index == EMPTY or arena.nodes[node.right].left == BARRED:
         return EMPTY
     _, whole, after = member_parts(arena, node.extra)
-    inner, encoding = arena.nodes[whole].left, arena.nodes[whole].low
+    inner = arena.nodes[whole].left
+    encoding = arena.nodes[whole].low
     unseen = both(arena, inner, complement(arena, seen_values(arena, node, encoding)))
     length_after = min(arena.nodes[after].min_length + node.min_length, kinds.UNBOUNDED)
     return intern(
@@ -97,7 +98,8 @@ def advance_capture(arena: Arena, index: int, rest: int, byte: int) -> int:
     """Return the CAPTURE after a byte, which has left `rest` of its text."""
     node = arena.nodes[index]
     if is_forgotten(arena, node):  # Its `low` says only that it has begun.
-        index, byte = node.extra, 1
+        index = node.extra
+        byte = 1
     return intern(arena, kinds.CAPTURE, rest, index, byte, node.high, node.extra)
 
 
@@ -112,7 +114,8 @@ def _push_trail(arena: Arena, node: Node) -> None:
 @kernel
 def _decode_trail(arena: Arena, base: int, encoding: int) -> int:
     """Pop the bytes that `_push_trail` pushed, and return their value as a WORDS of one word."""
-    stack, start = arena.stack, arena.stack.size
+    stack = arena.stack
+    start = arena.stack.size
     push(arena, 2)  # The offset of the word.
     push(arena, 0)  # The offset of its end, which is filled in below.
     phase = value = 0
@@ -120,7 +123,8 @@ def _decode_trail(arena: Arena, base: int, encoding: int) -> int:
         phase, value = encodings.read_byte(encoding, phase, value, stack[position])
         if phase == encodings.COMPLETE:
             push(arena, value)
-    length, stack.size = stack.size - start, base
+    length = stack.size - start
+    stack.size = base
     if arena.status:
         return EMPTY
     stack[start + 1] = length
@@ -130,7 +134,8 @@ def _decode_trail(arena: Arena, base: int, encoding: int) -> int:
 @linked
 def close_capture(arena: Arena, index: int) -> int:
     """Return the state after a CAPTURE's text ends here, with its value among those seen."""
-    capture, base = arena.nodes[index], arena.stack.size
+    capture = arena.nodes[index]
+    base = arena.stack.size
     if index == EMPTY or is_forgotten(arena, capture):
         return EMPTY if index == EMPTY else ANY_TEXT
     node = arena.nodes[capture.extra]

@@ -9,12 +9,14 @@ from fastguide.native import linked, span
 @linked
 def copy_node(source: Arena, target: Arena, index: int) -> int:
     """Copy a node and its operands, and return the copy. It uses the source's stack."""
-    nodes, base = source.nodes, source.stack.size
+    nodes = source.nodes
+    base = source.stack.size
     if nodes[index].copy == EMPTY:
         push(source, index)
     while source.stack.size > base and not source.status and not target.status:
         node = nodes[source.stack[source.stack.size - 1]]
-        left, right = nodes[node.left].copy, nodes[node.right].copy
+        left = nodes[node.left].copy
+        right = nodes[node.right].copy
         if node.left != EMPTY and left == EMPTY:
             push(source, node.left)
         elif node.right != EMPTY and right == EMPTY:

@@ -34,9 +34,11 @@ def _is_same_count(first: Node, second: Node) -> bool:
 def _part_covers(arena: Arena, wide: int, narrow: int) -> bool:
     if wide == narrow:
         return True
-    outer, inner = arena.nodes[wide], arena.nodes[narrow]
+    outer = arena.nodes[wide]
+    inner = arena.nodes[narrow]
     if outer.kind == inner.kind == kinds.TEXT and outer.low == inner.low:
-        outer, inner = arena.nodes[outer.left], arena.nodes[inner.left]
+        outer = arena.nodes[outer.left]
+        inner = arena.nodes[inner.left]
     return _is_same_count(outer, inner) and outer.low <= inner.low and outer.high >= inner.high
 
 
@@ -71,7 +73,8 @@ def _joined(arena: Arena, first: int, second: int) -> int:
             break
         head, tail = head_and_tail(arena, tail)
         other, other_tail = head_and_tail(arena, other_tail)
-    ours, theirs = arena.nodes[head], arena.nodes[other]
+    ours = arena.nodes[head]
+    theirs = arena.nodes[other]
     adjoin = ours.low <= theirs.high + 1 and theirs.low <= ours.high + 1
     if tail == other_tail and ours.kind == kinds.REPEAT and _is_same_count(ours, theirs) and adjoin:
         both = repeat(arena, ours.left, min(ours.low, theirs.low), max(ours.high, theirs.high))
@@ -83,9 +86,11 @@ def _joined(arena: Arena, first: int, second: int) -> int:
 @linked
 def _merge_members(arena: Arena, base: int) -> None:
     """The members below `kept` cannot be merged with each other. Each of the rest is tried."""
-    stack, kept = arena.stack, base
+    stack = arena.stack
+    kept = base
     for position in range(base, stack.size):
-        member, other = stack[position], base
+        member = stack[position]
+        other = base
         while other < kept and spend(arena, 1):
             if _covers(arena, stack[other], member):
                 merged = stack[other]
@@ -97,7 +102,8 @@ def _merge_members(arena: Arena, base: int) -> None:
                 other += 1
             else:
                 kept -= 1
-                stack[other], member = stack[kept], merged
+                stack[other] = stack[kept]
+                member = merged
         stack[kept] = member
         kept += 1
     stack.size = kept

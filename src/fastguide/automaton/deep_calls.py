@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from fastguide import limits
 from fastguide.automaton.arena import Arena
-from fastguide.native.locks import Rank, new_lock
+from fastguide.locks import Rank, new_lock
 
 _SHALLOW_DEPTH = 64
 _KIB_PER_CALL = 2  # Several times the largest frame, since pages that stay unused cost nothing.

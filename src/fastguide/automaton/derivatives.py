@@ -49,7 +49,7 @@ from fastguide.ir import kinds
 from fastguide.native import inline, kernel, linked
 
 _CONTEXT_SHIFT = 21  # A memo key has the context above the 21 bits of a code point.
-_PEEK = (1 << _CONTEXT_SHIFT) - 1  # The symbol that `openings` derives by. It consumes nothing.
+_PEEK = (1 << _CONTEXT_SHIFT) - 1  # The symbol that `linear_form` derives by. It consumes nothing.
 
 
 @kernel
@@ -59,7 +59,7 @@ def _may_take(node: Node, symbol: int) -> bool:
 
 @kernel
 def _is_opening(node: Node) -> bool:
-    """Whether `openings` keeps this node whole as a head, and does not look inside it."""
+    """Whether `linear_form` keeps this node whole as a head, and does not look inside it."""
     if node.kind == kinds.TEXT or node.kind == kinds.PARTIAL:
         return True
     if node.kind == kinds.CAPTURE or node.kind == kinds.TOKEN_SET:
@@ -151,7 +151,9 @@ def _live_stacks(arena: Arena, index: int, symbol: int) -> int:
     keeps ambiguous grammars polynomial.
     """
     arena.searches += 1
-    stack, stamp, base = arena.stack, arena.searches, arena.stack.size
+    stack = arena.stack
+    stamp = arena.searches
+    base = arena.stack.size
     kept = position = base
     push(arena, index)
     while position < stack.size and spend(arena, 1):
@@ -235,7 +237,8 @@ def _derive_text(arena: Arena, node: Node, byte: int, context: int) -> int:
 
     A PARTIAL keeps the decoder's phase in `extra` and its value in `high`. In a TEXT both are zero.
     """
-    inner, encoding = node.left, node.low
+    inner = node.left
+    encoding = node.low
     phase, value = encodings.read_byte(encoding, node.extra, node.high, byte)
     if phase == encodings.COMPLETE:
         return text(arena, _derive(arena, inner, value, context), encoding)
@@ -321,7 +324,7 @@ def derive(arena: Arena, index: int, symbol: int) -> int:
 
 
 @kernel
-def openings(arena: Arena, state: int) -> int:
+def linear_form(arena: Arena, state: int) -> int:
     """Rewrite a state as a union of `head . tail` with distinct heads, without its empty text.
 
     Each head is a lexeme, a CAPTURE, or a node whose first byte is in neither. The mask of the

@@ -86,5 +86,7 @@ def length_after(arena: Arena, partial: Node, enough: int) -> int:
             shortest = min(shortest, arena.nodes[rest].min_length)
         symbol = run_end(arena, partial.left, symbol)
         if symbol >= end:  # Go on to the second range, once.
-            symbol, end, other_end = other_start, other_end, 0
+            symbol = other_start
+            end = other_end
+            other_end = 0
     return shortest

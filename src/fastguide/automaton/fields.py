@@ -29,7 +29,8 @@ def _push_spelling(arena: Arena, symbol: int) -> None:
 @kernel
 def _pop_words(arena: Arena, base: int, count: int) -> int:
     """Pop the data of `count` words, which starts at `base`, and return their WORDS node."""
-    size, arena.stack.size = arena.stack.size - base, base
+    size = arena.stack.size - base
+    arena.stack.size = base
     data = EMPTY if arena.status else intern_data(arena, span(arena.stack, base), size)
     return EMPTY if arena.status else words(arena, data, 0, count, 0)
 
@@ -50,7 +51,8 @@ def spelled_name(arena: Arena, names: Words, number: int) -> int:
 
 @kernel
 def _sorts_after(names: Words, first: int, second: int) -> bool:
-    ours, theirs = names[first + 1] - names[first], names[second + 1] - names[second]
+    ours = names[first + 1] - names[first]
+    theirs = names[second + 1] - names[second]
     for offset in range(min(ours, theirs)):
         difference = names[names[first] + offset] - names[names[second] + offset]
         if difference:
@@ -65,7 +67,8 @@ def _sort(names: Words, order: Words, count: int) -> None:
     while gap > 1:
         gap = gap // 3 + 1
         for position in range(gap, count):
-            number, hole = order[position], position
+            number = order[position]
+            hole = position
             while hole >= gap and _sorts_after(names, order[hole - gap], number):
                 order[hole] = order[hole - gap]
                 hole -= gap
@@ -75,7 +78,8 @@ def _sort(names: Words, order: Words, count: int) -> None:
 @linked
 def other_names(arena: Arena, names: Words, count: int) -> int:
     """Return a quoted TEXT that matches every string but the names, however it is escaped."""
-    stack, base = arena.stack, arena.stack.size
+    stack = arena.stack
+    base = arena.stack.size
     for number in range(count):
         push(arena, number)
     push(arena, 0)
@@ -83,7 +87,8 @@ def other_names(arena: Arena, names: Words, count: int) -> int:
         return EMPTY
     _sort(names, span(stack, base), count)
     for position in range(base, base + count):  # Each number gives way to its name's offset.
-        number, stack[position] = stack[position], stack.size - base
+        number = stack[position]
+        stack[position] = stack.size - base
         for symbol in range(names[number], names[number + 1]):
             push(arena, names[symbol])
     stack[base + count] = stack.size - base

@@ -29,10 +29,12 @@ def most_owed(arena: Arena, index: int) -> int:
     most = memo_get(arena, index, memo_keys.OWED)
     if most != MISSING or not descend(arena):
         return most
-    node, most = arena.nodes[index], 0
+    node = arena.nodes[index]
+    most = 0
     while (node.kind == kinds.CONCAT or node.kind == kinds.UNION) and spend(arena, 1):
         following = arena.nodes[node.right].min_length if node.kind == kinds.CONCAT else 0
-        most, node = max(most, most_owed(arena, node.left) + following), arena.nodes[node.right]
+        most = max(most, most_owed(arena, node.left) + following)
+        node = arena.nodes[node.right]
     if node.kind == kinds.REPEAT or node.kind == kinds.LENGTH:
         round_length = arena.nodes[node.left].min_length if node.kind == kinds.REPEAT else 1
         most = max(most, most_owed(arena, node.left) + max(node.low - 1, 0) * round_length)

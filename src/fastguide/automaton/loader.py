@@ -130,8 +130,10 @@ def _fields(arena: Arena, source: Source, number: int, header: int, flags: int) 
     `following` matches all that can come from the current field on. `flags` is where the
     expression's data starts.
     """
-    code, first = source.code, header + HEADER_LENGTH
-    low, high = code[header + 1], code[header + 2]
+    code = source.code
+    first = header + HEADER_LENGTH
+    low = code[header + 1]
+    high = code[header + 2]
     count = code[header + 4] - _BEFORE_VALUES
     opening, links = split_off(arena, _operand(arena, source, number, first), kinds.LINK)
     empty_rest, links = split_off(arena, links, kinds.LINK)
@@ -146,11 +148,13 @@ def _fields(arena: Arena, source: Source, number: int, header: int, flags: int) 
         item = _either(arena, item, unnamed)
     more = repeat(arena, pair(arena, separator, item), one_less(low), one_less(high))
     following = others = pair(arena, item, pair(arena, more, closing))
-    trie, is_wide = EMPTY, count > _MANY_FIELDS and not source.keeps_frames
+    trie = EMPTY
+    is_wide = count > _MANY_FIELDS and not source.keeps_frames
     for index in range(count - 1, -1, -1):
         value = _operand(arena, source, number, first + _BEFORE_VALUES + index)
         rest = pair(arena, value, _either(arena, closing, pair(arena, separator, following)))
-        name, rest = spelled_name(arena, names, index), pair(arena, infix, rest)
+        name = spelled_name(arena, names, index)
+        rest = pair(arena, infix, rest)
         if source.data[flags + index]:  # The field is required.
             following = trie = pair(arena, name, rest)
             closing = others = EMPTY
@@ -167,8 +171,12 @@ def _fields(arena: Arena, source: Source, number: int, header: int, flags: int) 
 @kernel
 def _compound(arena: Arena, source: Source, number: int, header: int, data_start: int) -> int:
     """Build an expression that has operands, folding them from the right."""
-    code, first = source.code, header + HEADER_LENGTH
-    kind, low, high, count = code[header], code[header + 1], code[header + 2], code[header + 4]
+    code = source.code
+    first = header + HEADER_LENGTH
+    kind = code[header]
+    low = code[header + 1]
+    high = code[header + 2]
+    count = code[header + 4]
     if kind == kinds.FIELDS:
         return EMPTY if arena.status else _fields(arena, source, number, header, data_start)
     node = _operand(arena, source, number, first + count - 1)
@@ -184,11 +192,16 @@ def _compound(arena: Arena, source: Source, number: int, header: int, data_start
 @kernel
 def _build(arena: Arena, source: Source, is_first_pass: bool) -> None:
     """Build every expression but the rules. Later passes redo only those with a changed operand."""
-    code, slots, changed = source.code, arena.slots, source.changed
+    code = source.code
+    slots = arena.slots
+    changed = source.changed
     header = data_start = 0
     for number in range(source.first, slots.size):
-        kind, data_length, count = code[header], code[header + 3], code[header + 4]
-        position, end = header + HEADER_LENGTH, header + HEADER_LENGTH + count
+        kind = code[header]
+        data_length = code[header + 3]
+        count = code[header + 4]
+        position = header + HEADER_LENGTH
+        end = header + HEADER_LENGTH + count
         if kind != kinds.RULE:
             while position < end and not is_first_pass and not changed[number - code[position]]:
                 position += 1
@@ -202,12 +215,14 @@ def _build(arena: Arena, source: Source, is_first_pass: bool) -> None:
                 node = _leaf(arena, kind, data, code[header + 1], code[header + 2])
             changed[number] = int(node != slots[number])
             slots[number] = node
-        header, data_start = end, data_start + data_length
+        header = end
+        data_start = data_start + data_length
 
 
 @kernel
 def _same_attributes(arena: Arena, first: int, second: int) -> bool:
-    a, b = arena.nodes[first], arena.nodes[second]
+    a = arena.nodes[first]
+    b = arena.nodes[second]
     differences = (a.first[0] ^ b.first[0]) | (a.first[1] ^ b.first[1])
     differences |= (a.first[2] ^ b.first[2]) | (a.first[3] ^ b.first[3])
     differences |= a.is_loose ^ b.is_loose
@@ -217,8 +232,10 @@ def _same_attributes(arena: Arena, first: int, second: int) -> bool:
 @kernel
 def _update_rules(arena: Arena, source: Source) -> bool:
     """Give each rule the attributes of its body, and return whether any changed."""
-    code, slots = source.code, arena.slots
-    position, changed = 0, False
+    code = source.code
+    slots = arena.slots
+    position = 0
+    changed = False
     for number in range(source.first, slots.size):
         if code[position] == kinds.RULE:
             body = number - code[position + HEADER_LENGTH]

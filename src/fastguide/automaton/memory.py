@@ -27,7 +27,8 @@ _SPARE_DATA = 1024
 _SLOTS_PER_NODE = 2
 _VISIT_WORDS = (ctypes.sizeof(Visit) + 8) // 4  # With its key in `frontier`.
 _SCRATCH_WORDS = _FIRST_STACK + _FIRST_VISITS * _VISIT_WORDS
-_NODE_WORDS, _MEMO_WORDS = ctypes.sizeof(Node) // 4, ctypes.sizeof(Memo) // 4
+_NODE_WORDS = ctypes.sizeof(Node) // 4
+_MEMO_WORDS = ctypes.sizeof(Memo) // 4
 
 
 @kernel
@@ -37,7 +38,8 @@ def _clear_memos(memos: Table[Memo]) -> None:
 
 @kernel
 def _index_nodes(arena: Arena) -> None:
-    slots, capacity = span(arena.node_slots, 0), arena.node_slots.capacity
+    slots = span(arena.node_slots, 0)
+    capacity = arena.node_slots.capacity
     for slot in range(capacity):
         slots[slot] = MISSING
     for index in range(arena.nodes.size):
@@ -52,7 +54,8 @@ def _index_nodes(arena: Arena) -> None:
 @kernel
 def _copy_nodes(origin: Arena, arena: Arena) -> None:
     arena.searches = origin.searches
-    arena.nodes.size, arena.data.size = origin.nodes.size, origin.data.size
+    arena.nodes.size = origin.nodes.size
+    arena.data.size = origin.data.size
     copy_words(span(arena.nodes, 0), span(origin.nodes, 0), _NODE_WORDS * origin.nodes.size)
     copy_words(span(arena.data, 0), span(origin.data, 0), origin.data.size)
     copy_words(span(arena.slots, 0), span(origin.slots, 0), origin.slots.size)
@@ -84,11 +87,14 @@ def copy_arena(
     """
     nodes = 1 << (max(origin.nodes.size + nodes, FIRST_CAPACITY) - 1).bit_length()  # For hashing.
     data += origin.data.size + _SPARE_DATA
-    memos, others = memos_per_node * nodes, _SCRATCH_WORDS + slots + data
+    memos = memos_per_node * nodes
+    others = _SCRATCH_WORDS + slots + data
     words = (_NODE_WORDS + _SLOTS_PER_NODE) * nodes + _MEMO_WORDS * memos + others
-    arena, block = Arena(), np.empty(words, np.int32)
+    arena = Arena()
+    block = np.empty(words, np.int32)
     arena.arrays["first block"] = block
-    arena.work_limit, arena.depth_limit = limits.WORK_PER_CALL, shallow_depth()
+    arena.work_limit = limits.WORK_PER_CALL
+    arena.depth_limit = shallow_depth()
     _open.run(arena, origin, address_of(block), nodes, memos, data, slots)
     return arena
 
@@ -100,7 +106,9 @@ def _move_memos(old: Table[Memo], new: Table[Memo]) -> None:
         memo = old[slot]
         if memo.node != EMPTY:
             moved = find_memo(new, memo.node, memo.question)
-            moved.node, moved.question, moved.answer = memo.node, memo.question, memo.answer
+            moved.node = memo.node
+            moved.question = memo.question
+            moved.answer = memo.answer
 
 
 @long_entry

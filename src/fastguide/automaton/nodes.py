@@ -29,8 +29,13 @@ def _add_node(
         return EMPTY
     index = append(arena.nodes)
     node = arena.nodes[index]
-    node.kind, node.left, node.right, node.hash = kind, left, right, code
-    node.low, node.high, node.extra = low, high, extra
+    node.kind = kind
+    node.left = left
+    node.right = right
+    node.hash = code
+    node.low = low
+    node.high = high
+    node.extra = extra
     compute_attributes(arena, node)
     return index
 
@@ -50,7 +55,8 @@ def intern(arena: Arena, kind: int, left: int, right: int, low: int, high: int, 
     """
     if arena.status:
         return EMPTY
-    newer, has_operand = arena.nodes[max(left, right)], left | right != EMPTY
+    newer = arena.nodes[max(left, right)]
+    has_operand = left | right != EMPTY
     if has_operand and _is_same(arena.nodes[newer.user], kind, left, right, low, high, extra):
         return newer.user
     code = mix(mix(kind + (extra << 5), low + (high << 32)), arena.nodes[left].hash)
@@ -112,7 +118,10 @@ def words(arena: Arena, data: int, start: int, end: int, consumed: int) -> int:
         push(arena, 3)  # The offset of its end.
         push(arena, arena.data[arena.nodes[data].low + arena.data[last + 1] - 1])
         data = EMPTY if arena.status else intern_data(arena, span(arena.stack, base), 3)
-        arena.stack.size, start, end, consumed = base, 0, 1, 0
+        arena.stack.size = base
+        start = 0
+        end = 1
+        consumed = 0
     return intern(arena, kinds.WORDS, data, EMPTY, start, end, consumed)
 
 
@@ -195,7 +204,8 @@ def repeat(arena: Arena, body: int, low: int, high: int) -> int:
     if _is_seamless(node, low, high):  # Nested counts would multiply the ways to read a text.
         is_open = high == UNBOUNDED or node.high == UNBOUNDED
         high = UNBOUNDED if is_open else min(high * node.high, UNBOUNDED - 1)
-        body, low = node.left, low * node.low
+        body = node.left
+        low = low * node.low
     return intern(arena, kinds.REPEAT, body, EMPTY, low, high, 0)
 
 

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastguide.automaton.automaton import Automaton
+from fastguide.caches import memoize
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 from fastguide.ir.program import flatten
-from fastguide.native.caches import memoize
 
 _PLENTY = 1 << 24  # More distinct members than an automaton has memory for.
 _MAX_VISITS = 4_096
@@ -37,7 +37,8 @@ def byte_dfa(
     automaton = Automaton(flatten(ex.text(values)))
     states = list(dict.fromkeys([0, automaton.start]))
     numbers = {state: number for number, state in enumerate(states)}
-    rows, finals = [[0] * 256], [False]
+    rows = [[0] * 256]
+    finals = [False]
     while len(rows) < len(states) <= max_states:
         successors, may_end = automaton.successors(states[len(rows)])
         for state in dict.fromkeys(successors):
@@ -47,7 +48,8 @@ def byte_dfa(
         finals.append(may_end)
     if len(states) > max_states:
         return None
-    moves, is_final = np.array(rows, np.int32), np.array(finals)
+    moves = np.array(rows, np.int32)
+    is_final = np.array(finals)
     groups = is_final.astype(np.int32)
     while True:  # Moore's algorithm. Groups are numbered in the order of their first members.
         seen: dict[bytes, int] = {}

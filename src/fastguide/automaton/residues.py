@@ -15,7 +15,8 @@ def residue(arena: Arena, point: int, remainder: int, modulus: int, layout: int)
     `layout` packs the count of digits, and how many of them come after `point`. The smallest value
     with the remainder is the remainder itself, so that must fit in the digits.
     """
-    count, places = layout >> kinds.PLACES_BITS, layout & _PLACES_MASK
+    count = layout >> kinds.PLACES_BITS
+    places = layout & _PLACES_MASK
     fits = remainder < 10 ** min(count, 10)  # A remainder has at most ten digits.
     if not fits or count == 0:
         return EPSILON if fits else EMPTY

@@ -36,7 +36,8 @@ def disproved(node: Node, claim: int) -> bool:
 @linked
 def reach(arena: Arena, stamp: int, heap: int, index: int, parent: int) -> None:
     """Add a node to the heap that starts at `heap`, unless this search has seen it."""
-    node, frontier = arena.nodes[index], arena.frontier
+    node = arena.nodes[index]
+    frontier = arena.frontier
     if index == EMPTY or node.stamp == stamp or not spend(arena, _SEARCH_STEP_WORK):
         return
     if not reserve(arena, arena.visits, 1) or not reserve(arena, frontier, 1):
@@ -44,7 +45,9 @@ def reach(arena: Arena, stamp: int, heap: int, index: int, parent: int) -> None:
     node.stamp = stamp
     number = append(arena.visits)
     visit = arena.visits[number]
-    visit.node, visit.parent, visit.next_symbol = index, parent, 0
+    visit.node = index
+    visit.parent = parent
+    visit.next_symbol = 0
     key = (min(node.min_length, _MAX_KEY_LENGTH) << 16 | node.weight) << _VISIT_BITS | number
     hole = append(frontier) - heap
     while hole > 0 and frontier[heap + (hole - 1) // 2] > key:
@@ -57,7 +60,9 @@ def reach(arena: Arena, stamp: int, heap: int, index: int, parent: int) -> None:
 def open_search(arena: Arena, index: int) -> tuple[int, int, int]:
     """Start a search at a node. Return its stamp, the start of its heap, and its first visit."""
     arena.searches += 1
-    stamp, heap, first = arena.searches, arena.frontier.size, arena.visits.size
+    stamp = arena.searches
+    heap = arena.frontier.size
+    first = arena.visits.size
     reach(arena, stamp, heap, index, MISSING)
     return stamp, heap, first
 
@@ -75,14 +80,17 @@ def drop_best(arena: Arena, heap: int) -> None:
     """Remove the most promising visit from the heap."""
     frontier = arena.frontier
     frontier.size -= 1
-    key, hole, child = frontier[frontier.size], heap, heap + 1
+    key = frontier[frontier.size]
+    hole = heap
+    child = heap + 1
     while child < frontier.size:
         if child + 1 < frontier.size and frontier[child + 1] < frontier[child]:
             child += 1
         if key < frontier[child]:
             break
         frontier[hole] = frontier[child]
-        hole, child = child, 2 * child - heap + 1
+        hole = child
+        child = 2 * child - heap + 1
     frontier[hole] = key
 
 
@@ -101,5 +109,6 @@ def close_search(arena: Arena, claim: int, heap: int, first: int, winner: int) -
         if not found:
             for number in range(first, arena.visits.size):
                 arena.nodes[arena.visits[number].node].verdicts |= claim << 1
-    arena.frontier.size, arena.visits.size = heap, first
+    arena.frontier.size = heap
+    arena.visits.size = first
     return found

@@ -42,7 +42,8 @@ def _sort_members(arena: Arena, base: int, by_head: bool) -> None:
     while gap > 1:
         gap = gap // 3 + 1
         for position in range(base + gap, stack.size):
-            member, hole = stack[position], position
+            member = stack[position]
+            hole = position
             rank = _rank(arena, member, by_head)
             while hole - gap >= base and _rank(arena, stack[hole - gap], by_head) > rank:
                 stack[hole] = stack[hole - gap]
@@ -83,7 +84,8 @@ def _join_union(arena: Arena, base: int) -> int:
     while end > base and result != ANY_TEXT:
         member = stack[end - 1]
         head = head_and_tail(arena, member)[0]
-        start, differ = end - 1, False
+        start = end - 1
+        differ = False
         while start > base and head_and_tail(arena, stack[start - 1])[0] == head:
             start -= 1
             differ = differ or stack[start] != member

@@ -65,7 +65,8 @@ def list_of(arena: Arena, words: Node) -> Words:
 @kernel
 def context_after(arena: Arena, sets: int, symbol: int) -> int:
     """Return the context after a symbol: a bit for each of the `sets` that contains it."""
-    context, bit = 0, 1
+    context = 0
+    bit = 1
     while sets != MISSING:
         chars, sets = split_off(arena, sets, kinds.CONCAT)
         if contains(arena, arena.nodes[chars], symbol):
@@ -136,7 +137,8 @@ def _with_set(arena: Arena, sets: int, chars: int) -> int:
 
 @kernel
 def _find_wide_sets(arena: Arena, index: int) -> int:
-    base, sets = arena.stack.size, ANY_CHAR
+    base = arena.stack.size
+    sets = ANY_CHAR
     push(arena, index)
     while arena.stack.size > base and sets != EMPTY and spend(arena, 1):
         index = pop(arena)
@@ -175,7 +177,8 @@ def run_end(arena: Arena, index: int, symbol: int) -> int:
     Callers use it to try one code point for each run, in place of all of Unicode.
     """
     is_heavy = symbol >= ASCII_END and arena.nodes[index].weight > _LIGHT
-    sets, end = wide_sets(arena, index) if is_heavy else EMPTY, kinds.UNICODE_END
+    sets = wide_sets(arena, index) if is_heavy else EMPTY
+    end = kinds.UNICODE_END
     if sets == EMPTY:
         return _find_run_end(arena, index, symbol)
     while sets != MISSING:

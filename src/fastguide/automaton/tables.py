@@ -20,7 +20,8 @@ def run_at(arena: Arena, table: Node, symbol: int) -> tuple[int, int]:
 def longest_rest(arena: Arena, table: Node) -> int:
     """Return the most code points that any state of the table needs, to reach an accepting one."""
     data = arena.nodes[table.left]
-    row, most = data.low, 0
+    row = data.low
+    most = 0
     while row < data.low + data.high:
         most = max(most, arena.data[row])
         row += TABLE_HEADER + 2 * arena.data[row + 2]

@@ -26,7 +26,8 @@ def _is_dead_end(arena: Arena, member: int) -> bool:
 def _new_step(arena: Arena, state: int, byte: int) -> int:
     """Derive a state, drop the members that are dead ends, and store the transition."""
     successor = rest = derive(arena, state, byte)
-    base, pruned = arena.stack.size, False
+    base = arena.stack.size
+    pruned = False
     while rest != MISSING:
         member, rest = split_off(arena, rest, kinds.UNION)
         if _is_dead_end(arena, member):

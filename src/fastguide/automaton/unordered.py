@@ -47,7 +47,8 @@ def _after_taking(arena: Arena, members: int, taken: int) -> int:
             push(arena, members)
         members = arena.nodes[members].right
     node = arena.nodes[taken]
-    low, high = one_less(node.low), one_less(node.high)
+    low = one_less(node.low)
+    high = one_less(node.high)
     members = add_member(arena, node.left, node.right, low, high, node.extra)
     while arena.stack.size > base:
         node = arena.nodes[pop(arena)]
@@ -71,7 +72,8 @@ def _totals(arena: Arena, members: int) -> tuple[int, int]:
 def next_members(arena: Arena, members: int, seen: int, low: int, high: int) -> int:
     """Each member that may come next, with all that follows it, when `low` to `high` remain."""
     required, available = _totals(arena, members)
-    base, index = arena.stack.size, members
+    base = arena.stack.size
+    index = members
     while index > EPSILON and available >= low and spend(arena, 1):
         node = arena.nodes[index]
         if required - (node.low > 0) < high:

@@ -9,7 +9,7 @@ keep to it.
 from fastguide.automaton import memo_keys
 from fastguide.automaton.arena import EMPTY, MISSING, Arena, memo_get, memo_put, push, spend
 from fastguide.automaton.captures import BARRED
-from fastguide.automaton.derivatives import openings
+from fastguide.automaton.derivatives import linear_form
 from fastguide.automaton.nodes import head_and_tail, split_off
 from fastguide.automaton.search import (
     HAS_KNOWN_BYTES,
@@ -38,7 +38,7 @@ class Completions(Record):
     max_cost: I64  # This and the next three belong to the call of `token_costs.py` under way.
     left: I64
     row: I64
-    search_work: I64  # Once none is left, a state with a quick bound gets no search.
+    search_work: I64  # Once none is left, a state with a structural bound gets no search.
     fillers: Table[I32]  # The named tokens, and then those of one byte, the best filler first.
 
 
@@ -56,7 +56,7 @@ def reserve_at(arena: Arena, state: int) -> int:
 @kernel
 def has_reserve_ahead(arena: Arena, state: int) -> bool:
     """Whether some way through a state leads to a reserve, as one inside a thought does."""
-    state = openings(arena, state)
+    state = linear_form(arena, state)
     while state != MISSING:
         rest, state = split_off(arena, state, kinds.UNION)
         while rest != MISSING and spend(arena, 1):
@@ -85,7 +85,8 @@ def completion_owner(arena: Arena, state: int) -> int:
     """Return the state whose own search found this state's completion."""
     owner = state
     while owner != MISSING:
-        state, owner = owner, memo_get(arena, owner, memo_keys.COMPLETION_OWNER)
+        state = owner
+        owner = memo_get(arena, owner, memo_keys.COMPLETION_OWNER)
     return state
 
 
@@ -100,7 +101,8 @@ def known_bound(arena: Arena, state: int) -> int:
 @linked
 def share_completion(arena: Arena, state: int, owner: int) -> None:
     """Let a state use the completion of `owner`, unless its own is as short."""
-    own, bound = known_bound(arena, state), known_bound(arena, owner)
+    own = known_bound(arena, state)
+    bound = known_bound(arena, owner)
     if state != EMPTY and not arena.nodes[state].nullable and (own == MISSING or bound < own):
         memo_put(arena, state, memo_keys.COMPLETION_OWNER, completion_owner(arena, owner))
         memo_put(arena, state, memo_keys.BOUND, bound)
@@ -133,15 +135,23 @@ def _settle(arena: Arena, trie: Trie, state: int, step: int) -> None:
     token along it that leaves the lowest bound.
     """
     here = read_token(arena, trie, state, step)
-    best, first, after = known_bound(arena, here), step, here  # The best choice so far.
-    place, reserve = ROOT, 0
+    # The best choice so far.
+    best = known_bound(arena, here)
+    first = step
+    after = here
+    place = ROOT
+    reserve = 0
     while step != NO_TOKEN and place != MISSING and not _is_named(arena, step) and not arena.status:
-        start, end = trie.token_start[step], trie.token_start[step + 1]
+        start = trie.token_start[step]
+        end = trie.token_start[step + 1]
         while start < end and place != MISSING:
-            place, start = child_of(trie, place, trie.spelling[start]), start + 1
+            place = child_of(trie, place, trie.spelling[start])
+            start = start + 1
         bound = max(known_bound(arena, here), reserve)
         if place != MISSING and trie.token[place] != NO_TOKEN and bound <= best:
-            best, first, after = bound, trie.token[place], here
+            best = bound
+            first = trie.token[place]
+            after = here
         reserve = max(reserve, reserve_at(arena, here))
         step, here = next_on_completion(arena, trie, here)
     memo_put(arena, state, memo_keys.FIRST_TOKEN, first)
@@ -152,7 +162,8 @@ def _settle(arena: Arena, trie: Trie, state: int, step: int) -> None:
 @kernel
 def _push_steps(completions: Completions, state: int) -> int:
     """Push the tokens to try, and return what `has_bytes` must say of the states after them."""
-    arena, cache = completions.guide.arena, completions.guide.cache
+    arena = completions.guide.arena
+    cache = completions.guide.cache
     if has_bytes(arena, cache.trie, state, HAS_SINGLE_BYTES):
         for position in range(completions.fillers.size):
             push(arena, completions.fillers[position])
@@ -172,7 +183,8 @@ def _is_new_kind(completions: Completions, stamp: int, state: int) -> bool:
 
     Each captured text is a state of its own, so a search that took them all would not end.
     """
-    arena, key = completions.guide.arena, sharing_key(completions, state)
+    arena = completions.guide.arena
+    key = sharing_key(completions, state)
     if key == EMPTY or key == state or arena.nodes[state].nullable:
         return True
     is_new = memo_get(arena, key, memo_keys.LAST_SEARCH) != stamp
@@ -186,7 +198,8 @@ def _expand(completions: Completions, stamp: int, heap: int, number: int) -> Non
 
     The first time, add only one that is nearer the end. If the search comes back, add them all.
     """
-    arena, trie = completions.guide.arena, completions.guide.cache.trie
+    arena = completions.guide.arena
+    trie = completions.guide.cache.trie
     base = arena.stack.size
     visit = arena.visits[number]
     state = visit.node
@@ -196,7 +209,8 @@ def _expand(completions: Completions, stamp: int, heap: int, number: int) -> Non
         drop_best(arena, heap)
     claim = _push_steps(completions, state)
     for position in range(base, arena.stack.size):
-        token, count = arena.stack[position], arena.visits.size
+        token = arena.stack[position]
+        count = arena.visits.size
         successor = read_token(arena, trie, state, token)
         is_nearer = arena.nodes[successor].min_length < arena.nodes[state].min_length
         is_wanted = successor != EMPTY and (
@@ -218,16 +232,19 @@ def find_completion(completions: Completions, state: int, max_visits: int) -> in
     The search stops at any state with a known bound. The path to that is then settled backwards.
     One that gives up after `max_visits` returns NEVER.
     """
-    arena, trie = completions.guide.arena, completions.guide.cache.trie
+    arena = completions.guide.arena
+    trie = completions.guide.cache.trie
     stamp, heap, first = open_search(arena, state)
     number = best_visit(arena, heap)
     while number != MISSING and known_bound(arena, arena.visits[number].node) == MISSING:
         _expand(completions, stamp, heap, number)
         number = best_visit(arena, heap) if arena.visits.size - first < max_visits else MISSING
     while number > first and not arena.status:
-        step, number = arena.visits[number].next_symbol >> 1, arena.visits[number].parent
+        step = arena.visits[number].next_symbol >> 1
+        number = arena.visits[number].parent
         if known_bound(arena, arena.visits[number].node) == MISSING:
             memo_put(arena, arena.visits[number].node, memo_keys.COMPLETION_STEP, step)
             _settle(arena, trie, arena.visits[number].node, step)
-    arena.frontier.size, arena.visits.size = heap, first
+    arena.frontier.size = heap
+    arena.visits.size = first
     return NEVER if number == MISSING or arena.status else known_bound(arena, state)

@@ -1,6 +1,6 @@
 """Masks that leave room to finish. They are shared by all the rows of one engine.
 
-This is needed only once a row has no more tokens left than the ceiling of its state's mask. Both
+This is needed only once a row has no more tokens left than its mask's `MAX_TOKENS_TO_FINISH`. Both
 results are memos in the engine's arena, where a row's kernel tests them without Python: the
 greatest cost of a token in a state, and for each count of tokens left below that, a narrowed mask.
 """
@@ -15,10 +15,10 @@ from fastguide.automaton.arena import MISSING, begin, memo_get, memo_put
 from fastguide.budget import token_costs
 from fastguide.budget.completions import Completions, has_reserve_ahead
 from fastguide.errors import LimitError
+from fastguide.masks.budget_bounds.states import structural_bound
 from fastguide.masks.engine import Engine, stops_of
 from fastguide.masks.entry_points import StateId, Stops, fill_row, make_mask
 from fastguide.masks.locking import DECLINED
-from fastguide.masks.quick_bound.states import quick_bound
 from fastguide.masks.rows import NOT_NARROWED, Row, budget_mask_at, find_budget_mask
 from fastguide.masks.state.sparse_mask import GuideTables
 from fastguide.native import OK, address_of, count_bits, kernel, load_kernels, long_entry, words_at
@@ -38,7 +38,8 @@ def _count_tokens(address: int, words: int) -> int:
 def _prepare(
     guide: GuideTables, node: int, completions: Completions, no_stops: Stops, tokens_left: int
 ) -> int:
-    arena, words = guide.arena, guide.cache.trie.row_words
+    arena = guide.arena
+    words = guide.cache.trie.row_words
     status = make_mask(guide, node)
     if status != OK or find_budget_mask(guide, node, tokens_left) != DECLINED:
         return status
@@ -66,9 +67,9 @@ def _prepare(
 
 
 @long_entry
-def _quick_minimum(guide: GuideTables, node: int) -> int:
+def _structural_minimum(guide: GuideTables, node: int) -> int:
     begin(guide.arena)
-    bound = quick_bound(guide.arena, guide.cache.trie, node)
+    bound = structural_bound(guide.arena, guide.cache.trie, node)
     return guide.arena.status if guide.arena.status else bound + 1
 
 
@@ -84,16 +85,16 @@ class Budgets:
         self._completions.store("fillers", [*sorted(named), *engine.vocabulary.fillers])
         self._min_tokens: tuple[StateId, int] = (0, 0)
         self._enough = engine.retry_after_eviction(
-            lambda: engine.call_at(_quick_minimum.run, engine.start >> 1)
+            lambda: engine.call_at(_structural_minimum.run, engine.start)
         )
         capacity = max(limits.BUDGET_MASK_BYTES // (4 * engine.row_words), 1)
         self._ring = np.empty((capacity, engine.row_words), np.int32)
         engine.masks.budget_masks = address_of(self._ring)
         engine.masks.budget_mask_capacity = capacity
-        engine.count_ceilings()
+        engine.bound_tokens_to_finish()
 
     def min_tokens_left(self, state: StateId) -> int:
-        return self._engine.call_at(token_costs.least.run, state >> 1, self._completions)
+        return self._engine.call_at(token_costs.least.run, state, self._completions)
 
     def min_tokens(self) -> int:
         """That of the start. It is kept, so that a new row need not wait for the lock."""
@@ -110,10 +111,10 @@ class Budgets:
     def prepare(self, row: Row) -> None:
         """Work out what a row's budget masks in its state, unless that is known."""
         arguments = self._completions, stops_of(()), row.max_tokens - row.length
-        if self._engine.call_at(_prepare.run, row.state >> 1, *arguments) == _NO_WAY:
+        if self._engine.call_at(_prepare.run, row.state, *arguments) == _NO_WAY:
             raise LimitError(
-                "the way to finish within the budget was lost when the guide's states were "
-                "cleared; raise limits.GUIDE_BYTES"
+                "the way to finish within the budget was lost when the guide's states were cleared",
+                hint="raise limits.GUIDE_BYTES",
             )
 
 

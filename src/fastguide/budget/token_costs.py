@@ -13,7 +13,7 @@ from fastguide.automaton.arena import (
     spend,
 )
 from fastguide.automaton.captures import BARRED, FORGOTTEN
-from fastguide.automaton.derivatives import openings
+from fastguide.automaton.derivatives import linear_form
 from fastguide.automaton.nodes import head_and_tail, split_off
 from fastguide.budget.completions import (
     NEVER,
@@ -26,8 +26,8 @@ from fastguide.budget.completions import (
     sharing_key,
 )
 from fastguide.ir import kinds
+from fastguide.masks.budget_bounds.states import structural_bound
 from fastguide.masks.lexeme.tables import clear_bit, set_bit
-from fastguide.masks.quick_bound.states import quick_bound
 from fastguide.masks.state.relaxation import erase_captures, has_captures, needs_exact_check
 from fastguide.masks.state.sparse_mask import GuideTables
 from fastguide.masks.trie.reachability import can_finish
@@ -38,14 +38,15 @@ from fastguide.vocabulary.trie import NO_TOKEN, ROOT, twin_of
 
 _ONE_BY_ONE = -1
 _MAX_SEARCHED_LENGTH = 100_000  # A search makes a state for each byte. Beyond this, none is tried.
-_VISITS_PER_TOKEN = 16  # Of the quick bound, which serves if a search has not ended by then.
+_VISITS_PER_TOKEN = 16  # Of the structural bound, which serves if a search has not ended by then.
 _SPARE_VISITS = 1000
 _SEARCH_WORK = 200_000  # For all the tokens of one state.
 
 
 @kernel
 def _is_ended_by(completions: Completions, key: int, owner: int) -> bool:
-    arena, trie = completions.guide.arena, completions.guide.cache.trie
+    arena = completions.guide.arena
+    trie = completions.guide.cache.trie
     while key != EMPTY and not arena.nodes[owner].nullable and spend(arena, 1):
         token, owner = next_on_completion(arena, trie, owner)
         key = EMPTY if token == NO_TOKEN else read_token(arena, trie, key, token)
@@ -54,14 +55,17 @@ def _is_ended_by(completions: Completions, key: int, owner: int) -> bool:
 
 @kernel
 def _quick_cost(completions: Completions, state: int) -> int:
-    """The quick bound with the stop token. Where it is unknown, this is NEVER."""
-    return min(quick_bound(completions.guide.arena, completions.guide.cache.trie, state) + 1, NEVER)
+    """The structural bound with the stop token. Where it is unknown, this is NEVER."""
+    return min(
+        structural_bound(completions.guide.arena, completions.guide.cache.trie, state) + 1, NEVER
+    )
 
 
 @linked
 def _searched_bound(completions: Completions, state: int) -> int:
     """Return the bound of a state's completion, or NEVER if it has none, or none easy to find."""
-    arena, cache = completions.guide.arena, completions.guide.cache
+    arena = completions.guide.arena
+    cache = completions.guide.cache
     key = EMPTY if arena.nodes[state].nullable else sharing_key(completions, state)
     owner = MISSING if key == EMPTY else memo_get(arena, key, memo_keys.SHARED_COMPLETION)
     if owner != MISSING:
@@ -83,7 +87,7 @@ def _searched_bound(completions: Completions, state: int) -> int:
 
 @linked
 def _cost(completions: Completions, state: int) -> int:
-    """Return a state's bound. A mask's ceiling counts on its being no more than the quick one."""
+    """Return a state's bound. It must be no more than the structural one, which masks count on."""
     quick = _quick_cost(completions, state)
     if completions.search_work <= 0 and quick != NEVER:
         known = known_bound(completions.guide.arena, state)
@@ -101,7 +105,8 @@ def _charge(completions: Completions, token: int, cost: int) -> None:
 @linked
 def _charge_stacked(completions: Completions, state: int, base: int) -> None:
     """Pop tokens, and charge each for the very state that it leads to."""
-    arena, trie = completions.guide.arena, completions.guide.cache.trie
+    arena = completions.guide.arena
+    trie = completions.guide.cache.trie
     while arena.stack.size > base and not arena.status:
         arena.stack.size -= 1
         token = arena.stack[arena.stack.size]
@@ -123,7 +128,7 @@ def _class_cost(completions: Completions, state: int, relaxed: int, token: int) 
     """Return a cost that holds for all the tokens that lead a relaxed state to the same place.
 
     They differ in the value that they leave behind. So a completion serves them all only if it
-    writes no further distinct value. Otherwise the quick bound does, as it only counts the values.
+    writes no further distinct value. Otherwise the structural bound does, which only counts them.
     """
     arena = completions.guide.arena
     if needs_exact_check(arena, relaxed) or arena.nodes[relaxed].traits & OPENS_WITH_CAPTURE:
@@ -145,13 +150,12 @@ def _class_cost(completions: Completions, state: int, relaxed: int, token: int) 
 @kernel
 def _charge_classes(completions: Completions, state: int) -> None:
     """Tokens whose class has no one cost are pushed instead."""
-    guide, trie, sweep = (
-        completions.guide,
-        completions.guide.cache.trie,
-        completions.guide.cache.sweep,
-    )
+    guide = completions.guide
+    trie = completions.guide.cache.trie
+    sweep = completions.guide.cache.sweep
     name_tokens(trie, sweep)
-    sweep.met[EMPTY].value, is_settled = 0, True
+    sweep.met[EMPTY].value = 0
+    is_settled = True
     for number in range(EMPTY + 1, sweep.met.size):
         met = sweep.met[number]
         met.value = (
@@ -175,7 +179,8 @@ def _charge_classes(completions: Completions, state: int) -> None:
 @kernel
 def _hand_on_completion(completions: Completions, state: int) -> int:
     """The first token of a state's completion, which the state after it may then share."""
-    arena, owner = completions.guide.arena, completion_owner(completions.guide.arena, state)
+    arena = completions.guide.arena
+    owner = completion_owner(completions.guide.arena, state)
     if arena.nodes[owner].nullable or arena.status:
         return NO_TOKEN
     token = memo_get(arena, owner, memo_keys.FIRST_TOKEN)
@@ -204,7 +209,7 @@ def _owes_values(completions: Completions, state: int) -> bool:
 
 @kernel
 def _takes_token_set(arena: Arena, state: int) -> bool:
-    state = openings(arena, state)
+    state = linear_form(arena, state)
     while state != MISSING:
         member, state = split_off(arena, state, kinds.UNION)
         if arena.nodes[head_and_tail(arena, member)[0]].kind == kinds.TOKEN_SET:
@@ -215,8 +220,11 @@ def _takes_token_set(arena: Arena, state: int) -> bool:
 @kernel
 def _charge_by_sweep(completions: Completions, state: int) -> None:
     """Charge tokens by the state that their bytes lead to, and push those that this cannot do."""
-    guide, arena, cache = completions.guide, completions.guide.arena, completions.guide.cache
-    relaxed, repeats = state, EMPTY
+    guide = completions.guide
+    arena = completions.guide.arena
+    cache = completions.guide.cache
+    relaxed = state
+    repeats = EMPTY
     if has_captures(arena, state):
         relaxed, repeats = erase_captures(arena, state, FORGOTTEN)
     run_sweep(arena, cache.trie, cache.sweep, relaxed, 1 << ROOT)
@@ -235,9 +243,12 @@ def narrow(guide: GuideTables, state: int, completions: Completions, left: int, 
     """The greatest cost of a token. Unless its address is 0, the state's mask in `row` loses the
     tokens that cost `left` or more.
     """
-    arena, cache = guide.arena, guide.cache
+    arena = guide.arena
+    cache = guide.cache
     begin(arena)
-    completions.max_cost, completions.left, completions.row = 0, left, row
+    completions.max_cost = 0
+    completions.left = left
+    completions.row = row
     bound = _searched_bound(completions, state)
     first = NO_TOKEN if bound == NEVER else _hand_on_completion(completions, state)
     is_hard = bound == NEVER or _owes_values(completions, state)

@@ -11,14 +11,14 @@ from fastguide import __version__
 from fastguide.cli import grammar_options
 from fastguide.cli.messages import as_utf8, complain
 from fastguide.cli.prompt_file import read_prompts
-from fastguide.decoding.mismatch import explain_mismatch
 from fastguide.grammar import Grammar
+from fastguide.parsing.mismatch import explain_mismatch
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _KERNEL_MODULES = (
     "decoding.guide",
     "budget.masks",
-    "masks.jump_forward",
+    "masks.forced_tokens",
     "fsm.builder",
     "device.kernels.fsm_numba",
     "device.kernels.draw_numba",
@@ -56,7 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    grammar, text = grammar_options.grammar_of(arguments), arguments.text
+    grammar = grammar_options.grammar_of(arguments)
+    text = arguments.text
     if text == "-":
         text = as_utf8(sys.stdin.read()).removesuffix("\n")
     if arguments.command == "check":

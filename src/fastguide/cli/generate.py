@@ -16,7 +16,7 @@ from fastguide.cli.prompt_file import Line
 from fastguide.decoding.guide import Guide
 from fastguide.errors import RowWarning
 from fastguide.generation.generator import Generator
-from fastguide.generation.outputs import MAX_IGNORED
+from fastguide.generation.guides import MAX_IGNORED
 from fastguide.generation.values import CutOffError
 from fastguide.grammar import Grammar
 from fastguide.grammar.grammar import with_max_ignored
@@ -52,7 +52,8 @@ def answer(grammar: Grammar, prompts: str | list[Line], arguments: argparse.Name
 
 
 def _stream(generator: Generator, guide: Guide, prompt: str, options: dict[str, Any]) -> bool:
-    shown, is_cut_off = "", False
+    shown = ""
+    is_cut_off = False
     with _catching_row_warnings() as notes, contextlib.suppress(BrokenPipeError):
         try:
             for text in generator.stream(prompt, guide, as_text=True, **options):
@@ -85,9 +86,11 @@ def _write_json_lines(
                 values = generator(prompts, guide, batch_size=batch_size, progress=False, **options)
             for row, value in enumerate(values):
                 if isinstance(value, Exception):
-                    record, failed = {"error": with_flags(value)}, failed + 1
+                    record = {"error": with_flags(value)}
+                    failed = failed + 1
                 elif row in notes:
-                    record, limited = {"value": value, "warning": notes[row]}, limited + 1
+                    record = {"value": value, "warning": notes[row]}
+                    limited = limited + 1
                 else:
                     record = {"value": value}
                 line = pydantic_core.to_json(labels[row] | record, inf_nan_mode="strings")
@@ -109,7 +112,7 @@ def _catching_row_warnings() -> Iterator[dict[int, str]]:
 
     def note(message: Warning | str, *place: Any, **more: Any) -> None:
         if isinstance(message, RowWarning):
-            notes[message.row] = with_flags(message.reason)
+            notes[message.row] = message.reason
         else:
             show(message, *place, **more)
 

@@ -56,10 +56,16 @@ def new_parser() -> argparse.ArgumentParser:
     rules.add_argument(
         "--max-ignored",
         metavar="N",
-        type=int,
+        type=_count,
         help="the most characters that %%ignore admits in a row; by default 16 for generate",
     )
     return parser
+
+
+def _count(given: str) -> int:
+    if not given.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a number from 0, got {given!r}")
+    return int(given)
 
 
 def take_text_from_choices(arguments: argparse.Namespace) -> None:
@@ -80,7 +86,8 @@ def grammar_of(arguments: argparse.Namespace) -> Grammar:
         if not os.path.exists(path) and re.search(r":\s|::=", str(path)):
             raise ValueError("--grammar takes the name of a file; save the grammar in one")
         return read_rules(path, None, arguments.start, [path.parent], arguments.max_ignored)
-    schema, extra_keys = _schema(arguments.json), arguments.extra_keys
+    schema = _schema(arguments.json)
+    extra_keys = arguments.extra_keys
     if extra_keys is None and arguments.command == "generate" and _is_json_schema(schema):
         extra_keys = False
     return Grammar.json(
@@ -108,7 +115,8 @@ def _is_json_schema(schema: object) -> bool:
 
 def _imported(name: re.Match[str]) -> object:
     """As with `python -m`, a module is looked for in the current folder first."""
-    module, attribute = name["file"] or name["module"], name[0].rpartition(":")[2]
+    module = name["file"] or name["module"]
+    attribute = name[0].rpartition(":")[2]
     sys.path.insert(0, folder := os.path.abspath(name["folder"] or "."))
     try:
         return pkgutil.resolve_name(f"{module}:{attribute}")

@@ -1,20 +1,8 @@
 """Text that comes from the command line, and messages that go to it."""
 
-import re
 import sys
 
-# The library's advice names Python arguments, and the command's must name its flags.
-_FLAGS = {
-    r"strict=False": "--no-strict",
-    r"pass start=": "pass --start RULE",
-    r"documents=\{'(.*?)': \.\.\.\}": r"--document \1=FILE",
-    r"extra_keys=True": "--extra-keys",
-    r"extra_keys=False": "--no-extra-keys",
-    r'key_order="any"': "--key-order any",
-    r"max_ignored=?": "--max-ignored ",
-    r"max_new_tokens=": "--max-new-tokens ",
-    r"the Path of a ": "a ",
-}
+from fastguide.errors import GrammarError, Option, message_of
 
 
 def as_utf8(given: str) -> str:
@@ -23,10 +11,22 @@ def as_utf8(given: str) -> str:
 
 
 def with_flags(message: object) -> str:
-    text = str(message)
-    for argument, flag in _FLAGS.items():
-        text = re.sub(argument, flag, text)
-    return text
+    """The message, with the command's flags where a hint names Python's arguments."""
+    if not isinstance(message, GrammarError) or not message.hint:
+        return str(message)
+    hint = message.hint
+    for option in message.options:
+        hint = hint.replace(str(option), _flag(option))
+    return message_of(message, hint)
+
+
+def _flag(option: Option) -> str:
+    match option:
+        case Option("documents", dict(documents)):
+            return f"--document {next(iter(documents))}=FILE"
+        case Option("start"):
+            return "--start RULE"
+    return f"--{'' if option.value else 'no-'}{option.name.replace('_', '-')}"
 
 
 def complain(message: object) -> None:

@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fastguide.grammar.input.files import decode
+
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 
@@ -17,12 +19,9 @@ class Line(NamedTuple):
 def read_prompts(name: str) -> list[Line]:
     """A prompt from each line that is not blank. The whole file is checked before any is run."""
     data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        cause = f"byte {error.start} is not {error.encoding}"
-        raise ValueError(f"cannot read {name}: {cause}; save it as UTF-8") from None
-    is_json, lines = Path(name).suffix.lower() in _JSON_SUFFIXES, []
+    text = decode(data, name)
+    is_json = Path(name).suffix.lower() in _JSON_SUFFIXES
+    lines = []
     for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         try:
             if line.strip():

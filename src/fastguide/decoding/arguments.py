@@ -1,16 +1,14 @@
-"""Checking the ids, rows and counts that a `Batch` is given, and bringing them to the host."""
+"""Checking the ids, rows and counts that a `Batch` is given, and bringing them to the CPU."""
 
 import operator
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, TypeAlias, TypeGuard
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastguide.decoding.compiled import TokenIds
-from fastguide.decoding.host_rows import SKIPPED
-from fastguide.decoding.host_step import Integers
 from fastguide.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -18,11 +16,21 @@ if TYPE_CHECKING:
 
 Ids: TypeAlias = "torch.Tensor | NDArray[np.integer] | Sequence[int] | Sequence[Sequence[int]]"
 
+Integers: TypeAlias = NDArray[np.int64]
+
 INT64 = np.dtype(np.int64)
+NO_TOKENS: Integers = np.zeros(0, np.int64)
+SKIPPED = -1
+"""In place of a token or of a row."""
+
+
+class Drafted(NamedTuple):
+    ids: Ids
+    counts: Integers  # By row.
 
 
 def is_tensor(value: object) -> "TypeGuard[torch.Tensor]":
-    """Without importing torch, which takes seconds."""
+    """Whether it is a tensor. This does not import torch, which takes seconds."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
 
@@ -63,6 +71,19 @@ def row_numbers(rows: Ids, count: int, least: int = SKIPPED) -> Integers:
     return chosen
 
 
+def row_number(row: int, count: int) -> int:
+    if not 0 <= (row := operator.index(row)) < count:
+        raise IndexError(f"row {row} is outside a batch of {count} rows")
+    return row
+
+
+def one_list(ids: Ids, name: str) -> Integers:
+    tokens = integers(ids, name)
+    if tokens.ndim != 1:
+        raise ValueError(f"{name} must be one list of ids, got shape {tokens.shape}")
+    return tokens
+
+
 def check_distinct(rows: Integers) -> None:
     if np.bincount(rows - SKIPPED)[1:].max(initial=0) > 1:
         raise ValueError("rows names a row twice; give its tokens as one row of [rows, k] ids")
@@ -79,12 +100,14 @@ def one_for_each(
     return [each if each is None else operator.index(each) for each in listed]
 
 
-def draft_counts(drafts: Ids, rows: int) -> Integers:
+def drafted(drafts: Ids, rows: int) -> Drafted:
+    """The drafts, with how many each row has."""
     if is_nested(drafts):
         check_shape((len(drafts),), rows, "drafts")
-        return np.fromiter(map(len, drafts), np.int64)
-    check_shape(shape := np.shape(drafts), rows, "drafts")
-    return np.full(rows, shape[1] if len(shape) == 2 else 1)
+        return Drafted(drafts, np.fromiter(map(len, drafts), np.int64))
+    shape = np.shape(drafts)
+    check_shape(shape, rows, "drafts")
+    return Drafted(drafts, np.full(rows, shape[1] if len(shape) == 2 else 1))
 
 
 def reusable(token_ids: TokenIds) -> TokenIds:
@@ -92,7 +115,7 @@ def reusable(token_ids: TokenIds) -> TokenIds:
 
 
 def wider(new: Vocabulary, old: Vocabulary | None) -> Vocabulary:
-    """One tokenizer can give two vocabularies: by being loaded twice, or by gaining tokens."""
+    """The larger of two vocabularies of one tokenizer, which was loaded twice or gained tokens."""
     if old is None:
         return new
     if new.tokens[: len(old)] != old.tokens[: len(new)]:

@@ -1,6 +1,5 @@
 """The `Batch`: many sequences, advanced and masked in one call."""
 
-import math
 import operator
 from collections import Counter
 from collections.abc import Iterable
@@ -10,24 +9,17 @@ import numpy as np
 
 from fastguide import device as devices
 from fastguide.decoding import arguments
-from fastguide.decoding.arguments import INT64, Ids, integers, is_tensor
+from fastguide.decoding.arguments import Ids, Integers
 from fastguide.decoding.bitmask import Bitmask, locate_row
 from fastguide.decoding.compiled import Compiler, TokenIds
-from fastguide.decoding.host_rows import HostRows
-from fastguide.decoding.host_step import NO_TOKENS, Integers, Selection
-from fastguide.decoding.sequence import Sequence, length_or_none
+from fastguide.decoding.cpu_rows import CpuRows
+from fastguide.decoding.row import GuidedRow, GuideLike, length_or_none
 from fastguide.errors import LimitError
-from fastguide.masks.rows import LIMIT_REACHED, UNGUIDED
-from fastguide.vocabulary import Vocabulary
+from fastguide.masks.rows import LIMIT_REACHED, UNGUIDED, shared_length
 
 if TYPE_CHECKING:
-    from fastguide.decoding.guide import Guide
-    from fastguide.decoding.matcher import Matcher
-    from fastguide.decoding.precomputed import PrecomputedRows
-    from fastguide.device.apply import Logits, Scores
-    from fastguide.device.mask_pool import MaskPool
-    from fastguide.device.mask_user import MaskUser
-    from fastguide.device.transfers import Device, PendingRead
+    from fastguide.device.logits import Logits, Scores
+    from fastguide.device.transfers import Device
 
 L = TypeVar("L", bound="Logits")
 Status: TypeAlias = Literal["running", "stopped", "illegal token", "limit reached", "unguided"]
@@ -69,7 +61,7 @@ class Batch:
 
     def __init__(
         self,
-        guides: Iterable["Guide | None"] = (),
+        guides: Iterable[GuideLike | None] = (),
         *,
         max_tokens: int | Iterable[int | None] | None = None,
         eos_token_ids: TokenIds = None,
@@ -77,25 +69,21 @@ class Batch:
         device: "Device | None" = None,
         precompute: bool | Literal["background"] = False,
     ) -> None:
-        self._rows = HostRows()
-        self._stop_ids = arguments.reusable(eos_token_ids)
-        self._width = None if vocab_size is None else operator.index(vocab_size)
-        self._device = None if device is None else devices.resolve(device)
-        self._vocabulary: Vocabulary | None = None  # The largest of the guides'.
-        self._pool: MaskPool | None = None
-        self._scores: Scores | None = None  # The last step's, without its tensors.
-        self._prefetched: dict[int, PendingRead] = {}  # By the `id` of its tensor.
-        self._precomputed: PrecomputedRows | None = None
-        if precompute:
-            from fastguide.decoding import precomputed
-
-            self._precomputed = precomputed.PrecomputedRows(self._rows, precompute)
         if hasattr(guides, "compiler"):
             raise TypeError("a Batch takes a list with a guide for each row, as in Batch([guide])")
+        width = None if vocab_size is None else operator.index(vocab_size)
+        place = None if device is None else devices.resolve(device)
+        if precompute:
+            from fastguide.decoding.fsm_rows import FSMRows  # It imports torch.
+
+            self.rows: CpuRows = FSMRows(width, place, precompute)
+        else:
+            self.rows = CpuRows(width, place)
+        self._stop_ids = arguments.reusable(eos_token_ids)
+        self._scores: Scores | None = None  # The last step's, without its tensors.
         guides = list(guides)
         budgets = arguments.one_for_each(max_tokens, len(guides), "max_tokens")
-        self._rows.assign(list(map(self._new_sequence, guides, budgets)))
-        self._after_change(range(len(guides)))
+        self.rows.extend(list(map(self._new_row, guides, budgets)))
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Batch cannot be copied or pickled; fork its rows with `select`")
@@ -105,22 +93,22 @@ class Batch:
         return f"<Batch of {len(self)} rows{counts}>"
 
     def __len__(self) -> int:
-        return len(self._rows.sequences)
+        return len(self.rows.list)
 
     @property
     def status(self) -> list[Status]:
         """By row: "running", "stopped", "illegal token", "limit reached" or "unguided"."""
-        return cast(list[Status], _STATUSES[self._current().statuses()].tolist())
+        return cast(list[Status], _STATUSES[self.rows.current().statuses()].tolist())
 
     @property
     def is_finished(self) -> list[bool]:
         """By row, whether it has ended. An unguided row never does."""
-        return cast(list[bool], _HAS_ENDED[self._current().statuses()].tolist())
+        return cast(list[bool], _HAS_ENDED[self.rows.current().statuses()].tolist())
 
     @property
     def is_accepting(self) -> list[bool]:
         """By row, whether its text is complete and valid. Any text is, for an unguided row."""
-        return [bool(each.state & 1) for each in self._current().sequences]
+        return [each.is_accepting for each in self.rows.current().rows]
 
     @property
     def was_limited(self) -> list[bool]:
@@ -140,20 +128,20 @@ class Batch:
     @property
     def errors(self) -> list[LimitError | None]:
         """By row, the limit that has ended it, if any."""
-        rows = self._rows.sequences
-        if not self._rows.history.has_errors:
+        rows = self.rows.list
+        if not self.rows.history.has_errors:
             return [None] * len(rows)
         return [each.error if each.status == LIMIT_REACHED else None for each in rows]
 
     @property
     def vocab_size(self) -> int:
         """The number of tokens that its guides have, and that a bitmask must cover."""
-        return len(self._vocabulary or ())
+        return len(self.rows.vocabulary or ())
 
     @property
     def is_precomputed(self) -> bool:
         """Whether the last step ran on FSMs. The status of the rows is then on the device."""
-        return bool(self._precomputed and self._precomputed.took_last_step)
+        return self.rows.is_precomputed
 
     def mask(
         self,
@@ -179,11 +167,7 @@ class Batch:
 
     def advance(self, token_ids: Ids, *, rows: "Ids | None" = None) -> None:
         """Take a token in each row, or with `[rows, k]` ids, several. A negative id is skipped."""
-        chosen = self._choose(rows, True)
-        if not (self._precomputed and self._precomputed.step(None, token_ids, None, chosen)):
-            selection = self._rows.choose(chosen)
-            selection.advance(self._read(token_ids, len(selection.addresses)))
-        self._prefetched.clear()
+        self.rows.advance(token_ids, self._choose(rows, are_distinct=True))
 
     def step(
         self,
@@ -200,17 +184,14 @@ class Batch:
         A row with k `drafts` has k + 1 rows of logits, each masked after one more draft. The row
         does not take the drafts. They are `[rows, k]` ids, or a list of any length for each row.
         """
-        scores, self._scores = self._scores, None
-        if not (scores and scores.move_on(logits, out, override_bans)):
-            scores = devices.Scores(logits, out, override_bans, drafts is not None)
+        last = self._scores
+        self._scores = None  # After an error, it would keep the logits alive.
+        scores = devices.Scores.of(logits, out, override_bans, drafts is not None, last)
         chosen = None if rows is None else self._choose(rows, token_ids is not None)
         drafted = None
         if drafts is not None:
-            count = len(self._rows.sequences if chosen is None else chosen)
-            drafted = drafts, arguments.draft_counts(drafts, count)
-        self._give_masks(scores, token_ids, drafted, chosen)
-        if self._prefetched and token_ids is not None:
-            self._prefetched.clear()
+            drafted = arguments.drafted(drafts, len(self if chosen is None else chosen))
+        self.rows.step(scores, token_ids, drafted, chosen)
         self._scores = scores
         return scores.release()  # type: ignore[return-value]
 
@@ -220,181 +201,115 @@ class Batch:
         The next `advance` or `step` with that same tensor then waits only for this read. Drafts can
         be prefetched too.
         """
-        if is_tensor(token_ids) and not token_ids.is_cpu and not self.is_precomputed:
-            self._prefetched[id(token_ids)] = devices.PendingRead(token_ids)
+        self.rows.prefetch(token_ids)
 
     def fill_bitmask(self, bitmask: Bitmask) -> None:
         """Overwrite the first rows of an int32 bitmask on the CPU with the tokens allowed next."""
-        if self._current().sequences:
-            words = self._vocabulary.tables.trie.row_words if self._vocabulary else 0
-            locate_row(bitmask, len(self) - 1, words)
-            self._rows.all.write(*locate_row(bitmask, 0, words))
+        if count := len(self.rows.list):
+            vocabulary = self.rows.vocabulary
+            least_words = vocabulary.tables.trie.row_words if vocabulary else 0
+            last, words = locate_row(bitmask, count - 1, least_words)
+            self.rows.current().write(last - 4 * words * (count - 1), words)
 
     def select(self, rows: Ids) -> None:
         """Keep, reorder and repeat rows, as for beams. Row `i` becomes the old row `rows[i]`."""
-        chosen = arguments.row_numbers(rows, len(self), least=0)
-        if self._precomputed:
-            self._precomputed.select(chosen)
-        self._rows.select(chosen)
+        self.rows.select(arguments.row_numbers(rows, len(self), least=0))
 
-    def rollback(self, counts: int | Iterable[int]) -> None:
-        """Undo the last tokens, stop tokens and illegal ones too. Give one count, or one by row.
+    def rollback(self, counts: int | Iterable[int], *, rows: "Ids | None" = None) -> None:
+        """Undo the last tokens, stop tokens and illegal ones too.
+
+        Args:
+            counts: One count for all the rows, or one for each.
+            rows: The rows to roll back, with -1 for none. By default all, in order.
 
         Raises:
             ValueError: A row has taken fewer tokens.
         """
-        listed = arguments.one_for_each(counts, len(self), "counts")
-        for row, sequence in enumerate(self._current().sequences):
-            count, most = listed[row], math.inf if sequence.status == UNGUIDED else sequence.length
-            if count is None or not 0 <= count <= most:
+        selection = self.rows.current()
+        chosen = self._choose(rows, are_distinct=True)
+        numbers = range(len(self)) if chosen is None else chosen.tolist()
+        listed = arguments.one_for_each(counts, len(numbers), "counts")
+        changes = {}
+        for number, count in zip(numbers, listed, strict=True):
+            if number == arguments.SKIPPED:
+                continue
+            row = selection.at(number)
+            if count is None or count < 0 or (count > row.length and row.status != UNGUIDED):
                 raise ValueError(
-                    f"cannot roll back {count} tokens: row {row} has taken {sequence.length}"
+                    f"cannot roll back {count} tokens: row {number} has taken {row.length}"
                 )
-        changed = {row: count for row, count in enumerate(listed) if count}
-        for row, count in changed.items():
-            self._rows.roll_back(row, count)
-        self._after_change(changed)
+            if count:
+                changes[number] = count
+        self.rows.rollback(changes)
+
+    def sync(self, row: int, token_ids: Ids) -> None:
+        """Bring a row to this list of tokens, from whatever it had. A negative id is skipped.
+
+        It keeps the start that the two have in common, undoes the rest, and takes the new tokens.
+
+        Examples:
+            >>> batch = Batch([regex_guide("1[0-9]", tokenizer)])
+            >>> batch.sync(0, tokenizer.encode("1x"))
+            >>> batch.sync(0, tokenizer.encode("12"))
+            >>> batch.is_accepting
+            [True]
+        """
+        number = arguments.row_number(row, len(self))
+        tokens = arguments.one_list(token_ids, "token_ids")
+        tokens = tokens[tokens >= 0]
+        own = self.rows.current().at(number)
+        if own.status == UNGUIDED:
+            return
+        kept = shared_length.run(own, tokens)
+        if kept < own.length:
+            self.rows.rollback({number: own.length - kept})
+        if kept < len(tokens):
+            self.rows.advance(tokens[None, kept:], np.array([number]))
 
     def append(
         self,
-        guide: "Guide | None",
+        guide: GuideLike | None,
         *,
         max_tokens: int | None = None,
         eos_token_ids: TokenIds = None,
     ) -> int:
         """Add a row, and return its number. It inherits the batch's stop ids, but no budget."""
-        sequence = self._new_sequence(guide, max_tokens, eos_token_ids)
-        if self._precomputed:
-            self._precomputed.reserve(len(self) + 1)
-        self._rows.assign([*self._rows.sequences, sequence])
-        self._after_change([len(self) - 1])
+        self.rows.extend([self._new_row(guide, max_tokens, eos_token_ids)])
         return len(self) - 1
 
     def reset(
         self,
         row: int,
-        guide: "Guide | None",
+        guide: GuideLike | None,
         *,
         max_tokens: int | None = None,
         eos_token_ids: TokenIds = None,
     ) -> None:
         """Start a new sequence in a row, as `append` would."""
-        (row,) = arguments.row_numbers([row], len(self), least=0).tolist()
-        self._rows.replace(row, self._new_sequence(guide, max_tokens, eos_token_ids))
-        self._after_change([row])
+        number = arguments.row_number(row, len(self))
+        self.rows.replace(number, self._new_row(guide, max_tokens, eos_token_ids))
 
-    def _give_masks(
-        self,
-        user: "MaskUser",
-        token_ids: "Ids | None",
-        drafted: "tuple[Ids, Integers] | None",
-        rows: Integers | None,
-    ) -> None:
-        """Advance, and give `user` its masks."""
-        count = len(self._rows.sequences if rows is None else rows)
-        expected = count + sum(drafted[1].tolist()) if drafted else count
-        if user.count != expected:
-            raise ValueError(f"expected {expected} rows of logits, got {user.count}")
-        if not user.bound_kernel and (user.width, user.device) != (self._width, self._device):
-            self._move_to(user)
-        if self._precomputed and self._precomputed.step(user, token_ids, drafted, rows):
-            return
-        selection = self._rows.all if rows is None else self._rows.choose(rows)
-        tokens = NO_TOKENS if token_ids is None else self._read(token_ids, count)
-        if drafted and count:
-            drafts = self._read(drafted[0], count, "drafts").reshape(count, -1)
-            if token_ids is not None:
-                selection.advance(tokens)
-                tokens = NO_TOKENS
-            selection = self._rows.with_drafts(selection, drafts, drafted[1], expected)
-        if self._pool:
-            selection.step(tokens, self._pool, user)
-        else:
-            user.leave_unmasked()
-
-    def _with_budgets_checked(self) -> list[Sequence]:
-        for sequence in self._rows.sequences:
+    def _with_budgets_checked(self) -> list[GuidedRow]:
+        for row in self.rows.list:
             try:
-                sequence.check_budget()
+                row.check_budget()
             except LimitError as error:
-                sequence.end(error)
-        return self._rows.sequences
+                row.end(error)
+        return self.rows.list
 
-    def _new_sequence(
-        self, guide: "Guide | None", max_tokens: int | None, eos_token_ids: TokenIds = None
-    ) -> Sequence:
-        if guide is None:
-            return Sequence(self._rows.history)
-        if not isinstance(compiler := getattr(guide, "compiler", None), Compiler):
+    def _new_row(
+        self, guide: GuideLike | None, max_tokens: int | None, eos_token_ids: TokenIds = None
+    ) -> GuidedRow:
+        compiler = getattr(guide, "compiler", None)
+        if guide is not None and not isinstance(compiler, Compiler):
             raise TypeError(f"expected a Guide or None, got {type(guide).__name__}")
         stop_ids = self._stop_ids if eos_token_ids is None else eos_token_ids
-        sequence = self._rows.new(compiler, compiler.compile(stop_ids, self._width), max_tokens)
-        if self._precomputed:
-            self._precomputed.admit(sequence)
-        if compiler.vocabulary is not self._vocabulary:
-            self._vocabulary = arguments.wider(compiler.vocabulary, self._vocabulary)
-            self._find_pool()
-        return sequence
+        return self.rows.new_row(compiler, stop_ids, max_tokens)
 
-    def _after_change(self, rows: Iterable[int]) -> None:
-        """These rows are new, or have changed on the host."""
-        if self._precomputed:
-            self._precomputed.note_change(list(rows), self._vocabulary, self._device)
-
-    def _find_pool(self) -> None:
-        if self._vocabulary and self._device:
-            self._pool = devices.pool_of(self._vocabulary, self._device)
-            self._pool.enlarge(len(self))
-
-    def _move_to(self, user: "MaskUser") -> None:
-        """Logits that lack some tokens need guides without them, or a row could hit a dead end."""
-        fitting = self._rows.misfits(user.width)
-        if self._precomputed and (fitting or user.device != self._device):
-            self._precomputed.refuse_if_captured("move to logits of another width or device")
-        for row, sequence in fitting.items():
-            Selection.of([sequence]).advance(self._current().sequences[row].tokens()[None])
-            self._rows.replace(row, sequence)
-        self._width, self._device = user.width, user.device
-        self._find_pool()
-        self._after_change(fitting)
-
-    def _choose(self, rows: "Ids | None", will_advance: bool) -> Integers | None:
-        chosen = None if rows is None else arguments.row_numbers(rows, len(self))
-        if chosen is not None and will_advance:
+    def _choose(self, rows: "Ids | None", are_distinct: bool) -> Integers | None:
+        if rows is None:
+            return None
+        chosen = arguments.row_numbers(rows, len(self))
+        if are_distinct:
             arguments.check_distinct(chosen)
         return chosen
-
-    def _current(self) -> Selection:
-        """The rows, with every token that FSMs have taken for them."""
-        if self._precomputed:
-            self._precomputed.catch_up()
-        return self._rows.all
-
-    def _read(self, ids: Ids, count: int, name: str = "token_ids") -> Integers:
-        if self._prefetched and (read := self._prefetched.pop(id(ids), None)):
-            ids = read.wait()
-        tokens = ids if type(ids) is np.ndarray and ids.dtype is INT64 else integers(ids, name)
-        if tokens.shape != (count,):
-            arguments.check_shape(tokens.shape, count, name)
-        return tokens  # type: ignore[return-value]
-
-
-def give_masks(batch: Batch, user: "MaskUser") -> None:
-    """`Batch.mask`, for another use of the masks."""
-    batch._scores = None  # noqa: SLF001  (The batch may move away from those logits.)
-    batch._give_masks(user, None, None, None)  # noqa: SLF001
-
-
-def start_from(batch: Batch, row: int, matcher: "Matcher") -> None:
-    """Put a row where a matcher is, with its guide, its stop ids and its budget."""
-    own = matcher.row
-    guide = cast("Guide", own)  # A batch needs only its `compiler`.
-    batch.reset(row, guide, max_tokens=own.budget, eos_token_ids=own.compiled.stop_ids)
-    if own.length:
-        batch.advance(own.tokens()[None], rows=[row])
-
-
-def host_rows_of(batch: Batch) -> HostRows:
-    """The rows themselves, with every token that they have taken."""
-    batch._current()  # noqa: SLF001
-    return batch._rows  # noqa: SLF001

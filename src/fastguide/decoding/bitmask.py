@@ -33,9 +33,11 @@ def locate_row(bitmask: Bitmask, row: int, least_words: int) -> tuple[int, int]:
     """The address of a row that is safe to write, and its length in words."""
     check_type(bitmask)
     if isinstance(bitmask, np.ndarray):
-        is_writable, address = bitmask.flags.carray, bitmask.__array_interface__["data"][0]
+        is_writable = bitmask.flags.carray
+        address = bitmask.__array_interface__["data"][0]
     else:
-        is_writable, address = bitmask.is_cpu and bitmask.is_contiguous(), bitmask.data_ptr()
+        is_writable = bitmask.is_cpu and bitmask.is_contiguous()
+        address = bitmask.data_ptr()
     if not is_writable:
         raise ValueError("the bitmask must be contiguous, writable and on the CPU")
     shape = bitmask.shape

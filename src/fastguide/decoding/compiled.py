@@ -4,18 +4,19 @@ import functools
 import itertools
 import sys
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, TypeAlias
 
 from fastguide import limits
+from fastguide.automaton.automaton import Automaton
+from fastguide.caches import alive
 from fastguide.decoding.named_tokens import resolve, restrict
-from fastguide.decoding.prefix import Continuation
 from fastguide.errors import LimitError
 from fastguide.grammar.language import Language
 from fastguide.ir.expression import Named, Resolved, TokenSet
 from fastguide.ir.program import flatten
 from fastguide.masks.engine import Engine, stops_of
-from fastguide.native.caches import alive
+from fastguide.parsing.mismatch import explain_mismatch
 from fastguide.vocabulary import Vocabulary
 from fastguide.vocabulary.tables import TokenTables
 from fastguide.vocabulary.vocabulary import checked_token_ids
@@ -30,6 +31,28 @@ _Named: TypeAlias = tuple[tuple[Named, Resolved], ...]
 
 _MAX_COMPILED = 16
 _serials = itertools.count(1)
+
+
+class Continuation(Language):
+    """Its automata start where the prefix leads. `expression` is that of the whole texts."""
+
+    def __init__(self, whole: Language, prefix: str | bytes) -> None:
+        super().__init__(whole.expression, whole.named)
+        self._whole = whole
+        self._prefix = as_bytes(prefix)
+
+    def automaton(self, token_ids: Mapping[Named, Resolved] = {}) -> Automaton:
+        automaton = self._whole.automaton(token_ids)
+        progress = automaton.read(automaton.start, self._prefix)
+        if progress.length < len(self._prefix):
+            mismatch = explain_mismatch(self._whole, self._prefix.decode(errors="replace"))
+            raise ValueError(f"no text of the grammar starts with this prefix: {mismatch}")
+        automaton.start = progress.state
+        return automaton
+
+
+def as_bytes(prefix: str | bytes) -> bytes:
+    return prefix if isinstance(prefix, bytes) else prefix.encode(errors="surrogatepass")
 
 
 class CompiledGuide:
@@ -63,9 +86,11 @@ class CompiledGuide:
         if self.language is None:
             raise TypeError("a guide from an outlines Index cannot be precomputed")
         if isinstance(self.language, Continuation):
-            raise LimitError("a guide with a prefix has no FSM; it steps on the host")
+            raise LimitError("a guide with a prefix has no FSM", hint="it steps on the host")
         if any(isinstance(named, TokenSet) for named in self.language.named):
-            raise LimitError("a grammar with a set of tokens has no FSM; it steps on the host")
+            raise LimitError(
+                "a grammar with a set of tokens has no FSM", hint="it steps on the host"
+            )
         program = flatten(self.language.expression, self.engine.automaton.named)
         max_bytes = limits.FSM_BYTES if max_bytes is None else max_bytes
         with progress_bar(progress) as show:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastguide.decoding import arguments
 from fastguide.decoding.arguments import Ids
-from fastguide.decoding.batch import Batch, host_rows_of
+from fastguide.decoding.batch import Batch
 from fastguide.decoding.row_drafter import NO_COSTS, Drafts, RowDrafter, memory_for
 from fastguide.vocabulary import Vocabulary
 
@@ -38,18 +38,15 @@ class Drafter:
             raise TypeError(f"expected a Batch and then a tokenizer, got {type(batch).__name__}")
         memory = memory_for(Vocabulary.from_tokenizer(tokenizer), shared)
         self._batch = batch
-        self._rows = RowDrafter(host_rows_of(batch), memory)
+        self._rows = RowDrafter(batch.rows, memory)
 
     def __repr__(self) -> str:
         return f"<Drafter for {self._batch!r}>"
 
     def start(self, row: int, prompt_ids: Ids) -> None:
         """Give a row's prompt, from which its drafts may copy. Call it for each new sequence."""
-        (row,) = arguments.row_numbers([row], len(self._batch), least=0).tolist()
-        prompt = arguments.integers(prompt_ids, "prompt_ids")
-        if prompt.ndim != 1:
-            raise ValueError(f"prompt_ids must be one list of ids, got shape {prompt.shape}")
-        self._rows.start(row, prompt)
+        number = arguments.row_number(row, len(self._batch))
+        self._rows.start(number, arguments.one_list(prompt_ids, "prompt_ids"))
 
     def propose(
         self,
@@ -72,7 +69,7 @@ class Drafter:
         Returns:
             `token_ids` and `chances`, of `[rows, max_drafts]`, and the `counts` of drafts by row.
         """
-        total = len(host_rows_of(self._batch).sequences)  # This reads what FSMs have taken.
+        total = len(self._batch.rows.current().rows)  # This reads what FSMs have taken.
         chosen = np.arange(total)
         if rows is not None:
             chosen = np.ascontiguousarray(arguments.row_numbers(rows, total, least=0))

@@ -5,21 +5,21 @@ import threading
 import weakref
 from typing import TYPE_CHECKING, Any, cast
 
-from fastguide.decoding.compiled import Compiler, NewEngine, TokenIds
-from fastguide.decoding.matcher import Matcher
-from fastguide.decoding.misuse import BelongsInAList
+from fastguide import stored
+from fastguide.decoding.compiled import Compiler, Continuation, NewEngine, TokenIds, as_bytes
+from fastguide.decoding.hf.processor import GuideProcessor
+from fastguide.decoding.hf.warnings import NotIterable
+from fastguide.decoding.matcher import Matcher, new_matcher
 from fastguide.decoding.named_tokens import ids_in
-from fastguide.decoding.prefix import Continuation, as_bytes
-from fastguide.decoding.processor import GuideProcessor
-from fastguide.decoding.sequence import Sequence
 from fastguide.decoding.spelling import describe_unspellable_choices, with_missing_character
 from fastguide.decoding.token_reading import read_as_tokens
-from fastguide.errors import GrammarError, warn
+from fastguide.errors import warn
 from fastguide.grammar import Grammar
 from fastguide.grammar.grammar import for_tokenizer
+from fastguide.grammar.joins import Part
 from fastguide.grammar.language import Language
 from fastguide.ir.expression import TokenSet
-from fastguide.masks.history import History
+from fastguide.masks.engine import UnspellableError
 from fastguide.vocabulary import Vocabulary
 from fastguide.vocabulary.readers import is_tokenizer
 
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from fastguide.device.transfers import Device
 
 
-class Guide(BelongsInAList):
+class Guide(NotIterable):
     """A grammar on a vocabulary, and a logits processor for transformers.
 
     It is thread-safe, and pickles as its grammar and vocabulary.
@@ -71,7 +71,9 @@ class Guide(BelongsInAList):
         if not isinstance(prefix, (str, bytes)):
             raise TypeError(f"prefix must be a str or bytes, got {type(prefix).__name__}")
         grammar = for_tokenizer(grammar, tokenizer)
-        self.grammar, self.prefix, self._leading_space = grammar, prefix, leading_space
+        self.grammar = grammar
+        self.prefix = prefix
+        self._leading_space = leading_space
         self._has_hidden_space = (
             leading_space is None and self.vocabulary.hides_first_space and not prefix
         )
@@ -80,8 +82,8 @@ class Guide(BelongsInAList):
         source = self._source()
         try:
             self.compiler = Compiler(source, self.vocabulary, eos_token_ids)
-        except GrammarError as error:
-            shown = grammar.language if self._has_hidden_space else source
+        except UnspellableError as error:
+            shown = source if isinstance(source, Language) and self.prefix else grammar.language
             raise with_missing_character(error, shown, self.vocabulary) from None
         self.eos_token_ids = self.compiler.eos_token_ids
         if message := describe_unspellable_choices(grammar, self.vocabulary):
@@ -194,9 +196,7 @@ class Guide(BelongsInAList):
             >>> regex_guide("ab?", tokenizer).matcher(prefix="a").is_accepting
             True
         """
-        row, compiler = Sequence(History()), (self._after(prefix) if prefix else self).compiler
-        row.start(compiler, compiler.compile(eos_token_ids, vocab_size), max_tokens)
-        return Matcher(row)
+        return new_matcher(self._after(prefix).compiler, eos_token_ids, max_tokens, vocab_size)
 
     def min_tokens(self) -> int:
         """The smallest budget that `matcher` and `processor` take. It counts the stop token.
@@ -270,7 +270,7 @@ class Guide(BelongsInAList):
             >>> json_guide(list[int], tokenizer).parse("[2, 3,", partial=True)
             [2, 3]
         """
-        from fastguide.decoding.parsing import parse  # It imports pydantic.
+        from fastguide.parsing.values import parse  # It imports pydantic.
 
         if not isinstance(text, str):
             raise TypeError(f"expected a str, got {type(text).__name__}")
@@ -278,21 +278,28 @@ class Guide(BelongsInAList):
         data = as_bytes(self.prefix) + as_bytes(text)
         return parse(self.grammar, self.vocabulary, self._read_part, data, partial, may_have_space)
 
-    def _read_part(self, part: Grammar, data: bytes) -> dict[int, bool]:
+    def _read_part(self, part: Part, data: bytes) -> dict[int, bool]:
         guide = self.verbatim
         if part is not self.grammar or self.prefix:
             stop_ids = self.eos_token_ids
-            guide = Guide(part, self.vocabulary, eos_token_ids=stop_ids, leading_space=False)
+            guide = Guide(
+                cast(Grammar, part), self.vocabulary, eos_token_ids=stop_ids, leading_space=False
+            )
         specials = self.vocabulary.special_tokens.items()
         names = {name: token for name, token in specials if token not in self.eos_token_ids}
         return read_as_tokens(guide.matcher(), self.vocabulary, data, names)
 
-    def __getstate__(self) -> tuple[Any, ...]:
-        return self.grammar, self.vocabulary, self.eos_token_ids, self._leading_space, self.prefix
+    def __getstate__(self) -> stored.Fields:
+        return stored.pack(
+            grammar=self.grammar,
+            tokenizer=self.vocabulary,
+            eos_token_ids=self.eos_token_ids,
+            leading_space=self._leading_space,
+            prefix=self.prefix,
+        )
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        options = zip(("eos_token_ids", "leading_space", "prefix"), state[2:], strict=False)
-        Guide.__init__(self, *state[:2], **dict(options))  # The first pickles have no prefix.
+    def __setstate__(self, state: object) -> None:
+        Guide.__init__(self, **stored.unpack("guide", state))
 
     def _after(self, prefix: str | bytes) -> "Guide":
         if not prefix:

@@ -1,19 +1,21 @@
 """Masking logits from a bitmask, or from matchers."""
 
 import threading
-from collections.abc import Sequence as List
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from fastguide import device
+from fastguide.decoding.arguments import NO_TOKENS
 from fastguide.decoding.bitmask import Bitmask, check_type
-from fastguide.decoding.host_step import NO_SEQUENCE, NO_TOKENS, Selection
+from fastguide.decoding.cpu_rows import Selection, needs_recompiling, replayed
 from fastguide.decoding.matcher import Matcher
-from fastguide.decoding.sequence import Sequence
+from fastguide.decoding.row import GuidedRow
 from fastguide.masks.history import History
 
 if TYPE_CHECKING:
-    from fastguide.device.apply import Logits
+    from fastguide.device.logits import Logits
 
+_UNGUIDED_ROW = GuidedRow(History())  # No kernel ever changes it.
 _last = threading.local()  # What is known about the logits of the last call.
 
 
@@ -43,7 +45,7 @@ def apply_bitmask(logits: "Logits", bitmask: Bitmask, *, override_bans: bool = F
 
 
 def mask_logits(
-    logits: "Logits", matchers: List[Matcher | None], *, override_bans: bool = False
+    logits: "Logits", matchers: Sequence[Matcher | None], *, override_bans: bool = False
 ) -> None:
     """Mask each row of the logits in place for its matcher.
 
@@ -65,17 +67,17 @@ def mask_logits(
         >>> tokenizer.decode(logits.argmax())
         '7'
     """
-    scores = vars(_last).pop("scores", None)
-    if not (scores and scores.move_on(logits, None, override_bans)):
-        scores = device.Scores(logits, None, override_bans)
-    if not isinstance(matchers, (list, List)):
+    last = vars(_last).pop("scores", None)
+    scores = device.Scores.of(logits, None, override_bans, False, last)
+    if not isinstance(matchers, (list, Sequence)):
         raise TypeError(f"expected a list of matchers, got {type(matchers).__name__}")
     if len(matchers) != scores.count:
         raise ValueError(f"got {len(matchers)} matchers for {scores.count} rows of logits")
-    rows, widest = [], None
+    rows = []
+    widest = None
     for matcher in matchers:
         if matcher is None:
-            rows.append(NO_SEQUENCE)
+            rows.append(_UNGUIDED_ROW)
         elif not isinstance(matcher, Matcher):
             raise TypeError(f"expected a Matcher or None, got {type(matcher).__name__}")
         else:
@@ -90,15 +92,13 @@ def mask_logits(
     _last.scores = scores
 
 
-def _within(matcher: Matcher, width: int) -> Sequence:
+def _within(matcher: Matcher, width: int) -> GuidedRow:
     """A row in the matcher's place that counts only on tokens below `width`."""
-    row, narrow = matcher.row, Sequence(History())
+    row = matcher.row
     try:
-        compiled = row.compiler.compile(row.compiled.stop_ids, width)
-        if compiled.engine is row.compiled.engine:
+        if not needs_recompiling(row, width):
             return row
-        narrow.start(row.compiler, compiled, row.budget)
-        Selection.of([narrow]).advance(row.tokens()[None])
+        narrow = replayed(row, History(), width)
         if narrow.status != row.status:
             raise ValueError(f"the text needs tokens beyond the logits' {width} columns")
     except ValueError:

@@ -6,7 +6,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from fastguide.decoding.bitmask import INT32, Bitmask, allocate_bitmask, locate_row
-from fastguide.decoding.sequence import Sequence, length_or_none
+from fastguide.decoding.compiled import Compiler, TokenIds
+from fastguide.decoding.row import GuidedRow, length_or_none
+from fastguide.masks.history import History
 from fastguide.masks.rows import MAX_TOKEN, STOPPED, TAKEN, roll_back, try_take, try_write_array
 from fastguide.native import OK
 
@@ -32,13 +34,15 @@ class Matcher:
 
     __slots__ = ("__weakref__", "_take", "_write", "row")
 
-    def __init__(self, row: Sequence) -> None:
+    def __init__(self, row: GuidedRow) -> None:
         self.row = row
         # A step takes about a microsecond, so even these look-ups are worth doing only once.
-        self._take, self._write = try_take.run, try_write_array.run
+        self._take = try_take.run
+        self._write = try_write_array.run
 
     def __repr__(self) -> str:
-        row, tokens = self.row, self.row.compiler.vocabulary.tokens
+        row = self.row
+        tokens = self.row.compiler.vocabulary.tokens
         text = b"".join(tokens[each] or b"" for each in row.tokens(_SHOWN_TOKENS))
         shown = ("..." if row.length > _SHOWN_TOKENS else "") + text.decode(errors="replace")
         state = "finished" if self.is_finished else "accepting" if self.is_accepting else "running"
@@ -48,7 +52,7 @@ class Matcher:
     @property
     def is_accepting(self) -> bool:
         """Whether the text so far is complete, so that a stop token is allowed."""
-        return bool(self.row.state & 1)
+        return self.row.is_accepting
 
     @property
     def is_finished(self) -> bool:
@@ -113,14 +117,15 @@ class Matcher:
         They are split as the tokenizer would split them. Any that could merge with the text after
         them are left out, and so is the stop token.
         """
-        from fastguide.masks.jump_forward import CONTEXT_TOKENS, forced_tokens
+        from fastguide.masks.forced_tokens import CONTEXT_TOKENS, forced_tokens
 
-        row, vocabulary = self.row, self.row.compiler.vocabulary
+        row = self.row
+        vocabulary = self.row.compiler.vocabulary
         if self.is_accepting or row.compiled.language is None:
             return []
         context = b"".join([vocabulary.tokens[t] or b"" for t in row.tokens(CONTEXT_TOKENS)])
         tokens = row.with_lock(
-            lambda: forced_tokens(row.compiled.engine, row.state >> 1, context, vocabulary)
+            lambda: forced_tokens(row.compiled.engine, row.state, context, vocabulary)
         )
         return tokens[: self.validate(tokens)]
 
@@ -162,3 +167,11 @@ class Matcher:
     def reset(self) -> None:
         """Go back to the start."""
         self.rollback(self.row.length)
+
+
+def new_matcher(
+    compiler: Compiler, stop_ids: TokenIds, max_tokens: int | None, width: int | None = None
+) -> Matcher:
+    row = GuidedRow(History())
+    row.start(compiler, compiler.compile(stop_ids, width), max_tokens)
+    return Matcher(row)

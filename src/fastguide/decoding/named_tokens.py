@@ -55,8 +55,8 @@ def restrict(named: Named, found: Resolved, stop_ids: tuple[int, ...], width: in
     if isinstance(named, TokenSet) or named.is_marker:
         return None
     raise GrammarError(
-        f"the grammar names the token {named.name!r}, which is a stop token or has no logit; "
-        "a stop token follows every grammar, so leave it out"
+        f"the grammar names the token {named.name!r}, which is a stop token or has no logit",
+        hint="a stop token follows every grammar, so leave it out",
     )
 
 
@@ -68,7 +68,8 @@ def ids_in(found: Resolved) -> list[int]:
 
 def _states_after_tokens(vocabulary: Vocabulary, moves: bytes, start: int) -> NDArray[np.int32]:
     """Run a DFA down the trie, a level at a time. A token without text leads to the dead end."""
-    table, trie = np.frombuffer(moves, np.int32).reshape(-1, 256), vocabulary.tables.trie.arrays
+    table = np.frombuffer(moves, np.int32).reshape(-1, 256)
+    trie = vocabulary.tables.trie.arrays
     states = np.full(len(trie["parent"]), start, np.int32)
     level = slice(ROOT, ROOT + 1)
     while (level := slice(*trie["first_child"][[level.start, level.stop]])).start < level.stop:
@@ -94,5 +95,6 @@ def _id_of(name: str | int, vocabulary: Vocabulary) -> int:
     elif (spelling := name.encode(errors="surrogatepass")) in vocabulary.tokens:
         return vocabulary.tokens.index(spelling)
     raise GrammarError(
-        f"this vocabulary has no token {name!r}; Grammar.marker also allows a text spelled out"
+        f"this vocabulary has no token {name!r}",
+        hint="Grammar.marker also allows a text spelled out",
     )

@@ -8,20 +8,20 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from fastguide.decoding.batch import Batch, host_rows_of
+from fastguide.caches import clearers
+from fastguide.decoding.arguments import NO_TOKENS, Integers
+from fastguide.decoding.batch import Batch
+from fastguide.decoding.cpu_rows import MOVES, CpuRows
 from fastguide.decoding.guide import Guide
-from fastguide.decoding.host_rows import HostRows
-from fastguide.decoding.host_step import MOVES, NO_TOKENS, Integers
-from fastguide.decoding.sequence import Sequence
+from fastguide.decoding.row import GuidedRow
 from fastguide.drafts import primer, proposals
 from fastguide.drafts.memory import Memory
 from fastguide.drafts.source import CopySource
 from fastguide.grammar import Grammar
+from fastguide.locks import Rank, new_lock
 from fastguide.masks.batch_step import DONE
-from fastguide.masks.jump_forward import tokenize
+from fastguide.masks.forced_tokens import tokenize
 from fastguide.native import address_of
-from fastguide.native.caches import clearers
-from fastguide.native.locks import Rank, new_lock
 from fastguide.vocabulary import Vocabulary
 from fastguide.vocabulary.trie import Trie
 
@@ -49,11 +49,11 @@ class Drafts(NamedTuple):
 class RowDrafter:
     """A `Drafter` that checks no argument. Its arrays are as `proposals.propose` takes them."""
 
-    def __init__(self, rows: HostRows, memory: Memory) -> None:
+    def __init__(self, rows: CpuRows, memory: Memory) -> None:
         self._rows = rows
         self._trie = cast(Trie, memory.links["trie"])
         self._vocab_size = memory.vocab_size
-        self._fork = Sequence(rows.history)
+        self._fork = GuidedRow(rows.history)
         self._walk = proposals.Walk(memory, MOVES, self._fork)
         self._mask = np.empty(self._trie.row_words, np.int32)
         self._sources: list[CopySource] = []
@@ -75,7 +75,7 @@ class RowDrafter:
         drafts: Drafts,
     ) -> None:
         """Fill the first rows of `drafts`."""
-        if len(self._sources) < len(self._rows.sequences):
+        if len(self._sources) < len(self._rows.list):
             self._add_sources()
         walk = self._walk
         given = self._rows.all.addresses, self._addresses, rows, limits, min_chance, costs, *drafts
@@ -91,7 +91,7 @@ class RowDrafter:
                 walk.grow()
                 self._sources[row].make_room()
                 continue
-            self._fork.stand_in_for(self._rows.sequences[row])
+            self._fork.stand_in_for(self._rows.list[row])
             if need == proposals.NEEDS_TAKE:
                 self._fork.follow(walk.token)
             else:
@@ -102,7 +102,7 @@ class RowDrafter:
         self.propose(rows, rows, 1.0, NO_COSTS, Drafts.allocate(len(rows), 0))
 
     def _add_sources(self) -> None:
-        if (missing := len(self._rows.sequences) - len(self._sources)) > 0:
+        if (missing := len(self._rows.list) - len(self._sources)) > 0:
             self._sources += [CopySource(self._trie, NO_TOKENS) for _ in range(missing)]
             self._addresses = np.array([*map(ctypes.addressof, self._sources)], np.int64)
 
@@ -136,7 +136,7 @@ def _teach(memory: Memory, vocabulary: Vocabulary, lesson: primer.Lesson) -> Non
     grammar = Grammar.json(lesson.schema, extra_keys=False) if lesson.schema else Grammar.text()
     guide = Guide(grammar, vocabulary, eos_token_ids=stop)
     batch = Batch([guide])
-    drafter = RowDrafter(host_rows_of(batch), memory)
+    drafter = RowDrafter(batch.rows, memory)
     for turn in lesson.turns:
         batch.reset(0, guide)
         drafter.start(0, np.concatenate([*map(message, turn.messages)]))

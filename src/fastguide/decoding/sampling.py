@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
-from fastguide.decoding.batch import Batch, give_masks
+from fastguide.decoding.batch import Batch
 
 if TYPE_CHECKING:
     import torch
 
-    from fastguide.device.apply import Logits
+    from fastguide.device.logits import Logits
 
 L = TypeVar("L", bound="Logits")
 
@@ -85,7 +85,7 @@ def sample_tokens(
         raise TypeError(f"expected the logits and then a Batch, got {type(batch).__name__}")
     sampling = Sampling(temperature, top_k, top_p, min_p)
     sampler = Sampler(logits, sampling, generator=generator, has_probabilities=return_logprobs)
-    give_masks(batch, sampler)
+    batch.rows.step(sampler)
     results: list[Any] = [sampler.draw.tokens]
     if sampler.draw.probabilities is not None:
         results += sampler.draw.probabilities.unbind()

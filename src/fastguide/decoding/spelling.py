@@ -1,31 +1,21 @@
 """Naming the characters and choices that a vocabulary cannot spell."""
 
 import itertools
-import weakref
 from collections import deque
 from collections.abc import Iterator
-from typing import cast
 
-from fastguide.automaton.automaton import Automaton
 from fastguide.errors import GrammarError
 from fastguide.grammar import Grammar
+from fastguide.grammar.joins import leaves
 from fastguide.grammar.language import Language
+from fastguide.grammar.sources import ChoiceSource
+from fastguide.parsing.mismatch import next_characters
 from fastguide.vocabulary import Vocabulary
 from fastguide.vocabulary.trie import IS_TOKEN
 
-_UNSPELLABLE = "this vocabulary cannot spell any text of the grammar"
 _MAX_STATES = 2_000
 _MAX_CHARACTERS = 200  # Tried in one state. All of ASCII comes first.
 _MAX_NAMED = 3
-
-_ids: "weakref.WeakKeyDictionary[Vocabulary, dict[bytes, int]]" = weakref.WeakKeyDictionary()
-
-
-def ids_by_text(vocabulary: Vocabulary) -> dict[bytes, int]:
-    """A token for each text that one spells. It is made once for each vocabulary."""
-    if vocabulary not in _ids:
-        _ids[vocabulary] = {text: token for token, text in enumerate(vocabulary.tokens) if text}
-    return _ids[vocabulary]
 
 
 def describe_unspellable_choices(grammar: Grammar, vocabulary: Vocabulary) -> str | None:
@@ -45,18 +35,17 @@ def describe_unspellable_choices(grammar: Grammar, vocabulary: Vocabulary) -> st
 
 
 def with_missing_character(
-    error: GrammarError, source: object, vocabulary: Vocabulary
+    error: GrammarError, language: Language, vocabulary: Vocabulary
 ) -> GrammarError:
-    """The engine's error for a grammar that no tokens spell, with the cause. Others stay."""
-    is_unspellable = str(error).startswith(_UNSPELLABLE) and isinstance(source, Language)
-    cause = is_unspellable and _describe_dead_end(cast(Language, source), vocabulary)
-    return GrammarError(f"{_UNSPELLABLE}: {cause}") if cause else error
+    """The error for a grammar that no tokens spell, with the character, if it can be found."""
+    return GrammarError(error.cause, hint=_describe_dead_end(language, vocabulary) or error.hint)
 
 
 def _describe_dead_end(language: Language, vocabulary: Vocabulary) -> str | None:
     """The first place where a grammar needs a character that no token has, if it is near."""
     automaton = language.automaton()
-    queue, seen = deque([(automaton.start, "")]), {automaton.start}
+    queue = deque([(automaton.start, "")])
+    seen = {automaton.start}
     while queue and len(seen) < _MAX_STATES:
         state, text = queue.popleft()
         ways = dict(itertools.islice(next_characters(automaton, state), _MAX_CHARACTERS))
@@ -73,31 +62,17 @@ def _describe_dead_end(language: Language, vocabulary: Vocabulary) -> str | None
 
 
 def _choices(grammar: Grammar) -> Iterator[str]:
-    pending, seen = [grammar], set[int]()
-    while pending:
-        kind, *arguments = pending.pop().source
-        if kind == "choice":
-            yield from arguments[0]
-        parts = [each for each in arguments if isinstance(each, Grammar) and id(each) not in seen]
-        seen.update(map(id, parts))
-        pending += parts
-
-
-def next_characters(
-    automaton: Automaton, state: int, start: bytes = b""
-) -> Iterator[tuple[str, int]]:
-    """The whole characters that can come next, each with the state after it."""
-    for byte, after in enumerate(automaton.successors(state)[0]):
-        if after and (character := (start + bytes([byte])).decode(errors="ignore")):
-            yield character, after
-        elif after and len(start) < 3:
-            yield from next_characters(automaton, after, start + bytes([byte]))
+    for part in leaves(grammar):
+        if isinstance(part.source, ChoiceSource):
+            yield from part.source.texts
 
 
 def _first_lacking(text: str, vocabulary: Vocabulary) -> str:
     """The character at which every way to spell the text ends, or "" if one gets through."""
-    tokens, longest = ids_by_text(vocabulary), vocabulary.tables.trie.longest_token
-    data, reached = text.encode(), {0}
+    tokens = vocabulary.ids_by_text
+    longest = vocabulary.tables.trie.longest_token
+    data = text.encode()
+    reached = {0}
     for start in range(len(data)):
         if start in reached:
             ends = range(start + 1, min(start + longest, len(data)) + 1)

@@ -11,14 +11,14 @@ from fastguide import limits
 from fastguide.automaton.automaton import Automaton
 from fastguide.decoding.compiled import NewEngine, TokenIds
 from fastguide.decoding.guide import Guide
-from fastguide.decoding.sequence import Sequence
+from fastguide.decoding.row import GuidedRow
 from fastguide.errors import GrammarError
 from fastguide.grammar import Grammar
 from fastguide.ir import expression as ex
 from fastguide.ir.program import flatten
 from fastguide.masks import rows
 from fastguide.masks.engine import Engine
-from fastguide.masks.entry_points import DEAD_END, StateId
+from fastguide.masks.entry_points import DEAD_END, StateId, is_accepting
 from fastguide.vocabulary.lengths import pack_row
 from fastguide.vocabulary.tables import TokenTables
 
@@ -53,13 +53,15 @@ class IndexEngine(Engine):
     def write(self, row: rows.Row, address: int, words: int) -> None:
         target = np.ctypeslib.as_array((ctypes.c_uint32 * words).from_address(address))
         mask = self._mask(_index_state(row.state))
-        target[: len(mask)], target[len(mask) :] = mask, 0
-        if row.state & 1:
-            for token in cast(Sequence, row).compiled.stop_ids:
+        target[: len(mask)] = mask
+        target[len(mask) :] = 0
+        if is_accepting(row.state):
+            for token in cast(GuidedRow, row).compiled.stop_ids:
                 target[token >> 5] |= 1 << (token & 31)
 
     def accepts(self, text: str) -> bool:
-        data, trie = text.encode(errors="surrogatepass"), self.vocabulary.trie
+        data = text.encode(errors="surrogatepass")
+        trie = self.vocabulary.trie
         spellings = np.split(trie.arrays["spelling"], self._starts[1:-1])
         ids = {spelling.tobytes(): token for token, spelling in enumerate(spellings)}
         states = [{self.start}, *(set[StateId]() for _ in data)]
@@ -67,7 +69,7 @@ class IndexEngine(Engine):
             for end in range(start + 1, min(start + trie.longest_token, len(data)) + 1):
                 if (token := ids.get(data[start:end])) is not None:
                     states[end].update(self._successor(each, token) for each in states[start])
-        return any(state & 1 for state in states[-1])
+        return any(map(is_accepting, states[-1]))
 
     def _state_id(self, state: int) -> StateId:
         return 2 * (state + 1) + bool(self._index.is_final_state(state))
@@ -80,13 +82,16 @@ class IndexEngine(Engine):
 
 
 def _index_state(state: StateId) -> int:
-    return (state >> 1) - 1
+    return state // 2 - 1
 
 
 def _mask_of(index: TokenIndex, is_text: NDArray[np.bool_], state: int) -> NDArray[np.uint32]:
-    bits, allowed = np.zeros_like(is_text), np.array(index.get_allowed_tokens(state) or [], int)
+    bits = np.zeros_like(is_text)
+    allowed = np.array(index.get_allowed_tokens(state) or [], int)
     if (allowed >= len(is_text)).any():
-        raise GrammarError("the index has tokens that this tokenizer lacks; pass the index's own")
+        raise GrammarError(
+            "the index has tokens that this tokenizer lacks", hint="pass the index's own"
+        )
     bits[allowed] = is_text[allowed]
     return pack_row(bits).view("<u4")
 

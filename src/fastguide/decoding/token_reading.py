@@ -3,17 +3,9 @@
 from collections.abc import Mapping
 
 from fastguide.decoding.matcher import Matcher
-from fastguide.decoding.spelling import ids_by_text
-from fastguide.grammar import Grammar
-from fastguide.ir.expression import TokenSet
 from fastguide.vocabulary import Vocabulary
 
 _MAX_WAYS = 4  # To one place. Those with the fewest tokens are kept, since a count favours them.
-
-
-def needs_tokens(grammar: Grammar) -> bool:
-    """Whether bytes alone cannot spell all its texts. They can spell a marker."""
-    return any(isinstance(each, TokenSet) or not each.is_marker for each in grammar.language.named)
 
 
 def read_as_tokens(
@@ -21,9 +13,10 @@ def read_as_tokens(
 ) -> dict[int, bool]:
     """Each length of `data` that allowed tokens spell, and whether the text may end there."""
     names = {name.encode(): token for name, token in special_tokens.items()}
-    spellings = ids_by_text(vocabulary), names
+    spellings = vocabulary.ids_by_text, names
     longest = max([vocabulary.tables.trie.longest_token, *map(len, names)])
-    ways, lengths = {0: [(0, start)]}, {}
+    ways = {0: [(0, start)]}
+    lengths = {}
     while ways:
         place = min(ways)
         fewest: dict[int, tuple[int, Matcher]] = {}

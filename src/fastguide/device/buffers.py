@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fastguide.native.caches import clearers
-from fastguide.native.locks import Rank, new_lock
+from fastguide.caches import clearers
+from fastguide.locks import Rank, new_lock
 
 _Buffer = NDArray[np.float32]
 

@@ -11,11 +11,11 @@ from collections.abc import Iterator
 import torch
 
 from fastguide import limits
+from fastguide.caches import CacheInfo, alive, clearers, reporters
 from fastguide.device import transfers
-from fastguide.device.mask_user import MaskUser
+from fastguide.device.logits import MaskUser
+from fastguide.locks import Rank, new_lock
 from fastguide.masks.mask_table import MaskTable
-from fastguide.native.caches import CacheInfo, alive, clearers, reporters
-from fastguide.native.locks import Rank, new_lock
 from fastguide.vocabulary import Vocabulary
 
 _MAX_MASKS = 1 << 15  # For a small vocabulary, the index would outweigh the masks.
@@ -27,7 +27,8 @@ class MaskPool:
 
     def __init__(self, words: int, device: torch.device) -> None:
         self.lock = new_lock(Rank.DEVICE)
-        self._words, self._device = words, device
+        self._words = words
+        self._device = device
         self._is_mirrored = device.type != "cpu"
         self.clear()
 
@@ -45,8 +46,6 @@ class MaskPool:
 
     def apply(self, user: MaskUser) -> None:
         """Give it its masks, by the numbers that are in the table."""
-        if run := user.bound_kernel:
-            return run(user.source.data_ptr(), user.target.data_ptr(), *self._addresses)
         if not self._is_mirrored:
             return user.mask(self._masks, self._numbers)
         table = self.table
@@ -80,7 +79,6 @@ class MaskPool:
         else:
             self._memory = torch.from_numpy(table.arrays["masks"])
         self._masks = self._memory[: capacity * self._words].view(capacity, self._words)
-        self._addresses = table.masks.data, self._words, table.numbers.data
         self.capacity = capacity
 
 

@@ -3,9 +3,8 @@
 import torch
 
 from fastguide.device import kernels
-from fastguide.device.apply import Logits, as_rows, as_tensor
 from fastguide.device.kernels.draw_arguments import Draw, Sampling
-from fastguide.device.mask_user import MaskUser
+from fastguide.device.logits import Logits, MaskUser, as_rows, as_tensor
 
 _KERNEL_TYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 

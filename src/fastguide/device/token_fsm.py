@@ -9,14 +9,14 @@ import numpy as np
 import torch
 
 from fastguide import limits
+from fastguide.caches import alive
 from fastguide.device import transfers
-from fastguide.device.apply import Scores
-from fastguide.device.fsm_memory import FSMMemory
+from fastguide.device.fsm_store import FSMStore
 from fastguide.device.kernels.fsm_arguments import Launch
+from fastguide.device.logits import Scores
 from fastguide.device.transfers import Device
 from fastguide.fsm import layout
 from fastguide.fsm.builder import Tables
-from fastguide.native.caches import alive
 from fastguide.vocabulary import Vocabulary
 
 Rows: TypeAlias = int | Sequence[int] | torch.Tensor
@@ -26,8 +26,9 @@ class _Runner:
     """Every call works in place on the device, reads nothing back, and can be part of a graph."""
 
     def __init__(self, vocabulary: Vocabulary, device: Device, max_bytes: int, depth: int) -> None:
-        self.memory = FSMMemory(vocabulary, device, max_bytes, depth)
-        self.vocabulary, self.device = vocabulary, self.memory.device
+        self.store = FSMStore(vocabulary, device, max_bytes, depth)
+        self.vocabulary = vocabulary
+        self.device = self.store.device
 
     def mask(self, logits: torch.Tensor, states: torch.Tensor) -> None:
         """Set the score of every token that a row's state forbids to -inf."""
@@ -69,7 +70,7 @@ class _Runner:
         if not (
             isinstance(states, torch.Tensor)
             and states.dtype is torch.int32
-            and states.shape[1:] == (self.memory.row_length,)
+            and states.shape[1:] == (self.store.row_length,)
             and states.device == self.device
             and states.is_contiguous()
         ):
@@ -90,12 +91,12 @@ class _Runner:
                 f"expected {rows} rows of logits on {self.device}, "
                 f"got {scores.count} on {scores.device}"
             )
-        self.memory.launch(Launch(len(states), states, tokens, drafts), scores)
+        self.store.launch(Launch(len(states), states, tokens, drafts), scores)
         if scores:
             scores.release()
 
     def _start_row(self, tables: Tables | None, base: int) -> torch.Tensor:
-        return transfers.to_device(self.device, self.memory.start_row(tables, base))[0]
+        return transfers.to_device(self.device, self.store.start_row(tables, base))[0]
 
     def _reset(self, states: torch.Tensor, rows: Rows, start: torch.Tensor) -> None:
         self._check(states)
@@ -122,14 +123,13 @@ class TokenFSM(_Runner):
 
     def __init__(self, tables: Tables, vocabulary: Vocabulary, device: Device) -> None:
         super().__init__(vocabulary, device, tables.words.nbytes, tables.depth)
-        transfers.upload(self.memory.buffer, tables.words)
-        self._start = self._start_row(tables, self.memory.allot(tables, len(tables.words), set))
         self.header = tables._replace(words=tables.words[: layout.HEADER_LENGTH].copy())
+        self._start = self._start_row(tables, self.store.add(self.header, tables.words, set))
 
     @property
     def nbytes(self) -> int:
         """The memory of its tables."""
-        return self.memory.buffer.nbytes
+        return self.store.buffer.nbytes
 
     @property
     def state_count(self) -> int:
@@ -140,7 +140,7 @@ class TokenFSM(_Runner):
     def masks(self) -> torch.Tensor:
         """The distinct bitmask rows. Some tokens in them also depend on a row's stack."""
         words = self.vocabulary.tables.trie.row_words
-        return self.memory.buffer[int(self.header.words[layout.MASKS]) :].view(-1, words)
+        return self.store.buffer[int(self.header.words[layout.MASKS]) :].view(-1, words)
 
     def __repr__(self) -> str:
         sizes = f"{self.state_count:,} states, {len(self.masks):,} masks, {self.nbytes:,} bytes"
@@ -189,7 +189,7 @@ class FSMArena(_Runner):
         self._issued: list[weakref.ref[torch.Tensor]] = []
 
     def __repr__(self) -> str:
-        size = self.memory.buffer.nbytes
+        size = self.store.buffer.nbytes
         return f"<FSMArena with {len(self._added)} FSMs in {size:,} bytes, on {self.device}>"
 
     def __contains__(self, fsm: object) -> bool:
@@ -201,10 +201,7 @@ class FSMArena(_Runner):
             raise ValueError("expected a TokenFSM for this arena's tokenizer")
         if fsm in self:
             return
-        words = fsm.memory.buffer
-        base = self.memory.allot(fsm.header, len(words), self._bases_in_use)
-        room = self.memory.buffer[base : base + len(words)]
-        transfers.upload(room, words.numpy()) if words.is_cpu else room.copy_(words)
+        base = self.store.add(fsm.header, fsm.store.buffer, self._bases_in_use)
         self._added[fsm] = base, self._start_row(fsm.header, base)
 
     def drop(self, fsm: TokenFSM) -> None:
@@ -229,6 +226,6 @@ class FSMArena(_Runner):
         return self._added[fsm][1]
 
     def _bases_in_use(self) -> set[int]:
-        """The one place that reads from the device."""
+        """Those of the added FSMs, and those that rows are on. Only this reads from the device."""
         issued = (states[:, layout.BASE].tolist() for states in alive(self._issued))
         return {base for base, _ in self._added.values()}.union(*issued)

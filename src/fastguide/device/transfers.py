@@ -96,7 +96,8 @@ class PendingRead:
     """A copy to the host that has been queued. Work that is queued later does not delay it."""
 
     def __init__(self, tensor: torch.Tensor) -> None:
-        self._tensor, self._version = tensor, version_of(tensor)
+        self._tensor = tensor
+        self._version = version_of(tensor)
         stream = current_stream(tensor.device)
         self._copy = tensor.to("cpu", non_blocking=stream is not None)
         self._event = stream and stream.record_event()
@@ -122,7 +123,8 @@ class StreamOrder:
     """
 
     def __init__(self, device: torch.device) -> None:
-        self._device, self._stream = device, current_stream(device)
+        self._device = device
+        self._stream = current_stream(device)
 
     def before_using(self, tensor: torch.Tensor) -> None:
         stream = current_stream(self._device)

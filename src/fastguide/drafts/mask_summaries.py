@@ -3,6 +3,7 @@
 from fastguide.automaton.arena import mix
 from fastguide.drafts.memory import MAX_HINTS, Memory
 from fastguide.drafts.token_classes import AFTER_SPACE, DIGIT, SPACE
+from fastguide.masks.entry_points import is_accepting
 from fastguide.masks.lexeme.tables import clear_bit, has_bit
 from fastguide.masks.locking import DECLINED
 from fastguide.masks.mask_table import make_room, number_of
@@ -84,7 +85,7 @@ def summarised_mask(memory: Memory, row: Row, written: int) -> int:
     memory.summaries.size = min(memory.summaries.size, memory.masks.count)
     number = number_of(memory.masks, row, written)
     if number != DECLINED and number == memory.summaries.size:
-        _summarise(memory, append(memory.summaries), row.state & 1 != 0)
+        _summarise(memory, append(memory.summaries), is_accepting(row.state))
     return number
 
 

@@ -28,7 +28,8 @@ from fastguide.native.addresses import array_entry
 from fastguide.vocabulary.trie import NO_TOKEN, Trie
 
 NOWHERE = -1
-SHORT, LONG = 2, 5
+SHORT = 2
+LONG = 5
 """Places are indexed by so many bytes before them."""
 LONGEST_MATCH = 24
 NEWLINE = ord("\n")

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from fastguide import limits
 from fastguide.automaton.arena import EPSILON
 from fastguide.automaton.automaton import Automaton
+from fastguide.caches import memoize
 from fastguide.errors import LimitError
 from fastguide.fsm import layout, stack_depth, state_masks, states
 from fastguide.fsm.counters import Counts, choose_cap
 from fastguide.ir.program import Program
 from fastguide.masks.engine import Engine, stops_of
 from fastguide.native import I64, Record, Table, record
-from fastguide.native.caches import memoize
 from fastguide.vocabulary.tables import TokenTables
 
 Words = NDArray[np.int32]
@@ -34,8 +34,6 @@ class Tables(NamedTuple):
     words: Words
     start: tuple[int, int, list[int], list[int]]  # The state, counter, places and saved counters.
     depth: int  # The most frames on the stack.
-    longest_chain: int  # Of actions after one byte.
-    longest_list: int
 
 
 @record
@@ -65,17 +63,13 @@ def build(
         words = _pack(graph, masks)
         size_limit.check(words.nbytes)
     except LimitError as error:
-        cause = str(error).partition(";")[0]
         raise LimitError(
-            f'the FSM is too large: {cause}; a smaller max_depth, whitespace="compact" or '
-            'key_order="schema" can help, and so can dropping a length bound beside a pattern, '
-            "or uniqueItems over a large enum"
+            f"the FSM is too large: {error.cause}",
+            hint='a smaller max_depth, whitespace="compact" or key_order="schema" can help, and so '
+            "can dropping a length bound beside a pattern, or uniqueItems over a large enum",
         ) from None
     actions = _contents(graph, "actions", layout.ACTION_LENGTH)
-    returns = _contents(graph, "returns")
-    longest_list = int(_contents(masks, "info", layout.INFO_LENGTH)[:, layout.LIST_LENGTH].max())
-    start = _start(graph.start, actions)
-    return Tables(words, start, depth, _longest_chain(actions, returns), longest_list)
+    return Tables(words, _start(graph.start, actions), depth)
 
 
 @contextlib.contextmanager
@@ -89,7 +83,8 @@ def progress_bar(is_shown: bool) -> Iterator[Progress]:
     with tqdm(delay=_QUIET_SECONDS, unit=" states", leave=False) as bar:
 
         def show(stage: str, done: int, total: int) -> None:
-            bar.desc, bar.total = f"precomputing {stage}", total
+            bar.desc = f"precomputing {stage}"
+            bar.total = total
             bar.update(done - bar.n)
 
         yield show
@@ -112,13 +107,14 @@ def _depth_of(automaton: Automaton) -> int:
     measure = stack_depth.measure_nesting.run(automaton.arena, measures.values, automaton.start)
     if measure >= stack_depth.CAPTURES:
         raise LimitError(
-            "an FSM cannot remember values, as uniqueItems over an open set needs, and extra keys "
-            'under key_order="any" or minProperties; use an enum or extra_keys=False, or a matcher'
+            "an FSM cannot remember values, as uniqueItems over an open set needs, and extra "
+            'keys under key_order="any" or minProperties',
+            hint="use an enum or extra_keys=False, or a matcher",
         )
     if measure >= stack_depth.RECURSIVE:
         raise LimitError(
-            "the grammar can nest without limit, and an FSM's stack is bounded; for JSON, pass "
-            "max_depth, or extra_keys=False if only extra keys can nest"
+            "the grammar can nest without limit, and an FSM's stack is bounded",
+            hint="for JSON, pass max_depth, or extra_keys=False if only extra keys can nest",
         )
     return (measure >> stack_depth.FRAME_BITS) + 1
 
@@ -127,13 +123,15 @@ def _explore(
     engine: Engine, stop_ids: tuple[int, ...], cap: int, size_limit: _SizeLimit, progress: Progress
 ) -> states.Graph:
     """Find all states and moves, in batches, so that progress shows and limits stop it early."""
-    graph, counts = states.Graph(), Counts()
+    graph = states.Graph()
+    counts = Counts()
     counts.cap = cap
     graph.link("guide", engine.masks)
     graph.link("counts", counts)
     named = engine.automaton.arena.arrays.get("named_tokens", ())
     graph.store("named", [*stop_ids, *named])
-    graph.stop_count, graph.columns = len(stop_ids), 256 + graph.named.size
+    graph.stop_count = len(stop_ids)
+    graph.columns = 256 + graph.named.size
     graph.store("nodes", [EPSILON] * layout.FIRST_STATE)
     graph.store("returns", [layout.COMPLETE])
     graph.store(
@@ -227,7 +225,8 @@ def _pack(graph: states.Graph, masks: state_masks.StateMasks) -> Words:
         layout.MASKS: _contents(masks, "rows"),
     }
     header = np.zeros(layout.HEADER_LENGTH, np.int32)
-    header[layout.COLUMNS], header[layout.STATE_COUNT] = len(kept), graph.nodes.size
+    header[layout.COLUMNS] = len(kept)
+    header[layout.STATE_COUNT] = graph.nodes.size
     header[layout.NAMED_COUNT] = graph.named.size
     header[layout.SUFFIX_COUNT] = masks.suffix_starts.size
     header[layout.BYTE_COLUMNS :] = byte_columns + 1
@@ -237,22 +236,15 @@ def _pack(graph: states.Graph, masks: state_masks.StateMasks) -> Words:
 
 def _start(target: int, actions: Words) -> tuple[int, int, list[int], list[int]]:
     """Run the actions before the first byte, and return `Tables.start`."""
-    counter, places, saved = 0, [0], [0]
+    counter = 0
+    places = [0]
+    saved = [0]
     while target < 0:
         kind, target, operand = actions[~target].tolist()
         if kind == layout.RETURN:  # The grammar is the empty text.
             return layout.COMPLETE, 0, [], []
         if kind == layout.CALL:
-            places, saved = [*places, operand], [*saved, counter]
+            places = [*places, operand]
+            saved = [*saved, counter]
         counter = operand if kind == layout.SET else 0
     return target, counter, places, saved
-
-
-def _longest_chain(actions: Words, returns: Words) -> int:
-    """Return a bound on the actions that can follow one byte, which sizes the device's loop."""
-    is_count = actions[:, 0] == layout.COUNT
-    pending, length = np.concatenate([returns, ~np.arange(1, len(actions))]), 1
-    while len(numbers := np.unique(~pending[pending < 0])):
-        pending = np.concatenate([actions[numbers, 1], actions[numbers[is_count[numbers]], 2]])
-        length += 1
-    return length

@@ -39,20 +39,24 @@ def choose_cap(arena: Arena, longest_token: int) -> int:
 
     No bound in the grammar is within 1 of it, so none can be mistaken for a capped one.
     """
-    cap, greatest, index = longest_token + _MAX_OWED + 2, 0, 0
+    cap = longest_token + _MAX_OWED + 2
+    greatest = 0
+    index = 0
     while index < arena.nodes.size:
         high = arena.nodes[index].high if _is_bounded(arena.nodes[index]) else 0
         greatest = max(greatest, high)
         index += 1
         if cap - 1 <= high <= cap + 1:  # Move the cap, and check every node again.
-            cap, index = high + 2, 0
+            cap = high + 2
+            index = 0
     return cap if greatest > cap else 0
 
 
 @kernel
 def _owed(arena: Arena, info: Table[CountInfo], node: Node) -> int:
     """Compute a node's `CountInfo.owed` from that of its operands."""
-    left, right = info[node.left].owed, info[node.right].owed
+    left = info[node.left].owed
+    right = info[node.right].owed
     if node.kind == kinds.CONCAT or node.kind == kinds.UNION:
         return left + right if node.kind == kinds.CONCAT else max(left, right)
     if node.kind == kinds.REPEAT:
@@ -63,12 +67,14 @@ def _owed(arena: Arena, info: Table[CountInfo], node: Node) -> int:
 @kernel
 def _counted(arena: Arena, counts: Counts, index: int) -> int:
     """Compute a node's `CountInfo.counted` from that of its operands."""
-    node, info = arena.nodes[index], counts.info
+    node = arena.nodes[index]
+    info = counts.info
     if _is_bounded(node) and node.high >= counts.cap - 1:
         is_plain = node.low < counts.cap - 1 and not arena.nodes[node.left].traits & OPAQUE
         is_plain = is_plain and (node.kind == kinds.REPEAT or info[node.left].owed <= _MAX_OWED)
         return index if is_plain or node.high <= counts.cap else SEVERAL
-    left, right = info[node.left].counted, info[node.right].counted
+    left = info[node.left].counted
+    right = info[node.right].counted
     if node.kind == kinds.TEXT or node.kind == kinds.PARTIAL:
         return EMPTY if is_frame(node) else left
     if (node.kind != kinds.CONCAT and node.kind != kinds.UNION) or left == right == EMPTY:
@@ -108,7 +114,8 @@ def with_capped_count(arena: Arena, counts: Counts, index: int, counted: int) ->
         return intern(arena, node.kind, node.left, EMPTY, node.low, counts.cap, 0)
     if not descend(arena):
         return EMPTY
-    left, right = node.left, node.right
+    left = node.left
+    right = node.right
     if counts.info[left].counted == counted:
         left = with_capped_count(arena, counts, left, counted)
     if counts.info[right].counted == counted:

@@ -38,11 +38,13 @@ def measure_nesting(arena: Arena, measures: Table[I64], start: int) -> int:
     It iterates to a fixed point from zeros. What still grows after one pass for each rule grows for
     ever.
     """
-    passes, has_changed = 2, True
+    passes = 2
+    has_changed = True
     for number in range(arena.slots.size):
         passes += arena.nodes[arena.slots[number]].kind == kinds.RULE
     while has_changed:
-        passes, has_changed = passes - 1, False
+        passes = passes - 1
+        has_changed = False
         for index in range(1, arena.nodes.size):
             measure = min(_measure(arena, measures, arena.nodes[index]), CAPTURES)
             if measure > measures[index]:

@@ -73,7 +73,8 @@ def _mark_in_frame(arena: Arena, masks: StateMasks, target: int) -> None:
 @entry
 def find_frames(guide: GuideTables, masks: StateMasks) -> int:
     """Mark what can be reached inside a call, and the bytes that end one."""
-    arena, graph = guide.arena, masks.graph
+    arena = guide.arena
+    graph = masks.graph
     begin(arena)
     for index in range(masks.in_frame.size):
         masks.in_frame[index] = 0
@@ -111,8 +112,10 @@ def _judge(masks: StateMasks, target: int, token: int, position: int) -> int:
     short to use up a counter, so counters are ignored.
     """
     graph = masks.graph
-    arena, trie = graph.guide.arena, graph.guide.cache.trie
-    end, stack = trie.token_start[token + 1], arena.stack
+    arena = graph.guide.arena
+    trie = graph.guide.cache.trie
+    end = trie.token_start[token + 1]
+    stack = arena.stack
     stack.size = 0
     while target != layout.DEAD and (target < 0 or position < end):
         if target >= 0:
@@ -139,18 +142,22 @@ def _keep_once(slots: Table[Slot], words: Table[I32], length: int) -> int:
 
     The table grows to include them only if it has no equal run already.
     """
-    new, code = span(words, words.size), 0
+    new = span(words, words.size)
+    code = 0
     for position in range(length):
         code += (new[position] + position) * (new[position] ^ 0x2545F491 * (position + 1))
     index = (code * 0x2545F4914F6CDD1D) >> 32
     while True:
         slot = slots[index & (slots.capacity - 1)]
         if slot.length == 0:
-            slot.start, slot.length, slot.code = words.size, length, code
+            slot.start = words.size
+            slot.length = length
+            slot.code = code
             words.size += length
             return slot.start
         if slot.code == code and slot.length == length:
-            old, differences = span(words, slot.start), 0
+            old = span(words, slot.start)
+            differences = 0
             for position in range(length):
                 differences |= old[position] ^ new[position]
             if not differences:
@@ -165,8 +172,10 @@ def _list_suffixes(masks: StateMasks, state: int) -> int:
     They are written just beyond the end of `lists`, and their tokens are allowed in the row just
     beyond the end of `rows`.
     """
-    graph, trie = masks.graph, masks.graph.guide.cache.trie
-    found, count = span(masks.lists, masks.lists.size), 0
+    graph = masks.graph
+    trie = masks.graph.guide.cache.trie
+    found = span(masks.lists, masks.lists.size)
+    count = 0
     for byte in range(256):
         if graph.moves[state * graph.columns + byte] == layout.DEAD:
             continue
@@ -176,15 +185,20 @@ def _list_suffixes(masks: StateMasks, state: int) -> int:
             suffix = _judge(masks, state, token, trie.token_start[token])
             if suffix >= 0:
                 set_bit(span(masks.rows, masks.rows.size), token)
-                found[count], count = suffix, count + 1
+                found[count] = suffix
+                count = count + 1
     return count
 
 
 @kernel
 def _compute_mask(guide: GuideTables, masks: StateMasks, state: int) -> int:
     """Append a state's info, with its mask and its suffixes. Return the status."""
-    arena, cache, rows, lists = guide.arena, guide.cache, masks.rows, masks.lists
-    node, words = masks.graph.nodes[state], cache.trie.row_words
+    arena = guide.arena
+    cache = guide.cache
+    rows = masks.rows
+    lists = masks.lists
+    node = masks.graph.nodes[state]
+    words = cache.trie.row_words
     begin(arena)
     if not reserve(arena, rows, words) or not reserve(arena, lists, masks.candidates.size + 1):
         return arena.status
@@ -214,12 +228,15 @@ def compute_masks(guide: GuideTables, masks: StateMasks, end: int) -> int:
 @long_entry
 def judge_suffixes(guide: GuideTables, masks: StateMasks) -> int:
     """Fill `verdicts`, with one for each place to return to and each suffix. Return the status."""
-    graph, verdicts, count = masks.graph, masks.verdicts, masks.suffix_starts.size
+    graph = masks.graph
+    verdicts = masks.verdicts
+    count = masks.suffix_starts.size
     while verdicts.size < verdicts.capacity:
         begin(guide.arena)
         target = graph.returns[verdicts.size // count]
         for suffix in range(count):
-            token, position = masks.suffix_tokens[suffix], masks.suffix_starts[suffix]
+            token = masks.suffix_tokens[suffix]
+            position = masks.suffix_starts[suffix]
             verdicts[verdicts.size + suffix] = _judge(masks, target, token, position)
         if guide.arena.status:
             return guide.arena.status

@@ -81,7 +81,9 @@ def _add_action(graph: Graph, kind: int, target: int, operand: int) -> int:
     if graph.guide.arena.status or not reserve(graph.guide.arena, graph.actions, 1):
         return layout.DEAD
     action = graph.actions[append(graph.actions)]
-    action.kind, action.entry, action.operand = kind, target, operand
+    action.kind = kind
+    action.entry = target
+    action.operand = operand
     return -graph.actions.size
 
 
@@ -91,7 +93,9 @@ def _is_call(guide: GuideTables, head: int, tail: int) -> bool:
 
     Not if the vocabulary lacks bytes for either: the frame's masks could then depend on its caller.
     """
-    arena, trie, node = guide.arena, guide.cache.trie, guide.arena.nodes[head]
+    arena = guide.arena
+    trie = guide.cache.trie
+    node = guide.arena.nodes[head]
     if not is_frame(node) or (tail == EPSILON and node.kind != kinds.REPEAT):
         return False
     return has_bytes(arena, trie, head, HAS_SINGLE_BYTES) and has_bytes(
@@ -118,14 +122,17 @@ def _enter(graph: Graph, node: int, counted_before: int) -> int:
     `counted_before` is the capped node of the state that this move leaves, or EMPTY if it has none.
     It is MISSING if the counter already belongs to this node.
     """
-    arena, counts = graph.guide.arena, graph.counts
+    arena = graph.guide.arena
+    counts = graph.counts
     if node <= EPSILON or arena.status:
         return RETURNING if node == EPSILON else layout.DEAD
     counted = EMPTY if counted_before == MISSING else counted_in(arena, counts, node)
     graph.needs_counters |= counted == SEVERAL and counted_before != EMPTY
-    key, high = memo_keys.PLACED, 0
+    key = memo_keys.PLACED
+    high = 0
     if counted > EMPTY:
-        now, before = arena.nodes[counted], arena.nodes[counted_before]
+        now = arena.nodes[counted]
+        before = arena.nodes[counted_before]
         high = now.high
         goes_on = now.kind == before.kind and (now.kind == kinds.LENGTH or now.left == before.left)
         # The counter changes if a running count falls below the cap, or a new count starts.
@@ -166,7 +173,9 @@ def _capped_node(graph: Graph, node: int) -> int:
 @kernel
 def _named_move(graph: Graph, node: int, position: int, counted: int) -> int:
     """Return the entry after the stop token or named token at `position` in `named`."""
-    arena, trie, token = graph.guide.arena, graph.guide.cache.trie, graph.named[position]
+    arena = graph.guide.arena
+    trie = graph.guide.cache.trie
+    token = graph.named[position]
     if position < graph.stop_count:
         return layout.DONE if arena.nodes[node].nullable else layout.DEAD
     if take_named(arena, node, token) == EMPTY:
@@ -179,7 +188,8 @@ def _named_move(graph: Graph, node: int, position: int, counted: int) -> int:
 @kernel
 def _split_classes(graph: Graph, start: int) -> None:
     """Split the byte classes, so that the bytes of each agree in the row of moves at `start`."""
-    moves, byte_classes = span(graph.moves, start), span(graph.byte_classes, 0)
+    moves = span(graph.moves, start)
+    byte_classes = span(graph.byte_classes, 0)
     for byte in range(255, 0, -1):
         old = least = byte_classes[byte]
         while byte_classes[least] != old or moves[least] != moves[byte]:
@@ -190,16 +200,21 @@ def _split_classes(graph: Graph, start: int) -> None:
 @kernel
 def _explore_state(graph: Graph, state: int) -> None:
     """Fill in a state's row of moves. New states join the end of `nodes`."""
-    arena, node, start = graph.guide.arena, graph.nodes[state], state * graph.columns
+    arena = graph.guide.arena
+    node = graph.nodes[state]
+    start = state * graph.columns
     graph.moves.size = start
     if not reserve(arena, graph.moves, graph.columns):
         return
-    moves, counted = span(graph.moves, start), _capped_node(graph, node)
-    previous, target = EMPTY, layout.DEAD
+    moves = span(graph.moves, start)
+    counted = _capped_node(graph, node)
+    previous = EMPTY
+    target = layout.DEAD
     for byte in range(256):
         successor = try_step(arena, node, byte)
         if successor != previous:
-            previous, target = successor, _enter(graph, successor, counted)
+            previous = successor
+            target = _enter(graph, successor, counted)
         moves[byte] = target
     for position in range(graph.named.size):
         moves[256 + position] = _named_move(graph, node, position, counted)

@@ -12,7 +12,7 @@ from fastguide.device import transfers
 from fastguide.device.kernels.draw_arguments import Sampling
 from fastguide.device.sampling import Sampler
 from fastguide.generation.calls import Call
-from fastguide.generation.rows import Row
+from fastguide.generation.output import Output
 
 # Each changes a token's score by that row's ids alone, and keeps nothing from call to call.
 _TOKENWISE = {
@@ -53,14 +53,14 @@ def why_not_served(call: Call) -> str | None:
 class Chooser:
     """A *position* is a row, and the drafts before that place."""
 
-    def __init__(self, call: Call, prompts: Mapping[Row, list[int]]) -> None:
+    def __init__(self, call: Call, prompts: Mapping[Output, list[int]]) -> None:
         self._prompts = prompts
         self._device = call.input_ids.device
         self._processors = [each for each in call.processors if type(each) in _TOKENWISE]
         self._prompt_length = call.input_ids.shape[1]
         self._padding = call.config.pad_token_id or 0
         self._sampling = Sampling(temperature=0)
-        self._seeds: dict[Row, int] = {}
+        self._seeds: dict[Output, int] = {}
         self._numbers = torch.zeros(0)
         if call.config.do_sample:
             named = ((_WARPERS.get(type(each)), each) for each in call.processors)
@@ -68,7 +68,7 @@ class Chooser:
             seeds = torch.randint(1 << 60, (len(prompts),)).tolist()
             self._seeds = dict(zip(prompts, seeds, strict=True))
 
-    def seeds(self, rows: Sequence[Row], drafts: Sequence[list[int]]) -> NDArray[np.int32]:
+    def seeds(self, rows: Sequence[Output], drafts: Sequence[list[int]]) -> NDArray[np.int32]:
         """One for each position, if the call samples.
 
         It depends only on the row and the place, so drafts never change a sample.
@@ -87,7 +87,7 @@ class Chooser:
         logits: torch.Tensor,
         masks: torch.Tensor,
         seeds: torch.Tensor,
-        rows: Sequence[Row],
+        rows: Sequence[Output],
         drafts: Sequence[list[int]],
     ) -> list[int]:
         """An allowed token for each position, or -1 where the model has scored none."""
@@ -107,7 +107,7 @@ class Chooser:
         return sampler.draw.tokens.tolist()
 
     def _process(
-        self, scores: torch.Tensor, rows: Sequence[Row], drafts: Sequence[list[int]]
+        self, scores: torch.Tensor, rows: Sequence[Output], drafts: Sequence[list[int]]
     ) -> torch.Tensor:
         """Each processor sees a position's ids with the padding that `generate` would give them."""
         lengths: list[int] = []

@@ -65,7 +65,8 @@ class Products:
         return way(hidden, weight, bias)
 
     def for_layer(self, layer: torch.nn.Linear) -> Callable[[torch.Tensor], torch.Tensor]:
-        weight, bias = layer.weight, layer.bias
+        weight = layer.weight
+        bias = layer.bias
         return lambda hidden: self(hidden, weight, bias)
 
 

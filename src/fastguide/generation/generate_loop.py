@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-from fastguide.decoding.processor import MatcherProcessor
-from fastguide.generation.rows import Row
+from fastguide.decoding.hf.processor import MatcherProcessor
+from fastguide.generation.output import Output
 
 
 class GenerateLoop:
-    def __init__(self, model: Any, rows: Sequence[Row], *inputs: Any, **options: Any) -> None:
+    def __init__(self, model: Any, rows: Sequence[Output], *inputs: Any, **options: Any) -> None:
         if options.get("assistant_tokenizer") is not None:
             raise ValueError("an assistant model must have the tokenizer of the main one")
         if options.get("cache_implementation") == "paged":
@@ -66,7 +66,8 @@ class GenerateLoop:
 
     def _is_over(self, input_ids: torch.Tensor, scores: object, **_: object) -> torch.Tensor:
         """A row ends at its own stop tokens, even those that `generate` does not know."""
-        rows, last = self._rows, input_ids[:, -1].tolist()
+        rows = self._rows
+        last = input_ids[:, -1].tolist()
         if self._outputs and len(last) == len(rows) and not self._has_drafts:
             self._outputs.put(input_ids.clone())
         is_over = [

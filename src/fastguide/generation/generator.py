@@ -6,13 +6,12 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from fastguide.decoding.call_watch import stop_ids_of
-from fastguide.decoding.misuse import describe_other_tokenizer
+from fastguide.decoding.hf.warnings import describe_other_tokenizer, stop_ids_of
 from fastguide.errors import warn
 from fastguide.generation import workspaces
 from fastguide.generation.calls import logits_width
+from fastguide.generation.guides import Guides, instruction_for, tools_of
 from fastguide.generation.job import Job, room_after
-from fastguide.generation.outputs import Guides, instruction_for, tools_of
 from fastguide.generation.prompts import Prompt, PromptEncoder, is_one_prompt
 from fastguide.generation.scoring import log_likelihoods
 from fastguide.generation.values import failure, values_so_far, warn_if_limited, whole_value
@@ -64,7 +63,8 @@ class Generator:
             )
         if message := describe_other_tokenizer(self._vocabulary, logits_width(model)):
             warn(message)
-        self.model, self.tokenizer = model, tokenizer
+        self.model = model
+        self.tokenizer = tokenizer
         known = (
             each for each in stop_ids_of(model.generation_config) if each < len(self._vocabulary)
         )
@@ -191,7 +191,8 @@ class Generator:
             >>> round(sum(chances.values()), 6)
             1.0
         """
-        values, batch_size = values_by_text(choices), _positive(batch_size, "batch_size")
+        values = values_by_text(choices)
+        batch_size = _positive(batch_size, "batch_size")
         instruction = instruction_for(Grammar.choice(values)) if describe else ""
         encoder = PromptEncoder(self.tokenizer, instruction, template_options or {})
         replies = list(map(self._tokens_of, values))
@@ -265,10 +266,8 @@ class Generator:
         return {"do_sample": samples, "use_cache": True} | options  # Training often leaves it off.
 
     def _tokens_of(self, choice: str) -> list[int]:
-        tokenizer, spellings = (
-            getattr(self.tokenizer, "tokenizer", self.tokenizer),
-            self._vocabulary.tokens,
-        )
+        tokenizer = getattr(self.tokenizer, "tokenizer", self.tokenizer)
+        spellings = self._vocabulary.tokens
         tokens: list[int] = tokenizer.encode(
             choice, add_special_tokens=False, split_special_tokens=True
         )

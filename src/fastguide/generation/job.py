@@ -10,13 +10,13 @@ from typing import Any
 import torch
 
 from fastguide.decoding.guide import Guide
-from fastguide.decoding.parsing import spelling_of
 from fastguide.generation import routes
 from fastguide.generation.calls import logits_width
 from fastguide.generation.generate_loop import GenerateLoop
 from fastguide.generation.loop import DecodingLoop
+from fastguide.generation.output import Output
 from fastguide.generation.prompts import Encoded, Prompt, PromptEncoder
-from fastguide.generation.rows import Row
+from fastguide.parsing.values import spelling_of
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Task:
     number: int
     prompt: Encoded
     limit: int  # On its new tokens.
-    row: Row
+    row: Output
 
 
 class Job:
@@ -42,8 +42,11 @@ class Job:
         finishes: bool,
         options: dict[str, Any],
     ) -> None:
-        self._model, self.guide, self._encoder = model, guide, encoder
-        self._max_new_tokens, self._finishes = max_new_tokens, finishes
+        self._model = model
+        self.guide = guide
+        self._encoder = encoder
+        self._max_new_tokens = max_new_tokens
+        self._finishes = finishes
         self._options: dict[str, Any] = (
             {"pad_token_id": stop_ids[0]} | options | {"eos_token_id": stop_ids}
         )
@@ -60,7 +63,7 @@ class Job:
         matcher = self._new_matcher(
             max_tokens=limit if self._finishes else None, prefix=encoded.prefix
         )
-        return Task(number, encoded, limit, Row(matcher, encoded.ids))
+        return Task(number, encoded, limit, Output(matcher, encoded.ids))
 
     def run(self, tasks: Sequence[Task], size: int, streams: bool = False) -> Iterator[list[Task]]:
         """Generate for `size` rows at a time, and yield tasks as they end.
@@ -93,7 +96,9 @@ class Job:
                 longest.row.error = error.with_traceback(None)
                 yield [unfinished.pop(longest.number)]
 
-    def _start(self, waiting: dict[Row, Task], size: int, streams: bool) -> Iterator[list[Row]]:
+    def _start(
+        self, waiting: dict[Output, Task], size: int, streams: bool
+    ) -> Iterator[list[Output]]:
         """Run the first batch. If the model's slots can be refilled, the other rows follow it."""
         batch = list(itertools.islice(waiting.values(), size))
         prompts = [task.prompt for task in batch]
@@ -115,7 +120,8 @@ class Job:
 
     def text(self, task: Task) -> str:
         """The very bytes that the guide saw. A tokenizer's `decode` may tidy spaces away."""
-        vocabulary, row = self.guide.vocabulary, task.row
+        vocabulary = self.guide.vocabulary
+        row = task.row
         tokens = (each for each in row.tokens if each not in row.matcher.eos_token_ids)
         data = b"".join(spelling_of(token, vocabulary) for token in tokens)
         if self.guide.verbatim is not self.guide and not task.prompt.prefix:

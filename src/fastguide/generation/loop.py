@@ -13,22 +13,24 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fastguide.decoding.batch import Batch, host_rows_of, start_from
-from fastguide.decoding.call_watch import stop_ids_of
-from fastguide.decoding.host_rows import SKIPPED
-from fastguide.decoding.host_step import NO_TOKENS
+from fastguide.decoding.arguments import NO_TOKENS, SKIPPED
+from fastguide.decoding.cpu_rows import CpuRows, Selection
+from fastguide.decoding.hf.warnings import stop_ids_of
 from fastguide.decoding.row_drafter import Drafts, RowDrafter, memory_for
+from fastguide.device import transfers
 from fastguide.device.kernels.draw_arguments import NO_TOKEN
+from fastguide.device.logits import MaskUser
+from fastguide.device.mask_pool import pool_of
 from fastguide.generation.calls import Call, logits_width
 from fastguide.generation.choosing import Chooser
-from fastguide.generation.pass_inputs import PassInputs
+from fastguide.generation.output import Output
 from fastguide.generation.passes import MAX_DRAFTS, Passes
-from fastguide.generation.rows import Row
 from fastguide.masks.rows import LIMIT_REACHED, RUNNING
+from fastguide.vocabulary import Vocabulary
 
 
 class DecodingLoop:
-    """Runs rows through a model's slots. Row `i` of its batch is the row in slot `i`.
+    """Runs rows through a model's slots. Output `i` of its batch is the row in slot `i`.
 
     Args:
         rows: Those of the call's prompts and, if `passes.refills`, others whose prompts are no
@@ -37,7 +39,7 @@ class DecodingLoop:
     """
 
     def __init__(
-        self, call: Call, passes: Passes, rows: Sequence[Row], takes_any_stop: bool = False
+        self, call: Call, passes: Passes, rows: Sequence[Output], takes_any_stop: bool = False
     ) -> None:
         self._passes = passes
         given = call.prompts()
@@ -48,18 +50,18 @@ class DecodingLoop:
         self._takes_any_stop = takes_any_stop
         width = logits_width(call.model)
         vocabulary = rows[0].matcher.row.compiler.vocabulary
-        self._batch = Batch([None] * passes.slots, vocab_size=width)
-        self._guided = host_rows_of(self._batch)
+        self._guided = CpuRows(width)
+        self._guided.extend([self._guided.new_row(None, None, None) for _ in range(passes.slots)])
         self._drafter = RowDrafter(self._guided, memory_for(vocabulary, is_shared=True))
         self._inputs = PassInputs(vocabulary, width, call.input_ids.device)
         self._drafts = Drafts.allocate(passes.slots, MAX_DRAFTS)  # Of the running rows, in order.
         self._waiting = collections.deque(rows)
-        self._running: dict[int, Row] = {}  # By slot, in order.
+        self._running: dict[int, Output] = {}  # By slot, in order.
         self._slots = NO_TOKENS  # The same slots, and their rows of the batch.
         self._selection = self._guided.all
 
     @torch.no_grad()
-    def run(self) -> Iterator[list[Row]]:
+    def run(self) -> Iterator[list[Output]]:
         """Extend the rows to their ends. After each pass, it yields those that have ended."""
         is_sound = False
         try:
@@ -92,7 +94,7 @@ class DecodingLoop:
                 break
             self._running[slot] = self._waiting.popleft()
             row.tokens.clear()  # A run that was left, as for lack of memory, may have begun it.
-            start_from(self._batch, slot, row.matcher)
+            self._guided.replace(slot, self._guided.row_like(row.matcher.row))
             self._drafter.start(slot, np.array(row.context, np.int64))
         self._list_slots()
 
@@ -157,8 +159,8 @@ class DecodingLoop:
                 ended.append(slot)
         return ended
 
-    def _goes_on(self, slot: int, row: Row, accepted: list[int]) -> bool:
-        guided = self._guided.sequences[slot]
+    def _goes_on(self, slot: int, row: Output, accepted: list[int]) -> bool:
+        guided = self._guided.list[slot]
         if guided.status == LIMIT_REACHED:
             row.error = guided.error
         elif not accepted:
@@ -172,7 +174,7 @@ class DecodingLoop:
             return False
         return True
 
-    def _retire(self, slots: list[int]) -> list[Row]:
+    def _retire(self, slots: list[int]) -> list[Output]:
         if not slots:
             return []
         self._drafter.learn(np.array(slots))
@@ -186,3 +188,46 @@ class DecodingLoop:
         self._running = dict(sorted(self._running.items()))
         self._slots = np.array(list(self._running), np.int64)
         self._selection = self._guided.choose(self._slots)
+
+
+class PassInputs(MaskUser):
+    """After `load`, the first rows of `masks` are the positions', until the next time.
+
+    They are copies, since the pool's own masks last only while it is locked.
+    """
+
+    payload: NDArray[np.int32]
+
+    def __init__(self, vocabulary: Vocabulary, width: int, device: torch.device) -> None:
+        self.width = width
+        self.device = device
+        self.masks = torch.zeros(0)
+        self._words = vocabulary.tables.trie.row_words
+        self._pool = None if device.type == "cpu" else pool_of(vocabulary, device)
+        self._room = 0
+        self._address = 0
+        self._sent = self.masks
+
+    def load(self, positions: Selection, payload: NDArray[np.int32]) -> None:
+        """All the positions are guided."""
+        self.count = len(positions.addresses)
+        self.payload = payload
+        if self._pool:
+            positions.step(NO_TOKENS, self._pool, self)
+            return
+        if self.count > self._room:
+            self._room = 2 * self.count
+            self.masks = transfers.allocate((self._room, self._words), self.device)
+            self._address = self.masks.data_ptr()
+        positions.write(self._address, self._words)
+
+    def sent(self) -> torch.Tensor:
+        """The payload, on the device."""
+        return self._sent if self._pool else torch.from_numpy(self.payload)
+
+    def mask(self, masks: torch.Tensor, numbers: torch.Tensor) -> None:
+        self.masks = masks.index_select(0, numbers[: self.count])
+        if numbers.shape[0] == self.count + len(self.payload):
+            self._sent = numbers[self.count :].clone()
+        else:
+            (self._sent,) = transfers.to_device(self.device, self.payload)

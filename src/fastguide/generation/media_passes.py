@@ -35,7 +35,8 @@ class MediaPasses(SlotPasses):
         return np.zeros(0, np.int32) if self._call else super().plan(slots, drafts)
 
     def run(self, plan: torch.Tensor, masks: torch.Tensor | None) -> torch.Tensor:
-        call, self._call = self._call, None
+        call = self._call
+        self._call = None
         if call is None:
             return super().run(plan, masks)
         logits = CachedModel(call, can_rewind=False).read_prompts()

@@ -32,7 +32,8 @@ T = TypeVar("T")
 
 logger = logging.getLogger("fastguide")
 
-_PROMPT_LENGTH, _MORE = 4, 7
+_PROMPT_LENGTH = 4
+_MORE = 7
 _CHECKED = 32  # Logits at each position.
 # For each pass and each row in it, the drafts that are right. A wrong one follows any.
 _UNEVEN_DRAFTS = [{0: 2, 1: 0}, {0: 0, 1: 3}, {1: 0}]
@@ -234,7 +235,8 @@ class _Trial:
             passes.admit(slot, prompt, 0)
         word = self._width // 256
         checked = slice(32 * word, 32 * word + _CHECKED)
-        found, expected = [], []
+        found = []
+        expected = []
         taken = [0, 0]
         for counts in script:
             right = [more[slot][taken[slot] :][:count] for slot, count in counts.items()]
@@ -251,7 +253,8 @@ class _Trial:
                 expected.append(self._truth[slot, taken[slot] :, checked][: count + 1])
                 passes.accept(slot, more[slot][taken[slot] :][: count + 1])
                 taken[slot] += count + 1
-        ours, theirs = torch.cat(found), torch.cat(expected)
+        ours = torch.cat(found)
+        theirs = torch.cat(expected)
         is_scored = theirs.isfinite()  # Some models give -inf to tokens that they never write.
         errors = (ours - theirs).where(is_scored, 0).std(-1)  # A shift of a row changes nothing.
         spread = self._truth[self._truth.isfinite()].std()

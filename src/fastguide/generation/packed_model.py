@@ -11,12 +11,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from transformers import AttentionInterface, PreTrainedConfig
 
 from fastguide.device import transfers
 from fastguide.device.kernels.attention_arguments import AttentionOptions
-from fastguide.generation import output_layer
 from fastguide.generation.cpu_products import Products, is_plain_linear
 from fastguide.generation.model_state import HOOKS
 
@@ -31,6 +32,7 @@ _UNUSED_OPTIONS = {
     "return_dict",
     "use_cache",
 }
+_FEW = 8  # Gathering the layer's rows pays while at most one in so many tokens is needed.
 
 
 class UnservedError(Exception):
@@ -140,7 +142,7 @@ def _selecting(layer: Any, products: Products | None) -> Any:
         hidden = hidden.index_select(1, own.wanted)
         if products and own.masks is not None and is_plain_linear(layer):
             masks = own.masks.numpy()[: hidden.shape[1]]
-            return output_layer.allowed_logits(layer, hidden[0], masks, products)[None]
+            return allowed_logits(layer, hidden[0], masks, products)[None]
         logits: torch.Tensor = layer.forward(hidden)
         return logits
 
@@ -175,3 +177,33 @@ def _attention(
 
 
 AttentionInterface.register(_IMPLEMENTATION, _attention)
+
+
+def allowed_logits(
+    layer: torch.nn.Linear, hidden: torch.Tensor, masks: NDArray[np.int32], products: Products
+) -> torch.Tensor:
+    """For `[positions, size]` states, each with a mask. A banned token's logit is garbage."""
+    width = layer.out_features
+    counts = np.count_nonzero(masks, axis=1)
+    is_few = _FEW * counts <= masks.shape[1]
+    ids = _token_ids(np.bitwise_or.reduce(masks[is_few]))
+    ids = ids[ids < width]
+    if _FEW * len(ids) > width or not len(ids):
+        return products(hidden, layer.weight, layer.bias)
+    few = torch.from_numpy(np.flatnonzero(is_few))
+    tokens = torch.from_numpy(ids)
+    bias = None if layer.bias is None else layer.bias[tokens]
+    gathered = products(hidden[few], layer.weight.index_select(0, tokens), bias)
+    logits = gathered.new_empty(len(hidden), width)
+    logits[few[:, None], tokens] = gathered
+    if many := np.flatnonzero(~is_few).tolist():
+        logits[many] = products(hidden[many], layer.weight, layer.bias)
+    return logits
+
+
+def _token_ids(words: NDArray[np.int32]) -> NDArray[np.int64]:
+    """The tokens that one mask allows. It is quick where they are few."""
+    (places,) = words.nonzero()
+    bits = np.unpackbits(words[places].astype("<i4").view(np.uint8), bitorder="little").nonzero()[0]
+    ids: NDArray[np.int64] = places[bits >> 5] << 5 | bits & 31
+    return ids

@@ -14,7 +14,8 @@ _SPAN = 64  # Tokens over which the cost of one more is taken.
 _LEAST_CHANCE = 0.02
 
 # Until passes have been timed: how many more tokens double the time of the smallest one.
-_CPU_TOKENS, _DEVICE_TOKENS = 24, 200
+_CPU_TOKENS = 24
+_DEVICE_TOKENS = 200
 _GUESS_WEIGHT = 0.3
 
 

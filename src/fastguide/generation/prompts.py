@@ -28,8 +28,10 @@ class PromptEncoder:
     def __init__(
         self, tokenizer: Any, instruction: str, template_options: Mapping[str, Any]
     ) -> None:
-        self._processor, self._tokenizer = tokenizer, getattr(tokenizer, "tokenizer", tokenizer)
-        self._instruction, self._template_options = instruction, template_options
+        self._processor = tokenizer
+        self._tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
+        self._instruction = instruction
+        self._template_options = template_options
         self._has_template = bool(getattr(tokenizer, "chat_template", None))
         if template_options and not self._has_template:
             raise ValueError(f"this tokenizer has no chat template to take {[*template_options]}")

@@ -178,7 +178,8 @@ class SlotPasses(Passes):
         self._blocks = []
         for slot, block, wanted_count in zip(slots, blocks, wanted_counts, strict=True):
             row = self._rows[slot]
-            start, end = row.length, row.length + len(block)
+            start = row.length
+            end = row.length + len(block)
             self._blocks.append(Block(slot, start, len(block)))
             cache.written[slot] = max(cache.written[slot], end)
             lines[_IDS] += block

@@ -36,7 +36,8 @@ def values_so_far(job: Job, task: Task, as_text: bool) -> Iterator[Any]:
 
 
 def warn_if_limited(task: Task) -> None:
-    matcher, limit = task.row.matcher, f"the limit of {task.limit} tokens"
+    matcher = task.row.matcher
+    limit = f"the limit of {task.limit} tokens"
     if not matcher.is_finished:
         count = len(task.row.tokens)
         reason = f"generation ended after {count} tokens, before the model had stopped"

@@ -7,13 +7,14 @@ from typing import Any
 import torch
 
 from fastguide import limits
+from fastguide.caches import clearers
 from fastguide.generation.kv_cache import KVCache, LayerShape
 from fastguide.generation.model_state import autocast_type, checksum_of, foreign_hooks, settings_of
 from fastguide.generation.replay import Replayer
-from fastguide.native.caches import clearers
 
 # Checking the weights takes about as long as a pass. So a shorter prompt is not worth keeping.
-_LEAST_KEPT_ON_CPU, _LEAST_KEPT = 16, 128
+_LEAST_KEPT_ON_CPU = 16
+_LEAST_KEPT = 128
 _LEAST_LENGTH = 64
 
 

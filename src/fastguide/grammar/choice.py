@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Annotated, Any, Literal, TypeAlias, Union, cast, get_args, get_origin
 
 from fastguide.errors import GrammarError
-from fastguide.grammar.input_limits import check_size
+from fastguide.grammar.input.size import check_size
 from fastguide.ir.expression import Expression, literals
 
 Choices: TypeAlias = Iterable[str] | type[enum.Enum] | object
@@ -19,7 +19,7 @@ def read_choices(choices: Choices) -> tuple[str, ...]:
     """The texts to choose from. A member of an Enum stands for its value."""
     texts = tuple(each if type(each) is str else _text_of(each) for each in _listed(choices))
     if not texts:
-        raise GrammarError("there are no choices; give at least one")
+        raise GrammarError("there are no choices", hint="give at least one")
     check_size(sum(map(len, texts)) + _BYTES_PER_CHOICE * len(texts), "choice", "CHOICE_BYTES")
     return texts
 
@@ -38,7 +38,8 @@ def literal_values(annotation: object) -> list[object] | None:
         return literal_values(cast(Any, annotation).__value__)
     if isinstance(annotation, enum.EnumType):
         return list(annotation)
-    origin, arguments = get_origin(annotation), get_args(annotation)
+    origin = get_origin(annotation)
+    arguments = get_args(annotation)
     if origin is Annotated:
         return literal_values(arguments[0])
     if origin in (Union, types.UnionType):

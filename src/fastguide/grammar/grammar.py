@@ -5,28 +5,23 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any, Literal, cast
 
-from fastguide.grammar import json_schema
+from fastguide import stored
+from fastguide.grammar import free_text, json_schema, sources
 from fastguide.grammar.cfg import lark
 from fastguide.grammar.cfg.source import read_text, syntax_of
 from fastguide.grammar.choice import Choices, literal_values, read_choices
-from fastguide.grammar.description import describe
-from fastguide.grammar.front_ends import language_of
-from fastguide.grammar.input_limits import check_size
+from fastguide.grammar.input.size import check_size
 from fastguide.grammar.interegular import read_fsm
-from fastguide.grammar.json_data import Json
+from fastguide.grammar.joins import Chain, Concat, Join, Part, Repeat, Union
+from fastguide.grammar.json_schema import Options
 from fastguide.grammar.language import Language
 from fastguide.grammar.origin import Origin
-from fastguide.grammar.tools import definitions, families, free_text, structural_tags, tool_calls
-from fastguide.ir import expression as ex
-from fastguide.ir.expression import Expression
+from fastguide.grammar.sources import Source
+from fastguide.grammar.tools import definitions, families, structural_tags, tool_calls
 
-_JOINS: dict[str, Callable[..., Expression]] = {
-    "concat": ex.concat,
-    "union": ex.union,
-    "repeat": ex.repeat,
-}
 _LARK_DIALECTS = ("lark", "llguidance")
 
 
@@ -45,9 +40,9 @@ class Grammar:
     unenforced: tuple[str, ...]
     """The JSON pointers of the keywords that `strict=False` let pass."""
 
-    source: tuple[Any, ...]
+    source: Source
     language: Language
-    origin: Origin | None = None
+    origin: Origin | None
 
     def __init__(self, *arguments: object) -> None:
         raise TypeError("make a Grammar with Grammar.json, .regex, .choice, .lark or .gbnf")
@@ -87,18 +82,17 @@ class Grammar:
             False
         """
         document, is_python_type = json_schema.read_schema(schema)
-        options = {
-            "whitespace": whitespace,
-            "extra_keys": extra_keys,
-            "key_order": key_order,
-            "max_depth": max_depth,
-            "strict": strict,
-            "is_python_type": is_python_type,
-            "documents": None if documents is None else json_schema.read_documents(documents),
-        }
-        grammar = _build("json", document, options)
-        if is_python_type:
-            grammar.origin = Origin(schema)
+        options = Options(
+            whitespace=whitespace,
+            extra_keys=extra_keys,
+            key_order=key_order,
+            max_depth=max_depth,
+            strict=strict,
+            is_python_type=is_python_type,
+            documents=None if documents is None else json_schema.read_documents(documents),
+        )
+        origin = Origin(schema) if is_python_type else None
+        grammar = from_source(sources.JsonSource(document, options), origin)
         return _with_warning(grammar)
 
     @classmethod
@@ -122,7 +116,7 @@ class Grammar:
                 f"a regex is a str or a compiled str pattern, got {type(text).__name__}"
             )
         check_size(len(text), "regex")
-        return _build("regex", text, int(flags))
+        return from_source(sources.RegexSource(text, int(flags)))
 
     @classmethod
     def choice(cls, choices: Choices) -> "Grammar":
@@ -138,12 +132,13 @@ class Grammar:
             'no'
         """
         choices = list(choices) if isinstance(choices, Iterator | set) else choices
-        grammar = _build("choice", texts := read_choices(choices))
+        texts = read_choices(choices)
+        origin = None
         if not isinstance(choices, list | tuple):
-            grammar.origin = Origin(choices) if literal_values(choices) else None
+            origin = Origin(choices) if literal_values(choices) else None
         elif any(map(operator.is_not, texts, choices)):  # Some are members of an Enum.
-            grammar.origin = Origin(tuple(choices))
-        return grammar
+            origin = Origin(tuple(choices))
+        return from_source(sources.ChoiceSource(texts), origin)
 
     @classmethod
     def lark(
@@ -180,14 +175,8 @@ class Grammar:
         if max_ignored is not None and (max_ignored := operator.index(max_ignored)) < 0:
             raise ValueError(f"max_ignored must be None or an integer from 0, got {max_ignored}")
         text = read_text(text)
-        return _build(
-            "lark",
-            text,
-            start,
-            lark.collect_imports(text, start, import_paths),
-            max_ignored,
-            syntax,
-        )
+        imports = lark.collect_imports(text, start, import_paths)
+        return from_source(sources.LarkSource(text, start, imports, max_ignored, syntax))
 
     @classmethod
     def gbnf(cls, text: str | os.PathLike[str], *, start: str = "root") -> "Grammar":
@@ -201,7 +190,7 @@ class Grammar:
             >>> Guide(grammar, tokenizer).accepts("(()")
             False
         """
-        return _build("gbnf", read_text(text), start)
+        return from_source(sources.GbnfSource(read_text(text), start))
 
     @classmethod
     def literal(cls, text: str) -> "Grammar":
@@ -234,7 +223,8 @@ class Grammar:
         markers = () if until is None else free_text.read_markers(until)
         if (reserve := operator.index(reserve)) < 0 or (reserve and not markers):
             raise ValueError(f"reserve must be an integer from 0, and needs until; got {reserve}")
-        return _build("text", markers, max_length and operator.index(max_length), reserve)
+        max_length = max_length and operator.index(max_length)
+        return from_source(sources.TextSource(markers, max_length, reserve))
 
     @classmethod
     def marker(cls, text: str) -> "Grammar":
@@ -245,7 +235,7 @@ class Grammar:
             >>> Guide(grammar, tokenizer).accepts("<think>")
             True
         """
-        return _build("marker", *free_text.read_markers([text]))
+        return from_source(sources.MarkerSource(*free_text.read_markers([text])))
 
     @classmethod
     def token(cls, token: str | int) -> "Grammar":
@@ -254,7 +244,8 @@ class Grammar:
         Examples:
             >>> grammar = Grammar.token("<|python_tag|>") + Grammar.text()
         """
-        return _build("token", token if isinstance(token, str) else operator.index(token))
+        token = token if isinstance(token, str) else operator.index(token)
+        return from_source(sources.TokenSource(token))
 
     @classmethod
     def tools(
@@ -293,14 +284,13 @@ class Grammar:
             >>> def weather(city: str): ...
             >>> grammar = Grammar.tools([weather], format="hermes", choice="required")
         """
-        options = _json_options(whitespace, extra_keys, key_order, strict)
+        options = Options(whitespace, extra_keys, key_order, strict=strict)
         if type(reasoning) is not bool and reasoning != "auto":
             raise ValueError(f'reasoning must be True, False or "auto", got {reasoning!r}')
         tools = list(tools) if isinstance(tools, Iterator) else tools
         described, mode = definitions.choose(definitions.read_tools(tools), choice)
-        grammar = _build("tools", described, format, mode, bool(parallel), reasoning, options)
-        grammar.origin = Origin(tuple(tools))
-        return _with_warning(grammar)
+        source = sources.ToolsSource(described, format, mode, bool(parallel), reasoning, options)
+        return _with_warning(from_source(source, Origin(tuple(tools))))
 
     @classmethod
     def structural_tag(
@@ -329,13 +319,14 @@ class Grammar:
             >>> Guide(Grammar.structural_tag(spec), tokenizer).accepts("a")
             True
         """
-        options = _json_options(whitespace, extra_keys, "schema", strict) | {"is_xgrammar": True}
-        return _with_warning(_build("structural_tag", structural_tags.read_spec(spec), options))
+        options = Options(whitespace, extra_keys, strict=strict, is_xgrammar=True)
+        source = sources.StructuralTagSource(structural_tags.read_spec(spec), options)
+        return _with_warning(from_source(source))
 
     @classmethod
     def from_fsm(cls, fsm: Any) -> "Grammar":
         """The texts that an `interegular.FSM` accepts."""
-        return _build("machine", *read_fsm(fsm))
+        return from_source(sources.MachineSource(*read_fsm(fsm)))
 
     def optional(self) -> "Grammar":
         """This, or nothing."""
@@ -349,76 +340,76 @@ class Grammar:
             >>> Guide(grammar, tokenizer).parse("2;3;")
             [2, 3]
         """
-        at_least, at_most = operator.index(at_least), at_most and operator.index(at_most)
+        at_least = operator.index(at_least)
+        at_most = at_most and operator.index(at_most)
         if at_least < 0 or (at_most is not None and at_most < at_least):
             raise ValueError(f"cannot repeat from {at_least} to {at_most} times")
-        return _build("repeat", self, at_least, at_most)
+        return from_source(Repeat(self, at_least, at_most))
 
     def __add__(self, other: "Grammar | str") -> "Grammar":
-        return _join("concat", self, other)
+        return _join(Concat, self, other)
 
     def __radd__(self, other: str) -> "Grammar":
-        return _join("concat", other, self)
+        return _join(Concat, other, self)
 
     def __or__(self, other: "Grammar | str") -> "Grammar":
-        return _join("union", self, other)
+        return _join(Union, self, other)
 
     def __ror__(self, other: str) -> "Grammar":
-        return _join("union", other, self)
+        return _join(Union, other, self)
 
     def __repr__(self) -> str:
-        return describe(self.source)
+        return self.source.describe(sources.SHOWN_DEPTH)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _build, self.source, self.origin and {"origin": self.origin}
+        fields = self.source.to_fields()
+        return _restore, (stored.pack(kind=self.source.kind, origin=self.origin, **fields),)
 
     def __deepcopy__(self, memo: object) -> "Grammar":
         return self
 
 
-def json_grammar(document: Json, options: json_schema.Options) -> Grammar:
-    return _build("json", document, vars(options).copy())
+def from_source(source: Source, origin: Origin | None = None) -> Grammar:
+    grammar = object.__new__(Grammar)
+    grammar.source = source
+    grammar.origin = origin
+    grammar.language, grammar.unenforced = source.load()
+    return grammar
 
 
 def with_max_ignored(grammar: Grammar, most: int) -> Grammar:
     """The grammar, with this bound in each Lark grammar of it that has none."""
-    kind, *arguments = grammar.source
-    if kind == "lark" and arguments[3:4] in ([], [None]):
-        arguments[3:4] = [most]
-    elif kind in _JOINS:
-        arguments = [
-            with_max_ignored(each, most) if isinstance(each, Grammar) else each
-            for each in arguments
-        ]
-    return grammar if grammar.source[1:] == tuple(arguments) else _build(kind, *arguments)
 
+    def bounded(source: Source) -> Source:
+        if isinstance(source, sources.LarkSource) and source.max_ignored is None:
+            return replace(source, max_ignored=most)
+        return source
 
-def xgrammar_regex(pattern: str) -> Grammar:
-    check_size(len(pattern), "regex")
-    return _build("xgrammar_regex", pattern)
+    return _rewritten(grammar, bounded)
 
 
 def for_tokenizer(grammar: Grammar, tokenizer: object) -> Grammar:
     """The grammar, with each `format="auto"` replaced by the family of the chat template."""
-    kind, *arguments = grammar.source
-    if kind == "tools" and arguments[1] == tool_calls.AUTO:
-        arguments[1] = families.family_of(tokenizer)
-    elif kind in _JOINS:
-        arguments = [
-            for_tokenizer(part, tokenizer) if isinstance(part, Grammar) else part
-            for part in arguments
-        ]
-    if grammar.source[1:] == tuple(arguments):
-        return grammar
-    resolved = _build(kind, *arguments)
-    resolved.origin = grammar.origin
-    return resolved
+
+    def resolved(source: Source) -> Source:
+        if isinstance(source, sources.ToolsSource) and source.format == tool_calls.AUTO:
+            return replace(source, format=families.family_of(tokenizer))
+        return source
+
+    return _rewritten(grammar, resolved)
 
 
-def _json_options(
-    whitespace: str, extra_keys: bool | None, key_order: str, strict: bool
-) -> dict[str, object]:
-    return vars(json_schema.Options(whitespace, extra_keys, key_order, None, strict, False))
+def _rewritten(grammar: Part, change: Callable[[Source], Source]) -> Grammar:
+    """The grammar with each source that is no join changed. What does not change is kept."""
+    source = grammar.source
+    if isinstance(source, Join):
+        parts = tuple(_rewritten(part, change) for part in source.parts)
+        source = source if parts == source.parts else source.with_parts(parts)
+    else:
+        source = change(source)
+    return (
+        cast(Grammar, grammar) if source is grammar.source else from_source(source, grammar.origin)
+    )
 
 
 def _with_warning(grammar: Grammar) -> Grammar:
@@ -428,30 +419,26 @@ def _with_warning(grammar: Grammar) -> Grammar:
     return grammar
 
 
-def _build(kind: str, *arguments: Any) -> Grammar:
-    """Stored pickles name this function and hold its arguments, so both must stay as they are."""
-    grammar = object.__new__(Grammar)
-    grammar.source = (kind, *arguments)
-    if kind in _JOINS:  # Parts that match something join into a whole that does.
-        parts = [part for part in arguments if isinstance(part, Grammar)]
-        operands = [part.language.expression for part in parts]
-        named = tuple(token for part in parts for token in part.language.named)
-        grammar.language = Language(_JOINS[kind](*operands, *arguments[len(parts) :]), named)
-        grammar.unenforced = tuple(pointer for part in parts for pointer in part.unenforced)
-    else:
-        grammar.language, grammar.unenforced = language_of(kind, *arguments)
-    return grammar
+def _restore(*state: object) -> Grammar:
+    """Unpickle. Stored pickles name this function, those of versions 1 and 2 as `_build`."""
+    fields = stored.unpack("grammar", state)
+    kind = Source.by_kind[fields.pop("kind")]
+    origin = fields.pop("origin", None)  # In those versions, pickle sets it afterwards.
+    return from_source(kind.from_fields(fields), origin)
 
 
-def _join(kind: str, *operands: object) -> Grammar:
-    parts: list[Grammar] = []
+_build = _restore
+
+
+def _join(chain: type[Chain], *operands: object) -> Grammar:
+    parts: list[Part] = []
     for operand in operands:
         grammar = Grammar.literal(operand) if isinstance(operand, str) else operand
         if not isinstance(grammar, Grammar):
             return NotImplemented  # type: ignore[no-any-return]
         # A long chain of one operator stays flat, so that nothing has to recurse through it.
-        parts += grammar.source[1:] if grammar.source[0] == kind else [grammar]
-    return _build(kind, *parts)
+        parts += grammar.source.parts if isinstance(grammar.source, chain) else [grammar]
+    return from_source(chain(tuple(parts)))
 
 
 def read_rules(

@@ -12,7 +12,9 @@ def read_fsm(fsm: Any) -> Machine:
         raise TypeError(f"expected an interegular.FSM, got {type(fsm).__name__}")
     characters = [symbol for symbol in fsm.alphabet if isinstance(symbol, str)]
     if any(len(character) != 1 for character in characters):
-        raise UnsupportedError("the FSM has symbols of several characters; use one over characters")
+        raise UnsupportedError(
+            "the FSM has symbols of several characters", hint="use one over characters"
+        )
     others = charset.complement(charset.of(characters))  # What `anything_else` stands for.
     classes = {
         key: charset.union(*(charset.of(s) if isinstance(s, str) else others for s in symbols))

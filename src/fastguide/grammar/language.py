@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from fastguide.automaton.automaton import Automaton
-from fastguide.ir.expression import Expression, Named, Resolved, concat, literals
+from fastguide.ir.expression import Expression, Named, Resolved, TokenSet, concat, literals
 from fastguide.ir.program import Prelude, flatten
 
 
@@ -21,10 +21,16 @@ class Language:
         self._prelude = prelude
         self._spare: list[Automaton] = []
 
+    @property
+    def needs_tokens(self) -> bool:
+        """Whether bytes alone cannot spell all its texts. They can spell a marker."""
+        return any(isinstance(each, TokenSet) or not each.is_marker for each in self.named)
+
     def check(self) -> bool:
         """Load it, learn the tokens that it names, and say whether it has any text."""
         automaton = self.automaton()
-        self.named, self._spare = tuple(automaton.named), [automaton]
+        self.named = tuple(automaton.named)
+        self._spare = [automaton]
         return not automaton.matches_nothing
 
     def after_optional_space(self) -> "Language":

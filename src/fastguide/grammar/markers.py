@@ -3,16 +3,16 @@
 import re
 
 from fastguide import limits
+from fastguide.caches import memoize
 from fastguide.errors import LimitError
-from fastguide.ir import charset
-from fastguide.ir import expression as ex
+from fastguide.ir import charset, expression as ex
 from fastguide.ir.expression import Expression, NamedToken
 from fastguide.ir.machine import Machine
-from fastguide.native.caches import memoize
 
 BAR = "\N{FULLWIDTH VERTICAL LINE}"
 # DeepSeek and MiniMax each have a token that is a namespace, in or before the name of a tag.
-DSML, MINIMAX = f"{BAR}DSML{BAR}", "]<]minimax[>["
+DSML = f"{BAR}DSML{BAR}"
+MINIMAX = "]<]minimax[>["
 _TOKEN_NAME = re.compile(rf"({DSML}|{re.escape(MINIMAX)}|<(?!/?{DSML})[^<>\s]+>|\[[^\[\]\s]+\])")
 
 
@@ -44,7 +44,7 @@ def avoiding(barred: frozenset[str], before: str = "") -> Expression:
     if not barred:
         return ex.ANY_TEXT
     if sum(map(len, barred)) > limits.MARKER_CHARACTERS:
-        raise LimitError("the markers and triggers are too long; use their common start")
+        raise LimitError("the markers and triggers are too long", hint="use their common start")
     alphabet = sorted(set("".join(barred)))
     symbols = {character: symbol for symbol, character in enumerate(alphabet)}
     longer: dict[str, set[str]] = {}

@@ -8,7 +8,8 @@ class Origin:
     """It pickles as bytes that are opened on first use, so any process can load it."""
 
     def __init__(self, value: object) -> None:
-        self._value, self._packed = value, b""
+        self._value = value
+        self._packed = b""
 
     def get(self) -> object:
         if self._value is None:

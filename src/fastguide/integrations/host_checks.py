@@ -3,23 +3,18 @@
 import inspect
 from collections.abc import Callable
 
+from fastguide.errors import incompatible_version
+
 
 def check_attributes(host: str, owner: object, *names: str) -> None:
     if missing := [name for name in names if not hasattr(owner, name)]:
-        raise misfit(host, f"{_name_of(owner)} lacks {', '.join(missing)}")
+        raise incompatible_version(host, f"{_name_of(owner)} lacks {', '.join(missing)}")
 
 
 def check_parameters(host: str, function: Callable[..., object], *names: str) -> None:
     parameters = inspect.signature(function).parameters
     if missing := [name for name in names if name not in parameters]:
-        raise misfit(host, f"{_name_of(function)} does not take {', '.join(missing)}")
-
-
-def misfit(host: str, cause: str) -> RuntimeError:
-    return RuntimeError(
-        f"fastguide does not fit this version of {host}: {cause}. "
-        "Upgrade fastguide, or use a version that its docs list as tested"
-    )
+        raise incompatible_version(host, f"{_name_of(function)} does not take {', '.join(missing)}")
 
 
 def _name_of(thing: object) -> str:

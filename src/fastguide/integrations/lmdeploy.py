@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fastguide import Batch, Guide
+from fastguide import Batch, Guide, stored
 
 __all__ = ["LMDeployGuideProcessor"]
 
@@ -85,22 +85,26 @@ class _Source:
     def __init__(
         self, guide: Guide, stop_ids: tuple[int, ...], budget: int | None, packed: bytes = b""
     ) -> None:
-        self.guide, self.stop_ids, self.budget, self._packed = guide, stop_ids, budget, packed
+        self.guide = guide
+        self.stop_ids = stop_ids
+        self.budget = budget
+        self._packed = packed
         self.is_content = np.fromiter(map(bool, (*guide.vocabulary.tokens, None)), bool)
         self.is_content[list(guide.named_token_ids)] = True
         self.is_content[_PAD_WITHOUT_BOS] = False
 
     def __reduce__(self) -> tuple[object, ...]:
         if not self._packed:
-            self._packed = zlib.compress(pickle.dumps((self.guide, self.stop_ids, self.budget)), 1)
+            state = stored.pack(guide=self.guide, stop_ids=self.stop_ids, budget=self.budget)
+            self._packed = zlib.compress(pickle.dumps(state), 1)
         return _unpack, (self._packed,)
 
 
 @functools.lru_cache(maxsize=256)
 def _unpack(packed: bytes) -> _Source:
-    """Stored pickles name this function and hold its argument, so both must stay as they are."""
-    guide, stop_ids, budget = pickle.loads(zlib.decompress(packed))
-    return _Source(guide, stop_ids, budget, packed)
+    """Open a `_Source`. Stored pickles name this function."""
+    fields = stored.unpack("lmdeploy request", pickle.loads(zlib.decompress(packed)))
+    return _Source(**fields, packed=packed)
 
 
 class _Sequence:
@@ -117,30 +121,36 @@ class _Sequence:
         self._prompt = content
         self._trailing = _after_content(row, content)
         self._output: list[int] = []
-        self._steps: list[int] = [0]  # The tokens taken before the output, and for each id of it.
+        self._hidden: list[tuple[list[int], int]] = []  # Tokens like padding, each after an output.
 
     def has_prompt_of(self, content: _Ids) -> bool:
         return np.array_equal(content[: len(self._prompt)], self._prompt)
 
     def follow(self, row: _Ids, content: _Ids) -> Batch:
-        output, trailing = content[len(self._prompt) :].tolist(), _after_content(row, content)
+        """Bring the batch to the output in this row."""
+        output = content[len(self._prompt) :].tolist()
+        trailing = _after_content(row, content)
+        self._hidden = [each for each in self._hidden if output[: len(each[0])] == each[0]]
         if output == self._output and trailing != self._trailing:
-            # A step added no content, so its token is one that can also be padding.
-            self._steps[-1] += any(self._try(each) for each in self._suspects if each in trailing)
+            self._find_hidden_token(trailing)
+        self._output = output
         self._trailing = trailing
-        while output[: len(self._output)] != self._output:
-            self._output.pop()
-            self._batch.rollback(self._steps.pop())
-        if new := output[len(self._output) :]:
-            self._batch.advance([new])
-            self._output, self._steps = output, self._steps + [1] * len(new)
+        self._batch.sync(0, self._tokens())
         return self._batch
 
-    def _try(self, token: int) -> bool:
-        self._batch.advance([token])
-        if is_illegal := self._batch.status == ["illegal token"]:
-            self._batch.rollback(1)
-        return not is_illegal
+    def _find_hidden_token(self, trailing: list[int]) -> None:
+        """A step added no content, so its token is a legal one that can also be padding."""
+        for token in filter(trailing.__contains__, self._suspects):
+            self._batch.sync(0, [*self._tokens(), token])
+            if self._batch.status != ["illegal token"]:
+                self._hidden.append((self._output, token))
+                return
+
+    def _tokens(self) -> list[int]:
+        tokens = self._output.copy()
+        for before, token in reversed(self._hidden):
+            tokens.insert(len(before), token)
+        return tokens
 
 
 def _after_content(row: _Ids, content: _Ids) -> list[int]:

@@ -1,16 +1,29 @@
-"""A request's grammar as plain data, which a server can compare, send and hash."""
+"""A request's grammar as plain data, and the guides that a server's requests share."""
 
 import hashlib
 import json
+from collections.abc import Callable
+from time import perf_counter
 from typing import Literal, NamedTuple
 
-from fastguide import Grammar, GrammarError
-from fastguide.grammar.grammar import json_grammar, read_rules, xgrammar_regex
+from fastguide import Grammar, GrammarError, Guide, Vocabulary
+from fastguide.caches import clearers, reporters
+from fastguide.decoding.guide_cache import GuideCache
+from fastguide.grammar.grammar import from_source, read_rules
+from fastguide.grammar.input.size import check_size
 from fastguide.grammar.json_schema import Options, read_schema
+from fastguide.grammar.sources import JsonSource, XGrammarRegexSource
+
+_served = GuideCache()
+reporters["served_guides"] = _served.info
+clearers.append(_served.clear)
 
 
 class Constraint(NamedTuple):
-    """`kind` is "json", "regex", "choice", "grammar" or "structural_tag"."""
+    """What a server can compare, send and hash.
+
+    `kind` is "json", "regex", "choice", "grammar" or "structural_tag".
+    """
 
     kind: str
     text: str
@@ -27,7 +40,7 @@ class Constraint(NamedTuple):
         return hashlib.sha256(json.dumps(self).encode()).digest()
 
     def grammar(self) -> Grammar:
-        """Nothing in a constraint can name a file."""
+        """Compile it. Nothing in a constraint can name a file."""
         answer = self._answer()
         if self.after is None:
             return answer
@@ -40,11 +53,20 @@ class Constraint(NamedTuple):
     def _answer(self) -> Grammar:
         match self.kind:
             case "json":
-                layout = self.whitespace, self.extra_keys, self.key_order, self.max_depth
-                options = Options(*layout, True, self.is_python_type, is_xgrammar=self.is_xgrammar)
-                return json_grammar(read_schema(self.text)[0], options)
+                options = Options(
+                    whitespace=self.whitespace,
+                    extra_keys=self.extra_keys,
+                    key_order=self.key_order,
+                    max_depth=self.max_depth,
+                    is_python_type=self.is_python_type,
+                    is_xgrammar=self.is_xgrammar,
+                )
+                return from_source(JsonSource(read_schema(self.text)[0], options))
+            case "regex" if self.is_xgrammar:
+                check_size(len(self.text), "regex")
+                return from_source(XGrammarRegexSource(self.text))
             case "regex":
-                return xgrammar_regex(self.text) if self.is_xgrammar else Grammar.regex(self.text)
+                return Grammar.regex(self.text)
             case "choice":
                 return Grammar.choice(_read_choices(self.text))
             case "grammar":
@@ -52,6 +74,33 @@ class Constraint(NamedTuple):
         return Grammar.structural_tag(
             self.text, whitespace=self.whitespace, extra_keys=self.extra_keys
         )
+
+
+def served_guide(
+    constraint: Constraint,
+    vocabulary: Vocabulary,
+    stops: tuple[int, ...],
+    record_lookup: Callable[[float | None], None] = lambda compile_seconds: None,
+) -> Guide:
+    """The guide that all the requests with this constraint share.
+
+    Args:
+        stops: The stop ids of a new guide. Each matcher may have others.
+        record_lookup: It is told the seconds that compiling took, or None if the guide was known.
+    """
+    seconds = None
+
+    def make() -> Guide:
+        nonlocal seconds
+        began = perf_counter()
+        # A server decodes the reply after its prompt, where a first space would show.
+        guide = Guide(constraint.grammar(), vocabulary, eos_token_ids=stops, leading_space=False)
+        seconds = perf_counter() - began
+        return guide
+
+    guide = _served.get((constraint.digest(), vocabulary), make, len(constraint.text))
+    record_lookup(seconds)
+    return guide
 
 
 def _read_choices(text: str) -> list[str]:

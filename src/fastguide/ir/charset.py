@@ -52,7 +52,8 @@ def union(*sets: CharSet) -> CharSet:
     for members in others:
         for start, end in ranges(members):
             # An odd count of flips before a point means that the point is covered already.
-            low, high = bisect_left(flips, start), bisect_right(flips, end)
+            low = bisect_left(flips, start)
+            high = bisect_right(flips, end)
             flips[low:high] = (start, end)[low % 2 : 2 - high % 2]
     return tuple(flips) if others else largest
 

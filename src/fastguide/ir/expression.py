@@ -244,7 +244,9 @@ def _counted(kind: int, body: Expression, low: int, high: int | None) -> Express
 
 def _counts(low: int, high: int | None) -> tuple[int, int]:
     if low >= UNBOUNDED:
-        raise LimitError(f"a minimum count of {low} is too large; the limit is {UNBOUNDED - 1}")
+        raise LimitError(
+            f"a minimum count of {low} is too large", hint=f"the limit is {UNBOUNDED - 1}"
+        )
     return low, UNBOUNDED if high is None else min(high, UNBOUNDED - 1)
 
 

@@ -5,8 +5,7 @@ from array import array
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from fastguide.ir import charset, kinds
-from fastguide.ir import expression as ex
+from fastguide.ir import charset, expression as ex, kinds
 from fastguide.ir.charset import CharSet
 from fastguide.ir.expression import Expression
 
@@ -23,7 +22,9 @@ class Machine(NamedTuple):
         block_of = self._equivalence_classes()
         if 0 not in block_of:
             return Machine(self.classes, [{}], ())
-        numbers, queue, moves = {block_of[0]: 0}, [0], []
+        numbers = {block_of[0]: 0}
+        queue = [0]
+        moves = []
         for state in queue:
             row = {}
             for symbol, target in sorted(self.moves[state].items()):
@@ -88,7 +89,8 @@ class Machine(NamedTuple):
 
     def expression(self) -> Expression:
         """`kinds.TABLE` describes the data."""
-        shortest, longest = self._distances(), self._longest()
+        shortest = self._distances()
+        longest = self._longest()
         if 0 not in shortest:
             return ex.NOTHING
         rows = {state: self._row(state, shortest) for state in sorted(shortest)}
@@ -122,7 +124,8 @@ class Machine(NamedTuple):
 
     def _distances(self) -> dict[int, int]:
         """The length of the shortest text from each live state."""
-        sources, distances = self._sources(), dict.fromkeys(self.accepting, 0)
+        sources = self._sources()
+        distances = dict.fromkeys(self.accepting, 0)
         queue = list(distances)
         for state in queue:
             for source in sources[state]:
@@ -133,7 +136,8 @@ class Machine(NamedTuple):
 
     def _longest(self) -> dict[int, int]:
         """The length of the longest text from each live state that reaches no cycle."""
-        sources, live = self._sources(), self._distances()
+        sources = self._sources()
+        live = self._distances()
         targets = {state: live.keys() & self.moves[state].values() for state in live}
         waiting = {state: len(each) for state, each in targets.items()}
         queue = [state for state, count in waiting.items() if not count]

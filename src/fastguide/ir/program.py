@@ -85,7 +85,9 @@ def _flatten(
                     ordered.append(operand)
     ordered.sort(key=_serial)
 
-    code, data, length = array("q"), array("i"), prelude.program.length if prelude else 0
+    code = array("q")
+    data = array("i")
+    length = prelude.program.length if prelude else 0
     others = []
     named: dict[Named, Resolved] = {}
     for expression in ordered:
@@ -105,14 +107,16 @@ def _flatten(
                 data.extend(found)
             else:
                 code.extend((kinds.NOTHING if found is None else kinds.TOKEN, found or 0, 0, 0, 0))
-            named[expression], numbers[expression] = found, length
+            named[expression] = found
+            numbers[expression] = length
             length += 1
     for number, expression in enumerate(others, length):
         numbers[expression] = number
 
     fields: list[int] = []
     for number, expression in enumerate(others, length):
-        operands, size = expression.operands, len(expression.data) >> 2
+        operands = expression.operands
+        size = len(expression.data) >> 2
         fields += (expression.kind, expression.low, expression.high, size, len(operands))
         for operand in operands:
             fields.append(number - numbers[operand])

@@ -64,7 +64,8 @@ def _advance(moves: TokenMoves, rows: ArrayObject, tokens: ArrayObject, position
 
     A token that a row refuses ends that row.
     """
-    count, per_row = _length(tokens), longs_at(tokens.shape)[1] if tokens.dimensions == 2 else 1
+    count = _length(tokens)
+    per_row = longs_at(tokens.shape)[1] if tokens.dimensions == 2 else 1
     for flat in range(position, count * per_row):
         index, column = (flat, 0) if per_row == 1 else divmod(flat, per_row)
         if index + _AHEAD < count and not column:
@@ -94,7 +95,8 @@ def step_rows(
     With NEEDS_MASKS, some of the numbers are DECLINED. `written` is 0, or the address of an int64
     for each row, as `number_of` takes it.
     """
-    result, count = _advance(moves, rows, tokens, position), _length(rows)
+    result = _advance(moves, rows, tokens, position)
+    count = _length(rows)
     if result != DONE:
         return result
     make_room(table, count)
@@ -118,7 +120,8 @@ def read_statuses(rows: ArrayObject, statuses: ArrayObject) -> None:
 def write_rows(rows: ArrayObject, address: int, words: int, first: int) -> int:
     """Fill a bitmask from its row `first` on. Returns DONE, or the first row that is left."""
     for index in range(first, _length(rows)):
-        row, target = row_in(rows, index), address + 4 * index * words
+        row = row_in(rows, index)
+        target = address + 4 * index * words
         if row.status == UNGUIDED:
             for word in range(words):
                 words_at(target)[word] = -1

@@ -13,21 +13,21 @@ from fastguide.automaton.automaton import Automaton, Text, limit_error, read_tex
 from fastguide.automaton.deep_calls import run_deeply
 from fastguide.automaton.memory import retire_arena
 from fastguide.errors import GrammarError
+from fastguide.locks import Rank, new_lock
 from fastguide.masks import rows
 from fastguide.masks.entry_points import (
     NEVER_USED,
-    NODE_BITS,
     OUTDATED,
-    VERSION_SHIFT,
     StateId,
     Stops,
     enter,
+    node_of,
+    version_of,
 )
 from fastguide.masks.locking import DECLINED
 from fastguide.masks.state.sparse_mask import GuideTables
 from fastguide.masks.vocabulary_cache import cache_of, quick_work
 from fastguide.native import FULL, Record
-from fastguide.native.locks import Rank, new_lock
 from fastguide.vocabulary.tables import TokenTables
 
 T = TypeVar("T")
@@ -39,6 +39,10 @@ _FIRST_SPARSE_MASKS = 1 << 14
 # such work, which each new mask of any guide refills. With none left, it moves to the slow cache.
 _MAX_CREDIT = 600_000
 _CREDIT_PER_MASK = 50
+
+
+class UnspellableError(GrammarError):
+    """No tokens of the vocabulary spell any text of the grammar."""
 
 
 class CacheClearedError(Exception):
@@ -65,7 +69,9 @@ class Engine:
         self.masks.previous_version = MISSING
         self.work_done = 0  # Under the lock. Each call that goes without does only a little.
         self._load = load
-        self._is_slow, self._credit, self._masks_seen = is_background, _MAX_CREDIT, 0
+        self._is_slow = is_background
+        self._credit = _MAX_CREDIT
+        self._masks_seen = 0
         self._can_clear = self._is_replaying = False
         self.nbytes = self._first_bytes = self._bytes_after_last_replay = 0
         self._adopt(load())
@@ -75,9 +81,9 @@ class Engine:
         else:
             self.start = self.call(enter.run, self.automaton.start)
         if not self.start:
-            raise GrammarError(
-                "this vocabulary cannot spell any text of the grammar; "
-                "it lacks a token for some character that the grammar requires"
+            hint = "it lacks a token for some character that the grammar requires"
+            raise UnspellableError(
+                "this vocabulary cannot spell any text of the grammar", hint=hint
             )
         self._can_clear = not is_background
         self.shared.engines[id(self)] = self
@@ -87,31 +93,32 @@ class Engine:
         return self.automaton.arena.nodes.size
 
     def take(self, row: rows.Row, token: int) -> bool:
-        return bool(self.call_at(rows.take_with_lock.run, row.state >> 1, row, token))
+        return bool(self.call_at(rows.take_with_lock.run, row.state, row, token))
 
     def write(self, row: rows.Row, address: int, words: int) -> None:
-        self.call_at(rows.write_with_lock.run, row.state >> 1, row, address, words)
+        self.call_at(rows.write_with_lock.run, row.state, row, address, words)
 
     def accepts(self, text: str) -> bool:
         data = Text.of(text.encode(errors="surrogatepass"))
-        result = self.retry_after_eviction(lambda: self.call_at(_read, self.start >> 1, data))
+        result = self.retry_after_eviction(lambda: self.call_at(_read, self.start, data))
         progress = Automaton.progress(result)
         return progress.may_end and progress.length == data.data.size
 
-    def call_at(self, kernel: Kernel, state: int, *arguments: object) -> int:
-        """`call`, for a kernel that takes a node first. `state` is an id without its last bit."""
+    def call_at(self, kernel: Kernel, state: StateId, *arguments: object) -> int:
+        """`call`, for a kernel that takes a node first."""
         with self.lock:
             self._repair()
-            if state >> VERSION_SHIFT != self.masks.dfa_version:
+            if version_of(state) != self.masks.dfa_version:
                 raise CacheClearedError
-            return self.call(kernel, state & NODE_BITS, *arguments)
+            return self.call(kernel, node_of(state), *arguments)
 
     def call(self, kernel: Kernel, *arguments: object, growing: Iterable[Record] = ()) -> int:
         """Run a kernel to its end, making room as it needs, in `growing` too."""
         with self.lock:
             self._repair()
             while (result := self._call_with_cache(kernel, arguments, growing)) is None:
-                self.shared, self._is_slow = cache_of(self.vocabulary, is_slow=True), True
+                self.shared = cache_of(self.vocabulary, is_slow=True)
+                self._is_slow = True
             return result
 
     def retry_after_eviction(self, action: Callable[[], T], row: rows.Row | None = None) -> T:
@@ -145,8 +152,8 @@ class Engine:
                 self._reload(keeps_nodes=False)
             self._let_go()
 
-    def count_ceilings(self) -> None:
-        """From now on, give each mask the ceiling that a budget needs. Hold the lock."""
+    def bound_tokens_to_finish(self) -> None:
+        """From now on, give each mask its `MAX_TOKENS_TO_FINISH`, for budgets. Hold the lock."""
         self.masks.lexeme_cache_version = (
             OUTDATED if self.masks.lexeme_cache_version else NEVER_USED
         )
@@ -187,7 +194,8 @@ class Engine:
             self.clear_cache()
 
     def _adopt(self, automaton: Automaton) -> None:
-        self.automaton, masks = automaton, self.masks
+        self.automaton = automaton
+        masks = self.masks
         masks.link("arena", automaton.arena)
         masks.sparse_masks.size = masks.sparse_masks.wanted = masks.budget_masks_made = 0
         masks.lexeme_cache_version = NEVER_USED
@@ -226,7 +234,8 @@ class Engine:
         if result == TOO_DEEP:
             result = run_deeply(lambda: kernel(self.masks, *arguments), *arenas)
         work = sum(work_limit - arena.work_left for arena in arenas)
-        self.work_done, self._credit = self.work_done + work, self._credit - work
+        self.work_done = self.work_done + work
+        self._credit = self._credit - work
         return result
 
     def _should_clear_cache(self) -> bool:

@@ -11,9 +11,9 @@ from fastguide.automaton.copying import copy_node
 from fastguide.automaton.search import HAS_KNOWN_BYTES, HAS_SINGLE_BYTES, HAS_TOKENS, proved
 from fastguide.masks.lexeme.tables import set_bit
 from fastguide.masks.locking import DECLINED
+from fastguide.masks.state.advance_token import take_token
 from fastguide.masks.state.builder import build_sparse_mask
 from fastguide.masks.state.sparse_mask import NO_MASK, GuideTables, write_mask
-from fastguide.masks.state.taking import take_token
 from fastguide.masks.trie.reachability import can_finish, settle_rules
 from fastguide.native import I32, OK, Record, Table, Words, entry, kernel, linked, record, words_at
 
@@ -40,14 +40,26 @@ def node_of(state: StateId) -> int:
 
 
 @kernel
+def version_of(state: StateId) -> int:
+    return state >> 1 >> VERSION_SHIFT
+
+
+@kernel
+def is_accepting(state: StateId) -> bool:
+    """Whether the text may end here."""
+    return state & 1 != 0
+
+
+@kernel
 def is_current(guide: GuideTables, state: StateId) -> bool:
-    return state >> 1 >> VERSION_SHIFT == guide.dfa_version
+    return version_of(state) == guide.dfa_version
 
 
 @kernel
 def _state_id(guide: GuideTables, node: int, may_search: bool) -> StateId:
     """DEAD_END if tokens cannot finish the node. Finding that out uses the cache's scratch."""
-    arena, cache = guide.arena, guide.cache
+    arena = guide.arena
+    cache = guide.cache
     is_settled = cache.trie.is_complete != 0 or node == EMPTY
     if not is_settled and not proved(arena.nodes[node], HAS_TOKENS | HAS_SINGLE_BYTES):
         if not may_search:
@@ -72,7 +84,7 @@ def enter(guide: GuideTables, start: int) -> StateId:
 @kernel
 def can_recover(guide: GuideTables, state: StateId) -> bool:
     """Whether a state is up to date, or can be copied from the nodes before the last clearing."""
-    return is_current(guide, state) or state >> 1 >> VERSION_SHIFT == guide.previous_version
+    return is_current(guide, state) or version_of(state) == guide.previous_version
 
 
 @linked
@@ -122,7 +134,9 @@ def finish_row(row: Words, written: int, words: int, stops: Stops, may_stop: boo
 @kernel
 def make_mask(guide: GuideTables, index: int) -> int:
     """See to it that a node has its sparse mask, and return the status."""
-    arena, cache, node = guide.arena, guide.cache, guide.arena.nodes[index]
+    arena = guide.arena
+    cache = guide.cache
+    node = guide.arena.nodes[index]
     _drop_stale_masks(guide)
     if node.mask == NO_MASK:
         begin(arena)
@@ -137,7 +151,8 @@ def make_mask(guide: GuideTables, index: int) -> int:
 @linked
 def fill_row(guide: GuideTables, index: int, stops: Stops, address: int, words: int) -> int:
     """Write the tokens that a node allows to a row of `words` words, which covers them all."""
-    cache, node = guide.cache, guide.arena.nodes[index]
+    cache = guide.cache
+    node = guide.arena.nodes[index]
     status = make_mask(guide, index)
     if status != OK:
         return status

@@ -54,7 +54,10 @@ def add_step(history: History, parent: int, state: int, token: int) -> int:
     else:
         history.free = history.steps[index].parent
     step = history.steps[index]
-    step.state, step.token, step.parent, step.users = state, token, parent, 1
+    step.state = state
+    step.token = token
+    step.parent = parent
+    step.users = 1
     return index
 
 
@@ -66,7 +69,8 @@ def move_use(history: History, old: int, new: int) -> None:
         steps[new].users += 1
     while old != NO_STEP and steps[old].users == 1:
         parent = steps[old].parent
-        steps[old].parent, history.free = history.free, old
+        steps[old].parent = history.free
+        history.free = old
         old = parent
     if old != NO_STEP:
         steps[old].users -= 1

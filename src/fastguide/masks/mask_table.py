@@ -54,7 +54,8 @@ class Digest(Record):
     ordinal: I32  # The mask's number plus one, or _FREE.
 
 
-_KEY_WORDS, _DIGEST_WORDS = ctypes.sizeof(Key) // 4, ctypes.sizeof(Digest) // 4
+_KEY_WORDS = ctypes.sizeof(Key) // 4
+_DIGEST_WORDS = ctypes.sizeof(Digest) // 4
 
 
 @record
@@ -74,7 +75,8 @@ class MaskTable(Record):
 
     def __init__(self, words: int, capacity: int) -> None:
         super().__init__(masks=capacity * words, numbers=capacity)
-        self.words, self.capacity = words, capacity
+        self.words = words
+        self.capacity = capacity
         slots = 2 << capacity.bit_length()
         self.attach("digests", np.zeros(slots, self.table_dtypes["digests"]))
         keys = min(_KEYS_PER_MASK * slots, _MAX_KEYS)
@@ -121,7 +123,9 @@ def _are_equal(first: Words, second: Words, words: int) -> bool:
 @linked
 def _number_new_mask(table: MaskTable) -> int:
     """The number for the mask that has been written after the last. It stays if it is new."""
-    words, mask, total = table.words, span(table.masks, table.count * table.words), 0
+    words = table.words
+    mask = span(table.masks, table.count * table.words)
+    total = 0
     for word in range(words):
         total += mask[word] * ((word * word * 0x9E3779B1 + word & 0x7FFFFFFF) | 1)
     slot = hashed = mix(total >> 32, total)
@@ -129,7 +133,8 @@ def _number_new_mask(table: MaskTable) -> int:
         digest = table.digests[slot & (table.digests.capacity - 1)]
         if digest.ordinal == _FREE:
             table.count += 1
-            digest.hash, digest.ordinal = hashed, table.count
+            digest.hash = hashed
+            digest.ordinal = table.count
             return table.count - 1
         number = digest.ordinal - 1
         if digest.hash == hashed and _are_equal(mask, span(table.masks, number * words), words):
@@ -160,6 +165,8 @@ def number_of(table: MaskTable, row: Row, written: int) -> int:
     number = _number_new_mask(table)
     if 2 * table.keys.size < table.keys.capacity:
         table.keys.size += 1
-        key.serial, key.state, key.tokens_left = row.serial, row.state, tokens_left
+        key.serial = row.serial
+        key.state = row.state
+        key.tokens_left = tokens_left
         key.number = number
     return number

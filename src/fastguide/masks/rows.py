@@ -14,6 +14,7 @@ from fastguide.masks.entry_points import (
     fill_row,
     finish_row,
     has_mask,
+    is_accepting,
     is_current,
     make_mask,
     node_of,
@@ -23,7 +24,7 @@ from fastguide.masks.entry_points import (
 from fastguide.masks.history import NO_STEP, History, add_step, has_room, move_use
 from fastguide.masks.lexeme.tables import has_bit
 from fastguide.masks.locking import DECLINED, may_read, may_write
-from fastguide.masks.state.sparse_mask import CEILING, GuideTables
+from fastguide.masks.state.sparse_mask import MAX_TOKENS_TO_FINISH, GuideTables
 from fastguide.native import (
     I32,
     I64,
@@ -42,7 +43,8 @@ from fastguide.native import (
 from fastguide.native.addresses import array_entry
 
 RUNNING, STOPPED, ILLEGAL_TOKEN, LIMIT_REACHED, UNGUIDED = range(5)
-REFUSED, TAKEN = 0, 1
+REFUSED = 0
+TAKEN = 1
 
 NO_BUDGET = 1 << 30
 MAX_TOKEN = UNKNOWN_COST = (1 << 31) - 1
@@ -91,7 +93,7 @@ def known_max_cost(guide: GuideTables, node: int) -> int:
     searched = memo_get(guide.arena, node, memo_keys.MAX_COST)
     if searched != MISSING or not has_mask(guide, node):
         return UNKNOWN_COST if searched == MISSING else searched
-    return guide.sparse_masks[guide.arena.nodes[node].mask + CEILING]
+    return guide.sparse_masks[guide.arena.nodes[node].mask + MAX_TOKENS_TO_FINISH]
 
 
 @linked
@@ -115,17 +117,19 @@ def is_within_budget(row: Row) -> bool:
 
 @linked
 def _check_budget(row: Row, has_lock: bool) -> int:
-    guide, node, tokens_left = row.guide, node_of(row.state), row.max_tokens - row.length
+    guide = row.guide
+    node = node_of(row.state)
+    tokens_left = row.max_tokens - row.length
     if not has_lock and not _may_try(row):
         return DECLINED
     if not has_mask(guide, node) and (has_lock or may_write(guide)):
-        status = make_mask(guide, node)  # For its ceiling.
+        status = make_mask(guide, node)  # For its `MAX_TOKENS_TO_FINISH`.
         if status != OK:
             return status if has_lock else DECLINED
-    ceiling = UNKNOWN_COST
+    most = UNKNOWN_COST
     if has_mask(guide, node):
-        ceiling = guide.sparse_masks[guide.arena.nodes[node].mask + CEILING]
-    row.max_cost = ceiling if ceiling < tokens_left else known_max_cost(guide, node)
+        most = guide.sparse_masks[guide.arena.nodes[node].mask + MAX_TOKENS_TO_FINISH]
+    row.max_cost = most if most < tokens_left else known_max_cost(guide, node)
     if row.max_cost < tokens_left:
         return NOT_NARROWED
     address = find_budget_mask(guide, node, tokens_left)
@@ -148,9 +152,12 @@ def budget_mask_of(row: Row, has_lock: bool) -> int:
 def record_token(row: Row, token: int, state: StateId, status: int) -> None:
     """Move a row on to a state. One that has ended keeps its status."""
     row.head = add_step(row.history, row.head, row.state, token)
-    row.length, row.max_cost = row.length + 1, UNKNOWN_COST
+    row.length = row.length + 1
+    row.max_cost = UNKNOWN_COST
     if row.status == RUNNING:
-        row.state, row.status, row.ended_at = state, status, row.length
+        row.state = state
+        row.status = status
+        row.ended_at = row.length
 
 
 @kernel
@@ -168,7 +175,7 @@ def take(row: Row, token: int, has_lock: bool) -> int:
     if budget_mask < 0 or not has_room(row.history):
         return budget_mask if budget_mask < 0 else DECLINED
     if is_stop(row.stops, token):
-        if not row.state & 1:
+        if not is_accepting(row.state):
             return REFUSED
         record_token(row, token, 1, STOPPED)
         return TAKEN
@@ -191,14 +198,15 @@ def write_row(row: Row, address: int, words: int, has_lock: bool) -> int:
     if row.status != RUNNING:
         finish_row(words_at(address), 0, words, row.stops, True)
         return OK
-    guide, node = row.guide, node_of(row.state)
+    guide = row.guide
+    node = node_of(row.state)
     budget_mask = budget_mask_of(row, has_lock)
     if budget_mask < 0:
         return budget_mask
     if budget_mask != NOT_NARROWED:
         written = guide.cache.trie.row_words
         copy_words(words_at(address), words_at(budget_mask), written)
-        finish_row(words_at(address), written, words, row.stops, row.state & 1 != 0)
+        finish_row(words_at(address), written, words, row.stops, is_accepting(row.state))
         return OK
     if has_lock or (_may_try(row) and (may_write(guide) or has_mask(guide, node))):
         return fill_row(guide, node, row.stops, address, words)
@@ -230,7 +238,8 @@ def try_write_array(row: Row, array: ArrayObject, index: int) -> int:
     """It also declines an array of int32 that has no such row to write to."""
     if array.dimensions != 2 or array.flags & _C_ARRAY != _C_ARRAY:
         return DECLINED
-    count, words = longs_at(array.shape)[0], longs_at(array.shape)[1]
+    count = longs_at(array.shape)[0]
+    words = longs_at(array.shape)[1]
     if not 0 <= index < count or 32 * words < row.vocab_size:
         return DECLINED
     return write_row(row, array.address + 4 * index * words, words, False)
@@ -246,9 +255,12 @@ def undo_tokens(row: Row, count: int) -> None:
     """The row has at least so many."""
     head = row.head
     for _ in range(count):
-        row.state, head = row.history.steps[head].state, row.history.steps[head].parent
+        row.state = row.history.steps[head].state
+        head = row.history.steps[head].parent
     move_use(row.history, row.head, head)
-    row.head, row.length, row.max_cost = head, row.length - count, UNKNOWN_COST
+    row.head = head
+    row.length = row.length - count
+    row.max_cost = UNKNOWN_COST
     if row.length < row.ended_at:
         row.status = RUNNING
     if row.length < row.limited_at:
@@ -271,16 +283,34 @@ def list_tokens(row: Row, tokens: ArrayObject) -> None:
         head = row.history.steps[head].parent
 
 
+@array_entry
+def shared_length(row: Row, tokens: ArrayObject) -> int:
+    """How many of the row's first tokens a contiguous array of int64 starts with."""
+    shared = min(row.length, longs_at(tokens.shape)[0])
+    head = row.head
+    for position in range(row.length - 1, -1, -1):
+        step = row.history.steps[head]
+        if position < shared and step.token != min(longs_at(tokens.address)[position], MAX_TOKEN):
+            shared = position
+        head = step.parent
+    return shared
+
+
 @long_entry
 def replay(guide: GuideTables, state: StateId, row: Row) -> int:
     """Find a running row's states in an arena that has been cleared. `state` is the new start.
 
     It goes on from the last state that can be recovered, which is most often the row's own.
     """
-    steps, index, oldest, latest = row.history.steps, row.head, NO_STEP, row.state
+    steps = row.history.steps
+    index = row.head
+    oldest = NO_STEP
+    latest = row.state
     while index != NO_STEP and not can_recover(guide, latest):
-        steps[index].child, oldest = oldest, index
-        latest, index = steps[index].state, steps[index].parent
+        steps[index].child = oldest
+        oldest = index
+        latest = steps[index].state
+        index = steps[index].parent
     if can_recover(guide, latest):
         state = recover(guide, latest)
     if state < DEAD_END:
@@ -292,5 +322,6 @@ def replay(guide: GuideTables, state: StateId, row: Row) -> int:
         if state < DEAD_END:
             return state
         oldest = step.child
-    row.state, row.max_cost = state, UNKNOWN_COST
+    row.state = state
+    row.max_cost = UNKNOWN_COST
     return OK

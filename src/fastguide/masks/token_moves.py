@@ -62,7 +62,9 @@ def prefetch_move(cache: TokenMoves, row: Row, token: int) -> None:
 @kernel
 def take_cached(cache: TokenMoves, row: Row, token: int) -> int:
     """As `take` without the lock."""
-    move, state, has_budget = cache.moves[_slot(row, token)], row.state, row.max_tokens != NO_BUDGET
+    move = cache.moves[_slot(row, token)]
+    state = row.state
+    has_budget = row.max_tokens != NO_BUDGET
     is_known = move.serial == row.serial and move.state == state and move.token == token
     if has_budget and move.max_cost == UNKNOWN_COST:  # A row without one left it so.
         is_known = False
@@ -74,6 +76,9 @@ def take_cached(cache: TokenMoves, row: Row, token: int) -> int:
     if result == TAKEN and row.status == RUNNING:
         if has_budget:
             row.max_cost = known_max_cost(row.guide, node_of(row.state))
-        move.serial, move.state, move.token = row.serial, state, token
-        move.successor, move.max_cost = row.state, row.max_cost
+        move.serial = row.serial
+        move.state = state
+        move.token = token
+        move.successor = row.state
+        move.max_cost = row.max_cost
     return result

@@ -9,12 +9,12 @@ import numpy as np
 from fastguide import limits
 from fastguide.automaton.automaton import first_arena, limit_error
 from fastguide.automaton.memory import copy_arena, grow_arena
+from fastguide.caches import CacheInfo, alive, clearers, reporters
+from fastguide.locks import Rank, new_lock
 from fastguide.masks.lexeme.tables import MOVING, TOKEN_END, WRITING, LexemeCache
 from fastguide.masks.locking import IDLE
 from fastguide.masks.trie.sweep import new_sweep
 from fastguide.native import FULL, load_kernels
-from fastguide.native.caches import CacheInfo, alive, clearers, reporters
-from fastguide.native.locks import Rank, new_lock
 from fastguide.vocabulary.tables import TokenTables
 from fastguide.vocabulary.trie import Trie
 
@@ -136,14 +136,17 @@ def _all_caches() -> list[VocabularyCache]:
 
 def _describe_states() -> Iterator[CacheInfo]:
     for cache in _all_caches():
-        engines, made = alive(cache.engines.valuerefs()), cache.lexemes.masks_made
-        states, nbytes = sum(e.state_count for e in engines), sum(e.nbytes for e in engines)
+        engines = alive(cache.engines.valuerefs())
+        made = cache.lexemes.masks_made
+        states = sum(e.state_count for e in engines)
+        nbytes = sum(e.nbytes for e in engines)
         yield CacheInfo(states, nbytes, cache.lexemes.masks_written - made, made)
 
 
 def _describe_lexemes() -> Iterator[CacheInfo]:
     for cache in _all_caches():
-        asked, made = cache.lexemes.lexemes_asked, cache.lexemes.lexemes_made
+        asked = cache.lexemes.lexemes_asked
+        made = cache.lexemes.lexemes_made
         yield CacheInfo(cache.lexemes.entries.size, cache.nbytes, max(asked - made, 0), made)
 
 

@@ -104,6 +104,10 @@ def _typeof_callee(value: _Callee, context: object) -> numba.types.Type:
 
 
 class _Copied(_Callee):
+    def __call__(self, *arguments: object) -> object:
+        """Python can run one that only does arithmetic."""
+        return self.function(*arguments)
+
     def _prepare(self, signature: typing.Signature) -> None:
         self._compiled = compile_function(self.function, signature, is_copied=True)
 

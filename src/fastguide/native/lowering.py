@@ -65,7 +65,8 @@ def numba_type(annotation: object) -> types.Type:
     """The type that a kernel sees for an annotated field, argument or result."""
     if annotation in (int, float, bool, None):
         return _PLAIN_TYPES[annotation]
-    origin, arguments = get_origin(annotation), get_args(annotation)
+    origin = get_origin(annotation)
+    arguments = get_args(annotation)
     if origin is tuple:
         return types.Tuple([numba_type(argument) for argument in arguments])
     if origin is Table:

@@ -133,7 +133,8 @@ class Record(ctypes.Structure):
     def shallow_copy(self) -> Self:
         """A record with the same fields, which shares this one's tables and links."""
         twin = type(self).from_buffer_copy(self)
-        twin.arrays, twin.links = self.arrays.copy(), self.links.copy()
+        twin.arrays = self.arrays.copy()
+        twin.links = self.links.copy()
         return twin
 
     def grow(self) -> None:

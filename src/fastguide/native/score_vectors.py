@@ -19,8 +19,10 @@ from fastguide.native.lowering import INT64
 FLOAT32, BFLOAT16, FLOAT16, FLOAT64 = range(4)
 
 _LANES = 32
-_FLOAT, _INT32 = ir.FloatType(), ir.IntType(32)
-_FLOATS, _INTEGERS = ir.VectorType(_FLOAT, _LANES), ir.VectorType(_INT32, _LANES)
+_FLOAT = ir.FloatType()
+_INT32 = ir.IntType(32)
+_FLOATS = ir.VectorType(_FLOAT, _LANES)
+_INTEGERS = ir.VectorType(_INT32, _LANES)
 _HIGHEST = float(np.finfo(np.float32).max)
 _LEAST_EXPONENT = -80.0  # A weight below e to this power is 0. Subnormal ones would be slow.
 _ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in a float's last bits.
@@ -161,7 +163,8 @@ def _mirror_negatives(builder: ir.IRBuilder, bits: ir.Value) -> ir.Value:
     return builder.select(is_negative, builder.sub(_INT32(-(2**31)), bits), bits)
 
 
-_INT, _REAL = types.int64, types.float64
+_INT = types.int64
+_REAL = types.float64
 peak_of: Callable[[int, int, int], float] = define_intrinsic(_peak_of, _REAL, _INT, _INT, _INT)
 weight_of: Callable[[int, int, int, float, float], float] = define_intrinsic(
     _weight_of, _REAL, _INT, _INT, _INT, _REAL, _REAL

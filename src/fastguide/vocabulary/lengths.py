@@ -33,7 +33,8 @@ def character_counts(trie: Trie) -> NDArray[np.int32]:
 
 
 def build_lengths(trie: Trie, counts: NDArray[np.int32]) -> Lengths:
-    distinct, lengths = np.union1d(counts, [0]), Lengths()
+    distinct = np.union1d(counts, [0])
+    lengths = Lengths()
     numbers = np.searchsorted(distinct, np.arange(trie.longest_token + 1), side="right") - 1
     lengths.store("rows", np.concatenate([pack_row(counts <= each) for each in distinct.tolist()]))
     lengths.store("at_most", numbers * trie.row_words)

@@ -1,10 +1,13 @@
 """Reading the true bytes of every token from the tokenizer libraries, none of which is imported."""
 
 import codecs
+import copy
+import functools
 import json
 import os
 import re
-from collections.abc import Callable, Hashable
+import weakref
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from fastguide.errors import UnsupportedError
@@ -14,6 +17,7 @@ _BYTE_PIECE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _WORD = re.compile(rb" [a-z]+")
 _METASPACE = "\N{LOWER ONE EIGHTH BLOCK}"
 _TIKTOKEN_STOPS = ("<|endoftext|>", "<|end_of_text|>", "<|eot_id|>", "<|eot|>", "<|im_end|>")
+Encoder = Callable[[str], Sequence[int]]
 
 
 class Contents(NamedTuple):
@@ -132,7 +136,8 @@ def _piece_decoder(tokenizer: Any) -> Callable[[str], bytes]:
     finish: Callable[[str], bytes] = str.encode
     is_fused = False
     for stage in description.get("decoders", [description]):
-        kind, is_early = stage["type"], finish is str.encode and not is_fused
+        kind = stage["type"]
+        is_early = finish is str.encode and not is_fused
         if kind == "Metaspace" and is_early:
             replacements.append((stage["replacement"], " "))
         elif kind == "Replace" and is_early and "String" in stage["pattern"]:
@@ -209,4 +214,40 @@ def _contents(tokens: list[bytes | None], stops: list[int], specials: dict[str, 
 
 
 def _unreadable(reason: str) -> UnsupportedError:
-    return UnsupportedError(f"this tokenizer cannot be read faithfully: {reason}; {_WAY_OUT}")
+    return UnsupportedError(
+        f"this tokenizer cannot be read faithfully: {reason}", hint=f"{_WAY_OUT}"
+    )
+
+
+def encoder_of(tokenizer: Any) -> Encoder:
+    """The tokenizer's function from text to ids.
+
+    It does not refer to the tokenizer, whose vocabulary is cached for only as long as it lives.
+    """
+    if hasattr(tokenizer, "backend_tokenizer"):
+        backend = tokenizer.backend_tokenizer
+        return functools.partial(_with_tokenizers, lambda: backend)
+    if hasattr(tokenizer, "get_added_tokens_decoder"):
+        return functools.partial(_with_tokenizers, weakref.ref(tokenizer))
+    if hasattr(tokenizer, "decode_single_token_bytes"):
+        # Only tiktoken's private core encodes without a reference to the tokenizer.
+        return functools.partial(_shifted, tokenizer._core_bpe, 0)  # noqa: SLF001
+    if hasattr(tokenizer, "id_to_byte_piece"):
+        # Tekken's tiktoken encoding has no public name.
+        return functools.partial(_shifted, tokenizer._model, tokenizer.num_special_tokens)  # noqa: SLF001
+    model = getattr(tokenizer, "sp_model", None) or getattr(tokenizer, "_model", None)
+    encode: Encoder = (model or copy.copy(tokenizer)).encode
+    return encode
+
+
+def _with_tokenizers(find: Callable[[], Any], text: str) -> Sequence[int]:
+    """A bare `tokenizers.Tokenizer` takes seconds to copy, so it serves only while it lives."""
+    if (tokenizer := find()) is None:
+        return ()
+    encoding = tokenizer.encode(text, add_special_tokens=False)
+    pairs = zip(encoding.ids, encoding.attention_mask, strict=True)
+    return [token for token, is_real in pairs if is_real]
+
+
+def _shifted(tiktoken: Any, offset: int, text: str) -> Sequence[int]:
+    return [token + offset for token in tiktoken.encode_ordinary(text)]

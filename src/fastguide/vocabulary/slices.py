@@ -32,7 +32,9 @@ _ALPHABETS = (  # Each contains those before it.
     charset.union(_LETTERS, charset.difference(_NOT_ASCII, charset.of(_SPACES + _SEPARATORS))),
     charset.difference(charset.between(" ", "\U0010ffff"), charset.of(f'"\\{_SEPARATORS}')),
 )
-_ANY_SCRIPT, _ORDINARY, _NO_ALPHABET = 2, 3, 4
+_ANY_SCRIPT = 2
+_ORDINARY = 3
+_NO_ALPHABET = 4
 _OUTSIDE_ORDINARY = re.compile(f"[\ufffd{_SEPARATORS}]")  # The first stands for broken characters.
 _OUTSIDE_WORDS = re.compile(f"[\ufffd{_SEPARATORS}{_SPACES}]")
 
@@ -81,11 +83,13 @@ def build_slices(
     for root, (alphabet, lead) in enumerate(chosen[1:], REST + 2):
         roots[(alphabets == alphabet) & (leads == lead)] = root
     ends = np.cumsum([0, *map(len, _ALPHABETS)]).tolist()
-    fields, rows = [], []
+    fields = []
+    rows = []
     for alphabet, lead in chosen:
         inner = [n for n, each in enumerate(chosen, REST + 1) if _contains((alphabet, lead), each)]
         longest = trie.longest_token if alphabet == _ORDINARY else _LONGEST_WORD
-        flips, covered = ends[alphabet : alphabet + 2], sum(1 << root for root in inner)
+        flips = ends[alphabet : alphabet + 2]
+        covered = sum(1 << root for root in inner)
         fields.append((lead, alphabet, *flips, longest, covered))
         rows.append(pack_row(covered >> roots & 1 != 0))
 
@@ -117,8 +121,10 @@ def _classify(
     tokens: Sequence[bytes | None], trie: Trie, characters: NDArray[np.int32]
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.bool_]]:
     """Each token's lead, the narrowest alphabet of what follows, and whether all is ordinary."""
-    spelling, starts = np.pad(trie.arrays["spelling"], (0, 1)), trie.arrays["token_start"]
-    lengths, starts = np.diff(starts), starts[:-1]
+    spelling = np.pad(trie.arrays["spelling"], (0, 1))
+    starts = trie.arrays["token_start"]
+    lengths = np.diff(starts)
+    starts = starts[:-1]
     levels = _NARROWEST[spelling]
     first_levels = levels[starts]
     has_lead = (first_levels > _ANY_SCRIPT) & (lengths > 0)

@@ -42,7 +42,8 @@ class TokenTables:
     @functools.cached_property
     def fillers(self) -> list[int]:
         """The tokens of one byte. Those come first whose byte has the longest run as a token."""
-        arrays, runs = self.trie.arrays, np.zeros(256, np.int64)
+        arrays = self.trie.arrays
+        runs = np.zeros(256, np.int64)
         starts = np.unique(arrays["token_start"])
         lowest = np.minimum.reduceat(arrays["spelling"], starts[:-1])
         is_run = lowest == np.maximum.reduceat(arrays["spelling"], starts[:-1])

@@ -73,7 +73,8 @@ def trie_of_fewer(trie: Trie, is_kept: NDArray[np.bool_], speller: Trie | None =
 
 
 def _note_byte_use(trie: Trie) -> None:
-    spelling, starts = trie.arrays["spelling"], trie.arrays["token_start"]
+    spelling = trie.arrays["spelling"]
+    starts = trie.arrays["token_start"]
     byte_use = np.zeros(256, np.uint8)
     byte_use[spelling] = IN_TOKEN
     byte_use[spelling[starts[:-1][np.diff(starts) == 1]]] |= IS_TOKEN
@@ -107,7 +108,8 @@ def _grow_levels(
     spelling: NDArray[np.uint8], starts: NDArray[np.int64], roots: NDArray[np.int64]
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The edge into each node but the root, as `parent << 8 | byte`, and each token's node."""
-    lengths, unfinished = np.diff(starts), np.arange(len(roots))
+    lengths = np.diff(starts)
+    unfinished = np.arange(len(roots))
     node_of_token = np.where(lengths > 0, roots, ROOT)
     levels = [np.arange(roots.max())]
     node_count = 1 + len(levels[0])
@@ -128,7 +130,8 @@ def _place_tokens(trie: Trie, node_of_token: NDArray[np.int64]) -> None:
     twin = np.full(len(node_of_token), NO_TOKEN, np.int32)
     for displaced in placed[token[node_of_token[placed]] != placed]:
         node = node_of_token[displaced]
-        twin[displaced], token[node] = token[node], displaced
+        twin[displaced] = token[node]
+        token[node] = displaced
     trie.store("place", np.pad(node_of_token, (0, -len(node_of_token) % 32)))
     trie.store("token", token)
     trie.store("twin", twin)

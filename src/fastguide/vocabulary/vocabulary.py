@@ -1,5 +1,6 @@
 """The `Vocabulary` class."""
 
+import functools
 import operator
 import uuid
 import weakref
@@ -7,9 +8,10 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
-from fastguide.native.locks import Rank, new_lock
+from fastguide import stored
+from fastguide.locks import Rank, new_lock
 from fastguide.vocabulary import readers
-from fastguide.vocabulary.encoders import encoder_of
+from fastguide.vocabulary.readers import encoder_of
 from fastguide.vocabulary.tables import TokenTables
 
 _lock = new_lock(Rank.VOCABULARIES)
@@ -76,7 +78,8 @@ class Vocabulary:
         if isinstance(tokenizer, Vocabulary):
             return tokenizer
         tokenizer = readers.unwrap(tokenizer)
-        key, revision = id(tokenizer), readers.revision(tokenizer)
+        key = id(tokenizer)
+        revision = readers.revision(tokenizer)
         with _lock:
             known = _by_tokenizer.get(key)
             if known and known[0] == revision:
@@ -97,6 +100,11 @@ class Vocabulary:
             _by_tokenizer[key] = (revision, vocabulary)
             return vocabulary
 
+    @functools.cached_property
+    def ids_by_text(self) -> dict[bytes, int]:
+        """A token for each text that one spells."""
+        return {text: token for token, text in enumerate(self.tokens) if text}
+
     def __len__(self) -> int:
         return len(self.tokens)
 
@@ -104,8 +112,14 @@ class Vocabulary:
         return f"<Vocabulary of {len(self)} tokens, eos_token_ids={self.eos_token_ids}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        contents = self.tokens, self.eos_token_ids, dict(self.special_tokens)
-        return _restore, (_identities[self], *contents, self.hides_first_space)
+        state = stored.pack(
+            identity=_identities[self],
+            tokens=self.tokens,
+            eos_token_ids=self.eos_token_ids,
+            special_tokens=dict(self.special_tokens),
+            hides_first_space=self.hides_first_space,
+        )
+        return _restore, (state,)
 
     def __deepcopy__(self, memo: object) -> "Vocabulary":
         return self
@@ -126,22 +140,16 @@ def checked_token_ids(token_ids: Any, vocab_size: int, name: str) -> tuple[int, 
     return checked
 
 
-def _restore(
-    identity: bytes,
-    tokens: Sequence[bytes | None],
-    stops: Sequence[int],
-    specials: dict[str, int],
-    hides_first_space: bool = False,
-) -> Vocabulary:
+def _restore(*state: object) -> Vocabulary:
     """Unpickle, so that all the copies of one vocabulary in a process are one object.
 
-    Stored pickles name this function and hold its arguments, so both must stay as they are.
+    Stored pickles name this function.
     """
+    fields = stored.unpack("vocabulary", state)
+    identity = fields.pop("identity")
     with _lock:
         vocabulary = _by_identity.get(identity)
         if vocabulary is None:
-            vocabulary = _by_identity[identity] = Vocabulary(
-                tokens, stops, special_tokens=specials, hides_first_space=hides_first_space
-            )
+            vocabulary = _by_identity[identity] = Vocabulary(**fields)
             _identities[vocabulary] = identity
         return vocabulary

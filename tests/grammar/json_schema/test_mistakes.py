@@ -8,7 +8,7 @@ import warnings
 import pytest
 
 from fastguide import Grammar, GrammarError
-from fastguide.grammar.near_names import NearNames
+from fastguide.grammar.input.hints import NearNames
 from tests.support import assert_language
 
 pytestmark = pytest.mark.filterwarnings("error")

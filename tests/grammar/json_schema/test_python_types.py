@@ -49,7 +49,7 @@ from pydantic_core import core_schema
 from typing_extensions import TypeAliasType, TypedDict
 
 from fastguide import Grammar, UnsupportedError, json_guide
-from fastguide.grammar.json_schema.resolve import python_core
+from fastguide.grammar.json_schema.python_types import core
 from tests import support
 
 SCALE = int(os.environ.get("FASTGUIDE_FUZZ", "1"))
@@ -313,7 +313,7 @@ def test_what_a_later_pydantic_adds_is_refused(unknown):
 
 
 def test_every_kind_of_core_schema_has_been_considered():
-    known = {*python_core.OPTIONS, *python_core.STRUCTURES, *python_core.NEVER_JSON}
+    known = {*core.OPTIONS, *core.STRUCTURES, *core.NEVER_JSON}
     assert set(get_args(core_schema.CoreSchemaType)) <= known
 
 

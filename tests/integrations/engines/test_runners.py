@@ -241,7 +241,7 @@ def test_a_fault_in_one_request_stops_only_that_one(config, monkeypatch, caplog)
     outputs = [[], [], [300]]
     added = [(row, each, [5], outputs[row]) for row, each in enumerate(params)]
     processor.update_state(BatchUpdate(3, [], added, []))
-    doomed = processor._requests.batch._rows.sequences[processor._batch._guided[0].row]
+    doomed = processor._requests.batch.rows.list[processor._batch._guided[0].row]
     doomed.compiled.engine.masks.is_busy = True  # So that its mask is left to Python.
 
     def reach_limit(*arguments):

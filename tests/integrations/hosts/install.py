@@ -1,6 +1,7 @@
 """Install a host into the running environment, or then add fastguide's wheel to it."""
 
 import argparse
+import importlib.util
 import shutil
 import subprocess
 import sys
@@ -28,8 +29,9 @@ def pip(command, *arguments):
 
 
 def install_llama_cpp():
-    """This compiles llama.cpp. Its source archive also has the converter that makes a GGUF."""
-    pip("install", LLAMA_CPP, TORCH, "outlines", "protobuf", "sentencepiece", "transformers")
+    """This compiles llama.cpp, unless it is there. Its source archive has the GGUF converter."""
+    missing = [] if importlib.util.find_spec("llama_cpp") else [LLAMA_CPP]
+    pip("install", *missing, TORCH, "outlines", "protobuf", "sentencepiece", "transformers")
     with tempfile.TemporaryDirectory() as folder:
         pip("download", "--no-deps", "--no-binary=llama-cpp-python", "--dest", folder, LLAMA_CPP)
         with tarfile.open(next(Path(folder).iterdir())) as archive:

@@ -12,7 +12,7 @@ from mlx_lm.generate import BatchGenerator, GenerationBatch
 from mlx_lm.sample_utils import make_logits_processors, make_sampler
 
 from fastguide import regex_guide
-from fastguide.integrations.mlx_lm import MLXGuideProcessor, callers, masks
+from fastguide.integrations.mlx_lm import MLXGuideProcessor, masks, processor
 from tests.integrations.conformance import OTHER_STOP, STOP, WIDTH, Conformance, Reply
 from tests.integrations.hosts import support
 
@@ -174,4 +174,4 @@ def test_masks_of_every_density(dtype, shape, count):
 def test_a_changed_batch_fails_at_the_start(monkeypatch):
     monkeypatch.setattr(GenerationBatch, "_step", lambda self: None)
     with pytest.raises(RuntimeError, match="does not fit"):
-        runpy.run_path(callers.__file__)
+        runpy.run_path(processor.__file__)

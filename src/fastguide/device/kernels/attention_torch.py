@@ -106,7 +106,8 @@ def _padding(blocks: list[Block]) -> int:
 def _group(packing: Packing, blocks: list[Block], first_token: int, layer: _Layer) -> _Group:
     window = layer.window
     slots, starts, lengths = np.array(blocks).T
-    rows, width = int(slots[-1] - slots[0] + 1), int(lengths.max())
+    rows = int(slots[-1] - slots[0] + 1)
+    width = int(lengths.max())
     count = int(lengths.sum())
     offsets = np.arange(count) - (lengths.cumsum() - lengths).repeat(lengths)
     places = (width * (slots - slots[0])).repeat(lengths) + offsets

@@ -80,7 +80,8 @@ def sum_words(
     lanes: tl.constexpr,
 ) -> None:
     """Each program finds a block of words' peaks, and their weights relative to those."""
-    row, block = tl.program_id(0), tl.program_id(1)
+    row = tl.program_id(0)
+    block = tl.program_id(1)
     row_logits = row_of(logits, row, stride, lanes)
     mask, own_words = _mask_of(masks, mask_words, numbers, row)
     own = scratch + row.to(tl.int64) * SCRATCH_PARTS * room

@@ -1,4 +1,4 @@
-"""What a step of the FSM is given. `fsm_numba`, `fsm_triton` and `fsm_torch` act alike on it.
+"""What a step of the FSM is given. `fsm_numba` and `fsm_triton` act alike on it.
 
 Each row of `states` takes its `tokens` in turn, and its mask is written to `masks`. With k
 `drafts`, it has k + 1 masks, each after one more draft; the drafts are not kept. A negative token
@@ -20,16 +20,9 @@ class Machines(NamedTuple):
     spelling: torch.Tensor
     vocab_size: int
     frames: int  # A power of two.
-    # The rest bound the loops of `fsm_torch`.
-    longest_token: int
-    longest_chain: int = 0
-    longest_list: int = 0
-    most_named: int = 0
 
 
 class Launch(NamedTuple):
-    """`fsm_torch` takes only 2-D ids, and no plan or log. Batches never use it."""
-
     rows: int
     states: torch.Tensor
     tokens: torch.Tensor | None = None  # `[rows]` or `[rows, k]`, as are the drafts.

@@ -55,14 +55,17 @@ class _Call(Record):
 def _settle(call: _Call, fsm: Words, row: Words, target: int) -> int:
     while target < 0:
         action = fsm[layout.ACTIONS] + layout.ACTION_LENGTH * ~target
-        kind, target, operand = fsm[action], fsm[action + 1], fsm[action + 2]
+        kind = fsm[action]
+        target = fsm[action + 1]
+        operand = fsm[action + 2]
         top = layout.STACK + row[layout.DEPTH]
         if kind == layout.RETURN:
             target = fsm[fsm[layout.RETURNS] + row[top - 1]]
             row[layout.DEPTH] -= 1
             row[layout.COUNTER] = row[top - 1 + call.frames]
         elif kind == layout.CALL:
-            row[top], row[top + call.frames] = operand, row[layout.COUNTER]
+            row[top] = operand
+            row[top + call.frames] = row[layout.COUNTER]
             row[layout.DEPTH] += 1
             row[layout.COUNTER] = 0
         elif kind == layout.SET:
@@ -77,13 +80,17 @@ def _settle(call: _Call, fsm: Words, row: Words, target: int) -> int:
 def _advance(call: _Call, fsm: Words, row: Words, token: int) -> None:
     if token < 0:
         return
-    state, columns, moves = row[layout.STATE], fsm[layout.COLUMNS], fsm[layout.MOVES]
-    target, named = layout.BY_BYTES, fsm[layout.NAMED_COUNT]
+    state = row[layout.STATE]
+    columns = fsm[layout.COLUMNS]
+    moves = fsm[layout.MOVES]
+    target = layout.BY_BYTES
+    named = fsm[layout.NAMED_COUNT]
     for position in range(named):
         if fsm[fsm[layout.NAMED] + position] == token:
             target = fsm[moves + (state + 1) * columns - named + position]
     if target == layout.BY_BYTES:
-        starts, is_known = words_at(call.token_starts), token < call.vocab_size
+        starts = words_at(call.token_starts)
+        is_known = token < call.vocab_size
         start, end = (starts[token], starts[token + 1]) if is_known else (0, 0)
         target = state if start < end else fsm[moves + state * columns]
         for position in range(start, end):
@@ -100,9 +107,11 @@ def _write_mask(call: _Call, base: int, row: Words, mask: Words) -> None:
     info = fsm[layout.INFO] + layout.INFO_LENGTH * row[layout.STATE]
     own = words_at(base + 4 * (fsm[layout.MASKS] + fsm[info + layout.MASK_START]))
     copy_words(mask, own, (call.vocab_size + 31) >> 5)
-    start, count = fsm[layout.LISTS] + fsm[info + layout.LIST_START], fsm[info + layout.LIST_LENGTH]
+    start = fsm[layout.LISTS] + fsm[info + layout.LIST_START]
+    count = fsm[info + layout.LIST_LENGTH]
     for position in range(start, start + count):
-        verdict, top = fsm[position], layout.STACK + row[layout.DEPTH]
+        verdict = fsm[position]
+        top = layout.STACK + row[layout.DEPTH]
         token = fsm[fsm[layout.SUFFIX_TOKENS] + verdict]
         while verdict >= 0:
             top -= 1
@@ -128,13 +137,18 @@ def _step_rows(call: _Call, scratch: int, rows: int) -> None:
     """`scratch` is the address of room for a row of states."""
     mask_bytes = 4 * ((call.vocab_size + 31) >> 5)
     for number in range(rows):
-        index, first, drafts = number, number * (call.draft_count + 1), call.draft_count
+        index = number
+        first = number * (call.draft_count + 1)
+        drafts = call.draft_count
         if call.plan:
             plan = words_at(call.plan + 4 * PLAN_LENGTH * number)
-            index, first, drafts = plan[STATE_ROW], plan[FIRST_MASK], plan[DRAFT_COUNT]
+            index = plan[STATE_ROW]
+            first = plan[FIRST_MASK]
+            drafts = plan[DRAFT_COUNT]
         row = words_at(call.states + max(index, 0) * call.state_bytes)
         is_guided = index >= 0 and 0 <= row[layout.BASE] < call.buffer_length
-        base, trial = call.buffer + 4 * row[layout.BASE], words_at(scratch)
+        base = call.buffer + 4 * row[layout.BASE]
+        trial = words_at(scratch)
         if is_guided:
             _take_tokens(call, words_at(base), row, number)
         if not call.masks:
@@ -151,21 +165,25 @@ def _step_rows(call: _Call, scratch: int, rows: int) -> None:
 
 
 def step(machines: Machines, launch: Launch) -> None:
-    call, kept = _Call(), []
-    call.buffer, call.buffer_length = machines.buffer.data_ptr(), len(machines.buffer)
-    call.token_starts, call.vocab_size = machines.token_starts.data_ptr(), machines.vocab_size
-    call.spelling.data, call.spelling.capacity = (
-        machines.spelling.data_ptr(),
-        len(machines.spelling),
-    )
-    call.states, call.state_bytes = launch.states.data_ptr(), 4 * launch.states.stride(0)
-    call.frames, call.log_length = machines.frames, launch.log_length
+    call = _Call()
+    kept = []
+    call.buffer = machines.buffer.data_ptr()
+    call.buffer_length = len(machines.buffer)
+    call.token_starts = machines.token_starts.data_ptr()
+    call.vocab_size = machines.vocab_size
+    call.spelling.data = machines.spelling.data_ptr()
+    call.spelling.capacity = len(machines.spelling)
+    call.states = launch.states.data_ptr()
+    call.state_bytes = 4 * launch.states.stride(0)
+    call.frames = machines.frames
+    call.log_length = launch.log_length
     call.plan = 0 if launch.plan is None else launch.plan.data_ptr()
     for name, ids in (("token", launch.tokens), ("draft", launch.drafts)):
         if ids is not None:
             kept.append(ids := ids.long().contiguous())
             table = getattr(call, f"{name}s")
-            table.data, table.capacity = ids.data_ptr(), ids.numel()
+            table.data = ids.data_ptr()
+            table.capacity = ids.numel()
             setattr(call, f"{name}_count", table.capacity // launch.rows)
     if launch.masks is not None and launch.numbers is not None:
         call.masks = launch.masks.data_ptr()

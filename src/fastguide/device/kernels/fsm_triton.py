@@ -55,14 +55,17 @@ def _settle(
 ) -> tuple[tl.tensor, ...]:
     while target < 0:
         action = _table(fsm, ACTIONS) + ACTION_LENGTH * (-1 - target)
-        kind, target, operand = tl.load(action), tl.load(action + 1), tl.load(action + 2)
+        kind = tl.load(action)
+        target = tl.load(action + 1)
+        operand = tl.load(action + 2)
         if kind == RETURN:
             depth -= 1
             target = tl.load(_table(fsm, RETURNS) + _item(places, depth))
             counter = _item(saved, depth)
         elif kind == CALL:
             is_top = tl.arange(0, places.shape[0]) == depth
-            places, saved = tl.where(is_top, operand, places), tl.where(is_top, counter, saved)
+            places = tl.where(is_top, operand, places)
+            saved = tl.where(is_top, counter, saved)
             depth += 1
             counter *= 0
         elif kind == SET:
@@ -87,12 +90,11 @@ def _advance(
     saved: tl.tensor,
 ) -> tuple[tl.tensor, ...]:
     if token >= 0:
-        columns, named, moves = (
-            tl.load(fsm + COLUMNS),
-            tl.load(fsm + NAMED_COUNT),
-            _table(fsm, MOVES),
-        )
-        target, column = state * 0 + BY_BYTES, columns - named
+        columns = tl.load(fsm + COLUMNS)
+        named = tl.load(fsm + NAMED_COUNT)
+        moves = _table(fsm, MOVES)
+        target = state * 0 + BY_BYTES
+        column = columns - named
         while column < columns:
             if tl.load(_table(fsm, NAMED) + column - columns + named) == token:
                 target = tl.load(moves + state * columns + column)
@@ -131,11 +133,13 @@ def _write_mask(
         tl.store(mask + block, tl.load(own + block, block < words), block < words)
         start += BLOCK
     tl.debug_barrier()  # Another warp may clear a bit in the same word.
-    suffixes, count = _table(fsm, LISTS) + tl.load(info + LIST_START), tl.load(info + LIST_LENGTH)
+    suffixes = _table(fsm, LISTS) + tl.load(info + LIST_START)
+    count = tl.load(info + LIST_LENGTH)
     start = state * 0
     while start < count:
         lanes = start + tl.arange(0, LIST_BLOCK)
-        verdicts, level = tl.load(suffixes + lanes, mask=lanes < count, other=FITS), depth
+        verdicts = tl.load(suffixes + lanes, mask=lanes < count, other=FITS)
+        level = depth
         leaving = tl.load(_table(fsm, SUFFIX_TOKENS) + verdicts, mask=verdicts >= 0, other=0)
         while tl.max(verdicts) >= 0:
             level -= 1
@@ -169,7 +173,9 @@ def step_rows(
     frames: tl.constexpr,
 ) -> None:
     number = tl.program_id(0).to(tl.int64)
-    index, first_mask, own_drafts = number, number * (draft_count + 1), draft_count
+    index = number
+    first_mask = number * (draft_count + 1)
+    own_drafts = draft_count
     if has_plan != 0:
         index = tl.load(plan + PLAN_LENGTH * number + STATE_ROW).to(tl.int64)
         first_mask = tl.load(plan + PLAN_LENGTH * number + FIRST_MASK).to(tl.int64)
@@ -185,9 +191,13 @@ def step_rows(
         fsm = buffer + base
         stack = row + STACK + tl.arange(0, frames)
         log = row + STACK + 2 * frames
-        state, depth, counter = tl.load(row + STATE), tl.load(row + DEPTH), tl.load(row + COUNTER)
-        places, saved = tl.load(stack), tl.load(stack + frames)
-        logged, position = tl.load(log, log_length > 0, 0), base * 0
+        state = tl.load(row + STATE)
+        depth = tl.load(row + DEPTH)
+        counter = tl.load(row + COUNTER)
+        places = tl.load(stack)
+        saved = tl.load(stack + frames)
+        logged = tl.load(log, log_length > 0, 0)
+        position = base * 0
         while position < token_count:
             token = tl.load(tokens + number * token_stride + position)
             state, depth, counter, places, saved = _advance(
@@ -229,7 +239,10 @@ def _compile_all(device: torch.device, frames: int) -> None:
 
 def step(machines: Machines, launch: Launch) -> None:
     """`states` stands in for each tensor that is not given, and is then not read through it."""
-    states, tokens, drafts, plan = launch.states, launch.tokens, launch.drafts, launch.plan
+    states = launch.states
+    tokens = launch.tokens
+    drafts = launch.drafts
+    plan = launch.plan
     _compile_all(states.device, machines.frames)
     if tokens is not None and tokens.ndim > 1:
         tokens = tokens.contiguous()

@@ -37,7 +37,8 @@ _BYTES_FOR_A_THREAD = 4 << 20  # Less is done sooner than a thread wakes.
 @inline
 def _override_bans(target: Words, mask: Words, covered: int, ban: int) -> None:
     lowest = ban - 1  # The bits of the lowest finite score.
-    all_allowed_are_banned, token = True, 0
+    all_allowed_are_banned = True
+    token = 0
     while all_allowed_are_banned and token < covered:
         bits = mask[token >> 5] >> (token & 31)
         all_allowed_are_banned = not bits & 1 or target[token] == ban or target[token] == lowest
@@ -53,7 +54,8 @@ def _mask_row(
     source: Words, target: Words, mask: Words, covered: int, width: int, ban: int, flags: int
 ) -> None:
     """Being inline, it serves pointers to halfwords too."""
-    is_copy, streams = flags & _COPY != 0, flags & _STREAM != 0
+    is_copy = flags & _COPY != 0
+    streams = flags & _STREAM != 0
     for word in range(covered >> 5):
         if mask[word]:
             prefetch_lanes(source, (word << 5) + _LOOKAHEAD)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fastguide.errors import GrammarError
+from fastguide.errors import GrammarError, with_context
 from fastguide.grammar.cfg.gbnf_macros import MACROS, Value, apply_attributes
 from fastguide.grammar.cfg.graph import (
     STRUCTURE,
@@ -18,12 +18,16 @@ from fastguide.grammar.cfg.graph import (
     with_operands,
 )
 from fastguide.grammar.cfg.left_recursion import remove_left_recursion
-from fastguide.grammar.cfg.source import check_is_grammar, unexpected, warn_of_invisible
+from fastguide.grammar.cfg.source import (
+    check_is_grammar,
+    no_start_rule,
+    unexpected,
+    warn_of_invisible,
+)
 from fastguide.grammar.cfg.tokens import read_token
-from fastguide.grammar.reading_work import spend
-from fastguide.grammar.source_text import line_and_column
-from fastguide.ir import charset, kinds
-from fastguide.ir import expression as ex
+from fastguide.grammar.input.hints import line_and_column
+from fastguide.grammar.input.work import spend
+from fastguide.ir import charset, expression as ex, kinds
 from fastguide.ir.expression import Expression
 
 _NAME = r"[\w-]+(?:\.[\w-]+)*"
@@ -59,9 +63,7 @@ def lower(text: str, start: str) -> Expression:
     parser = _Parser(text)
     warn_of_invisible(text)
     if start not in parser.defined:
-        raise parser.invalid(
-            0, f"there is no rule {start!r} to start from; define it, or pass start="
-        )
+        raise no_start_rule(parser.invalid, start)
     parser.apply_attributes(parser.rules[start])
     remove_left_recursion(parser.rules[start])
     return _TextFinder(parser.strings).link(parser.rules[start])
@@ -87,8 +89,9 @@ class _Parser:
         self._macros = MACROS.keys() - names
         self._definitions()
 
-    def invalid(self, position: int, cause: str) -> GrammarError:
-        return GrammarError(f"invalid GBNF at {line_and_column(self.text, position)}: {cause}")
+    def invalid(self, position: int, cause: str, hint: str | None = None) -> GrammarError:
+        place = line_and_column(self.text, position)
+        return with_context(GrammarError(cause, hint=hint), f"invalid GBNF at {place}", place)
 
     def _tokenize(self) -> list[_Token]:
         tokens: list[_Token] = []
@@ -128,11 +131,12 @@ class _Parser:
                 raise self.invalid(position, f"the rule {name!r} is not defined")
 
     def apply_attributes(self, start: Expression) -> None:
-        for rule in list(postorder(start, rules_in, set())) if self._attributes else ():
-            if head := self._attributes.get(rule):
-                listed = _ATTRIBUTE.findall(head.text.partition("[")[2])
-                with self._placing(head):
-                    apply_attributes(rule, {name: int(n) if n else True for name, n in listed})
+        if self._attributes:
+            for rule in list(postorder(start, rules_in, set())):
+                if head := self._attributes.get(rule):
+                    listed = _ATTRIBUTE.findall(head.text.partition("[")[2])
+                    with self._placing(head):
+                        apply_attributes(rule, {name: int(n) if n else True for name, n in listed})
 
     @contextlib.contextmanager
     def _placing(self, token: _Token) -> Iterator[None]:
@@ -140,7 +144,7 @@ class _Parser:
             yield
         except GrammarError as error:
             place = line_and_column(self.text, token.position)
-            raise type(error)(f"in {token.text} at {place}: {error}") from None
+            raise with_context(error, f"in {token.text} at {place}", place) from None
 
     def _alternatives(self) -> Expression:
         options = [self._sequence()]
@@ -207,7 +211,8 @@ class _Parser:
             return MACROS[name.text](*values, **named)
 
     def _arguments(self, opening: _Token) -> tuple[list[Value], dict[str, Value]]:
-        values, named = [], {}
+        values = []
+        named = {}
         while not self._take(")"):
             token = self._tokens.pop()
             if token.kind == "name" and self._take("="):
@@ -243,7 +248,8 @@ class _Parser:
 
     def _class(self, token: _Token) -> Expression:
         spend(3 * len(token.text))
-        pieces, spans = _CHARACTER.findall(token.text.removeprefix("^"))[::-1], []
+        pieces = _CHARACTER.findall(token.text.removeprefix("^"))[::-1]
+        spans = []
         while pieces:
             first = last = ord(self._decode(pieces.pop(), token, in_class=True))
             if len(pieces) > 1 and pieces[-1] == "-":

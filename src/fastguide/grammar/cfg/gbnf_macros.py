@@ -4,13 +4,12 @@ from collections.abc import Callable
 from typing import TypeAlias, TypeVar
 
 from fastguide.errors import GrammarError, UnsupportedError
+from fastguide.grammar import free_text
 from fastguide.grammar.cfg import token_counts, tokens
-from fastguide.grammar.cfg.graph import STRUCTURE, Linker, Sealed, cycles, postorder, rules_in
+from fastguide.grammar.cfg.graph import STRUCTURE, Linker, OpaqueLeaf, cycles, postorder, rules_in
 from fastguide.grammar.cfg.substrings import substrings
-from fastguide.grammar.regex import xgrammar
-from fastguide.grammar.tools import free_text
-from fastguide.ir import charset, kinds
-from fastguide.ir import expression as ex
+from fastguide.grammar.regex import python
+from fastguide.ir import charset, expression as ex, kinds
 from fastguide.ir.expression import Expression, NamedToken
 
 T = TypeVar("T", str, int)
@@ -28,11 +27,11 @@ def _tag_dispatch(
     everything = [*branches, *barred]
     options = [
         ex.concat(
-            Sealed(ex.concat(free_text.without(everything, None, tag), ex.literal(tag))), rule
+            OpaqueLeaf(ex.concat(free_text.without(everything, None, tag), ex.literal(tag))), rule
         )
         for tag, rule in branches.items()
     ]
-    return _dispatch(options, Sealed(free_text.without(everything)), loop_after_dispatch)
+    return _dispatch(options, OpaqueLeaf(free_text.without(everything)), loop_after_dispatch)
 
 
 def _token_tag_dispatch(
@@ -74,12 +73,12 @@ def _regex(pattern: Value, /, *, json_string: Value = False, flags: Value = "s")
     if not set(letters) <= set("isu"):
         raise GrammarError("the flags are i, s and u")
     start = ("(?i)" if "i" in letters else "") + ("" if "s" in letters else "(?-s)")
-    texts = xgrammar.lower(start + text)
-    return Sealed(ex.text(ex.intersection(texts, _UNESCAPED) if json_string else texts))
+    texts = python.lower_as_xgrammar(start + text)
+    return OpaqueLeaf(ex.text(ex.intersection(texts, _UNESCAPED) if json_string else texts))
 
 
 def _substring(*chunks: Value) -> Expression:
-    return ex.optional(Sealed(ex.text(substrings(_all_of(str, chunks)).expression)))
+    return ex.optional(OpaqueLeaf(ex.text(substrings(_all_of(str, chunks)).expression)))
 
 
 MACROS: dict[str, Callable[..., Expression]] = {
@@ -96,16 +95,19 @@ def apply_attributes(rule: Expression, attributes: dict[str, Value]) -> None:
     """Redefine a rule as its attributes say. A capture changes no text."""
     for name, value in attributes.items():
         if name == "temperature":
-            raise UnsupportedError("temperature= only steers sampling; set the sampler's instead")
+            raise UnsupportedError(
+                "temperature= only steers sampling", hint="set the sampler's instead"
+            )
         if name in ("max_chars", "max_tokens") and (type(value) is not int or value < 0):
             raise GrammarError(f"{name} is a count")
         if name not in ("lazy", "max_chars", "max_tokens") and "capture" not in name:
             raise GrammarError(f"unknown attribute {name!r}")
-    most_characters, most_tokens = attributes.get("max_chars"), attributes.get("max_tokens")
+    most_characters = attributes.get("max_chars")
+    most_tokens = attributes.get("max_tokens")
     if not attributes.get("lazy") and most_characters is None and most_tokens is None:
         return
     if any(cycles({each: rules_in(each) for each in postorder(rule, rules_in, set())})):
-        raise UnsupportedError("such a rule cannot recurse; write its recursion with * or +")
+        raise UnsupportedError("such a rule cannot recurse", hint="write its recursion with * or +")
     texts = _CodePoints().link(rule)
     if attributes.get("lazy"):
         texts = ex.intersection(texts, ex.complement(ex.concat(texts, ex.ANY_CHAR, ex.ANY_TEXT)))
@@ -114,14 +116,14 @@ def apply_attributes(rule: Expression, attributes: dict[str, Value]) -> None:
     if isinstance(most_tokens, int):
         ex.define(rule, token_counts.within(texts, most_tokens))
     else:
-        ex.define(rule, Sealed(ex.text(texts)))
+        ex.define(rule, OpaqueLeaf(ex.text(texts)))
 
 
 class _CodePoints(Linker):
     """Makes one regular expression of a rule and all that it uses."""
 
     def rebuild(self, part: Expression) -> Expression:
-        if isinstance(part, Sealed) and part.content.kind == kinds.TEXT:
+        if isinstance(part, OpaqueLeaf) and part.content.kind == kinds.TEXT:
             return part.content.operands[0]
         if part.kind not in (*STRUCTURE, kinds.WORDS, kinds.CHARS, kinds.BLANK, kinds.NOTHING):
             raise UnsupportedError("such a rule can hold only text, and no token or dispatch")

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from fastguide.grammar.reading_work import spend
-from fastguide.ir import expression as ex
-from fastguide.ir import kinds
+from fastguide.grammar.input.work import spend
+from fastguide.ir import expression as ex, kinds
 from fastguide.ir.expression import Expression
 
 STRUCTURE = (kinds.CONCAT, kinds.UNION, kinds.REPEAT)
@@ -13,7 +12,7 @@ STRUCTURE = (kinds.CONCAT, kinds.UNION, kinds.REPEAT)
 Edges = Callable[[Expression], Iterable[Expression]]
 
 
-class Sealed(Expression):
+class OpaqueLeaf(Expression):
     """A finished expression over bytes, as a leaf. No walk goes into it, and linking unwraps it."""
 
     __slots__ = ("content",)
@@ -31,10 +30,11 @@ def rules_in(rule: Expression) -> list[Expression]:
     parts = dict.fromkeys([body_of(rule)])
     queue = list(parts)
     for part in queue:
-        for operand in part.operands if part.kind in STRUCTURE else ():
-            if operand not in parts:
-                parts[operand] = None
-                queue.append(operand)
+        if part.kind in STRUCTURE:
+            for operand in part.operands:
+                if operand not in parts:
+                    parts[operand] = None
+                    queue.append(operand)
     spend(len(queue) // 2)
     return [part for part in queue if part.kind == kinds.RULE]
 
@@ -103,5 +103,5 @@ class Linker:
 
     def rebuild(self, part: Expression) -> Expression:
         if part.kind not in STRUCTURE:
-            return part.content if isinstance(part, Sealed) else part
+            return part.content if isinstance(part, OpaqueLeaf) else part
         return with_operands(part, [self.lower(operand) for operand in part.operands])

@@ -11,9 +11,8 @@ from collections.abc import Collection, Iterator
 from fastguide import limits
 from fastguide.errors import LimitError
 from fastguide.grammar.cfg.graph import body_of, cycles, high_of, postorder, rules_in
-from fastguide.grammar.reading_work import spend
-from fastguide.ir import expression as ex
-from fastguide.ir import kinds
+from fastguide.grammar.input.work import spend
+from fastguide.ir import expression as ex, kinds
 from fastguide.ir.expression import Expression
 
 
@@ -71,10 +70,12 @@ class _Transform:
                 if not self.is_nullable(operand):
                     break
         elif part.kind == kinds.REPEAT:
-            body, high = part.operands[0], high_of(part)
+            body = part.operands[0]
+            high = high_of(part)
             low = 0 if self.is_nullable(body) else max(part.low - 1, 0)
-            for first, rest in self.beginnings(body, with_rest) if high != 0 else ():
-                yield first, ex.concat(rest, ex.repeat(body, low, high and high - 1))
+            if high != 0:
+                for first, rest in self.beginnings(body, with_rest):
+                    yield first, ex.concat(rest, ex.repeat(body, low, high and high - 1))
         elif part is not ex.BLANK:
             yield part, ex.BLANK
 
@@ -99,15 +100,16 @@ class _Transform:
                     continue
                 steps[first].append((self.nonempty(rest), rule))
                 free_steps[first] += [rule] if self.is_nullable(rest) else []
-        reach, ways = {}, {}
+        reach = {}
+        ways = {}
         for rule in group:
             reach[rule] = dict.fromkeys(postorder(rule, free_steps.__getitem__, set()))
             ways[rule] = [step for each in reach[rule] for step in steps[each]]
             spend(3 * len(reach[rule]) + len(ways[rule]) // 8)
         if len(group) * sum(map(len, ways.values())) > limits.LEFT_RECURSION_STEPS:
             raise LimitError(
-                f"{len(group)} rules can all start with each other, which is too many; "
-                "write some of their recursion with * or +"
+                f"{len(group)} rules can all start with each other, which is too many",
+                hint="write some of their recursion with * or +",
             )
         for goal in group:
             spend(sum(10 + 5 * len(ways[rule]) + len(seeds[rule]) for rule in group))

@@ -1,15 +1,14 @@
 """From what users pass as a grammar to its text, and places in that text."""
 
-import importlib
-import json
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
 
-from fastguide.errors import GrammarError, warn
-from fastguide.grammar.input_limits import check_size
-from fastguide.grammar.source_text import invisible_character, name_of
+from fastguide.errors import GrammarError, Option, warn, with_option
+from fastguide.grammar.input.files import decode
+from fastguide.grammar.input.hints import invisible_character, name_of
+from fastguide.grammar.input.size import check_size
 
 # It passes over invisible characters, so that the right reader gets to name them.
 _GBNF_START = re.compile(r"(?:[^!-~]|#[^\n]*+)*+[\w.-]++(?:\[[^\]\n]*\])?[^!-~]*+::=")
@@ -20,18 +19,10 @@ _QUOTES = "'`\u2018\u2019\u201c\u201d"
 
 
 def read_text(source: str | bytes | os.PathLike[str]) -> str:
-    """With no byte-order mark, and every line ended by a line feed.
-
-    Every grammar file is decoded here, in the encodings that `json.loads` reads a schema in.
-    """
+    """A grammar's text, with no byte-order mark, and every line ended by a line feed."""
     text = Path(source).read_bytes() if isinstance(source, os.PathLike) else source
     if isinstance(text, bytes):
-        try:
-            text = text.decode(json.detect_encoding(text))
-        except UnicodeDecodeError as error:
-            name = "the grammar" if isinstance(source, bytes) else os.fspath(source)
-            cause = f"byte {error.start} is not {error.encoding}"
-            raise GrammarError(f"cannot read {name}: {cause}; save it as UTF-8") from None
+        text = decode(text, "the grammar" if isinstance(source, bytes) else os.fspath(source))
     if not isinstance(text, str):
         raise TypeError(f"a grammar is its text or a Path, got {type(text).__name__}")
     check_size(len(text), "grammar")
@@ -43,25 +34,28 @@ def syntax_of(text: str) -> str:
     return "gbnf" if _GBNF_START.match(text) else "lark"
 
 
-def front_end(syntax: str) -> ModuleType:
-    """The module for a syntax."""
-    return importlib.import_module(f"fastguide.grammar.cfg.{syntax}")
-
-
 def check_is_grammar(text: str, start: str) -> None:
     """Name the usual things that are passed in place of a grammar. None is valid in any syntax."""
     stripped = text.strip()
     if not stripped:
         raise GrammarError(f"the grammar is empty, so there is no rule {start!r} to start from")
     if stripped.startswith(("```", "~~~")):
-        raise GrammarError("the grammar is inside a Markdown code fence; remove the fence's lines")
+        raise GrammarError(
+            "the grammar is inside a Markdown code fence", hint="remove the fence's lines"
+        )
     if len(stripped) <= _LONGEST_PATH and _FILE_NAME.fullmatch(stripped):
         raise GrammarError(
-            f"{stripped!r} looks like a file's name, and a str is the grammar's own text; "
-            f"pass Path({stripped!r}) to read the file"
+            f"{stripped!r} looks like a file's name, and a str is the grammar's own text",
+            hint=f"pass Path({stripped!r}) to read the file",
         )
     if stripped.startswith("{"):
-        raise GrammarError("the grammar looks like JSON; a JSON Schema goes to Grammar.json")
+        raise GrammarError("the grammar looks like JSON", hint="a JSON Schema goes to Grammar.json")
+
+
+def no_start_rule(invalid: Callable[[int, str, str], GrammarError], start: str) -> GrammarError:
+    """`invalid` is a syntax's way to make an error from a position, a cause and a hint."""
+    error = invalid(0, f"there is no rule {start!r} to start from", "define it")
+    return with_option(error, f"pass {Option('start')}", Option("start"))
 
 
 def warn_of_invisible(text: str) -> None:

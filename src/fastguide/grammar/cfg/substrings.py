@@ -1,10 +1,9 @@
 """Any run of some chunks of text, as llguidance's `%regex` and XGrammar's `Substring` have it."""
 
 from fastguide.errors import GrammarError
-from fastguide.grammar.reading_work import spend
+from fastguide.grammar.input.work import spend
 from fastguide.grammar.regex import tree
-from fastguide.ir import charset
-from fastguide.ir import expression as ex
+from fastguide.ir import charset, expression as ex
 
 _CHUNK_WORK = 8
 

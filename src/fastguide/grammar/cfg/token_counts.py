@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from fastguide.automaton.queries import byte_dfa
 from fastguide.errors import LimitError
-from fastguide.grammar.cfg.graph import Sealed
-from fastguide.grammar.reading_work import spend
+from fastguide.grammar.cfg.graph import OpaqueLeaf
+from fastguide.grammar.input.work import spend
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression, Passage, TokenSet
 
@@ -20,7 +20,7 @@ _MOVE_WORK = 5  # With its share of loading.
 _CONTINUATION_BYTES = slice(0x80, 0xC0)
 
 
-class Counted(Sealed):
+class Counted(OpaqueLeaf):
     """Unlike other sealed parts, it stands for a terminal, so ignored text may precede it."""
 
     __slots__ = ()
@@ -35,8 +35,8 @@ def within(texts: Expression, most_tokens: int) -> Expression:
             states = [each for each in states if not moves[each, _CONTINUATION_BYTES].any()]
     if not dfa or len(states) > _MAX_STATES:
         raise LimitError(
-            "has max_tokens= on a regex with too many states; remove its counts, or keep them and "
-            "remove max_tokens="
+            "it has max_tokens= on a regex with too many states",
+            hint="remove its counts, or keep them and remove max_tokens=",
         )
     if not states:
         return ex.NOTHING
@@ -49,19 +49,22 @@ def within(texts: Expression, most_tokens: int) -> Expression:
     }
     spend(_MOVE_WORK * most_tokens * sum(map(len, sets.values())))
     stops = {state: ex.BLANK if is_final[state] else ex.NOTHING for state in states}
-    rests, taken = stops, ex.NOTHING
+    rests = stops
+    taken = ex.NOTHING
     for _ in range(most_tokens):
         onward = {
             state: ex.union(*[ex.concat(tokens, rests[end]) for end, tokens in ways.items()])
             for state, ways in sets.items()
         }
-        rests, taken = {state: ex.union(stops[state], onward[state]) for state in states}, onward[1]
+        rests = {state: ex.union(stops[state], onward[state]) for state in states}
+        taken = onward[1]
     return ex.union(stops[1], ex.NOTHING if taken is ex.NOTHING else Counted(taken))
 
 
 def _reached(moves: NDArray[np.int32], start: int, among: list[int]) -> list[int]:
     """The states that one byte or more can lead to."""
-    reached, latest = set[int](), {start}
+    reached = set[int]()
+    latest = {start}
     while latest := set(moves[list(latest)].ravel().tolist()) - reached:
         reached |= latest
     return [state for state in among if state in reached]

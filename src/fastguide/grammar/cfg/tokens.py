@@ -29,5 +29,5 @@ def token_set(members: Sequence[str | int | range], is_negated: bool) -> Express
 def _ids(written: str) -> int | range:
     ends = _RANGE.fullmatch(written)
     if not ends or int(ends[2] or ends[1]) < int(ends[1]):
-        raise GrammarError(f"needs an id or a rising range such as 3-9, and not {written!r}")
+        raise GrammarError(f"it needs an id or a rising range such as 3-9, and not {written!r}")
     return range(int(ends[1]), int(ends[2]) + 1) if ends[2] else int(ends[1])

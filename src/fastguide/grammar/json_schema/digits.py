@@ -3,10 +3,9 @@
 import functools
 import itertools
 
-from fastguide.ir import charset
-from fastguide.ir import expression as ex
+from fastguide.caches import memoize
+from fastguide.ir import charset, expression as ex
 from fastguide.ir.expression import Expression
-from fastguide.native.caches import memoize
 
 MAX_DIGITS = 24
 """Before the point, and again after it. A lower bound with more digits raises the limit."""
@@ -45,10 +44,13 @@ def between(first: int, last: int, width: int, places: int) -> Expression:
     digits = _Positions(width, places)
     low, high = (list(map(int, str(edge).zfill(width + places))) for edge in (first, last))
     if first == last:
-        shared, rest = width + places, ex.BLANK
+        shared = width + places
+        rest = ex.BLANK
     else:
         shared = next(i for i in range(width + places) if low[i] != high[i])
-        least, greatest, edges = low[shared], high[shared], []
+        least = low[shared]
+        greatest = high[shared]
+        edges = []
         if any(low[shared + 1 :]):
             edges.append(digits.step(shared, least, least, digits.at_least(low, shared + 1)))
             least += 1
@@ -69,7 +71,8 @@ def congruent(first: int, last: int, width: int, places: int, modulus: int) -> E
 
     The range is cut into blocks, in each of which a prefix is fixed and the other digits are free.
     """
-    length, blocks = width + places, []
+    length = width + places
+    blocks = []
     while first <= last:
         free = 0
         while (
@@ -116,7 +119,8 @@ class _Positions:
         end = _without_trailing(edge, 9, start)
         rest = self.free(end)
         if (zeros := _without_trailing(edge, 0, max(start, self.width + 1))) < len(edge):
-            end, rest = zeros, ex.repeat(digit(0, 0), 0, len(edge) - zeros)
+            end = zeros
+            rest = ex.repeat(digit(0, 0), 0, len(edge) - zeros)
         for position in reversed(range(start, end)):
             below = self.step(position, 0, edge[position] - 1, self.free(position + 1))
             rest = ex.union(self.step(position, edge[position], edge[position], rest), below)

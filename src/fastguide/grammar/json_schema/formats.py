@@ -79,7 +79,8 @@ def _ipv6() -> str:
 IPV6 = _ipv6()
 
 # RFC 1123. Hyphens in the third and fourth place mark Punycode, which no pattern can check.
-_END, _INSIDE = "[A-Za-z0-9]", "[A-Za-z0-9-]"
+_END = "[A-Za-z0-9]"
+_INSIDE = "[A-Za-z0-9-]"
 _LABEL = (
     f"{_END}(?:{_INSIDE}{{0,2}}{_END}|{_INSIDE}(?:{_END}{_INSIDE}|-{_END}){_INSIDE}{{0,58}}{_END})?"
 )
@@ -108,7 +109,8 @@ def _email(beyond_ascii: str) -> str:
 
 
 # Some checkers know only those of the basic plane.
-_UCS, _PRIVATE = r"\xa0-\ud7ff\uf900-\ufdcf\ufdf0-\uffef", r"\ue000-\uf8ff"
+_UCS = r"\xa0-\ud7ff\uf900-\ufdcf\ufdf0-\uffef"
+_PRIVATE = r"\ue000-\uf8ff"
 _ASTRAL = r"\u{10000}-\u{10ffff}"
 _PERCENT = f"%{HEX}{{2}}"
 _URI_PLAIN = r"A-Za-z0-9\-._~!$&'()*+,;="
@@ -122,12 +124,14 @@ def _uri(is_reference: bool, ucs: str = "", private: str = "") -> str:
     """RFC 3986, and RFC 3987."""
     literal = rf"\[(?:{IPV6}|[Vv]{HEX}+\.[{_URI_PLAIN}:]+)\]"
     authority = f"(?:{uri_character(ucs + ':')}*@)?(?:{literal}|{uri_character(ucs)}*)(?::[0-9]*)?"
-    segment, path = uri_character(ucs + ":@"), uri_character(ucs + ":@/") + "*"
+    segment = uri_character(ucs + ":@")
+    path = uri_character(ucs + ":@/") + "*"
     rooted = f"//{authority}(?:/{path})?|/(?:{segment}{path})?"
     start = f"[A-Za-z][A-Za-z0-9+.-]*:(?:{rooted}|{segment}{path})?"
     if is_reference:
         start = f"(?:{start}|{rooted}|{uri_character(ucs + '@')}+(?:/{path})?)?"
-    query, fragment = uri_character(ucs + private + ":@/?"), uri_character(ucs + ":@/?")
+    query = uri_character(ucs + private + ":@/?")
+    fragment = uri_character(ucs + ":@/?")
     return rf"{start}(?:\?{query}*)?(?:#{fragment}*)?"
 
 

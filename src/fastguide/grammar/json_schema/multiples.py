@@ -8,6 +8,7 @@ which numbers it equals.
 from fractions import Fraction
 from typing import NamedTuple
 
+from fastguide.caches import memoize
 from fastguide.errors import LimitError
 from fastguide.grammar.json_schema.digits import MAX_DIGITS, POINT, ZEROS, congruent, digit
 from fastguide.grammar.json_schema.numbers import MINUS, Limits, Range, common_step, shortened
@@ -15,7 +16,6 @@ from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 from fastguide.ir.kinds import UNBOUNDED
 from fastguide.ir.program import preflatten
-from fastguide.native.caches import memoize
 
 _EXACT_IN_A_DOUBLE = 10**15
 _FINEST_STEP = Fraction(1, 10**MAX_DIGITS)
@@ -81,7 +81,8 @@ def _wholes(first: int, last: int, modulus: int) -> Expression:
 
 def _fractions(allowed: Range, step: Fraction) -> Expression:
     """The multiples that are not whole, with no zero at the end."""
-    options, places = [], 0
+    options = []
+    places = 0
     while 10**places % step.denominator:
         places += 1
         first, last = allowed.multiples(Fraction(10**places))

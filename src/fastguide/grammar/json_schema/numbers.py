@@ -11,6 +11,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from fastguide.automaton.queries import check_emptiness
+from fastguide.caches import memoize
 from fastguide.grammar.json_schema.digits import (
     MAX_DIGITS,
     POINT,
@@ -23,7 +24,6 @@ from fastguide.grammar.regex import python
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 from fastguide.ir.program import preflatten
-from fastguide.native.caches import memoize
 
 _OVERFLOW = Fraction(2**1024 - 2**970)  # From here on, a number rounds to infinity.
 _SPARE_DIGITS = 16  # How far an upper bound may raise it: enough for 128-bit integers.
@@ -133,10 +133,8 @@ def _limits(bounds: tuple[Bound, ...]) -> tuple[_Limit, _Limit]:
         if value > sys.float_info.max or (value == sys.float_info.max and is_exclusive):
             return _Limit(_OVERFLOW, True), _Limit(_OVERFLOW, True)
         if value >= -sys.float_info.max:
-            written, rounded = (
-                _Limit(as_written(value), is_exclusive),
-                _rounding_limit(value, is_exclusive),
-            )
+            written = _Limit(as_written(value), is_exclusive)
+            rounded = _rounding_limit(value, is_exclusive)
             whole = max(whole, written, rounded if is_exclusive else _Limit(Fraction(value), False))
             real = max(real, written, rounded)
     return whole, real
@@ -190,7 +188,8 @@ def _decimals(allowed: Range, places: int, digits: int = MAX_DIGITS) -> Expressi
     last = shortened(first, last, places, digits)
     if first > last:
         return ex.NOTHING
-    narrowest, widest = _width(first, places), _width(last, places)
+    narrowest = _width(first, places)
+    widest = _width(last, places)
 
     def of_width(width: int) -> Expression:
         low = max(first, 10 ** (width - 1 + places) if width > 1 else 0)
@@ -209,15 +208,18 @@ def _decimals(allowed: Range, places: int, digits: int = MAX_DIGITS) -> Expressi
 
 def _scientific(allowed: Range) -> Expression:
     """One digit from 1 to 9 before the point, as JSON writers do, or zero, and an exponent."""
-    low, high = max(allowed.low.value, Fraction(0)), -allowed.negated_high.value
+    low = max(allowed.low.value, Fraction(0))
+    high = -allowed.negated_high.value
     if low > high:
         return ex.NOTHING
     options = []
     if allowed.multiples(Fraction(1))[0] == 0 <= allowed.multiples(Fraction(1))[1]:
         options.append(ex.concat(_mantissas(0, 0), _exponents(_MIN_EXPONENT, _SAFE_EXPONENT)))
     if high > 0:
-        least, greatest = (_exponent_of(low) if low else _MIN_EXPONENT), _exponent_of(high)
-        unit, full = 10**MAX_DIGITS, range(least, greatest)
+        least = _exponent_of(low) if low else _MIN_EXPONENT
+        greatest = _exponent_of(high)
+        unit = 10**MAX_DIGITS
+        full = range(least, greatest)
         if low > Fraction(10) ** least or allowed.low == _Limit(Fraction(10) ** least, True):
             full = full[1:]
         for exponent in sorted(each for each in {least, greatest} if each not in full):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from fastguide import limits
 from fastguide.errors import LimitError
-from fastguide.grammar.json_data import Json
+from fastguide.grammar.input.files import Json
 from fastguide.grammar.json_schema.syntax import STYLES
 
 # Keywords that only the schemas of Python types have.
@@ -21,14 +21,17 @@ ANY_ORDER = "fastguideAnyOrder"
 
 @dataclass
 class Options:
-    """Nothing changes them. A frozen dataclass would take longer to make, for every schema."""
+    """How a schema is read. Stored pickles hold these names.
 
-    whitespace: str
-    extra_keys: bool | None
-    key_order: str
-    max_depth: int | None
-    strict: bool
-    is_python_type: bool
+    Nothing changes them. A frozen dataclass would take longer to make, for every schema.
+    """
+
+    whitespace: str = "flexible"
+    extra_keys: bool | None = None
+    key_order: str = "schema"
+    max_depth: int | None = None
+    strict: bool = True
+    is_python_type: bool = False
     documents: dict[str, Json] | None = None
     # The rest are for servers, tool calls and structural tags.
     is_xgrammar: bool = False  # Admit only what XGrammar's reading of the schema does.
@@ -47,7 +50,9 @@ class Options:
         if self.max_depth is not None and (type(self.max_depth) is not int or self.max_depth < 0):
             raise ValueError(f"max_depth must be None or an integer from 0, got {self.max_depth!r}")
         if (self.max_depth or 0) > limits.MAX_DEPTH:
-            raise LimitError(f"max_depth may be at most {limits.MAX_DEPTH}; None sets no limit")
+            raise LimitError(
+                f"max_depth may be at most {limits.MAX_DEPTH}", hint="None sets no limit"
+            )
 
     @property
     def closes_objects(self) -> bool:

@@ -4,9 +4,8 @@ import json
 from collections.abc import Callable, Container, Hashable, Iterable
 from typing import NamedTuple, TypeVar, cast
 
-from fastguide.grammar.json_data import Json, JsonObject
-from fastguide.ir import charset, kinds
-from fastguide.ir import expression as ex
+from fastguide.grammar.input.files import Json, JsonObject
+from fastguide.ir import charset, expression as ex, kinds
 from fastguide.ir.expression import Expression, Member
 
 T = TypeVar("T")
@@ -49,7 +48,8 @@ class Style:
 
     is_xgrammar = False  # Whether scalars are spelled only as XGrammar spells them.
     is_untyped = False  # Whether a string can have the same text as another value.
-    boolean, null = BOOLEAN, NULL
+    boolean = BOOLEAN
+    null = NULL
 
     def __init__(self, gaps: Gaps) -> None:
         self.shared: dict[Hashable, object] = {}  # See `once_for_each_style`.
@@ -62,7 +62,8 @@ class Style:
         self.close_object = ex.concat(inside, self.empty_object_end)
         self.comma = ex.concat(ex.literal(","), after_comma)
         self.colon = ex.concat(ex.literal(":"), after_colon)
-        self.before_first_key, self.before_next_key = QUOTE, ex.concat(self.comma, QUOTE)
+        self.before_first_key = QUOTE
+        self.before_next_key = ex.concat(self.comma, QUOTE)
         # The punctuation of `ex.items` and `ex.fields`.
         self.brackets = ex.links(
             self.open_array, self.empty_array_end, ex.BLANK, ex.BLANK, self.comma, self.close_array

@@ -1,7 +1,6 @@
 """Anchors and lookarounds as expressions."""
 
-from fastguide.ir import charset, kinds
-from fastguide.ir import expression as ex
+from fastguide.ir import charset, expression as ex, kinds
 from fastguide.ir.charset import CharSet
 from fastguide.ir.expression import Expression
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from fastguide import limits
-from fastguide.grammar.reading_work import spend
+from fastguide.grammar.input.work import spend
 from fastguide.grammar.regex import tree
 from fastguide.grammar.regex.tree import Node
 from fastguide.ir import charset
@@ -27,7 +27,8 @@ class Group(tree.Sequence):
 
 class Reference(Node):
     def __init__(self, number: int, fold: Callable[[CharSet], CharSet]) -> None:
-        self.number, self.fold = number, fold
+        self.number = number
+        self.fold = fold
         self.longest = tree.ENDLESS
 
     def spelled(self, value: str) -> Node:
@@ -53,7 +54,8 @@ class _Expansion:
     """Removes the references to one group."""
 
     def __init__(self, number: int, unset: Node) -> None:
-        self._number, self._unset = number, unset
+        self._number = number
+        self._unset = unset
 
     def _find(self, root: Node, kind: type[Group | Reference]) -> Node | None:
         matches = (node for node in _nodes(root) if isinstance(node, kind))
@@ -133,9 +135,10 @@ def _texts(node: Node) -> list[str]:
         texts = _texts(tree.Choice(options if node.is_lazy else options[::-1]))
     else:
         texts = [""]
-        for endings in map(_texts, node.children if node.longest else ()):
-            texts = [text + ending for text in texts[: most + 1] for ending in endings]
-            spend(len(texts) // 8)
+        if node.longest:
+            for endings in map(_texts, node.children):
+                texts = [text + ending for text in texts[: most + 1] for ending in endings]
+                spend(len(texts) // 8)
     spend(len(texts))
     if len(texts) > most:
         raise NotFiniteError(f"its group has more than {most:,} texts")

@@ -4,11 +4,11 @@ import re
 import unicodedata
 from collections.abc import Callable
 
-from fastguide.errors import GrammarError, UnsupportedError
-from fastguide.grammar.reading_work import spend
+from fastguide.errors import GrammarError, UnsupportedError, with_context
+from fastguide.grammar.input.hints import line_and_column
+from fastguide.grammar.input.work import spend
 from fastguide.grammar.regex import tree, unicode
 from fastguide.grammar.regex.dialects import Dialect
-from fastguide.grammar.source_text import line_and_column
 from fastguide.ir import charset
 from fastguide.ir.charset import CharSet
 from fastguide.ir.kinds import UNICODE_END
@@ -42,9 +42,11 @@ class ClassReader:
     """A place in a pattern, and the flags that hold there."""
 
     def __init__(self, pattern: str, dialect: Dialect, flags: int) -> None:
-        self.pattern, self.dialect, self.flags = pattern, dialect, flags
+        self.pattern = pattern
+        self.dialect = dialect
+        self.flags = flags
         self.position = 0
-        self.doubts: list[str] = []  # What is valid, but is unlikely to be what was meant.
+        self.warnings: list[str] = []  # What is valid, but is unlikely to be what was meant.
 
     def peek(self, count: int = 1) -> str:
         return self.pattern[self.position : self.position + count]
@@ -60,15 +62,21 @@ class ClassReader:
         return match
 
     def invalid(self, position: int, cause: str) -> GrammarError:
+        if self.dialect.subject is None:
+            return GrammarError(f"it is not a valid regex: {cause}")
         place = line_and_column(self.pattern, position)
-        return GrammarError(self.dialect.invalid.format(place=place, cause=cause))
+        return with_context(
+            GrammarError(cause), f"invalid {self.dialect.subject} at {place}", place
+        )
 
     def unsupported(
-        self, position: int, what: str, way_out: str = "rewrite it without that"
+        self, position: int, what: str, hint: str = "rewrite it without that"
     ) -> UnsupportedError:
+        if self.dialect.subject is None:
+            return UnsupportedError(f"it has {what}, which is not supported", hint=hint)
         place = line_and_column(self.pattern, position)
-        message = self.dialect.unsupported.format(what=what, place=place, way_out=way_out)
-        return UnsupportedError(message)
+        cause = f"the {self.dialect.subject} has {what} at {place}, which is not supported"
+        return UnsupportedError(cause, place=place, hint=hint)
 
     def folded(self, members: CharSet) -> CharSet:
         if not self.flags & IGNORECASE:
@@ -77,14 +85,18 @@ class ClassReader:
 
     def shorthand(self, letter: str) -> CharSet:
         name = letter.lower()
-        members = (
-            unicode.ASCII_CLASSES[name] if self.flags & ASCII else self.dialect.shorthand(name)
-        )
+        if name == "s" and self.dialect.spaces:
+            members = self.dialect.spaces
+        elif self.flags & ASCII:
+            members = unicode.ASCII_CLASSES[name]
+        else:
+            members = self.dialect.shorthand(name)
         return _negated(members, letter.isupper())
 
     def escape(self) -> int | CharSet:
         """The code point or the class that a backslash starts. A class has its case folded."""
-        start, letter = self.position, self.peek(2)[1:]
+        start = self.position
+        letter = self.peek(2)[1:]
         self.position += 1
         if (special := self._longer_escape(start)) is not None:
             return special
@@ -122,8 +134,10 @@ class ClassReader:
 
     def bracket(self) -> CharSet:
         start = self.position
+        if self.dialect.has_full_class and self.take("[^]"):
+            return charset.complement(())
         if (match := _POSIX_CLASS.match(self.pattern, start)) and match[2] in unicode.POSIX_CLASSES:
-            self.doubts.append(f"has {match[0]}, which is a class of letters; write [{match[0]}]")
+            self.warnings.append(f"has {match[0]}, which is a class of letters; write [{match[0]}]")
         self.position += 1
         is_negated = self.take("^")
         members = self._members(start, is_first=True)
@@ -140,7 +154,8 @@ class ClassReader:
         spans: list[tuple[int, int]] = []
         classes: list[CharSet] = []
         while not self._is_at_end(start, is_first and not spans and not classes):
-            place, first = self.position, self._member(start)
+            place = self.position
+            first = self._member(start)
             if self.peek() != "-" or self.peek(2) == "-]" or self._is_at_operator():
                 parts = [first]
             else:
@@ -175,7 +190,7 @@ class ClassReader:
         if self.dialect.has_class_operations is None:
             raise self.unsupported(self.position, "an operation on classes")
         if self.dialect.is_python and (self.peek(2) == "&&" or self.peek(3) == "--["):
-            self.doubts.append(
+            self.warnings.append(
                 f"has {self.peek(2)} in a class, where Python reads it as those characters, and "
                 "not as an operation; use a lookahead, or escape them"
             )

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from fastguide import limits
 from fastguide.errors import LimitError, UnsupportedError
-from fastguide.grammar.reading_work import spend
+from fastguide.grammar.input.work import spend
 from fastguide.grammar.regex import nfa
 from fastguide.grammar.regex.nfa import MATCH, MATCHED, Nfa
 from fastguide.grammar.regex.tree import Node, unite
@@ -25,7 +25,8 @@ _Conditions: TypeAlias = "frozenset[tuple[bool, frozenset[_Thread]]]"
 _Behind: TypeAlias = tuple[int, int]
 """The lookbehinds' bits that the text so far surely reaches, and those that it may reach."""
 
-AT_START, UNKNOWN = -1, -2
+AT_START = -1
+UNKNOWN = -2
 """In place of the code point before the text."""
 
 _NONE: "_Conditions" = frozenset()
@@ -108,7 +109,8 @@ class Determiniser:
         return self.nfa.behind_starts & self._behind_bits[symbol], self._behind_bits[symbol]
 
     def _behind_after(self, behind: _Behind, symbol: int) -> _Behind:
-        starts, bits = self.nfa.behind_starts, self._behind_bits[symbol]
+        starts = self.nfa.behind_starts
+        bits = self._behind_bits[symbol]
         return (behind[0] << 1 | starts) & bits, (behind[1] << 1 | starts) & bits
 
     def _explore(
@@ -138,8 +140,8 @@ class Determiniser:
                     endings.setdefault(ending, set()).add(number)
             if len(states) > (most_states or limits.TERMINAL_STATES):
                 raise TooManyStatesError(
-                    "needs an automaton with too many states; lower its counts, or raise "
-                    "fastguide.limits.TERMINAL_STATES"
+                    "it needs an automaton with too many states",
+                    hint="lower its counts, or raise fastguide.limits.TERMINAL_STATES",
                 )
         return moves, endings
 
@@ -188,9 +190,11 @@ class Determiniser:
             operation, argument, following = self.nfa.code[number]
             if operation == nfa.TAKE:
                 self._taken.add(number)
-                symbols, target = self._symbols[argument], following[0]
+                symbols = self._symbols[argument]
+                target = following[0]
             elif self._is_ordered and conditions:  # If they come true, it ends the later threads.
-                symbols, target = frozenset(range(len(self._classes))), MATCHED
+                symbols = frozenset(range(len(self._classes)))
+                target = MATCHED
             else:
                 continue
             spend(_MOVE_WORK * len(symbols))
@@ -257,8 +261,8 @@ class Determiniser:
                 return number == MATCH
             elif not all(is_negated for is_negated, _ in conditions):
                 raise UnsupportedError(
-                    "can run on over the character that it looks ahead for; leave that character "
-                    "out of its repeat, or make the repeat lazy"
+                    "it can run on over the character that it looks ahead for",
+                    hint="leave that character out of its repeat, or make the repeat lazy",
                 )
         self.looks_too_far |= is_unsettled and not self._can_take(symbol, threads)
         return False

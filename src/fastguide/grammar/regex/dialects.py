@@ -10,15 +10,13 @@ from fastguide.ir.charset import CharSet
 
 @dataclass(frozen=True, eq=False)
 class Dialect:
-    invalid: str
-    """The message for a syntax error."""
-
-    unsupported: str
-    """The message for a construct that is refused."""
-
+    subject: str | None
+    """What messages call it. With None they say "it", and leave its place to their caller."""
     shorthand: Callable[[str], CharSet]
     r"""From `d`, `s` or `w` to the members of `\d`, `\s` or `\w`."""
 
+    spaces: CharSet | None = None
+    r"""The members of `\s`, if no flag changes them."""
     dot: tree.Node = tree.NOT_NEWLINE
     dollar: tree.Node = tree.END
 
@@ -28,6 +26,8 @@ class Dialect:
     has_empty_class: bool = False
     """`[]` is a whole class, and not the start of one that holds `]`."""
 
+    has_full_class: bool = False
+    """`[^]` is any character, though `[]` is no class."""
     has_open_minimum: bool = True
     """`{,n}` is a count."""
 
@@ -38,18 +38,14 @@ class Dialect:
     """What a back-reference matches if its group has not."""
 
 
-_UNSUPPORTED = "has {what} at {place}, which is not supported; {way_out}"
-
 PYTHON = Dialect(
-    invalid="invalid regex at {place}: {cause}",
-    unsupported=f"the regex {_UNSUPPORTED}",
+    "regex",
     shorthand=unicode.python_class,
     dollar=tree.END_OR_LAST_NEWLINE,
     is_python=True,
 )
 ECMA = Dialect(
-    invalid="invalid pattern at {place}: {cause}",
-    unsupported=f"the pattern {_UNSUPPORTED}",
+    "pattern",
     shorthand=unicode.ECMA_CLASSES.__getitem__,
     dot=tree.Chars(charset.complement(charset.of("\n\r\u2028\u2029"))),
     has_empty_class=True,
@@ -65,10 +61,8 @@ PYDANTIC = replace(
     unset_group=tree.NOTHING,
 )
 
+XGRAMMAR = replace(PYTHON, spaces=unicode.ECMA_CLASSES["s"], has_full_class=True)
+
 # A terminal's messages follow its name and its place in the grammar.
-LARK = replace(
-    PYTHON,
-    invalid="is not a valid regex: {cause}",
-    unsupported="has {what}, which is not supported; {way_out}",
-)
-LLGUIDANCE = Dialect(LARK.invalid, LARK.unsupported, unicode.rust_class, has_class_operations=True)
+LARK = replace(PYTHON, subject=None)
+LLGUIDANCE = Dialect(None, unicode.rust_class, has_class_operations=True)

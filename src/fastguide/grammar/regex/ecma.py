@@ -3,24 +3,34 @@
 Like browsers, it takes a needless escape of punctuation, and a stray brace, as a literal.
 """
 
+import re
+
 from fastguide.errors import warn
-from fastguide.grammar.reading_work import counted
+from fastguide.grammar.input.work import counted
 from fastguide.grammar.regex import dialects
 from fastguide.grammar.regex.lowering import whole_text
 from fastguide.grammar.regex.reader import read
 from fastguide.ir.expression import Expression
 from fastguide.ir.program import preflatten
 
+_LEADING_FLAGS = re.compile(r"(?:\(\?[a-zA-Z]+\))*")
+
 
 def lower(pattern: str, is_pydantic: bool = False) -> Expression:
     r"""The texts that contain a match. For pydantic, `\d`, `\s` and `\w` are Unicode."""
-    expression, doubts = _lower(pattern, is_pydantic)
-    for doubt in doubts:
-        warn(f"the pattern {pattern!r} {doubt}")
+    expression, warnings = _lower(pattern, is_pydantic)
+    for warning in warnings:
+        warn(f"the pattern {pattern!r} {warning}")
     return expression
+
+
+def whole(pattern: str) -> Expression:
+    """The texts that are a match, which is how XGrammar reads a schema's pattern."""
+    rest = _LEADING_FLAGS.sub("", pattern, count=1)
+    return lower(f"{pattern.removesuffix(rest)}^(?:{rest})$")
 
 
 @counted(maxsize=512)
 def _lower(pattern: str, is_pydantic: bool) -> tuple[Expression, tuple[str, ...]]:
-    root, doubts = read(pattern, dialects.PYDANTIC if is_pydantic else dialects.ECMA)
-    return preflatten(whole_text(root, is_search=True)), doubts
+    root, warnings = read(pattern, dialects.PYDANTIC if is_pydantic else dialects.ECMA)
+    return preflatten(whole_text(root, is_search=True)), warnings

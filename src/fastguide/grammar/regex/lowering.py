@@ -1,14 +1,13 @@
 """From a tree to an expression over code points. Neither laziness nor order counts here."""
 
-from fastguide.errors import LimitError
-from fastguide.grammar.reading_work import spend
+from fastguide.caches import memoize
+from fastguide.errors import with_context
+from fastguide.grammar.input.work import spend
 from fastguide.grammar.regex import assertions, tree
 from fastguide.grammar.regex.determinise import AT_START, Determiniser, TooManyStatesError
 from fastguide.grammar.regex.tree import Node
-from fastguide.ir import charset
-from fastguide.ir import expression as ex
+from fastguide.ir import charset, expression as ex
 from fastguide.ir.expression import Expression
-from fastguide.native.caches import memoize
 
 _ANCHORS = {
     tree.START: assertions.START,
@@ -35,7 +34,7 @@ def whole_text(root: Node, is_search: bool) -> Expression:
     try:
         machines = determiniser.machines(AT_START)
     except TooManyStatesError as error:
-        raise LimitError(f"a regex with such lookbehinds {error}") from None
+        raise with_context(error, "a regex has lookbehinds") from None
     return ex.union(*[machine.expression() for machine in machines.values()])
 
 

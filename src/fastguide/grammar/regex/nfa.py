@@ -4,7 +4,7 @@ from collections import deque
 from typing import Any, TypeAlias
 
 from fastguide.errors import UnsupportedError
-from fastguide.grammar.reading_work import spend
+from fastguide.grammar.input.work import spend
 from fastguide.grammar.regex import tree
 from fastguide.grammar.regex.tree import Node
 from fastguide.ir import charset
@@ -19,7 +19,8 @@ BEHIND = 4  # The argument is whether it is negated, and the last bit of each te
 ROUND = 5  # An optional round of this loop begins. Its body may match nothing.
 ROUND_END = 6  # It leads to another round, or else, if this one was empty, out of the loop.
 
-MATCH, MATCHED = 0, 1
+MATCH = 0
+MATCHED = 1
 """The first two instructions: a match ends here, or it ended some characters ago."""
 
 Instruction: TypeAlias = tuple[int, Any, tuple[int, ...]]
@@ -70,7 +71,7 @@ class Nfa:
                 return self._add(AHEAD, (node.is_negated, self._compile(node.body, MATCH)), then)
             case tree.Look():
                 return self._add(BEHIND, (node.is_negated, self._behind(node.body)), then)
-        raise UnsupportedError("has &, ~ or an import where only a plain regex can stand")
+        raise UnsupportedError("it has &, ~ or an import where only a plain regex can stand")
 
     def _repeat(self, node: tree.Repeat, after: int) -> int:
         then = after
@@ -136,8 +137,9 @@ def _spellings(node: Node) -> list[list[CharSet]]:
             counts = range(node.low, (node.high or 0) + 1)
             return _spellings(tree.Choice(tree.Sequence([node.body] * count) for count in counts))
     spellings: list[list[CharSet]] = [[]]
-    for item in node.children if node.longest else ():
-        endings = _spellings(item)
-        spend(len(spellings) * len(endings) * (1 + node.longest // 16))
-        spellings = [start + ending for start in spellings for ending in endings]
+    if node.longest:
+        for item in node.children:
+            endings = _spellings(item)
+            spend(len(spellings) * len(endings) * (1 + node.longest // 16))
+            spellings = [start + ending for start in spellings for ending in endings]
     return spellings

@@ -34,8 +34,8 @@ class _Rest(NamedTuple):
 
     def can_preempt(self, other: "_Rest") -> bool:
         """False if this surely never matches a proper start of one of the other's texts."""
-        is_rival = self.shortest == 0 or charset.overlap(self.first, other.first)
-        return is_rival and self.shortest < other.longest
+        may_compete = self.shortest == 0 or charset.overlap(self.first, other.first)
+        return may_compete and self.shortest < other.longest
 
     def guard(self) -> Node:
         if self.test is None:
@@ -74,10 +74,11 @@ def _guarded_options(options: tuple[Node, ...], rest: _Rest) -> list[Node]:
     words = [option.string for option in options if isinstance(option, tree.Text)]
     if len(words) == len(options) and _are_apart(words, rest):
         return list(options)
-    guarded, earlier = [_guarded(options[0], rest)], options[0]
+    guarded = [_guarded(options[0], rest)]
+    earlier = options[0]
     for option in options[1:]:
-        rival = rest.after(earlier)
-        guards = [rival.guard()] if rival.can_preempt(rest.after(option)) else []
+        preferred = rest.after(earlier)
+        guards = [preferred.guard()] if preferred.can_preempt(rest.after(option)) else []
         guarded.append(tree.sequence([*guards, _guarded(option, rest)]))
         earlier = tree.Choice([earlier, option])
     return guarded
@@ -97,7 +98,9 @@ def _are_apart(words: list[str], rest: _Rest) -> bool:
 
 
 def _guarded_repeat(node: tree.Repeat, rest: _Rest) -> Node:
-    body, low, high = node.body, node.low, node.high
+    body = node.body
+    low = node.low
+    high = node.high
     if (low, high) == (0, 1):
         options = (tree.EMPTY, body) if node.is_lazy else (body, tree.EMPTY)
         parts = _guarded_options(options, rest)

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from fastguide.grammar.reading_work import spend
+from fastguide.grammar.input.work import spend
 from fastguide.grammar.regex import tree
 from fastguide.grammar.regex.back_references import Group, NotFiniteError, Reference, written_out
 from fastguide.grammar.regex.classes import (
@@ -45,7 +45,7 @@ _LONGEST_LOOKBEHIND = 1_000
 
 class Regex(NamedTuple):
     tree: Node
-    doubts: tuple[str, ...]
+    warnings: tuple[str, ...]
     """What is valid, but is unlikely to be what was meant. Each goes on from "the regex"."""
 
 
@@ -58,9 +58,10 @@ def read(pattern: str, dialect: Dialect, flags: int = 0) -> Regex:
         try:
             node = written_out(node, dialect.unset_group)
         except NotFiniteError as error:
-            what, way_out = "a back-reference", f"{error}, so write out the texts it may repeat"
+            what = "a back-reference"
+            way_out = f"{error}, so write out the texts it may repeat"
             raise reader.unsupported(reader.references[0], what, way_out) from None
-    return Regex(node, tuple(dict.fromkeys(reader.doubts)))
+    return Regex(node, tuple(dict.fromkeys(reader.warnings)))
 
 
 class _Reader(ClassReader):
@@ -177,8 +178,10 @@ class _Reader(ClassReader):
         return Reference(number, ClassReader("", self.dialect, self.flags).folded)
 
     def _group(self) -> Node | str:
-        start, outer_flags = self.position, self.flags
-        kind, number = ":", 0
+        start = self.position
+        outer_flags = self.flags
+        kind = ":"
+        number = 0
         if change := self.take_match(_FLAGS):
             self._change_flags(change)
             if change[3] == ")":  # They hold to the end of the group around them.

@@ -35,7 +35,7 @@ _NEVER_MATCHES = (
 )
 
 
-class Form(NamedTuple):
+class TerminalVariant(NamedTuple):
     """Some texts of a terminal, none of them empty, and what they need on either side."""
 
     body: Expression
@@ -46,8 +46,8 @@ class Form(NamedTuple):
 
 
 class Terminal(NamedTuple):
-    forms: tuple[Form, ...]
-    doubts: tuple[str, ...] = ()
+    forms: tuple[TerminalVariant, ...]
+    warnings: tuple[str, ...] = ()
     """Why it has fewer texts than its writer would expect. Each goes on from "the terminal"."""
 
 
@@ -95,7 +95,9 @@ def machine_of(root: Node, is_ordered: bool) -> Machine:
     except LooksOutsideError:
         machines = {}
     if list(machines) != [ANY_SIDE]:
-        raise UnsupportedError("matches nothing, or looks at the text around it; rewrite it")
+        raise UnsupportedError(
+            "it matches nothing, or looks at the text around it", hint="rewrite it"
+        )
     return machines[ANY_SIDE]
 
 
@@ -114,12 +116,13 @@ def without_starts(root: Node, starts: Node, may_equal: bool) -> Node:
 
 
 def _lazy(root: Node) -> Terminal:
-    return Terminal((Form(Lowering().lower(root), root.first, root.last),))
+    return Terminal((TerminalVariant(Lowering().lower(root), root.first, root.last),))
 
 
-def _form(machine: Machine, before: Side = ANY_SIDE, after: Side = ANY_SIDE) -> Form:
-    first, last = machine.first_characters(), machine.last_characters()
-    return Form(machine.expression(), first, last, before, after)
+def _form(machine: Machine, before: Side = ANY_SIDE, after: Side = ANY_SIDE) -> TerminalVariant:
+    first = machine.first_characters()
+    last = machine.last_characters()
+    return TerminalVariant(machine.expression(), first, last, before, after)
 
 
 def _tabled(root: Node, is_ordered: bool, most_states: int = 0) -> Terminal:
@@ -128,7 +131,7 @@ def _tabled(root: Node, is_ordered: bool, most_states: int = 0) -> Terminal:
         cases = [(ANY_SIDE, determiniser.machines(UNKNOWN, most_states))]
     except LooksOutsideError:
         cases = _by_preceding_character(determiniser)
-    forms: dict[object, Form] = {}
+    forms: dict[object, TerminalVariant] = {}
     for before, machines in cases:
         for after, machine in machines.items():
             form = _form(machine, before, after)
@@ -136,14 +139,14 @@ def _tabled(root: Node, is_ordered: bool, most_states: int = 0) -> Terminal:
                 characters = charset.union(same.before.characters, before.characters)
                 form = same._replace(before=Side(characters, same.before.is_edge or before.is_edge))
             forms[form.body.data, after] = form
-    doubts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     if determiniser.looks_too_far:
-        doubts = (_TOO_FAR,)
+        warnings = (_TOO_FAR,)
     elif not forms:
-        doubts = ("matches no text; look for assertions that contradict it",)
+        warnings = ("matches no text; look for assertions that contradict it",)
     elif not root.has_looks and (text := determiniser.lost_text(cases[0][1][ANY_SIDE])):
-        doubts = (_NEVER_MATCHES.format(text),)
-    return Terminal(tuple(forms.values()), doubts)
+        warnings = (_NEVER_MATCHES.format(text),)
+    return Terminal(tuple(forms.values()), warnings)
 
 
 def _by_preceding_character(determiniser: Determiniser) -> list[tuple[Side, dict[Side, Machine]]]:
@@ -153,5 +156,5 @@ def _by_preceding_character(determiniser: Determiniser) -> list[tuple[Side, dict
         return [(side, determiniser.machines(point)) for point, side in sides.items()]
     except LooksOutsideError:
         raise UnsupportedError(
-            "looks at more than one character before it; put its neighbour in the rule"
+            "it looks at more than one character before it", hint="put its neighbour in the rule"
         ) from None

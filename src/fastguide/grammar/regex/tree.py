@@ -6,7 +6,7 @@ Nodes may be shared, and compare by identity.
 from collections.abc import Iterable
 from functools import cached_property
 
-from fastguide.grammar.reading_work import spend
+from fastguide.grammar.input.work import spend
 from fastguide.ir import charset
 from fastguide.ir.charset import CharSet
 from fastguide.ir.expression import Expression
@@ -112,7 +112,10 @@ class Choice(Node):
 class Repeat(Node):
     def __init__(self, body: Node, low: int, high: int | None, is_lazy: bool = False) -> None:
         self._adopt([body])
-        self.body, self.low, self.high, self.is_lazy = body, low, high, is_lazy
+        self.body = body
+        self.low = low
+        self.high = high
+        self.is_lazy = is_lazy
         self.shortest = min(body.shortest * low, ENDLESS)
         self.longest = min(body.longest * (ENDLESS if high is None else high), ENDLESS)
 
@@ -131,7 +134,9 @@ class Look(Node):
 
     def __init__(self, body: Node, is_ahead: bool, is_negated: bool = False) -> None:
         self._adopt([body])
-        self.body, self.is_ahead, self.is_negated = body, is_ahead, is_negated
+        self.body = body
+        self.is_ahead = is_ahead
+        self.is_negated = is_negated
         self.first = self.last = self.alphabet = ()
 
     def with_children(self, children: list[Node]) -> Node:
@@ -156,17 +161,22 @@ class Complement(Node):
 
     def __init__(self, body: Node) -> None:
         self._adopt([body])
-        self.body, self.shortest = body, int(body.shortest == 0)
+        self.body = body
+        self.shortest = int(body.shortest == 0)
         self.first = self.last = self.alphabet = charset.EVERYTHING
 
 
 class Lowered(Node):
     """An expression that is made already. It has no empty text, and no lookaround."""
 
-    shortest, longest, size = 1, ENDLESS, ENDLESS
+    shortest = 1
+    longest = ENDLESS
+    size = ENDLESS
 
     def __init__(self, expression: Expression, first: CharSet, last: CharSet) -> None:
-        self.expression, self.first, self.last = expression, first, last
+        self.expression = expression
+        self.first = first
+        self.last = last
         self.alphabet = charset.EVERYTHING
 
 

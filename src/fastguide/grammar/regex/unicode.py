@@ -6,7 +6,7 @@ from bisect import bisect_left
 
 import numpy as np
 
-from fastguide.grammar.reading_work import counted, spend
+from fastguide.grammar.input.work import counted, spend
 from fastguide.ir import charset
 from fastguide.ir.charset import CharSet
 from fastguide.ir.kinds import UNICODE_END
@@ -93,7 +93,8 @@ def _case_pairs(is_ascii: bool, is_python: bool) -> list[tuple[int, int]]:
 
 
 def with_other_cases(members: CharSet, is_ascii: bool, is_python: bool) -> CharSet:
-    pairs, added = _case_pairs(is_ascii, is_python), []
+    pairs = _case_pairs(is_ascii, is_python)
+    added = []
     for start, end in charset.ranges(members):
         inside = pairs[bisect_left(pairs, (start,)) : bisect_left(pairs, (end,))]
         spend(2 + len(inside) // 20)

@@ -1,1 +1,1 @@
-"""Free text with markers, tool calls and structural tags."""
+"""Tool calls and structural tags."""

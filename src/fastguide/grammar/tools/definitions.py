@@ -1,19 +1,13 @@
 """Reading tools, and the choice among them, as the providers' APIs define them."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from fastguide.errors import GrammarError
+from fastguide.errors import GrammarError, with_context
 from fastguide.grammar import json_schema
-from fastguide.grammar.json_data import Json
+from fastguide.grammar.input.files import Json
+from fastguide.grammar.input.hints import NearNames
 from fastguide.grammar.json_schema.syntax import is_text
-from fastguide.grammar.near_names import NearNames
-
-Tool = tuple[str, Json, bool]
-"""A name, the schema of the arguments, and whether that describes a Python type.
-
-A custom tool with a grammar has, in place of a schema, a tuple of the syntax and the definition.
-"""
 
 INPUT = "input"
 """The one argument of a custom tool, under the name that vLLM gives it."""
@@ -29,14 +23,20 @@ ANY_INPUT: dict[str, Any] = _NO_ARGUMENTS | {
 }
 
 
+class Tool(NamedTuple):
+    name: str
+    schema: Json  # For a custom tool with a grammar, a tuple of the syntax and the definition.
+    is_python_type: bool
+
+
 def read_tools(tools: Iterable[object]) -> list[Tool]:
     if isinstance(tools, Mapping | str) or not isinstance(tools, Iterable):
         raise TypeError(f"expected a list of tools, got {type(tools).__name__}")
     read: dict[str, Tool] = {}
     for number, given in enumerate(tools):
         tool = read_tool(unwrap(given), number)
-        if read.setdefault(tool[0], tool) is not tool:
-            raise GrammarError(f"two tools are named {tool[0]!r}")
+        if read.setdefault(tool.name, tool) is not tool:
+            raise GrammarError(f"two tools are named {tool.name!r}")
     return list(read.values())
 
 
@@ -45,7 +45,7 @@ def choose(tools: list[Tool], choice: str | Mapping[str, Any]) -> tuple[list[Too
     if isinstance(choice, Mapping) and choice.get("type") == "allowed_tools":
         allowed = choice.get("allowed_tools", choice)
         listed = {
-            tool[0]: tool for each in allowed.get("tools", ()) for tool in _named(tools, each)
+            tool.name: tool for each in allowed.get("tools", ()) for tool in _named(tools, each)
         }
         return choose(list(listed.values()), allowed.get("mode", "auto"))
     if isinstance(choice, str) and choice in _MODES:
@@ -56,18 +56,18 @@ def choose(tools: list[Tool], choice: str | Mapping[str, Any]) -> tuple[list[Too
 
 
 def within(name: str, error: GrammarError) -> GrammarError:
-    return type(error)(f"in the tool {name!r}: {error}")
+    return with_context(error, f"in the tool {name!r}")
 
 
 def _named(tools: list[Tool], choice: str | Mapping[str, Any]) -> list[Tool]:
     name = _unwrapped(choice).get("name") if isinstance(choice, Mapping) else choice
-    if not (named := [tool for tool in tools if tool[0] == name]):
+    if not (named := [tool for tool in tools if tool.name == name]):
         raise GrammarError(f"choice must be one of {_MODES} or the name of a tool, got {choice!r}")
     return named
 
 
 def _unwrapped(tool: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Chat completions nest what the other APIs write beside `type`."""
+    """A flat dict. Chat completions nest what the other APIs write beside `type`."""
     inner = tool.get("function") or tool.get("custom")
     return {**tool, **inner} if isinstance(inner, Mapping) else tool
 
@@ -95,14 +95,15 @@ def parameters_of(tool: object) -> Any:
 def read_tool(tool: object, number: int) -> Tool:
     if not isinstance(tool, Mapping) and not callable(tool):
         raise TypeError(f"tool {number} must be a dict or a function, got {type(tool).__name__}")
-    name, given = name_of(tool), parameters_of(tool)
+    name = name_of(tool)
+    given = parameters_of(tool)
     if not name or not isinstance(name, str) or not is_text(name):
         raise GrammarError(f"tool {number} has no name")
     try:
         if given is None and isinstance(tool, Mapping):
             given = _without_schema(tool)
             if isinstance(given, tuple):
-                return name, given, False
+                return Tool(name, given, False)
         schema, is_python_type = json_schema.read_schema(given, f"the schema of the tool {name!r}")
     except GrammarError as error:
         raise within(name, error) from None
@@ -110,7 +111,7 @@ def read_tool(tool: object, number: int) -> Tool:
         schema = {"type": "object", **({} if schema is True else schema)}
     if not isinstance(schema, dict) or schema["type"] not in ("object", ["object"]):
         raise GrammarError(f"the tool {name!r} must take an object, or arguments by name")
-    return name, schema, is_python_type
+    return Tool(name, schema, is_python_type)
 
 
 def _without_schema(tool: Mapping[str, Any]) -> Mapping[str, object] | tuple[str, str]:
@@ -124,10 +125,12 @@ def _without_schema(tool: Mapping[str, Any]) -> Mapping[str, object] | tuple[str
         if key == "format" and kind == "custom":
             continue
         if NearNames(["format"]).find(str(key)) or key in ("grammar", "definition"):
-            raise GrammarError(f"{key!r} is not read; a grammar is the 'format' of a custom tool")
+            raise GrammarError(
+                f"{key!r} is not read", hint="a grammar is the 'format' of a custom tool"
+            )
         is_schema = isinstance(value, Mapping) and ("properties" in value or "$ref" in value)
         if is_schema or key in _MISNOMERS or NearNames(_SCHEMA_KEYS).find(str(key)):
-            raise GrammarError(f"{key!r} is not read; did you mean 'parameters'?")
+            raise GrammarError(f"{key!r} is not read", hint="did you mean 'parameters'?")
     return _custom_input(tool.get("format")) if kind == "custom" else _NO_ARGUMENTS
 
 

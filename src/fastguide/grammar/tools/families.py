@@ -66,8 +66,10 @@ class Family:
 
 
 NAME, JSON_NAME, ARGUMENTS = Slot
-_SPACE, _NEWLINE = Either("", " "), Either("", "\n")
-_INDEX, _MISTRAL_ID = Pattern("[0-9]{1,9}", is_id=True), Pattern("[a-zA-Z0-9]{9}", is_id=True)
+_SPACE = Either("", " ")
+_NEWLINE = Either("", "\n")
+_INDEX = Pattern("[0-9]{1,9}", is_id=True)
+_MISTRAL_ID = Pattern("[a-zA-Z0-9]{9}", is_id=True)
 _TOOL_CALL = ("<tool_call>", "</tool_call>")
 
 
@@ -82,7 +84,8 @@ def _json_in_tags(gap: str) -> Family:
 
 
 def _function_elements(style: str, gap: str, clues: tuple[str, ...]) -> Family:
-    opening, closing = f"<tool_call>{gap}<function=", f"{gap}</function>{gap}</tool_call>"
+    opening = f"<tool_call>{gap}<function="
+    closing = f"{gap}</function>{gap}</tool_call>"
     call = opening, NAME, ">", ARGUMENTS, closing
     markers = (*_TOOL_CALL, "<function=", "</function>")
     return Family(
@@ -94,8 +97,10 @@ def _deepseek(name: str) -> str:
     return f"<{BAR}{name.replace(' ', chr(0x2581))}{BAR}>"
 
 
-_CALLS_BEGIN, _CALLS_END = _deepseek("tool calls begin"), _deepseek("tool calls end")
-_CALL_BEGIN, _CALL_END = _deepseek("tool call begin"), _deepseek("tool call end")
+_CALLS_BEGIN = _deepseek("tool calls begin")
+_CALLS_END = _deepseek("tool calls end")
+_CALL_BEGIN = _deepseek("tool call begin")
+_CALL_END = _deepseek("tool call end")
 _SEP = _deepseek("tool sep")
 _DEEPSEEK_V3_1 = Family(
     calls=((_CALL_BEGIN, NAME, _SEP, ARGUMENTS, _CALL_END),),
@@ -319,9 +324,13 @@ def family_of(tokenizer: object) -> str:
         template = template.get("tool_use", template.get("default"))
     way_out = f"name one of {', '.join(sorted(FAMILIES))}"
     if not isinstance(template, str):
-        raise GrammarError(f'format="auto" needs a tokenizer with a chat template; {way_out}')
+        raise GrammarError(
+            'format="auto" needs a tokenizer with a chat template', hint=f"{way_out}"
+        )
     template = template.replace("\\n", "\n").replace('\\"', '"')  # As Jinja reads its strings.
     for name, family in FAMILIES.items():
         if family.clues and all(clue in template for clue in family.clues):
             return name
-    raise GrammarError(f'format="auto" finds no known tool calls in the chat template; {way_out}')
+    raise GrammarError(
+        'format="auto" finds no known tool calls in the chat template', hint=f"{way_out}"
+    )

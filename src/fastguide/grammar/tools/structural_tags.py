@@ -7,15 +7,15 @@ import os
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from fastguide.errors import GrammarError, LimitError, UnsupportedError
-from fastguide.grammar import json_schema, markers
-from fastguide.grammar.cfg.source import front_end, read_text
-from fastguide.grammar.counted_text import counted_text
-from fastguide.grammar.json_data import Json, parse_json
+from fastguide.errors import GrammarError, LimitError, UnsupportedError, with_context
+from fastguide.grammar import free_text, json_schema, markers
+from fastguide.grammar.cfg import gbnf, lark
+from fastguide.grammar.cfg.source import read_text
+from fastguide.grammar.free_text import counted_text
+from fastguide.grammar.input.files import Json, parse_json
 from fastguide.grammar.json_schema.styles import NAMES
 from fastguide.grammar.json_schema.syntax import MAX_INDENT, is_text
-from fastguide.grammar.regex import python, xgrammar
-from fastguide.grammar.tools import free_text
+from fastguide.grammar.regex import python
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression, NamedToken, TokenSet
 
@@ -59,7 +59,8 @@ def schemas_in(spec: Json) -> Iterator[Json]:
 
 
 def lower(spec: Json, options: json_schema.Options) -> _Lowered:
-    lowering, root = _Lowering(options), _Part(spec, "#")
+    lowering = _Lowering(options)
+    root = _Part(spec, "#")
     if root.get("structures", list, None) is not None:
         expression = lowering.triggered(root, root.each("structures"), ())
     elif root.get("type", str, "structural_tag") == "structural_tag":
@@ -75,11 +76,13 @@ class _Part(NamedTuple):
     value: Json
     pointer: str
 
-    def invalid(self, cause: str) -> GrammarError:
-        return GrammarError(f"invalid structural tag at {self.pointer}: {cause}")
+    def invalid(self, cause: str, hint: str | None = None) -> GrammarError:
+        error = GrammarError(cause, hint=hint)
+        return with_context(error, f"invalid structural tag at {self.pointer}", self.pointer)
 
     def refusal(self, what: str) -> UnsupportedError:
-        return UnsupportedError(f"the structural tag has {what} at {self.pointer}")
+        cause = f"the structural tag has {what} at {self.pointer}"
+        return UnsupportedError(cause, place=self.pointer)
 
     def of_type(self, kind: type[T]) -> T:
         value: object = self.value
@@ -211,15 +214,12 @@ class _Lowering:
         try:
             if kind == "regex":
                 is_xgrammar = self.options.is_xgrammar  # Only a released pickle says otherwise.
-                return ex.text(xgrammar.lower(text) if is_xgrammar else python.lower(text, 0))
-            lowered: Expression = (
-                front_end("lark").lower(text, "start", {})
-                if syntax == "lark"
-                else front_end("gbnf").lower(text, "root")
-            )
+                return ex.text(
+                    python.lower_as_xgrammar(text) if is_xgrammar else python.lower(text, 0)
+                )
+            return lark.lower(text, "start", {}) if syntax == "lark" else gbnf.lower(text, "root")
         except GrammarError as error:
-            raise type(error)(f"in the {kind} at {part.pointer}: {error}") from None
-        return lowered
+            raise with_context(error, f"in the {kind} at {part.pointer}", part.pointer) from None
 
     def tag(self, part: _Part) -> Expression:
         end = part.child("end")
@@ -279,7 +279,8 @@ class _Lowering:
 
 def _any_text(part: _Part, ends: tuple[_Part, ...]) -> Expression:
     barred = part.barred_texts(ends)
-    most_characters, most_tokens = part.maximum("max_chars"), part.maximum("max_tokens")
+    most_characters = part.maximum("max_chars")
+    most_tokens = part.maximum("max_tokens")
     if most_tokens is None:
         return free_text.without(barred, most_characters)
     if most_characters is None:
@@ -302,7 +303,7 @@ def _lower_schema(given: _Part, options: json_schema.Options) -> _Lowered:
         if expression is ex.NOTHING:
             raise json_schema.explain_unsatisfiable(schema, options)
     except GrammarError as error:
-        raise type(error)(f"in the schema at {given.pointer}: {error}") from None
+        raise with_context(error, f"in the schema at {given.pointer}") from None
     return expression, pointers
 
 

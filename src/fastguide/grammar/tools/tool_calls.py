@@ -4,19 +4,21 @@ import dataclasses
 import re
 from typing import Literal, TypeAlias
 
+from fastguide.caches import memoize
 from fastguide.errors import GrammarError, UnsupportedError, warn
-from fastguide.grammar import json_schema
-from fastguide.grammar.json_schema import syntax
+from fastguide.grammar import free_text, json_schema
+from fastguide.grammar.cfg import lark
+from fastguide.grammar.cfg.source import read_text
+from fastguide.grammar.input.size import check_size
+from fastguide.grammar.json_schema import Options, syntax
+from fastguide.grammar.json_schema.styles import embedded, spelling_of
 from fastguide.grammar.json_schema.styles.braces import is_python_name
 from fastguide.grammar.markers import avoiding, with_special_tokens
 from fastguide.grammar.regex import python
-from fastguide.grammar.tools import free_text
-from fastguide.grammar.tools.custom import lower_custom
-from fastguide.grammar.tools.definitions import Tool, within
+from fastguide.grammar.tools.definitions import INPUT, Tool, within
 from fastguide.grammar.tools.families import FAMILIES, Either, Family, Form, Pattern, Slot
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
-from fastguide.native.caches import memoize
 
 Reasoning: TypeAlias = bool | Literal["auto"]
 
@@ -29,11 +31,10 @@ def lower(
     format: str,
     mode: str,
     parallel: bool,
-    reasoning: Reasoning = False,
-    *,
+    reasoning: Reasoning,
     options: json_schema.Options,
 ) -> tuple[Expression, tuple[str, ...]]:
-    """Until a guide has chosen the format, that of Hermes serves to check the tools."""
+    """A reply, and what it leaves unenforced. Until a guide picks the format, it is Hermes'."""
     if (family := FAMILIES.get("hermes" if format == AUTO else format)) is None:
         raise ValueError(f"format must be one of {[AUTO, *sorted(FAMILIES)]}, got {format!r}")
     if reasoning and family.thought is None:
@@ -56,7 +57,8 @@ def _arguments(
         key_order="any" if family.sorts_keys else options.key_order,
     )
     by_origin = [options, dataclasses.replace(options, is_python_type=True)]
-    arguments, unenforced = {}, []
+    arguments = {}
+    unenforced = []
     for name, schema, is_python_type in tools:
         try:
             if isinstance(schema, tuple):
@@ -90,7 +92,9 @@ def _spelled(name: str, slot: Form, family: Family) -> str:
     else:
         is_writable = family.is_lenient or bool(_BARE_NAME.fullmatch(name))
     if not is_writable:
-        raise UnsupportedError(f"this format cannot write {name!r} as a tool's name; rename it")
+        raise UnsupportedError(
+            f"this format cannot write {name!r} as a tool's name", hint="rename it"
+        )
     return name
 
 
@@ -110,7 +114,10 @@ class _Reply:
     def __init__(
         self, family: Family, call: Expression, parallel: bool, reasoning: Reasoning
     ) -> None:
-        self.family, self.call, self.parallel, self.reasoning = family, call, parallel, reasoning
+        self.family = family
+        self.call = call
+        self.parallel = parallel
+        self.reasoning = reasoning
         self.barred = set(family.markers)
         if family.thought and (reasoning or not family.is_lenient):
             self.barred |= {family.thought.opening, family.thought.closing}
@@ -118,7 +125,8 @@ class _Reply:
     def thought(self) -> Expression:
         if (thought := self.family.thought) is None:
             return ex.BLANK
-        opening, closing = _form(thought.opening), _form((thought.closing, thought.after))
+        opening = _form(thought.opening)
+        closing = _form((thought.closing, thought.after))
         skipped = ex.BLANK
         if thought.may_close_at_once:
             skipped = ex.optional(ex.concat(_form(Either("", "\n")), closing))
@@ -136,7 +144,8 @@ class _Reply:
 
     def text_and_calls(self) -> Expression:
         family = self.family
-        before, after = _form(family.before_text), _form(family.after_text)
+        before = _form(family.before_text)
+        after = _form(family.after_text)
         if not family.text_may_precede:
             starts = ex.concat(ex.words(family.triggers), ex.ANY_TEXT)
             text = ex.intersection(avoiding(frozenset(self.barred)), ex.complement(starts))
@@ -151,7 +160,20 @@ class _Reply:
         return free_text.dispatch({family.triggers[0]: block}, barred, loops)
 
     def _block(self, has_several: bool) -> Expression:
-        family, calls = self.family, self.call
+        family = self.family
+        calls = self.call
         if has_several:
             calls = ex.concat(calls, ex.repeat(ex.concat(_form(family.separator), calls)))
         return ex.concat(_form(family.opening), calls, _form(family.closing))
+
+
+def lower_custom(syntax: str, definition: str, *, options: Options) -> Expression:
+    """The arguments of a call."""
+    spelling = spelling_of(options)
+    style = spelling.members or spelling.values
+    if syntax == "regex":
+        check_size(len(definition), "regex")
+        value = style.string(python.lower(definition, 0))
+    else:
+        value = embedded(lark.lower(read_text(definition), "start", {}), style)
+    return (spelling.arguments or style).in_order({INPUT: value}, {INPUT})

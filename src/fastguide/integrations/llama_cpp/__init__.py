@@ -1,6 +1,5 @@
 """For llama-cpp-python. Nothing here imports torch."""
 
-from fastguide.integrations.llama_cpp.processor import LlamaCppGuideProcessor
-from fastguide.integrations.llama_cpp.tokens import vocabulary_of
+from fastguide.integrations.llama_cpp.processor import LlamaCppGuideProcessor, vocabulary_of
 
 __all__ = ["LlamaCppGuideProcessor", "vocabulary_of"]

@@ -10,7 +10,8 @@ _MINUS_INFINITY = -0x800000  # The bits of a float32, read as a signed integer.
 
 def mask_scores(scores: NDArray[np.float32], bitmask: NDArray[np.int32]) -> None:
     """In place. If all the allowed tokens are banned already, they get the score 0."""
-    (width,), (stride,) = scores.shape, scores.strides
+    (width,) = scores.shape
+    (stride,) = scores.strides
     if scores.dtype != np.float32 or not scores.flags.writeable or width > 32 * bitmask.size:
         raise ValueError(f"cannot mask {width} scores of {scores.dtype}")
     _mask.run(scores.ctypes.data, stride // 4, width, address_of(bitmask))
@@ -18,7 +19,8 @@ def mask_scores(scores: NDArray[np.float32], bitmask: NDArray[np.int32]) -> None
 
 @entry
 def _mask(address: int, stride: int, width: int, mask_address: int) -> None:
-    scores, mask = words_at(address), words_at(mask_address)
+    scores = words_at(address)
+    mask = words_at(mask_address)
     has_choice = False
     for start in range(0, width, 32):
         present = (1 << min(32, width - start)) - 1

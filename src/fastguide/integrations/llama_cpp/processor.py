@@ -5,6 +5,7 @@ That host calls processors from C, which swallows their exceptions. It drops the
 wraps two public methods of its `Llama`, and follows the tokens that `generate` yields.
 """
 
+import ctypes
 import functools
 import inspect
 import weakref
@@ -14,14 +15,18 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fastguide import Guide, Matcher, allocate_bitmask
+from fastguide import Guide, Matcher, Vocabulary, allocate_bitmask
 from fastguide.integrations.host_checks import check_parameters
 from fastguide.integrations.llama_cpp.kernel import mask_scores
-from fastguide.integrations.llama_cpp.tokens import vocabulary_of
 
 _HOST = "llama-cpp-python"
 _Scores: TypeAlias = NDArray[np.float32]
 _Arguments: TypeAlias = dict[str, Any]
+# `Llama.detokenize` gives no text at all for a longer token, so the output would lose a piece.
+_LONGEST_TEXT = 32
+_LONGEST_NAME = 1024
+
+_vocabularies: "weakref.WeakKeyDictionary[Any, Vocabulary]" = weakref.WeakKeyDictionary()
 
 
 class LlamaCppGuideProcessor:
@@ -36,7 +41,8 @@ class LlamaCppGuideProcessor:
     def __init__(self, guide: Guide, llm: Any, *, max_new_tokens: int | None = None) -> None:
         if not isinstance(guide, Guide):
             raise TypeError(f"expected a Guide, got {type(guide).__name__}")
-        self.guide, self.max_new_tokens = guide, max_new_tokens
+        self.guide = guide
+        self.max_new_tokens = max_new_tokens
         _matcher_for(self, llm)
         mask_scores(np.zeros(1, np.float32), allocate_bitmask(1, 1))  # It compiles the kernel.
         _wrap(llm, "generate", _generate, "logits_processor", "grammar")
@@ -58,7 +64,8 @@ class _Run:
     """One call of `generate`. All that can fail is done between the host's calls from C."""
 
     def __init__(self, matcher: Matcher, width: int) -> None:
-        self._matcher, self._bitmask = matcher, allocate_bitmask(1, width)
+        self._matcher = matcher
+        self._bitmask = allocate_bitmask(1, width)
         self._has_masked = False
 
     def __call__(self, input_ids: object, scores: _Scores) -> _Scores:
@@ -86,7 +93,8 @@ class _Run:
 
 
 def _matcher_for(processor: LlamaCppGuideProcessor, llm: Any) -> Matcher:
-    vocabulary, guide = vocabulary_of(llm), processor.guide
+    vocabulary = vocabulary_of(llm)
+    guide = processor.guide
     if guide.vocabulary is not vocabulary and guide.vocabulary.tokens != vocabulary.tokens:
         raise ValueError("the guide has other tokens than the model; make it on vocabulary_of(llm)")
     return guide.matcher(
@@ -116,7 +124,8 @@ def _wrap(llm: Any, name: str, guided: Callable[..., Any], *parameters: str) -> 
 
 
 def _generate(method: Callable[..., Iterator[int]], arguments: _Arguments) -> Iterator[int]:
-    llm, processors = arguments["self"], arguments["logits_processor"]
+    llm = arguments["self"]
+    processors = arguments["logits_processor"]
     processor, *others = (each for each in processors if isinstance(each, LlamaCppGuideProcessor))
     if others or arguments.get("grammar") is not None:
         raise ValueError("a guide cannot be combined with another, a grammar or a response_format")
@@ -132,7 +141,8 @@ def _create_completion(method: Callable[..., Any], arguments: _Arguments) -> Any
 
 
 def _biasing(bias: Mapping[int | str, float], width: int) -> Callable[[object, _Scores], _Scores]:
-    ids, amounts = np.array([*map(int, bias)]), np.array([*bias.values()], np.float32)
+    ids = np.array([*map(int, bias)])
+    amounts = np.array([*bias.values()], np.float32)
     if not 0 <= ids.min() <= ids.max() < width:
         raise ValueError(f"logit_bias has an id outside the {width} tokens")
 
@@ -141,3 +151,34 @@ def _biasing(bias: Mapping[int | str, float], width: int) -> Callable[[object, _
         return scores
 
     return add_bias
+
+
+def vocabulary_of(llm: Any) -> Vocabulary:
+    """The tokens and all the stop ids of a `Llama`, to use in place of a tokenizer."""
+    import llama_cpp
+
+    if not isinstance(llm, llama_cpp.Llama):
+        raise TypeError(f"expected a Llama, got {type(llm).__name__}")
+    if llm in _vocabularies:
+        return _vocabularies[llm]
+    if not llm.model:
+        raise ValueError("the Llama has been closed")
+    vocab = llama_cpp.llama_model_get_vocab(llm.model)
+    buffer = ctypes.create_string_buffer(_LONGEST_NAME)
+
+    def piece(token: int, size: int, is_special: bool) -> bytes:
+        length = llama_cpp.llama_token_to_piece(vocab, token, buffer, size, 0, is_special)
+        return ctypes.string_at(buffer, max(length, 0))  # It is negative if they do not fit.
+
+    ids = range(llm.n_vocab())
+    special_tokens = {
+        piece(token, _LONGEST_NAME, True).decode(errors="replace"): token
+        for token in ids
+        if llama_cpp.llama_vocab_is_control(vocab, token)
+    }
+    vocabulary = Vocabulary(
+        [piece(token, _LONGEST_TEXT, False) or None for token in ids],
+        [token for token in ids if llama_cpp.llama_vocab_is_eog(vocab, token)],
+        special_tokens=special_tokens,
+    )
+    return _vocabularies.setdefault(llm, vocabulary)

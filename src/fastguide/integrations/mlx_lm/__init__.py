@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 from fastguide.lazy import exports
 
 if TYPE_CHECKING:
-    from fastguide.integrations.mlx_lm.processor import MLXGuideProcessor
+    from fastguide.integrations.mlx_lm.processor import MLXGuideProcessor as MLXGuideProcessor
 
-__all__ = ["MLXGuideProcessor"]
 
-__getattr__ = exports(__name__, {"processor": "MLXGuideProcessor"})
+__all__, __getattr__ = exports(__name__, {"processor": "MLXGuideProcessor"})

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastguide import limits
-from fastguide.native.caches import clearers
+from fastguide.caches import clearers
 
 _LISTED_SHARE = 16  # Scattering more than one score in so many is slower than a pass over all.
 
@@ -42,21 +42,22 @@ def _new_mask(is_allowed: NDArray[np.bool_], shape: tuple[int, ...], dtype: mx.D
     allows_most = 2 * np.count_nonzero(is_allowed) > len(is_allowed)
     is_listed = is_allowed != allows_most
     is_listed[is_allowed.argmax()] = True
-    listed, lowest = np.flatnonzero(is_listed), mx.finfo(dtype).min
+    listed = np.flatnonzero(is_listed)
+    lowest = mx.finfo(dtype).min
     if _LISTED_SHARE * len(listed) > len(is_allowed):
-        kept, floor, ban = (
-            row_of(is_allowed, mx.bool_),
-            row_of(lowest, dtype),
-            row_of(-np.inf, dtype),
-        )
+        kept = row_of(is_allowed, mx.bool_)
+        floor = row_of(lowest, dtype)
+        ban = row_of(-np.inf, dtype)
         return lambda logits: mx.where(kept, mx.maximum(logits, floor), ban)
 
     # Broadcasting a scalar would be one more operation in each step's graph.
-    ids, floor = row_of(listed, mx.int32), row_of(np.full(len(listed), lowest), dtype)
+    ids = row_of(listed, mx.int32)
+    floor = row_of(np.full(len(listed), lowest), dtype)
     if not allows_most:
         banned = _all_banned(shape, dtype)
         return lambda logits: mx.put_along_axis(banned, ids, _at_least(logits, ids, floor), -1)
-    kept, ban = row_of(is_allowed[listed], mx.bool_), row_of(np.full(len(listed), -np.inf), dtype)
+    kept = row_of(is_allowed[listed], mx.bool_)
+    ban = row_of(np.full(len(listed), -np.inf), dtype)
     return lambda logits: mx.put_along_axis(
         logits, ids, mx.where(kept, _at_least(logits, ids, floor), ban), -1
     )

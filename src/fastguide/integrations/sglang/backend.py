@@ -102,14 +102,16 @@ class Backend(BaseGrammarBackend):  # type: ignore[misc]
             return InvalidGrammarObject(str(error))
 
     def _compile(self, kind: str, text: str) -> GuidedRequest:
-        grammar, model = self._constraint(kind, text).grammar(), self._model
+        grammar = self._constraint(kind, text).grammar()
+        model = self._model
         # SGLang decodes a reply after its prompt, where a first space would show.
         guide = Guide(grammar, model.vocabulary, eos_token_ids=model.stop_ids, leading_space=False)
         return GuidedRequest(guide, model, kind)
 
     def _warm_up(self) -> None:
         """Compile the kernels now. In a request, that would count towards SGLang's time-out."""
-        request, width = self._compile("json", "{}"), self._model.width
+        request = self._compile("json", "{}")
+        width = self._model.width
         request.fill_vocab_mask(mask := request.allocate_vocab_mask(width, 1, "cpu"), 0)
         request.apply_vocab_mask(logits := torch.zeros((1, width), device="cpu"), mask)
         request.accept_token(int(logits.argmax()))

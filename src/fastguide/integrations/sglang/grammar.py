@@ -34,7 +34,9 @@ class GuidedRequest(BaseGrammarObject):  # type: ignore[misc]
 
     def __init__(self, guide: Guide, model: Model, kind: str, is_cached: bool = False) -> None:
         super().__init__()
-        self._guide, self._model, self._kind = guide, model, kind
+        self._guide = guide
+        self._model = model
+        self._kind = kind
         self._matcher = guide.matcher(vocab_size=model.width)
         self._fault: str | None = None
         self.grammar_stats = GrammarStats(dispatch_type=kind, is_cache_hit=is_cached)

@@ -6,13 +6,12 @@ from fastguide.lazy import exports
 
 if TYPE_CHECKING:
     from fastguide.integrations.transformers.continuous import (
-        GuidedBatchingManager,
-        generate_batch,
+        GuidedBatchingManager as GuidedBatchingManager,
+        generate_batch as generate_batch,
     )
-    from fastguide.integrations.transformers.jump_forward import generate
+    from fastguide.integrations.transformers.one_sequence import generate as generate
 
-__all__ = ["GuidedBatchingManager", "generate", "generate_batch"]
 
-__getattr__ = exports(
-    __name__, {"continuous": "GuidedBatchingManager generate_batch", "jump_forward": "generate"}
+__all__, __getattr__ = exports(
+    __name__, {"continuous": "GuidedBatchingManager generate_batch", "one_sequence": "generate"}
 )

@@ -72,7 +72,8 @@ class GuidedBatchingManager(ContinuousBatchingManager):
                 raise ValueError("finish=True needs max_new_tokens")
             stop_ids = config.eos_token_id if eos_token_id is None else eos_token_id
             guidance = self._checked(guide, stop_ids, budget if finish else None, len(input_ids))
-            eos_token_id, logit_processor_kwargs[KEYWORD] = list(guidance.stop_ids), guidance
+            eos_token_id = list(guidance.stop_ids)
+            logit_processor_kwargs[KEYWORD] = guidance
         return super().add_request(
             input_ids,
             request_id=request_id,

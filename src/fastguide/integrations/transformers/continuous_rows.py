@@ -11,10 +11,10 @@ from transformers.generation.continuous_batching.cb_logits_processors import (
 )
 
 from fastguide import Batch, Guide
+from fastguide.integrations import FAILURES
 
 KEYWORD = "guidance"
 _NO_ROW = _NO_TOKEN = -1
-_FAILURES = frozenset(("illegal token", "limit reached"))
 
 
 @dataclass(eq=False)
@@ -56,43 +56,47 @@ class RowsProcessor(ContinuousBatchingLogitsProcessor):
             self._free.append(row := self._abandoned.popleft())
             self._batch.reset(row, None)
         self._states = [each.state for each in requests_with_new_token]
-        self._rows, self._tokens = [], []
+        self._rows = []
+        self._tokens = []
         for state in self._states:
-            row, token = _NO_ROW, _NO_TOKEN
+            row = _NO_ROW
+            token = _NO_TOKEN
             if guidance := state.logit_processor_kwargs.get(KEYWORD):
                 output = state.generated_tokens
-                if guidance.row == _NO_ROW or not 0 <= len(output) - guidance.taken <= 1:
-                    self._start(guidance, state)
-                elif len(output) > guidance.taken:
+                if guidance.row != _NO_ROW and len(output) == guidance.taken + 1:
                     token = output[-1]
-                row, guidance.taken = guidance.row, len(output)
+                else:
+                    self._sync(guidance, state)
+                row = guidance.row
+                guidance.taken = len(output)
             self._rows.append(row)
             self._tokens.append(token)
         return torch.empty(0, dtype=torch.int32)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __call__(self, scores: torch.Tensor, tensor_arg: torch.Tensor) -> torch.Tensor:
-        count, batch = len(self._rows), self._batch
+        count = len(self._rows)
+        batch = self._batch
         # A compiled forward pass has rows of padding after the requests'.
         batch.step(scores[:count], self._tokens, rows=self._rows, override_bans=True)
         self._tokens = [_NO_TOKEN] * count
-        if not _FAILURES.isdisjoint(statuses := batch.status):
+        if not FAILURES.isdisjoint(statuses := batch.status):
             errors = batch.errors
             for state, row in zip(self._states, self._rows, strict=True):
-                if row != _NO_ROW and statuses[row] in _FAILURES:
+                if row != _NO_ROW and statuses[row] in FAILURES:
                     state.error = f"fastguide ended the text early: {errors[row] or statuses[row]}"
         return scores
 
-    def _start(self, guidance: Guidance, state: Any) -> None:
+    def _sync(self, guidance: Guidance, state: Any) -> None:
         if guidance.row == _NO_ROW:
             guidance.row = self._free.pop() if self._free else self._batch.append(None)
             weakref.finalize(guidance, self._abandoned.append, guidance.row)
-        self._batch.reset(
-            guidance.row,
-            guidance.guide,
-            max_tokens=guidance.budget,
-            eos_token_ids=guidance.stop_ids,
-        )
+            self._batch.reset(
+                guidance.row,
+                guidance.guide,
+                max_tokens=guidance.budget,
+                eos_token_ids=guidance.stop_ids,
+            )
         # An evicted request comes back with its output at the end of its prompt.
-        if output := state.initial_tokens[guidance.prompt_length :] + state.generated_tokens:
-            self._batch.advance([output], rows=[guidance.row])
+        output = state.initial_tokens[guidance.prompt_length :] + state.generated_tokens
+        self._batch.sync(guidance.row, output)

@@ -12,7 +12,7 @@ from fastguide.grammar.choice import read_choices
 from fastguide.grammar.json_schema import read_schema
 from fastguide.grammar.tools.structural_tags import read_spec
 from fastguide.integrations.request_grammar import Constraint
-from fastguide.integrations.vllm.plugin import SWITCH, is_on
+from fastguide.integrations.vllm.settings import SWITCH, is_on
 
 ANY_OBJECT = '{"type": "object"}'
 
@@ -103,9 +103,11 @@ def read_constraint(extra_args: Mapping[str, Any] | None) -> Constraint | None:
     kinds = [name for name in _KINDS if name in fields]
     if len(kinds) != 1:
         raise ValueError(f"a request needs exactly one of {_listed(_KINDS)}")
-    kind, source = kinds[0], fields[kinds[0]]
+    kind = kinds[0]
+    source = fields[kinds[0]]
     if kind == "json_object":
-        kind, source = "json", ANY_OBJECT
+        kind = "json"
+        source = ANY_OBJECT
     return Constraint(
         kind,
         source if isinstance(source, str) else dumps(source),

@@ -20,7 +20,7 @@ from fastguide.integrations.request_grammar import Constraint
 from fastguide.integrations.vllm.arguments import ANY_OBJECT, wants_finish
 from fastguide.integrations.vllm.metrics import metrics
 from fastguide.integrations.vllm.model import ServedModel
-from fastguide.integrations.vllm.plugin import logger
+from fastguide.integrations.vllm.settings import logger
 
 
 class Hooks(NamedTuple):
@@ -43,7 +43,8 @@ class Hooks(NamedTuple):
 
     def grammar_for(self, request: Any, owner: Any) -> "_Grammar | None":
         """None leaves the request to the stock backend. An exception fails only this request."""
-        params, config = request.sampling_params, owner.vllm_config
+        params = request.sampling_params
+        config = owner.vllm_config
         try:
             constraint = self._constraint(
                 params.structured_outputs, config.structured_outputs_config
@@ -63,7 +64,8 @@ class Hooks(NamedTuple):
             )
             return None
         if self.finishes or wants_finish(params.extra_args or {}):
-            reference, drafts = weakref.ref(request), config.num_speculative_tokens
+            reference = weakref.ref(request)
+            drafts = config.num_speculative_tokens
             grammar.find_budget = functools.partial(_budget, model, guide, reference, drafts)
         return grammar
 
@@ -76,10 +78,11 @@ class Hooks(NamedTuple):
         tag = whole.structured_outputs.structural_tag
         try:
             self.stock_validate(whole)
-            for schema in schemas_in(read_spec(tag)) if tag else ():
-                text = schema if isinstance(schema, str) else json.dumps(schema)
-                whole.structured_outputs = StructuredOutputsParams(json=text)
-                self.stock_validate(whole)
+            if tag:
+                for schema in schemas_in(read_spec(tag)):
+                    text = schema if isinstance(schema, str) else json.dumps(schema)
+                    whole.structured_outputs = StructuredOutputsParams(json=text)
+                    self.stock_validate(whole)
         except Exception as refusal:
             metrics.count("refusals")
             raise ValueError(
@@ -140,8 +143,10 @@ class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
     def __init__(
         self, new_matcher: Callable[..., Matcher], vocab_size: int, ignores_stop: bool
     ) -> None:
-        self._new_matcher, self._matcher = new_matcher, new_matcher()
-        self._vocab_size, self._ignores_stop = vocab_size, ignores_stop
+        self._new_matcher = new_matcher
+        self._matcher = new_matcher()
+        self._vocab_size = vocab_size
+        self._ignores_stop = ignores_stop
         self._tokens: list[int] = []
         self._has_failed = False
         self.find_budget: Callable[[int], int | None] | None = None  # At the first mask.
@@ -149,11 +154,12 @@ class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
         taken = 0
         try:
-            for token in () if self._has_failed else tokens:
-                if not self._matcher.advance(token):
-                    break
-                self._tokens.append(token)
-                taken += 1
+            if not self._has_failed:
+                for token in tokens:
+                    if not self._matcher.advance(token):
+                        break
+                    self._tokens.append(token)
+                    taken += 1
         except Exception as error:
             self._fail(error)
         if taken == len(tokens) or (self.is_terminated() and not self._has_failed):

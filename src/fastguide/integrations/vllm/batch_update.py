@@ -21,8 +21,9 @@ class BatchUpdates:
         self._guided: dict[int, _Request] = {}  # By vLLM's row.
 
     def update(self, update: Any) -> None:
-        """A request that was not scheduled for a step comes back as a new one, and is replayed."""
-        guided, batch = self._guided, self._requests.batch
+        """Follow vLLM's changes. A request that missed a step comes back as a new one."""
+        guided = self._guided
+        batch = self._requests.batch
         for position in (*update.removed, *(added[0] for added in update.added)):
             guided.pop(position, None)
         free = set(range(len(batch))).difference(each.row for each in guided.values())
@@ -33,27 +34,31 @@ class BatchUpdates:
             else:
                 free.add(row)
         for source, target, direction in update.moved:
-            moved, displaced = guided.pop(source, None), guided.pop(target, None)
+            moved = guided.pop(source, None)
+            displaced = guided.pop(target, None)
             if moved:
                 guided[target] = moved
             if displaced and direction.name == "SWAP":
                 guided[source] = displaced
 
     def apply(self, logits: torch.Tensor) -> torch.Tensor:
-        """The lists are read only now: under async scheduling, they held placeholders before."""
+        """Read the token lists, and mask. Under async scheduling, they were not final before."""
         if not self._guided:
             return logits
-        batch, count = self._requests.batch, len(logits)
-        rows, tokens = [-1] * count, [-1] * count
+        batch = self._requests.batch
+        count = len(logits)
+        rows = [-1] * count
+        tokens = [-1] * count
         for position, request in self._guided.items():
-            row, output, taken = request.row, request.output, request.taken
+            row = request.row
+            output = request.output
+            taken = request.taken
             if position >= count:
                 continue
-            if len(output) < taken:
-                batch.rollback([taken - len(output) if n == row else 0 for n in range(len(batch))])
-            elif len(output) == taken + 1:
+            if len(output) == taken + 1:  # All such rows advance in one call.
                 tokens[position] = output[-1]
-            elif len(output) > taken:
-                batch.advance([output[taken:]], rows=[row])
-            rows[position], request.taken = row, len(output)
+            elif len(output) != taken:
+                batch.sync(row, output)
+            rows[position] = row
+            request.taken = len(output)
         return self._requests.step(logits, tokens, rows)

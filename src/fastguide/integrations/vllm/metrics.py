@@ -17,8 +17,8 @@ from prometheus_client.mmap_dict import MmapedDict, mmap_key
 from prometheus_client.multiprocess import MultiProcessCollector
 
 from fastguide import cache_info
-from fastguide.integrations.vllm.plugin import logger, metrics_folder
-from fastguide.native.locks import Rank, new_lock
+from fastguide.integrations.vllm.settings import logger, metrics_folder
+from fastguide.locks import Rank, new_lock
 
 _HELP = {
     "guide_lookups": "Requests whose guide was in the cache (hit), or had to be compiled (miss).",
@@ -83,7 +83,8 @@ class Metrics:
 @functools.cache
 def _key(metric: str, suffix: str, labels: tuple[tuple[str, str], ...]) -> str:
     name = f"fastguide:{metric}"
-    names, values = [label for label, _ in labels], [value for _, value in labels]
+    names = [label for label, _ in labels]
+    values = [value for _, value in labels]
     return str(mmap_key(name, name + suffix, names, values, _HELP[metric]))
 
 

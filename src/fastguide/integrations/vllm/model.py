@@ -4,11 +4,10 @@ import weakref
 from typing import Any
 
 from fastguide import GrammarError, Guide, Vocabulary
-from fastguide.integrations.guide_cache import shared_guides
-from fastguide.integrations.request_grammar import Constraint
+from fastguide.integrations.request_grammar import Constraint, served_guide
 from fastguide.integrations.vllm.metrics import metrics
-from fastguide.integrations.vllm.plugin import logger
-from fastguide.native.locks import Rank, new_lock
+from fastguide.integrations.vllm.settings import logger
+from fastguide.locks import Rank, new_lock
 
 _BLANK = Constraint("choice", '[""]')
 _lock = new_lock(Rank.SERVER)
@@ -32,11 +31,11 @@ class ServedModel:
 
     def guide(self, constraint: Constraint, params: Any) -> Guide:
         stop_ids = self.stop_ids(params)
-        return shared_guides.get(constraint, self.vocabulary, stop_ids, metrics.record_lookup)
+        return served_guide(constraint, self.vocabulary, stop_ids, metrics.record_lookup)
 
     def blank_guide(self, params: Any) -> Guide:
         """One that allows only stop tokens."""
-        return shared_guides.get(_BLANK, self.vocabulary, self.stop_ids(params))
+        return served_guide(_BLANK, self.vocabulary, self.stop_ids(params))
 
     def budget(self, guide: Guide, params: Any, prompt_length: int, spent: int = 0) -> int | None:
         """What is left of a request's tokens, if that is enough to finish."""

@@ -54,7 +54,8 @@ class VLLMGuideProcessor(*_base_classes()):  # type: ignore[misc]
         tokenizer = cached_tokenizer_from_config(vllm_config.model_config)
         model = ServedModel.of(vllm_config, tokenizer)
         if len(runner_arguments) == 1:
-            (states,), has_drafts = runner_arguments, bool(vllm_config.num_speculative_tokens)
+            (states,) = runner_arguments
+            has_drafts = bool(vllm_config.num_speculative_tokens)
             precomputes = _uses_fsms() and not has_drafts
             self._requests = Requests(model, states.max_num_reqs, states.device, precomputes)
             self._slots = Slots(self._requests, states, has_drafts)

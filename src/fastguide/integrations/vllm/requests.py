@@ -9,12 +9,11 @@ from typing import Any
 import torch
 
 from fastguide import Batch
+from fastguide.integrations import FAILURES
 from fastguide.integrations.vllm.arguments import constraint_of, wants_finish
 from fastguide.integrations.vllm.metrics import metrics
 from fastguide.integrations.vllm.model import ServedModel
-from fastguide.integrations.vllm.plugin import logger
-
-_FAILURES = frozenset(("illegal token", "limit reached"))
+from fastguide.integrations.vllm.settings import logger
 
 
 class Requests:
@@ -33,7 +32,8 @@ class Requests:
         self._reported.discard(row)
         try:
             constraint = constraint_of(params)
-            guide, budget = constraint and model.guide(constraint, params), None
+            guide = constraint and model.guide(constraint, params)
+            budget = None
             if guide and wants_finish(params.extra_args):
                 budget = model.budget(guide, params, prompt_length)
             self.batch.reset(row, guide, max_tokens=budget, eos_token_ids=model.stop_ids(params))
@@ -50,19 +50,20 @@ class Requests:
         rows: Any,
         drafts: Sequence[Sequence[int]] | None = None,
     ) -> torch.Tensor:
-        """vLLM applies its bans first, and they can leave no token that the grammar allows."""
+        """Mask, and log the requests that fail. vLLM's own bans may have left a row no token."""
         batch = self.batch
         batch.step(logits, token_ids, drafts, rows=rows, override_bans=True)
-        if not batch.is_precomputed and not _FAILURES.isdisjoint(statuses := batch.status):
+        if not batch.is_precomputed and not FAILURES.isdisjoint(statuses := batch.status):
             for row, (status, error) in enumerate(zip(statuses, batch.errors, strict=True)):
-                if status in _FAILURES and row not in self._reported:
+                if status in FAILURES and row not in self._reported:
                     self._reported.add(row)
                     _log_failure(error or "the engine took a token that was masked")
         return logits
 
     def _warm_batch(self, rows: int, device: torch.device, precomputes: bool) -> Batch:
         """Reserve all the memory before vLLM measures what is left, and compile every kernel."""
-        guide, width = self._model.blank_guide(None), self._model.width
+        guide = self._model.blank_guide(None)
+        width = self._model.width
         logits = torch.zeros((1, width), dtype=torch.float32, device=device)
         tokens = torch.full((1,), -1, dtype=torch.int32, device=device)
         if precomputes:  # This waits for the guide's FSM, which the guide then keeps.

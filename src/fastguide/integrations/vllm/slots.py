@@ -13,7 +13,9 @@ class Slots:
     """A slot is the same row of the batch. vLLM never says when a request ends."""
 
     def __init__(self, requests: Requests, request_states: Any, has_drafts: bool) -> None:
-        self._requests, self._states, self._has_drafts = requests, request_states, has_drafts
+        self._requests = requests
+        self._states = request_states
+        self._has_drafts = has_drafts
         self._is_guided = np.zeros(request_states.max_num_reqs, bool)
         self._known = np.zeros(request_states.max_num_reqs, np.int64)  # Tokens, with the prompt.
         self._drafts: dict[int, list[int]] = {}  # Those of each slot's last step.
@@ -36,24 +38,27 @@ class Slots:
         if (new == 1).all():
             return self._requests.step(logits, context.input_ids, rows)
         for index in np.flatnonzero((new < 0) | (new > 1)):
-            self._catch_up(slots[index], lengths[index], new[index])
+            self._sync(slots[index], lengths[index])
         if (is_next := (new == 1) & (rows >= 0)).any():
             self._requests.batch.advance(context.input_ids, rows=np.where(is_next, rows, -1))
         return self._requests.step(logits, None, rows)
 
     def _apply_with_drafts(self, logits: torch.Tensor, context: Any) -> torch.Tensor:
-        """Only the device knows how many drafts each request has, and had accepted."""
+        """Read from the device how many drafts each request has and had accepted, and mask."""
         read = torch.stack([context.expanded_local_pos, context.pos, context.input_ids])
         offsets, positions, ids = read.cpu().numpy()
-        slots, starts = context.idx_mapping_np, np.flatnonzero(offsets == 0)
+        slots = context.idx_mapping_np
+        starts = np.flatnonzero(offsets == 0)
         rows, new = self._sampled_rows(slots, positions[starts] + 1)
-        tokens, drafts, ids = [], [], ids.tolist()
+        tokens = []
+        drafts = []
+        ids = ids.tolist()
         spans = itertools.pairwise([*starts.tolist(), len(ids)])
         for row, count, (start, end) in zip(rows.tolist(), new.tolist(), spans, strict=True):
             earlier = self._drafts.get(row, [])
             is_known = 0 < count <= len(earlier) + 1
             if count and not is_known:
-                self._catch_up(row, positions[start] + 1, count)
+                self._sync(row, positions[start] + 1)
             tokens.append([*earlier[: count - 1], ids[start]] if is_known else [])
             drafts.append(ids[start + 1 : end])
             self._drafts[row] = drafts[-1]
@@ -69,11 +74,7 @@ class Slots:
         self._known[slots[is_sampled]] = lengths[is_sampled]
         return np.where(is_sampled, slots, -1), new
 
-    def _catch_up(self, slot: int, length: int, count: int) -> None:
-        """For a request that has been resumed, or has lost tokens."""
-        batch = self._requests.batch
-        if count < 0:
-            batch.rollback([-count if row == slot else 0 for row in range(len(batch))])
-        else:
-            missed = self._states.all_token_ids.gpu[slot : slot + 1, length - count : length]
-            batch.advance(missed, rows=[slot])
+    def _sync(self, slot: int, length: int) -> None:
+        """Read the output of a request that has been resumed, or has lost tokens."""
+        start = self._states.prompt_len.np[slot]
+        self._requests.batch.sync(slot, self._states.all_token_ids.gpu[slot, start:length])

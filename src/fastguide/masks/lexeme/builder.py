@@ -40,7 +40,8 @@ _WIDE_SHARE = 6  # Beyond this part of the forest, asking each token beats readi
 @kernel
 def _gather_tokens(cache: LexemeCache, entry: LexemeEntry) -> None:
     """Fill the entry's row by looking up the mark of every token, 32 at a time."""
-    marks, places = span(cache.sweep.marks, 0), span(cache.slices.forest.place, 0)
+    marks = span(cache.sweep.marks, 0)
+    places = span(cache.slices.forest.place, 0)
     if entry.row == NO_ROW:
         entry.row = new_row(cache)
     if entry.row != NO_ROW:
@@ -52,13 +53,16 @@ def _gather_tokens(cache: LexemeCache, entry: LexemeEntry) -> None:
 @kernel
 def _add_tokens(cache: LexemeCache, entry: LexemeEntry) -> None:
     """Add to the entry each token after which the sweep was still inside the lexeme."""
-    forest, sweep = cache.slices.forest, cache.sweep
+    forest = cache.slices.forest
+    sweep = cache.sweep
     if _WIDE_SHARE * sweep.visited > forest.label.size:
         _gather_tokens(cache, entry)
         return
     if not reserve(cache.arena, cache.tokens, sweep.visited + 1):
         return
-    listed, marks, tokens = span(cache.tokens, 0), span(sweep.marks, 0), span(forest.token, 0)
+    listed = span(cache.tokens, 0)
+    marks = span(sweep.marks, 0)
+    tokens = span(forest.token, 0)
     first = size = cache.tokens.size
     for position in range(sweep.spans.size):
         for place in range(sweep.spans[position].start, sweep.spans[position].end):
@@ -88,7 +92,10 @@ def _measure(cache: LexemeCache, entry: LexemeEntry) -> None:
 
     The lexeme must be a TEXT.
     """
-    arena, forest, sweep, lengths = cache.arena, cache.slices.forest, cache.sweep, cache.lengths
+    arena = cache.arena
+    forest = cache.slices.forest
+    sweep = cache.sweep
+    lengths = cache.lengths
     for number in range(sweep.met.size):
         node = arena.nodes[sweep.met[number].state]
         is_whole = node.kind != kinds.PARTIAL
@@ -110,14 +117,17 @@ def _note_crossings_of(
 
     The last `closing` bytes of the lexeme, its quote, are not counted as code points.
     """
-    forest, starts = cache.slices.forest, cache.trie.token_start
-    rest, is_wanted = 0, cache.sweep.marks[place] < OPEN_MARK
+    forest = cache.slices.forest
+    starts = cache.trie.token_start
+    rest = 0
+    is_wanted = cache.sweep.marks[place] < OPEN_MARK
     while place >= top:
         if is_wanted and cache.sweep.marks[place] & MAY_END:
             length = cache.lengths[place] - closing if flags & FOR_BOUNDS else 0
             note_crossing(cache, token, starts[token], starts[token + 1] - rest, length)
         is_wanted = not is_left_out(forest.label[place], flags)
-        place, rest = forest.parent[place], rest + 1
+        place = forest.parent[place]
+        rest = rest + 1
 
 
 @kernel
@@ -135,19 +145,26 @@ def _note_crossings_below(cache: LexemeCache, top: int, closing: int, flags: int
     Tokens that stay inside need none, unless a length bound may cut them short. An item of the
     queue is a node, and whether the lexeme may end above it before a byte that is not left out.
     """
-    forest, marks, queue = cache.slices.forest, cache.sweep.marks, cache.reached
-    queue[0].place, queue[0].state = top, False
-    count, done = 1, 0
+    forest = cache.slices.forest
+    marks = cache.sweep.marks
+    queue = cache.reached
+    queue[0].place = top
+    queue[0].state = False
+    count = 1
+    done = 0
     while done < count:
-        place, has_crossed = queue[done].place, queue[done].state
-        mark, done = marks[place], done + 1
+        place = queue[done].place
+        has_crossed = queue[done].state
+        mark = marks[place]
+        done = done + 1
         is_inside = mark >= OPEN_MARK and not flags & FOR_BOUNDS
         if not is_inside and (has_crossed or mark & MAY_END):
             _note_crossings_at(cache, place, top, closing, flags)
         last = forest.first_child[place + 1] if flags & WITH_CROSSINGS else 0
         for child in range(forest.first_child[place], last):
             crosses = has_crossed | mark & MAY_END & (not is_left_out(forest.label[child], flags))
-            queue[count].place, queue[count].state = child, crosses
+            queue[count].place = child
+            queue[count].state = crosses
             count += crosses | (marks[child] >= 1 << FLAG_BITS)
 
 
@@ -157,7 +174,8 @@ def _note_crossings(cache: LexemeCache, closing: int, flags: int) -> None:
 
     Without WITH_CROSSINGS nothing follows the lexeme, so only the nodes where it must end count.
     """
-    sweep, marks = cache.sweep, span(cache.sweep.marks, 0)
+    sweep = cache.sweep
+    marks = span(cache.sweep.marks, 0)
     bits = MAY_END | ENDED_EARLIER if flags & WITH_CROSSINGS else ~ENDED_EARLIER
     sought = MAY_END if flags & WITH_CROSSINGS else EPSILON << FLAG_BITS | MAY_END
     for position in range(sweep.spans.size):
@@ -178,7 +196,9 @@ def build_lexeme_entry(cache: LexemeCache, head: int, flags: int) -> int:
 
     The result is the entry's number, or MISSING if a status is set.
     """
-    arena, forest, node = cache.arena, cache.slices.forest, cache.arena.nodes[head]
+    arena = cache.arena
+    forest = cache.slices.forest
+    node = cache.arena.nodes[head]
     number = memo_get(arena, head, memo_keys.LEXEME | flags)
     if number != MISSING or arena.status or not reserve(arena, cache.entries, 1):
         return number

@@ -57,7 +57,7 @@ def _has_idle_maximum(arena: Arena, trie: Trie, node: Node) -> bool:
 def clamp_counts(arena: Arena, trie: Trie, head: int, keeps_minimums: bool, rounds: int) -> int:
     """Return a lexeme with the same tokens as `head`, unless `rounds` gives it fewer or more.
 
-    Minimums matter to its quick bound.
+    Minimums matter to its structural bound.
     """
     node = arena.nodes[head]
     inner = arena.nodes[node.left]

@@ -66,12 +66,10 @@ def note_crossing(cache: LexemeCache, token: int, start: int, position: int, len
     """Add a crossing to `found`, the scratch list of the entry that is being built."""
     if reserve(cache.arena, cache.found, 1):
         crossing = cache.found[append(cache.found)]
-        crossing.token, crossing.start, crossing.position, crossing.length = (
-            token,
-            start,
-            position,
-            length,
-        )
+        crossing.token = token
+        crossing.start = start
+        crossing.position = position
+        crossing.length = length
 
 
 @kernel
@@ -80,18 +78,18 @@ def _follow(cache: LexemeCache, mark: int, crossing: Crossing) -> int:
 
     Return the last state.
     """
-    token, position, end = (
-        crossing.token,
-        crossing.position,
-        crossing.position + crossing.rest_length,
-    )
+    token = crossing.token
+    position = crossing.position
+    end = crossing.position + crossing.rest_length
     if crossing.rest_length == _MAX_REST:
         end = cache.trie.token_start[token + 1]
     copied = crossing.next_byte | crossing.second_bytes << 8
     while position < end and mark >= OPEN_MARK:
         is_copied = position < crossing.position + _COPIED_BYTES
-        byte, copied = copied & 0xFF if is_copied else cache.trie.spelling[position], copied >> 8
-        mark, position = mark_after(cache.arena, cache.sweep, mark, byte), position + 1
+        byte = copied & 0xFF if is_copied else cache.trie.spelling[position]
+        copied = copied >> 8
+        mark = mark_after(cache.arena, cache.sweep, mark, byte)
+        position = position + 1
         if mark & MAY_END and (position < end or mark < OPEN_MARK):
             note_crossing(cache, token, crossing.position, position, 0)
     return cache.sweep.met[mark >> FLAG_BITS].state if position == end else EMPTY
@@ -141,7 +139,8 @@ def _sort(
 
     It leaves in `group_ends` where each byte's crossings end.
     """
-    ends, count = span(cache.group_ends, 0), cache.found.size
+    ends = span(cache.group_ends, 0)
+    count = cache.found.size
     clear_words(ends, TOKEN_END + 1)
     for position in range(first, first + count):
         ends[_key(source[position], is_second)] += 1
@@ -159,8 +158,12 @@ def store_crossings(cache: LexemeCache, entry: LexemeEntry) -> None:
 
     A group is sorted by the byte after that, so that a state can skip those that it refuses.
     """
-    arena, found, crossings, groups = cache.arena, cache.found, cache.crossings, cache.groups
-    entry.first_group, start = groups.size, crossings.size
+    arena = cache.arena
+    found = cache.found
+    crossings = cache.crossings
+    groups = cache.groups
+    entry.first_group = groups.size
+    start = crossings.size
     if not reserve(arena, crossings, 2 * found.size) or not reserve(arena, groups, TOKEN_END + 1):
         return
     charge(arena, found.size >> 1)
@@ -175,7 +178,8 @@ def store_crossings(cache: LexemeCache, entry: LexemeEntry) -> None:
     for byte in range(TOKEN_END + 1):
         if cache.group_ends[byte] > crossings.size or byte == TOKEN_END:
             group = groups[append(groups)]
-            group.start, group.end = crossings.size, cache.group_ends[byte]
+            group.start = crossings.size
+            group.end = cache.group_ends[byte]
             crossings.size = group.end
             if byte != TOKEN_END:
                 entry.next_bytes[byte >> 6] |= 1 << (byte & 63)
@@ -221,12 +225,15 @@ def _drop_duplicates(cache: LexemeCache) -> None:
 
     `passed` is all zeros before and after.
     """
-    found, passed, kept = cache.found, span(cache.passed, 0), 0
+    found = cache.found
+    passed = span(cache.passed, 0)
+    kept = 0
     for position in range(found.size):
         crossing = found[position]
         if not has_bit(passed, crossing.position):
             set_bit(passed, crossing.position)
-            found[kept].token, found[kept].position = crossing.token, crossing.position
+            found[kept].token = crossing.token
+            found[kept].position = crossing.position
             found[kept].start = crossing.start
             kept += 1
     found.size = kept
@@ -239,13 +246,16 @@ def _read_crossings(
     cache: LexemeCache, earlier: LexemeEntry, head: int, entry: LexemeEntry
 ) -> None:
     """Read the rest of each token that leaves `earlier` with the next lexeme, `head`."""
-    arena, node = cache.arena, cache.arena.nodes[head]
-    byte, mark = next_crossing_byte(earlier, node, 0), first_mark(arena, cache.sweep, head)
+    arena = cache.arena
+    node = cache.arena.nodes[head]
+    byte = next_crossing_byte(earlier, node, 0)
+    mark = first_mark(arena, cache.sweep, head)
     while byte != TOKEN_END:
         group = crossings_with_byte(cache, earlier, byte)
         charge(arena, (group.end - group.start) >> 1)
         for position in range(group.start, group.end):
-            crossing, count = cache.crossings[position], cache.found.size
+            crossing = cache.crossings[position]
+            count = cache.found.size
             if not has_numbers_for(cache.sweep, earlier.reach):
                 mark = first_mark(arena, cache.sweep, head)
             state = _follow(cache, mark, crossing)

@@ -33,7 +33,8 @@ _WORD = 0xFFFFFFFF
 @kernel
 def _short_tokens(cache: LexemeCache, limit: int) -> Words:
     """Return the bitmask of the tokens with at most `limit` characters."""
-    lengths, limit = cache.token_lengths, max(min(limit, cache.trie.longest_token), 0)
+    lengths = cache.token_lengths
+    limit = max(min(limit, cache.trie.longest_token), 0)
     return span(lengths.rows, lengths.at_most[limit])
 
 
@@ -44,13 +45,17 @@ def _cut_row(cache: LexemeCache, head: int, base: LexemeEntry, limit: int) -> in
     Most are decided by their length alone, and the rest are read one by one. The result is NO_ROW
     if those are too many.
     """
-    arena, words, inside = cache.arena, cache.trie.row_words, span(cache.rows, base.row)
-    sure, short = _short_tokens(cache, limit - base.greatest_rest), _short_tokens(cache, limit)
+    arena = cache.arena
+    words = cache.trie.row_words
+    inside = span(cache.rows, base.row)
+    sure = _short_tokens(cache, limit - base.greatest_rest)
+    short = _short_tokens(cache, limit)
     escaping = span(cache.token_lengths.escaping, 0)
     row = new_row(cache)
     if row == NO_ROW:
         return row
-    fitting, unsure = span(cache.rows, row), 0
+    fitting = span(cache.rows, row)
+    unsure = 0
     for word in range(words):
         fitting[word] = inside[word] & sure[word]
         unsure += count_bits(inside[word] & (short[word] | escaping[word]) & ~sure[word] & _WORD)
@@ -105,7 +110,8 @@ def _is_countable(cache: LexemeCache, bounds: Node) -> bool:
 @linked
 def bounded_entry(cache: LexemeCache, head: int, flags: int) -> int:
     """The entry for a lexeme of the cache's arena, or MISSING if it cannot be cut from another."""
-    arena, node = cache.arena, cache.arena.nodes[head]
+    arena = cache.arena
+    node = cache.arena.nodes[head]
     bounds = arena.nodes[node.left]
     if node.kind != kinds.TEXT or not _is_countable(cache, bounds):
         return MISSING
@@ -119,9 +125,12 @@ def bounded_entry(cache: LexemeCache, head: int, flags: int) -> int:
     if row == NO_ROW or arena.status or not reserve(arena, cache.entries, 1):
         return MISSING
     entry = new_entry(cache)
-    entry.is_usable, entry.row = is_usable, row
-    entry.first_group, entry.ends = base.first_group, base.ends
+    entry.is_usable = is_usable
+    entry.row = row
+    entry.first_group = base.first_group
+    entry.ends = base.ends
     for word in range(4):
         entry.next_bytes[word] = base.next_bytes[word]
-    entry.low, entry.high = bounds.low, bounds.high
+    entry.low = bounds.low
+    entry.high = bounds.high
     return append(cache.entries)

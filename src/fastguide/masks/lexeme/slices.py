@@ -27,7 +27,8 @@ def _push_if_new(arena: Arena, state: int, stamp: int) -> None:
 
 @kernel
 def _push_successor(cache: LexemeCache, state: int, symbol: int, encoding: int, stamp: int) -> bool:
-    arena, successor = cache.arena, derive(cache.arena, state, symbol)
+    arena = cache.arena
+    successor = derive(cache.arena, state, symbol)
     if not is_live(arena, successor) or arena.status:
         return False
     if not has_bytes(arena, cache.trie, text(arena, successor, encoding), HAS_SINGLE_BYTES):
@@ -41,8 +42,12 @@ def _push_successors(
     cache: LexemeCache, part: Slice, state: int, encoding: int, stamp: int
 ) -> bool:
     """Push the states after each character of a slice's alphabet. Return False at a dead end."""
-    arena, flips, symbol = cache.arena, cache.slices.flips, 0
-    sets, tried = MISSING, 0  # A class such as `\d` has a hundred runs, but few derivatives.
+    arena = cache.arena
+    flips = cache.slices.flips
+    symbol = 0
+    # A class such as `\d` has a hundred runs, but few derivatives.
+    sets = MISSING
+    tried = 0
     for position in range(part.first_flip, part.end_flip, 2):
         symbol = max(symbol, flips[position])
         while symbol < flips[position + 1] and spend(arena, 1):
@@ -51,7 +56,8 @@ def _push_successors(
             kind = 1 << context_after(arena, sets, symbol) if sets > EMPTY else 0
             if not tried & kind and not _push_successor(cache, state, symbol, encoding, stamp):
                 return False
-            symbol, tried = run_end(arena, state, symbol), tried | kind
+            symbol = run_end(arena, state, symbol)
+            tried = tried | kind
     return not arena.status
 
 
@@ -61,14 +67,17 @@ def _search(cache: LexemeCache, part: Slice, lexeme: int) -> int:
 
     Return the greatest `min_length` among them, or _REFUSED at a dead end or after too much work.
     """
-    arena, stack = cache.arena, cache.arena.stack
+    arena = cache.arena
+    stack = cache.arena.stack
     arena.searches += 1
     stamp = arena.searches
     encoding = arena.nodes[lexeme].low
     least_work = arena.work_left - _MAX_WORK
     position = base = stack.size
     _push_if_new(arena, arena.nodes[lexeme].left, stamp)
-    level_end, depth, rest = stack.size, 0, 0
+    level_end = stack.size
+    depth = 0
+    rest = 0
     while position < stack.size and rest != _REFUSED:
         state = stack[position]
         rest = max(rest, arena.nodes[state].min_length)
@@ -77,7 +86,8 @@ def _search(cache: LexemeCache, part: Slice, lexeme: int) -> int:
             rest = _REFUSED
         position += 1
         if position == level_end:
-            level_end, depth = stack.size, depth + 1
+            level_end = stack.size
+            depth = depth + 1
     stack.size = base
     return rest
 
@@ -103,9 +113,11 @@ def _slice_rest(cache: LexemeCache, part: Slice, head: int) -> int:
 @linked
 def admit_slices(cache: LexemeCache, head: int, entry: LexemeEntry) -> int:
     """Add to a new entry the slices that it admits whole. Returns a bit for each of their roots."""
-    slices, admitted = cache.slices, 0
+    slices = cache.slices
+    admitted = 0
     for number in range(slices.slices.size):
-        part, rest = slices.slices[number], _REFUSED
+        part = slices.slices[number]
+        rest = _REFUSED
         if not admitted >> (REST + 1 + number) & 1:  # No larger slice has covered it.
             rest = _slice_rest(cache, part, head)
         if rest != _REFUSED and entry.row == NO_ROW:

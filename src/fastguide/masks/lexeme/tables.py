@@ -47,7 +47,10 @@ MOVING = 2  # Python may be moving them.
 WITH_CROSSINGS = 1
 FOR_BOUNDS = 2  # It serves the same text with length bounds, so its crossings have lengths.
 # Most crossings go on with a letter or a digit. Each of these leaves out one kind of those.
-_NO_DIGITS, _NO_CAPITALS, _NO_SMALL_LETTERS, _ONLY_ASCII = 4, 8, 16, 32
+_NO_DIGITS = 4
+_NO_CAPITALS = 8
+_NO_SMALL_LETTERS = 16
+_ONLY_ASCII = 32
 
 _DIGITS, _CAPITALS, _SMALL_LETTERS = 0x3FF << 48, 0x3FFFFFF << 1, 0x3FFFFFF << 33  # In a first set.
 
@@ -176,8 +179,12 @@ def add_inside(cache: LexemeCache, entry: LexemeEntry, target: Words) -> None:
 def new_entry(cache: LexemeCache) -> LexemeEntry:
     """Initialise the next entry, which the caller has reserved, and appends once it is complete."""
     entry = cache.entries[cache.entries.size]
-    entry.is_usable, entry.low, entry.high = 1, 0, UNBOUNDED
-    entry.row, entry.greatest_rest, entry.reach = NO_ROW, 0, 0
+    entry.is_usable = 1
+    entry.low = 0
+    entry.high = UNBOUNDED
+    entry.row = NO_ROW
+    entry.greatest_rest = 0
+    entry.reach = 0
     entry.first_token = entry.end_token = cache.tokens.size
     cache.found.size = 0
     return entry
@@ -200,7 +207,9 @@ def shared_row(cache: LexemeCache, row: int) -> int:
 
     Many lexemes allow the same tokens, and a new row's memory takes long to reach.
     """
-    words, bits, code = cache.trie.row_words, span(cache.rows, row), 0
+    words = cache.trie.row_words
+    bits = span(cache.rows, row)
+    code = 0
     for word in range(words):
         code += bits[word] * (2 * word + 1)
     key = memo_keys.ROW | mix(code >> 32, code & 0xFFFFFFFF) & memo_keys.MAX_ROW_HASH
@@ -208,7 +217,8 @@ def shared_row(cache: LexemeCache, row: int) -> int:
     if not 0 <= earlier < row:  # An entry that was cut short may have given its row back.
         memo_put(cache.arena, EPSILON, key, row)
         return row
-    others, differences = span(cache.rows, earlier), 0
+    others = span(cache.rows, earlier)
+    differences = 0
     for word in range(words):
         differences |= bits[word] ^ others[word]
     if differences:
@@ -239,8 +249,10 @@ def close_tokens(cache: LexemeCache, entry: LexemeEntry, adds_ends: bool) -> Non
     if entry.row == NO_ROW and tokens.size - entry.first_token > _MAX_LISTED:
         entry.row = new_row(cache)
     if entry.row != NO_ROW:
-        row, listed = span(cache.rows, entry.row), span(tokens, 0)
+        row = span(cache.rows, entry.row)
+        listed = span(tokens, 0)
         for position in range(entry.first_token, tokens.size):
             set_bit(row, listed[position])
-        entry.row, tokens.size = shared_row(cache, entry.row), entry.first_token
+        entry.row = shared_row(cache, entry.row)
+        tokens.size = entry.first_token
     entry.end_token = tokens.size

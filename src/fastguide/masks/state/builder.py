@@ -11,15 +11,13 @@ from fastguide.automaton.arena import (
 )
 from fastguide.automaton.captures import FORGOTTEN
 from fastguide.automaton.copying import copy_node
-from fastguide.automaton.derivatives import openings
+from fastguide.automaton.derivatives import linear_form
 from fastguide.automaton.nodes import head_and_tail, split_off
 from fastguide.ir import kinds
+from fastguide.masks.budget_bounds.texts import UNKNOWN
 from fastguide.masks.lexeme.clamping import KEEP
+from fastguide.masks.lexeme.entries import token_set_entry, union_row
 from fastguide.masks.lexeme.tables import NO_ROW, has_bit, new_row, set_bit, shared_row
-from fastguide.masks.lexeme.token_sets import token_set_entry
-from fastguide.masks.lexeme.unions import union_row
-from fastguide.masks.quick_bound.texts import UNKNOWN
-from fastguide.masks.state.ceiling import note_successor
 from fastguide.masks.state.corrections import list_corrections
 from fastguide.masks.state.counts import list_between, with_clamped_counts
 from fastguide.masks.state.lexeme_tokens import add_lexeme, is_lexeme
@@ -29,15 +27,16 @@ from fastguide.masks.state.spaces import push_joined, starts_with_gap
 from fastguide.masks.state.sparse_mask import (
     BASE_MASK,
     BASE_ROW,
-    CEILING,
     DENIED,
     HEADER,
     ITEM_COUNT,
+    MAX_TOKENS_TO_FINISH,
     NO_MASK,
     GuideTables,
     add_item,
     write_mask,
 )
+from fastguide.masks.state.tokens_to_finish import note_successor
 from fastguide.masks.trie.reachability import can_finish
 from fastguide.masks.trie.walk import read_token, take_named
 from fastguide.native import kernel, linked, span
@@ -47,12 +46,13 @@ _MAX_ITEMS = 2048  # Beyond this, copying a row is quicker than setting bits.
 _MAX_LISTED = 256  # With more tokens than this beside the base row, entries share a row.
 _WALK_WORK = 60_000  # Once some openings have cost as much as a walk, one walk takes all the rest.
 _MAX_JOINED = 64  # Each is a lexeme, which may need a sweep.
-_FEWEST_ROUNDS, _MORE_ROUNDS = 2, 8
+_FEWEST_ROUNDS = 2
+_MORE_ROUNDS = 8
 
 
 @linked
 def _admit(guide: GuideTables, successor: int) -> bool:
-    """Whether tokens can lead from a successor to the end. If so, it counts towards the ceiling."""
+    """Whether tokens can lead from a successor to the end. If so, it is noted for budgets."""
     cache = guide.cache
     is_viable = successor != EMPTY
     if not cache.trie.is_complete:
@@ -65,7 +65,8 @@ def _admit(guide: GuideTables, successor: int) -> bool:
 @kernel
 def _filter_tokens(guide: GuideTables, start: int, state: int) -> None:
     """Drop the dead ends among the tokens listed from `start`, and mark those to check exactly."""
-    items, kept = guide.sparse_masks, start
+    items = guide.sparse_masks
+    kept = start
     for position in range(start, items.size):
         item = items[position]
         if 0 <= item < DENIED:
@@ -82,7 +83,9 @@ def _filter_tokens(guide: GuideTables, start: int, state: int) -> None:
 @kernel
 def _add_opening(guide: GuideTables, state: int) -> None:
     """Add the tokens that one `head . tail` allows, by the quickest method that suits its head."""
-    arena, cache, start = guide.arena, guide.cache, guide.sparse_masks.size
+    arena = guide.arena
+    cache = guide.cache
+    start = guide.sparse_masks.size
     head, tail = head_and_tail(arena, state)
     if arena.nodes[head].kind == kinds.TOKEN_SET:
         if _admit(guide, tail):
@@ -103,10 +106,13 @@ def _add_opening(guide: GuideTables, state: int) -> None:
 @kernel
 def _add_joining_gaps(guide: GuideTables, opening: int) -> None:
     """Add an opening, or those that `spaces.py` makes of it. They can start with gaps again."""
-    arena, base, most = guide.arena, guide.arena.stack.size, _MAX_JOINED
+    arena = guide.arena
+    base = guide.arena.stack.size
+    most = _MAX_JOINED
     push(arena, opening)
     while arena.stack.size > base:
-        opening, most = pop(arena), most - 1
+        opening = pop(arena)
+        most = most - 1
         if not starts_with_gap(arena, opening) or not push_joined(guide, opening, most):
             _add_opening(guide, opening)
 
@@ -114,11 +120,13 @@ def _add_joining_gaps(guide: GuideTables, opening: int) -> None:
 @kernel
 def _add_openings(guide: GuideTables, state: int) -> None:
     """Add the tokens of each opening of a state, and those that the grammar names."""
-    arena, rest = guide.arena, openings(guide.arena, state)
+    arena = guide.arena
+    rest = linear_form(guide.arena, state)
     floor = arena.work_left - _WALK_WORK
     while rest != MISSING and spend(arena, 1) and not guide.cache.arena.status:
         if arena.work_left < floor and not arena.named_tokens.size:  # A walk reads only bytes.
-            opening, rest = rest, MISSING
+            opening = rest
+            rest = MISSING
         else:
             opening, rest = split_off(arena, rest, kinds.UNION)
         _add_joining_gaps(guide, opening)
@@ -130,7 +138,9 @@ def _add_openings(guide: GuideTables, state: int) -> None:
 @kernel
 def _drop_repeated_checks(guide: GuideTables, start: int) -> None:
     """Several openings can list the same token. `passed` is all zeros before and after."""
-    items, starts, kept = guide.sparse_masks, guide.cache.trie.token_start, start
+    items = guide.sparse_masks
+    starts = guide.cache.trie.token_start
+    kept = start
     passed = span(guide.cache.passed, 0)
     for position in range(start, items.size):
         item = items[position]
@@ -149,8 +159,12 @@ def _drop_repeated_checks(guide: GuideTables, start: int) -> None:
 @kernel
 def _choose_base_row(guide: GuideTables, offset: int) -> None:
     """Replace some of a mask's entries with a base row, or all of them if they are slow to add."""
-    arena, cache, items, base = guide.arena, guide.cache, guide.sparse_masks, guide.arena.stack.size
-    row, listed = NO_ROW, 0
+    arena = guide.arena
+    cache = guide.cache
+    items = guide.sparse_masks
+    base = guide.arena.stack.size
+    row = NO_ROW
+    listed = 0
     for position in range(offset + HEADER, items.size):
         if items[position] < 0:
             entry = cache.entries[~items[position]]
@@ -158,11 +172,13 @@ def _choose_base_row(guide: GuideTables, offset: int) -> None:
             listed += entry.end_token - entry.first_token
             listed += 0 if entry.row == NO_ROW or entry.row == row else _MAX_LISTED + 1
             push(arena, ~items[position])
-    count, arena.stack.size = arena.stack.size - base, base
+    count = arena.stack.size - base
+    arena.stack.size = base
     is_merged = listed > _MAX_LISTED and not arena.status
     if is_merged:
         row = union_row(cache, span(arena.stack, base), count)
-    items[offset + BASE_ROW], kept = row, offset + HEADER
+    items[offset + BASE_ROW] = row
+    kept = offset + HEADER
     for position in range(kept, items.size):
         item = items[position]
         if item >= 0 or not (is_merged or cache.entries[~item].row == row != NO_ROW):
@@ -174,7 +190,8 @@ def _choose_base_row(guide: GuideTables, offset: int) -> None:
 @kernel
 def _check_exactly(guide: GuideTables, offset: int, state: int) -> None:
     """Run the exact checks, and push the removals."""
-    arena, items = guide.arena, guide.sparse_masks
+    arena = guide.arena
+    items = guide.sparse_masks
     kept = offset + HEADER
     for position in range(kept, items.size):
         item = items[position]
@@ -191,7 +208,10 @@ def _check_exactly(guide: GuideTables, offset: int, state: int) -> None:
 
 @kernel
 def _finish_mask(guide: GuideTables, offset: int, state: int) -> None:
-    arena, cache, items, base = guide.arena, guide.cache, guide.sparse_masks, guide.arena.stack.size
+    arena = guide.arena
+    cache = guide.cache
+    items = guide.sparse_masks
+    base = guide.arena.stack.size
     _choose_base_row(guide, offset)
     _check_exactly(guide, offset, state)
     items[offset + ITEM_COUNT] = items.size - offset - HEADER
@@ -199,12 +219,15 @@ def _finish_mask(guide: GuideTables, offset: int, state: int) -> None:
     row = new_row(cache) if is_long else NO_ROW
     if row != NO_ROW:  # Replace the items with a row.
         write_mask(guide, offset, span(cache.rows, row))
-        items[offset + BASE_ROW], items[offset + BASE_MASK] = shared_row(cache, row), NO_MASK
+        items[offset + BASE_ROW] = shared_row(cache, row)
+        items[offset + BASE_MASK] = NO_MASK
         items.size = offset + HEADER
     while arena.stack.size > base:
         add_item(guide, pop(arena))
     items[offset + ITEM_COUNT] = items.size - offset - HEADER
-    items[offset + CEILING] = min(guide.ceiling + 1, UNKNOWN) if guide.has_budgets else UNKNOWN
+    items[offset + MAX_TOKENS_TO_FINISH] = (
+        min(guide.max_tokens_to_finish + 1, UNKNOWN) if guide.has_budgets else UNKNOWN
+    )
 
 
 @kernel
@@ -215,8 +238,10 @@ def _open_mask(guide: GuideTables, base_mask: int) -> int:
     add_item(guide, 0)  # ITEM_COUNT
     add_item(guide, NO_ROW)  # BASE_ROW
     add_item(guide, base_mask)  # BASE_MASK
-    add_item(guide, 0)  # CEILING
-    guide.ceiling = -1 if base_mask == NO_MASK else items[base_mask + CEILING] - 1
+    add_item(guide, 0)  # MAX_TOKENS_TO_FINISH
+    guide.max_tokens_to_finish = (
+        -1 if base_mask == NO_MASK else items[base_mask + MAX_TOKENS_TO_FINISH] - 1
+    )
     return offset
 
 
@@ -246,7 +271,8 @@ def _direct_mask(guide: GuideTables, state: int) -> int:
 @kernel
 def _build_between(guide: GuideTables, state: int, rounds: int) -> bool:
     """Try to build a mask as `counts.py` describes. Return whether more rounds might serve."""
-    fewer, items = with_clamped_counts(guide, state, rounds), guide.sparse_masks
+    fewer = with_clamped_counts(guide, state, rounds)
+    items = guide.sparse_masks
     if fewer == state:
         return False
     inner = _direct_mask(guide, fewer)

@@ -2,13 +2,13 @@
 
 from fastguide.automaton.arena import EMPTY, EPSILON, MISSING, spend
 from fastguide.automaton.captures import FORGOTTEN
-from fastguide.automaton.derivatives import openings
+from fastguide.automaton.derivatives import linear_form
 from fastguide.automaton.encodings import QUOTE
 from fastguide.automaton.nodes import head_and_tail, split_off
 from fastguide.automaton.search import HAS_SINGLE_BYTES
 from fastguide.ir import kinds
-from fastguide.masks.quick_bound.states import quick_bound
-from fastguide.masks.quick_bound.texts import ROOMY_LENGTH
+from fastguide.masks.budget_bounds.states import structural_bound
+from fastguide.masks.budget_bounds.texts import COFINITE_LENGTH
 from fastguide.masks.state.relaxation import has_room, relax
 from fastguide.masks.state.sparse_mask import DENIED, HEADER, ITEM_COUNT, GuideTables, add_item
 from fastguide.masks.trie.reachability import has_bytes
@@ -21,7 +21,9 @@ from fastguide.vocabulary.trie import NO_TOKEN, ROOT, Trie, twin_of
 @kernel
 def _list_below(guide: GuideTables, capture: int, repeats: int, candidates: Trie, root: int) -> int:
     """List the tokens below a root that might repeat a value. Return the others' greatest bound."""
-    arena, trie, reached = guide.arena, guide.cache.trie, guide.cache.reached
+    arena = guide.arena
+    trie = guide.cache.trie
+    reached = guide.cache.reached
     walk(arena, candidates, reached, root, repeats)
     most = 0
     for position in range(1, reached.size):
@@ -32,40 +34,44 @@ def _list_below(guide: GuideTables, capture: int, repeats: int, candidates: Trie
             if rest <= EPSILON or not has_bytes(arena, trie, rest, HAS_SINGLE_BYTES):
                 add_item(guide, token | DENIED)
             elif guide.has_budgets:
-                most = max(most, quick_bound(arena, trie, rest))
+                most = max(most, structural_bound(arena, trie, rest))
             token = twin_of(candidates, token)
     return most
 
 
 @kernel
 def _list_repeats(guide: GuideTables, capture: int, tail: int) -> int:
-    """List the tokens that might repeat a value. Return what the others may add to the ceiling."""
-    arena, trie, slices = guide.arena, guide.cache.trie, guide.cache.slices
+    """List the tokens that might repeat a value. Return what the others may add to the bound."""
+    arena = guide.arena
+    trie = guide.cache.trie
+    slices = guide.cache.slices
     repeats = arena.nodes[relax(arena, capture, tail, FORGOTTEN)].right
     if repeats == EMPTY:
         return 0
     if not has_room(arena, capture) or not trie.has_common_bytes:
         return _list_below(guide, capture, repeats, trie, ROOT)
-    # In a roomy text only a quote can go wrong. A token with one leads with it, or is in no slice.
+    # In a cofinite text only a quote can go wrong. A token with one starts so, or is in no slice.
     most = _list_below(guide, capture, repeats, slices.forest, REST)
     for number in range(slices.slices.size):
         if slices.slices[number].lead == QUOTE:
             most = max(most, _list_below(guide, capture, repeats, slices.forest, REST + 1 + number))
-    return max(most, ROOMY_LENGTH)
+    return max(most, COFINITE_LENGTH)
 
 
 @linked
 def list_corrections(guide: GuideTables, state: int, relaxed_mask: int) -> None:
     """List, for an exact check, the tokens that the relaxed state's mask cannot decide."""
-    arena, items = guide.arena, guide.sparse_masks
+    arena = guide.arena
+    items = guide.sparse_masks
     position = relaxed_mask + HEADER + items[relaxed_mask + ITEM_COUNT]
     while position > relaxed_mask + HEADER and items[position - 1] >= DENIED:
         position -= 1
         add_item(guide, items[position])
-    rest, added = openings(arena, state), 0
+    rest = linear_form(arena, state)
+    added = 0
     while rest != MISSING and spend(arena, 1):
         member, rest = split_off(arena, rest, kinds.UNION)
         head, tail = head_and_tail(arena, member)
         if arena.nodes[head].kind == kinds.CAPTURE:
             added = max(added, _list_repeats(guide, head, tail))
-    guide.ceiling += added
+    guide.max_tokens_to_finish += added

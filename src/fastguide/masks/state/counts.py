@@ -20,15 +20,18 @@ _WORD = 0xFFFFFFFF
 @linked
 def with_clamped_counts(guide: GuideTables, state: int, rounds: int) -> int:
     """Return a state with `clamp_counts` applied to each text that it starts with."""
-    arena, rest = guide.arena, state
-    base, has_changed = arena.stack.size, False
+    arena = guide.arena
+    rest = state
+    base = arena.stack.size
+    has_changed = False
     while rest != MISSING and spend(arena, 1):
         member, rest = split_off(arena, rest, kinds.UNION)
         head, tail = head_and_tail(arena, member)
         if arena.nodes[head].kind == kinds.TEXT:
             clamped = clamp_counts(arena, guide.cache.trie, head, True, rounds)
             if clamped != head:
-                member, has_changed = pair(arena, clamped, tail), True
+                member = pair(arena, clamped, tail)
+                has_changed = True
         push_members(arena, member, kinds.UNION)
     if has_changed:
         return join_union(arena, base)
@@ -39,12 +42,17 @@ def with_clamped_counts(guide: GuideTables, state: int, rounds: int) -> int:
 @linked
 def list_between(guide: GuideTables, inner_mask: int, outer_mask: int) -> bool:
     """List, for an exact check, the tokens that only the outer mask has, unless they are many."""
-    cache, words, rows_before = guide.cache, guide.cache.trie.row_words, guide.cache.rows.size
-    first, second, count = new_row(cache), new_row(cache), 0
+    cache = guide.cache
+    words = guide.cache.trie.row_words
+    rows_before = guide.cache.rows.size
+    first = new_row(cache)
+    second = new_row(cache)
+    count = 0
     cache.rows.size = rows_before  # They are scratch.
     if second == NO_ROW:
         return False
-    inner, between = span(cache.rows, first), span(cache.rows, second)
+    inner = span(cache.rows, first)
+    between = span(cache.rows, second)
     write_mask(guide, inner_mask, inner)
     write_mask(guide, outer_mask, between)
     for word in range(words):

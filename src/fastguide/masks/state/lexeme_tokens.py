@@ -7,7 +7,7 @@ stands in for, as `borrowing.py` describes, or is EMPTY.
 from fastguide.automaton.arena import EMPTY, MISSING, OPENS_WITH_LEXEME, Node, spend
 from fastguide.automaton.attributes import may_start, next_start
 from fastguide.automaton.copying import copy_node
-from fastguide.automaton.derivatives import openings
+from fastguide.automaton.derivatives import linear_form
 from fastguide.automaton.nodes import head_and_tail, split_off
 from fastguide.automaton.search import HAS_SINGLE_BYTES
 from fastguide.automaton.transitions import step, try_step
@@ -19,7 +19,7 @@ from fastguide.masks.lexeme.crossings import (
     next_lexeme_entry,
     read_crossing,
 )
-from fastguide.masks.lexeme.lookup import find_lexeme
+from fastguide.masks.lexeme.entries import find_lexeme
 from fastguide.masks.lexeme.tables import (
     NO_ROW,
     TOKEN_END,
@@ -28,10 +28,10 @@ from fastguide.masks.lexeme.tables import (
     LexemeEntry,
     flags_before,
 )
-from fastguide.masks.state.borrowing import first_shared_lexeme, is_excluded, shared_lexeme
 from fastguide.masks.state.capture_tokens import add_capture
-from fastguide.masks.state.ceiling import last_step, note_successor, note_within
+from fastguide.masks.state.shared_strings import first_shared_lexeme, is_excluded, shared_lexeme
 from fastguide.masks.state.sparse_mask import DENIED, GuideTables, add_item
+from fastguide.masks.state.tokens_to_finish import last_step, note_successor, note_within
 from fastguide.masks.trie.reachability import has_bytes
 from fastguide.native import kernel, linked
 
@@ -59,7 +59,9 @@ def _add_ends(guide: GuideTables, entry: LexemeEntry, borrower: int) -> None:
     """Handle the tokens that end exactly where the lexeme does."""
     if not _has_bounds(entry) and borrower == EMPTY:
         return  # They all count as inside already.
-    arena, cache, group = guide.arena, guide.cache, guide.cache.groups[entry.ends]
+    arena = guide.arena
+    cache = guide.cache
+    group = guide.cache.groups[entry.ends]
     for position in range(group.start, group.end):
         crossing = cache.crossings[position]
         if not _has_bounds(entry):
@@ -74,12 +76,21 @@ def _add_group(
     guide: GuideTables, entry: LexemeEntry, byte: int, state: int, borrower: int
 ) -> None:
     """Add the crossings that go on with a byte. `state` is the tail after that byte."""
-    arena, cache, group = guide.arena, guide.cache, crossings_with_byte(guide.cache, entry, byte)
-    position, end, node, count = group.start, group.end, arena.nodes[state], 0
-    stepped, after_second = MISSING, EMPTY
+    arena = guide.arena
+    cache = guide.cache
+    group = crossings_with_byte(guide.cache, entry, byte)
+    position = group.start
+    end = group.end
+    node = arena.nodes[state]
+    count = 0
+    stepped = MISSING
+    after_second = EMPTY
     while position < end:
-        crossing, successor = cache.crossings[position], state
-        second, position, count = crossing.second_bytes & 0xFF, position + 1, count + 1
+        crossing = cache.crossings[position]
+        successor = state
+        second = crossing.second_bytes & 0xFF
+        position = position + 1
+        count = count + 1
         if second and not may_start(node, second):
             if end - position > _FEW_CROSSINGS:
                 position = first_crossing_from(cache, position, end, next_start(node, second))
@@ -88,7 +99,8 @@ def _add_group(
                 successor = last_step(guide, state, second)
             elif crossing.rest_length > 2:
                 if second != stepped:
-                    stepped, after_second = second, try_step(arena, state, second)
+                    stepped = second
+                    after_second = try_step(arena, state, second)
                 before, last = read_crossing(arena, cache.trie, after_second, crossing)
                 successor = last_step(guide, before, last)
             if successor != EMPTY and not is_excluded(arena, cache.trie, crossing, borrower):
@@ -148,7 +160,9 @@ def _add_entry(guide: GuideTables, number: int, tail: int, borrower: int, levels
     A few crossings are read one by one. Where there are many, the cache is asked what the next
     lexeme does with them, and so on for up to `levels` lexemes.
     """
-    arena, cache, entry = guide.arena, guide.cache, guide.cache.entries[number]
+    arena = guide.arena
+    cache = guide.cache
+    entry = guide.cache.entries[number]
     if entry.row != NO_ROW or entry.end_token > entry.first_token:
         add_item(guide, ~number)
     _add_ends(guide, entry, borrower)
@@ -158,7 +172,7 @@ def _add_entry(guide: GuideTables, number: int, tail: int, borrower: int, levels
     ):
         _add_crossings(guide, entry, tail, borrower)
         return
-    rest = openings(arena, tail)
+    rest = linear_form(arena, tail)
     while rest != MISSING and not arena.status and not cache.arena.status:
         opening, rest = split_off(arena, rest, kinds.UNION)
         whole_head, tail = head_and_tail(arena, opening)
@@ -178,10 +192,12 @@ def _add_entry(guide: GuideTables, number: int, tail: int, borrower: int, levels
 @kernel
 def add_lexeme(guide: GuideTables, head: int, tail: int) -> bool:
     """Add the tokens that can start `head . tail`. Return False if the cache cannot tell them."""
-    arena, cache = guide.arena, guide.cache
+    arena = guide.arena
+    cache = guide.cache
     if not has_bytes(arena, cache.trie, tail, HAS_SINGLE_BYTES):
         return False
-    shared, flags = first_shared_lexeme(arena, cache.trie, head), flags_before(arena.nodes[tail])
+    shared = first_shared_lexeme(arena, cache.trie, head)
+    flags = flags_before(arena.nodes[tail])
     number = MISSING if arena.status else find_lexeme(cache, arena, shared, flags)
     is_cut = number != MISSING and _has_bounds(cache.entries[number])
     if is_cut and _has_more_crossings(cache, cache.entries[number], arena.nodes[tail], _MAX_CUT):

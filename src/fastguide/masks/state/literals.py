@@ -4,8 +4,8 @@ from fastguide.automaton.arena import EMPTY, EPSILON, MISSING, Arena, Node, pop,
 from fastguide.automaton.nodes import concat, head_and_tail
 from fastguide.automaton.symbols import first_word_from, list_of, symbol_of
 from fastguide.ir import kinds
-from fastguide.masks.state.ceiling import note_successor, note_within
 from fastguide.masks.state.sparse_mask import GuideTables, add_item
+from fastguide.masks.state.tokens_to_finish import note_successor, note_within
 from fastguide.masks.trie.walk import child_of, walk
 from fastguide.native import kernel, linked
 from fastguide.vocabulary.trie import NO_TOKEN, ROOT, twin_of
@@ -43,12 +43,16 @@ def _push_range(arena: Arena, place: int, start: int, end: int, consumed: int) -
 @linked
 def _add_words_below(guide: GuideTables, place: int, head: Node, middle: int, tail: int) -> None:
     """Add the tokens below a trie node whose further bytes can start `head . middle . tail`."""
-    arena, stack = guide.arena, guide.arena.stack
-    base, listed = stack.size, list_of(arena, head)
+    arena = guide.arena
+    stack = guide.arena.stack
+    base = stack.size
+    listed = list_of(arena, head)
     _push_range(arena, place, head.low, head.high, head.extra)
     while stack.size > base and spend(arena, 1):
         stack.size -= 4
-        place, start, end = stack[stack.size], stack[stack.size + 1], stack[stack.size + 2]
+        place = stack[stack.size]
+        start = stack[stack.size + 1]
+        end = stack[stack.size + 2]
         consumed = stack[stack.size + 3]
         if symbol_of(listed, start, consumed) < 0:  # The shortest has ended.
             add_walk(guide, place, concat(arena, middle, tail))
@@ -73,15 +77,18 @@ def add_words(guide: GuideTables, head: int, tail: int) -> None:
 
 @linked
 def add_branches(guide: GuideTables, head: int, tail: int) -> None:
-    """The same for a TRIE. It notes no ceiling, which would need the state after each token."""
-    arena, base = guide.arena, guide.arena.stack.size
+    """The same for a TRIE. It notes no successor, which would need the state after each token."""
+    arena = guide.arena
+    base = guide.arena.stack.size
     push(arena, ROOT)
     push(arena, head)
     while arena.stack.size > base and spend(arena, 1):
-        index, place = pop(arena), pop(arena)
+        index = pop(arena)
+        place = pop(arena)
         while arena.nodes[index].kind == kinds.TRIE:
             branch = arena.nodes[index]
-            child, index = child_of(guide.cache.trie, place, branch.extra), branch.right
+            child = child_of(guide.cache.trie, place, branch.extra)
+            index = branch.right
             if child != MISSING:
                 _add_tokens_at(guide, child)
                 push(arena, child)

@@ -28,11 +28,11 @@ from fastguide.automaton.captures import (
     seen_values,
     with_values,
 )
-from fastguide.automaton.derivatives import derive, openings
+from fastguide.automaton.derivatives import derive, linear_form
 from fastguide.automaton.nodes import concat, head_and_tail, intern, pair, split_off, text
 from fastguide.automaton.set_operations import either, join_union, push_members
 from fastguide.ir import kinds
-from fastguide.masks.quick_bound.texts import is_roomy
+from fastguide.masks.budget_bounds.texts import is_cofinite
 from fastguide.native import kernel, linked
 
 _COUNT_STEP = 16  # A FORGOTTEN count is rounded up to a power of this, so that few differ.
@@ -58,13 +58,16 @@ def _erase(arena: Arena, index: int, values: int) -> int:
     if not arena.nodes[index].traits & HOLDS_VALUES or not descend(arena):
         return index
     key = memo_keys.WITH_FORGOTTEN if values == FORGOTTEN else memo_keys.WITH_BARRED
-    base, result = arena.stack.size, memo_get(arena, index, key)
+    base = arena.stack.size
+    result = memo_get(arena, index, key)
     while result == MISSING and arena.nodes[index].kind == kinds.CONCAT and spend(arena, 1):
         push(arena, index)
         index = arena.nodes[index].right
         result = memo_get(arena, index, key) if arena.nodes[index].traits & HOLDS_VALUES else index
     if result == MISSING:
-        node, top, rest = arena.nodes[index], arena.stack.size, index
+        node = arena.nodes[index]
+        top = arena.stack.size
+        rest = index
         if node.kind == kinds.UNION:
             while rest != MISSING and spend(arena, 1):
                 member, rest = split_off(arena, rest, kinds.UNION)
@@ -86,7 +89,8 @@ def _erase(arena: Arena, index: int, values: int) -> int:
 @kernel
 def _relaxed_texts(arena: Arena, capture: int) -> tuple[int, int]:
     """Return what remains of a CAPTURE's text without regard to the values, and of the values."""
-    base, index = arena.stack.size, capture
+    base = arena.stack.size
+    index = capture
     known = memo_get(arena, index, memo_keys.RELAXED_TEXTS)
     while known == MISSING and arena.nodes[arena.nodes[index].right].kind == kinds.CAPTURE:
         push(arena, arena.nodes[index].low)
@@ -98,10 +102,12 @@ def _relaxed_texts(arena: Arena, capture: int) -> tuple[int, int]:
         encoding = arena.nodes[whole].low
         repeats = text(arena, seen_values(arena, unordered, encoding), encoding)
     else:
-        whole, repeats = arena.nodes[known].left, arena.nodes[known].right
+        whole = arena.nodes[known].left
+        repeats = arena.nodes[known].right
     while arena.stack.size > base:
         byte = pop(arena)
-        whole, repeats = derive(arena, whole, byte), derive(arena, repeats, byte)
+        whole = derive(arena, whole, byte)
+        repeats = derive(arena, repeats, byte)
     if known == MISSING or index != capture:
         both = intern(arena, kinds.LINK, whole, repeats, 0, 0, 0)
         memo_put(arena, capture, memo_keys.RELAXED_TEXTS, both)
@@ -127,13 +133,16 @@ def erase_captures(arena: Arena, state: int, values: int) -> tuple[int, int]:
     """
     if not arena.nodes[state].traits & OPENS_WITH_CAPTURE:
         return _erase(arena, state, values), EMPTY
-    base, repeats, rest = arena.stack.size, EMPTY, openings(arena, state)
+    base = arena.stack.size
+    repeats = EMPTY
+    rest = linear_form(arena, state)
     while rest != MISSING and spend(arena, 1):
         member, rest = split_off(arena, rest, kinds.UNION)
         head, tail = head_and_tail(arena, member)
         if arena.nodes[head].kind == kinds.CAPTURE:
             parts = arena.nodes[relax(arena, head, tail, values)]
-            member, repeats = parts.left, either(arena, repeats, parts.right)
+            member = parts.left
+            repeats = either(arena, repeats, parts.right)
         else:
             member = _erase(arena, member, values)
         push_members(arena, member, kinds.UNION)
@@ -144,7 +153,7 @@ def erase_captures(arena: Arena, state: int, values: int) -> tuple[int, int]:
 def has_room(arena: Arena, capture: int) -> bool:
     """Whether a CAPTURE's values can bar only its closing quote, whatever they are."""
     whole = member_parts(arena, arena.nodes[arena.nodes[capture].extra].extra)[1]
-    return arena.nodes[whole].low == kinds.QUOTED and is_roomy(arena, arena.nodes[whole].left)
+    return arena.nodes[whole].low == kinds.QUOTED and is_cofinite(arena, arena.nodes[whole].left)
 
 
 @kernel

@@ -6,14 +6,14 @@ text, they are a slice that is admitted at once. GBNF's usual rule `ws` is such 
 
 from fastguide.automaton.arena import EMPTY, EPSILON, MISSING, OPAQUE, OPENINGS, Arena, Node, push
 from fastguide.automaton.attributes import next_start
-from fastguide.automaton.derivatives import openings
+from fastguide.automaton.derivatives import linear_form
 from fastguide.automaton.nodes import concat, head_and_tail, pair, repeat, split_off, text
 from fastguide.automaton.set_operations import either
 from fastguide.automaton.symbols import ASCII_END, list_of
 from fastguide.automaton.transitions import try_step
 from fastguide.ir import kinds
-from fastguide.masks.state.ceiling import note_within
 from fastguide.masks.state.sparse_mask import GuideTables
+from fastguide.masks.state.tokens_to_finish import note_within
 from fastguide.native import kernel, linked
 
 _SPACE, _CAPITAL_A, _CAPITAL_Z, _SMALL_A, _SMALL_Z = b" AZaz"
@@ -33,7 +33,8 @@ def _starts_no_word(node: Node) -> bool:
 @kernel
 def _is_short_ascii(arena: Arena, words: Node) -> bool:
     listed = list_of(arena, words)
-    start, end = listed[words.low], listed[words.high]
+    start = listed[words.low]
+    end = listed[words.high]
     is_short_ascii = end - start <= _MAX_SYMBOLS
     for position in range(start, end if is_short_ascii else start):
         is_short_ascii &= listed[position] < ASCII_END
@@ -67,7 +68,8 @@ def starts_with_gap(arena: Arena, opening: int) -> bool:
 @kernel
 def _joined(arena: Arena, gap: int, word: int) -> int:
     """Return one head for a gap and the head after it, or EMPTY if there is no quick one."""
-    first, second = _as_code_points(arena, gap), _as_code_points(arena, word)
+    first = _as_code_points(arena, gap)
+    second = _as_code_points(arena, word)
     if first != EMPTY and second != EMPTY:
         return text(arena, concat(arena, first, second), kinds.UTF8)
     # Few tokens go on with a literal, so the trie is walked for those.
@@ -81,9 +83,11 @@ def push_joined(guide: GuideTables, opening: int, most: int) -> bool:
 
     If more than `most` things can follow, or a word cannot be joined, push none and return False.
     """
-    arena, base = guide.arena, guide.arena.stack.size
+    arena = guide.arena
+    base = guide.arena.stack.size
     gap, tail = head_and_tail(arena, opening)
-    rest, others = openings(arena, tail), EPSILON if arena.nodes[tail].nullable else EMPTY
+    rest = linear_form(arena, tail)
+    others = EPSILON if arena.nodes[tail].nullable else EMPTY
     for _ in range(most):
         following, rest = split_off(arena, rest, kinds.UNION)
         if _may_start_with_letter(arena.nodes[following]):

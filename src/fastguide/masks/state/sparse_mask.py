@@ -26,7 +26,9 @@ from fastguide.native import (
 ITEM_COUNT = 0
 BASE_ROW = 1  # Or NO_ROW.
 BASE_MASK = 2  # Or NO_MASK. It takes the place of the row, and has no base mask of its own.
-CEILING = 3  # The most tokens that finishing takes after any of these, the stop token included.
+MAX_TOKENS_TO_FINISH = (
+    3  # The most tokens that finishing takes after any of these, the stop token included.
+)
 HEADER = 4
 
 NO_MASK = 0
@@ -45,9 +47,9 @@ class GuideTables(Record):
     previous_version: I64  # The `dfa_version` of `previous`, or MISSING.
     is_busy: I64  # The holder of the lock is using the arena.
     lexeme_cache_version: I64  # The sparse masks, and the nodes' copies, belong to it.
-    has_budgets: I64  # Each mask gets a ceiling.
+    has_budgets: I64  # Each mask gets its `MAX_TOKENS_TO_FINISH`.
     is_relaxed: I64  # The mask being made is that of a relaxed state.
-    ceiling: I64  # That of the mask being made, so far, and without the stop token.
+    max_tokens_to_finish: I64  # So far, for the mask being made, without the stop token.
     budget_masks: I64  # The address of a ring of masks that budgets have narrowed.
     budget_mask_capacity: I64
     budget_masks_made: I64
@@ -77,7 +79,8 @@ def _apply_items(guide: GuideTables, offset: int, target: Words) -> None:
 @kernel
 def write_mask(guide: GuideTables, offset: int, target: Words) -> None:
     """Expand the sparse mask at `offset` into the bitmask row `target`."""
-    masks, words = guide.sparse_masks, guide.cache.trie.row_words
+    masks = guide.sparse_masks
+    words = guide.cache.trie.row_words
     first = offset if masks[offset + BASE_MASK] == NO_MASK else masks[offset + BASE_MASK]
     if masks[first + BASE_ROW] == NO_ROW:
         clear_words(target, words)

@@ -34,7 +34,8 @@ def _search_bytes(arena: Arena, trie: Trie, index: int, claim: int) -> bool:
     number = best_visit(arena, heap)
     while number != MISSING:
         visit = arena.visits[number]
-        node, byte = arena.nodes[visit.node], visit.next_symbol
+        node = arena.nodes[visit.node]
+        byte = visit.next_symbol
         while byte < 256 and not (may_start(node, byte) and trie.byte_use[byte] & use):
             byte += 1
         if byte == 256:

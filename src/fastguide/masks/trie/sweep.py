@@ -88,7 +88,8 @@ def _meet(arena: Arena, sweep: Sweep, state: int) -> int:
     number = ~node.stamp
     if not 0 <= number < sweep.met.size or sweep.met[number].state != state:
         number = append(sweep.met)
-        sweep.met[number].state, sweep.met[number].token = state, NO_TOKEN
+        sweep.met[number].state = state
+        sweep.met[number].token = NO_TOKEN
         node.stamp = ~number
         if FIRST_OPEN <= number < _TABLED:
             moves = span(sweep.moves, number << 8)
@@ -126,9 +127,11 @@ def _learn(arena: Arena, sweep: Sweep, number: int, byte: int) -> int:
     state = sweep.met[number].state
     node = arena.nodes[state]
     if may_start(node, byte):
-        state, end = step(arena, state, byte), end_of_like_bytes(arena, node, byte)
+        state = step(arena, state, byte)
+        end = end_of_like_bytes(arena, node, byte)
     else:
-        state, end = EMPTY, next_start(node, byte)
+        state = EMPTY
+        end = next_start(node, byte)
     mark = state if state <= EPSILON else _meet(arena, sweep, state)
     mark = mark << FLAG_BITS | arena.nodes[state].nullable & MAY_END
     if number < _TABLED:
@@ -162,12 +165,15 @@ def mark_after(arena: Arena, sweep: Sweep, mark: int, byte: int) -> int:
 @kernel
 def _add_children(trie: Trie, sweep: Sweep, first: int, last: int, done: int) -> None:
     """Queue the children of the nodes `first` to `last`, extending a waiting span if they touch."""
-    start, end, spans = trie.first_child[first], trie.first_child[last + 1], sweep.spans
+    start = trie.first_child[first]
+    end = trie.first_child[last + 1]
+    spans = sweep.spans
     if spans.size > done and spans[spans.size - 1].end == start:
         spans[spans.size - 1].end = end
     elif start < end:
         added = spans[append(spans)]
-        added.start, added.end = start, end
+        added.start = start
+        added.end = end
 
 
 @kernel
@@ -176,10 +182,14 @@ def _mark_chunk(arena: Arena, trie: Trie, sweep: Sweep, start: int, end: int, do
 
     This is the hot loop. It is written with selects, so that its only branch is a rare one.
     """
-    marks, moves, parents = span(sweep.marks, 0), span(sweep.moves, 0), span(trie.parent, 0)
-    first, last = end, MISSING
+    marks = span(sweep.marks, 0)
+    moves = span(sweep.moves, 0)
+    parents = span(trie.parent, 0)
+    first = end
+    last = MISSING
     for place in range(start, end):
-        above, byte = marks[parents[place]], trie.label[place]
+        above = marks[parents[place]]
+        byte = trie.label[place]
         mark = moves[min(above >> FLAG_BITS, _TABLED) << 8 | byte]
         if mark == MISSING:
             mark = _learn(arena, sweep, above >> FLAG_BITS, byte)
@@ -196,7 +206,8 @@ def run_sweep(arena: Arena, trie: Trie, sweep: Sweep, state: int, roots: int) ->
 
     `roots` has a bit for each of the first nodes to start from. Those keep a mark of 0.
     """
-    spans, done = sweep.spans, 0
+    spans = sweep.spans
+    done = 0
     for position in range(spans.size):
         old = spans[position]
         clear_words(span(sweep.marks, old.start), old.end - old.start)
@@ -207,7 +218,8 @@ def run_sweep(arena: Arena, trie: Trie, sweep: Sweep, state: int, roots: int) ->
             sweep.marks[root] = mark
             _add_children(trie, sweep, root, root, 0)
     while done < spans.size and not arena.status:
-        start, end = spans[done].start, spans[done].end
+        start = spans[done].start
+        end = spans[done].end
         done += 1
         sweep.visited += end - start
         for chunk in range(start, end, _CHUNK):

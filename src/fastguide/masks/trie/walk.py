@@ -44,13 +44,16 @@ def walk(arena: Arena, trie: Trie, reached: Table[Reached], place: int, state: i
     The list is also the queue of this breadth-first walk. It has room for the whole trie.
     """
     start = reached[0]
-    start.place, start.state = place, state
-    count, done = 1, 0
+    start.place = place
+    start.state = state
+    count = 1
+    done = 0
     while done < count:
         parent = reached[done]
         done += 1
         state = parent.state
-        child, end = trie.first_child[parent.place], trie.first_child[parent.place + 1]
+        child = trie.first_child[parent.place]
+        end = trie.first_child[parent.place + 1]
         if child == end or state == EPSILON:
             continue
         node = arena.nodes[state]
@@ -59,7 +62,8 @@ def walk(arena: Arena, trie: Trie, reached: Table[Reached], place: int, state: i
                 successor = step(arena, state, trie.label[child])
                 if successor != EMPTY:
                     item = reached[count]
-                    item.place, item.state = child, successor
+                    item.place = child
+                    item.state = successor
                     count += 1
                 elif arena.status:
                     reached.size = 0

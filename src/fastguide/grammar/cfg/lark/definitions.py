@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fastguide.errors import GrammarError
 from fastguide.grammar.cfg.lark.syntax import File, Part, Source, Statement, read
 from fastguide.grammar.cfg.source import read_text
-from fastguide.grammar.reading_work import counted, spend
+from fastguide.grammar.input.work import counted, spend
 
 _STATEMENT_WORK = 4
 
@@ -18,14 +18,19 @@ class Definition:
     """A rule or a terminal. One that is only declared has no bodies."""
 
     def __init__(self, statement: Statement, scope: "Scope") -> None:
-        self.statement, self.scope = statement, scope
+        self.statement = statement
+        self.scope = scope
         self.is_terminal = statement.name.kind == "terminal"
         self.bodies = [Body(statement.body, scope)] if statement.body else []
         self.overridden: Definition | None = None
 
     def __str__(self) -> str:
         name = self.statement.name
-        return f"the {name.kind} {name.value} at {self.scope.source.place(name.position)}"
+        return f"the {name.kind} {name.value} at {self.place}"
+
+    @property
+    def place(self) -> str:
+        return self.scope.source.place(self.statement.name.position)
 
 
 class Body(NamedTuple):
@@ -37,7 +42,8 @@ class Library:
     """The files that `%import` can read, by their relative paths. Those in `folders` are added."""
 
     def __init__(self, files: dict[str, str], folders: Iterable[Path] = ()) -> None:
-        self._files, self._folders = files, list(folders)
+        self._files = files
+        self._folders = list(folders)
 
     def find(self, name: str) -> Source | None:
         for file in (folder / name for folder in self._folders):
@@ -72,7 +78,9 @@ class Scope:
         library: Library,
         importers: tuple[Source, ...] = (),
     ) -> None:
-        self.source, self.statements, self.library = source, statements, library
+        self.source = source
+        self.statements = statements
+        self.library = library
         self.names: dict[str, Definition] = {}
         self.importers = importers
         spend(_STATEMENT_WORK * len(statements))
@@ -99,7 +107,8 @@ class Scope:
         return [statement for statement in self.statements if statement.directive == directive]
 
     def _import(self, statement: Statement) -> "Scope":
-        name, position = "/".join(statement.path[:-1]) + ".lark", statement.name.position
+        name = "/".join(statement.path[:-1]) + ".lark"
+        position = statement.name.position
         if not (source := self.library.find(name)):
             cause = f"{name} is not in Lark's library; pass its folder in import_paths"
             raise self.source.invalid(position, cause)
@@ -149,9 +158,10 @@ class Scope:
     def check_names(self) -> None:
         """Also in the definitions that the start never reaches, as Lark does."""
         for statement in self.statements:
-            for use in uses_in(statement.body) if statement.body else ():
-                if use.value not in statement.parameters:
-                    self.find(use)
+            if statement.body:
+                for use in uses_in(statement.body):
+                    if use.value not in statement.parameters:
+                        self.find(use)
 
 
 def uses_in(body: Part) -> Iterator[Part]:
@@ -174,7 +184,11 @@ def terminals_in_order(root: Definition, done: Container[Definition]) -> Iterato
         current = next(reversed(path))
         following = next((part for part in path[current] if part not in done), None)
         if following in path:
-            raise GrammarError(f"{following} holds itself; only a rule, in lower case, can recurse")
+            raise GrammarError(
+                f"{following} holds itself",
+                place=following.place,
+                hint="only a rule, in lower case, can recurse",
+            )
         if following:
             path[following] = parts_of(following)
         else:

@@ -3,12 +3,12 @@
 import itertools
 from typing import Any
 
-from fastguide.errors import GrammarError
+from fastguide.errors import GrammarError, with_context
 from fastguide.grammar import json_schema
 from fastguide.grammar.cfg.lark.syntax import Part, Source
 from fastguide.grammar.cfg.substrings import substrings
-from fastguide.grammar.json_data import parse_json
-from fastguide.grammar.reading_work import spend
+from fastguide.grammar.input.files import parse_json
+from fastguide.grammar.input.work import spend
 from fastguide.grammar.regex import tree
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
@@ -23,7 +23,8 @@ def object_of(part: Part, source: Source) -> dict[str, Any]:
     try:
         value = parse_json(part.value, part.kind, "this is not valid JSON")
     except GrammarError as error:
-        raise type(error)(f"the {part.kind} at {source.place(part.position)}: {error}") from None
+        place = source.place(part.position)
+        raise with_context(error, f"the {part.kind} at {place}", place) from None
     if not isinstance(value, dict):
         raise source.invalid(part.position, "expected a JSON object")
     return value
@@ -37,14 +38,12 @@ def lower_schema(given: object, name: str) -> Expression:
             raise GrammarError("expected an object")
         schema = json_schema.read_schema(given)[0]
         settings = schema.get("x-guidance") if isinstance(schema, dict) else None
-        options = json_schema.Options(
-            _whitespace(settings), None, "schema", None, True, False, allows_point=False
-        )
+        options = json_schema.Options(_whitespace(settings), allows_point=False)
         expression = json_schema.lower_schema(schema, options)[0]
         if expression is ex.NOTHING:
             raise json_schema.explain_unsatisfiable(schema, options)
     except GrammarError as error:
-        raise type(error)(f"in {name}: {error}") from None
+        raise with_context(error, f"in {name}") from None
     return expression
 
 
@@ -113,7 +112,8 @@ def _intervals(numbers: list[Expression], separator: Expression, count: int | No
     dash = ex.literal("-")
     # For each count of intervals left: the rest from an interval's start, and from its end.
     levels = 1 if count is None else count
-    starts, ends = [ex.NOTHING] * (levels + 1), [ex.NOTHING] * (levels + 1)
+    starts = [ex.NOTHING] * (levels + 1)
+    ends = [ex.NOTHING] * (levels + 1)
     for number in reversed(numbers):
         for left in range(levels, 0, -1):
             after = ex.optional(ex.concat(separator, starts[left if count is None else left - 1]))

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from fastguide.errors import GrammarError, UnsupportedError
 from fastguide.grammar.cfg.lark.definitions import Body, Definition, Scope, terminals_in_order
+from fastguide.grammar.cfg.lark.leaves import Naming, Terminal, bodies_of, describe
 from fastguide.grammar.cfg.lark.syntax import Part
-from fastguide.grammar.cfg.lark.words import Naming, Word, bodies_of, describe
-from fastguide.grammar.reading_work import counted, spend
+from fastguide.grammar.input.work import counted, spend
 from fastguide.grammar.regex import dialects, terminals, tree
 from fastguide.grammar.regex.reader import Regex, read
 from fastguide.ir.expression import Expression
@@ -46,9 +46,9 @@ class _Pattern(NamedTuple):
 
 class LarkTerminals:
     def __init__(self) -> None:
-        self.doubts: list[str] = []
+        self.warnings: list[str] = []
         self._patterns: dict[Definition, _Pattern] = {}
-        self._words: dict[_Pattern, Word] = {}
+        self._words: dict[_Pattern, Terminal] = {}
 
     def word(self, terminal: Definition | Body) -> Expression:
         pattern = self._pattern_of(terminal)
@@ -62,13 +62,13 @@ class LarkTerminals:
         with Naming(body):
             return _machine(pattern.regex())
 
-    def _new_word(self, pattern: _Pattern, terminal: Definition | Body) -> Word:
+    def _new_word(self, pattern: _Pattern, terminal: Definition | Body) -> Terminal:
         if pattern.is_string and pattern.value and not pattern.flags:
             _check_characters(pattern.value)
-            return Word.of_strings(pattern.value)
-        forms, doubts = _matches(pattern.regex())
-        self.doubts += [f"{describe(terminal)} {doubt}" for doubt in doubts]
-        return Word(forms)
+            return Terminal.of_strings(pattern.value)
+        forms, warnings = _matches(pattern.regex())
+        self.warnings += [f"{describe(terminal)} {warning}" for warning in warnings]
+        return Terminal(forms)
 
     def _pattern_of(self, terminal: Definition | Body) -> _Pattern:
         if isinstance(terminal, Body):
@@ -110,7 +110,7 @@ class LarkTerminals:
             raise scope.source.invalid(part.position, "this regex is not closed on its line")
         if "\\" in written:
             if part.kind == "regex" and r'\\"' in _ESCAPE.findall(written):
-                self.doubts.append(
+                self.warnings.append(
                     f'{describe(Body(part, scope))} has \\\\", which Lark reads as a quote alone; '
                     'write \\\\["] for a backslash and a quote'
                 )
@@ -123,7 +123,7 @@ class LarkTerminals:
         for item, pattern in zip(part.parts, inner, strict=True):
             may_split = "|" in pattern.value and not pattern.is_string and not pattern.flags
             if may_split and item.kind != "choice" and _has_bare_alternatives(pattern.value):
-                self.doubts.append(
+                self.warnings.append(
                     f"{describe(Body(item, scope))} has alternatives, and Lark joins a neighbour "
                     "to the nearest one alone; put the regex in (?:...)"
                 )
@@ -136,7 +136,7 @@ def check_range(part: Part, scope: Scope, first: str, last: str) -> None:
 
 def _check_characters(string: str) -> None:
     if not string.isascii() and tree.text(string) is tree.NOTHING:
-        raise GrammarError("has a surrogate, which is not a character")
+        raise GrammarError("it has a surrogate, which is not a character")
 
 
 def _unescaped(escape: re.Match[str]) -> str:
@@ -181,15 +181,15 @@ def _root(regex: str) -> tree.Node:
 def check_may_be_empty(root: tree.Node) -> None:
     if root.has_looks:
         raise UnsupportedError(
-            "has an assertion, and can match the empty text; put the assertion in the terminal "
-            "beside it"
+            "it has an assertion, and can match the empty text",
+            hint="put the assertion in the terminal beside it",
         )
 
 
 @counted(maxsize=512)
 def _matches(regex: str) -> terminals.Terminal:
-    forms, doubts = terminals.first_matches(_root(regex))
-    return terminals.Terminal(forms, _read(regex).doubts + doubts)
+    forms, warnings = terminals.first_matches(_root(regex))
+    return terminals.Terminal(forms, _read(regex).warnings + warnings)
 
 
 @counted(maxsize=64)

@@ -11,14 +11,13 @@ from fastguide.grammar.cfg.lark.lark_terminals import (
     check_may_be_empty,
     check_range,
 )
+from fastguide.grammar.cfg.lark.leaves import Naming, Terminal, bodies_of, describe
 from fastguide.grammar.cfg.lark.syntax import Part
-from fastguide.grammar.cfg.lark.words import Naming, Word, bodies_of, describe
-from fastguide.grammar.reading_work import counted
+from fastguide.grammar.input.work import counted
 from fastguide.grammar.regex import dialects, terminals, tree
 from fastguide.grammar.regex.reader import Regex, read
 from fastguide.grammar.regex.tree import Node
-from fastguide.ir import charset
-from fastguide.ir import expression as ex
+from fastguide.ir import charset, expression as ex
 from fastguide.ir.expression import Expression
 from fastguide.ir.machine import Machine
 
@@ -29,7 +28,7 @@ _ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]{2})|.)")
 
 class LlguidanceTerminals:
     def __init__(self) -> None:
-        self.doubts: list[str] = []
+        self.warnings: list[str] = []
         self.lazy_repeats: list[str] = []  # The terminals that have one.
         self._regexes: dict[Definition, Node] = {}
         self._literals: dict[str, Node] = {}
@@ -40,8 +39,8 @@ class LlguidanceTerminals:
         if regex not in self._words:
             with Naming(terminal):
                 word = self._words[regex] = _word(regex)
-            if isinstance(word, Word):
-                self.doubts += [f"{describe(terminal)} {doubt}" for doubt in word.doubts]
+            if isinstance(word, Terminal):
+                self.warnings += [f"{describe(terminal)} {warning}" for warning in word.warnings]
         return self._words[regex]
 
     def shortest_word(self, rule: Definition, ending: Body | None) -> Expression:
@@ -50,10 +49,11 @@ class LlguidanceTerminals:
         with Naming(rule):
             regex = _without_looks(tree.sequence(parts))
             if regex.shortest == 0:
-                self.doubts.append(f"{rule} is lazy and can be empty, so it always is")
+                self.warnings.append(f"{rule} is lazy and can be empty, so it always is")
                 return ex.BLANK
-            word = Word.of_regex(terminals.without_starts(regex, regex, may_equal=True))
-        word.regex, word.is_lazy = regex, True
+            word = Terminal.of_regex(terminals.without_starts(regex, regex, may_equal=True))
+        word.regex = regex
+        word.is_lazy = True
         return word
 
     def ignored(self, body: Body) -> Machine:
@@ -71,12 +71,13 @@ class LlguidanceTerminals:
         return self._regexes[terminal]
 
     def _defined(self, definition: Definition) -> Node:
-        name, scope = definition.statement.name.value, definition.scope
+        name = definition.statement.name.value
+        scope = definition.scope
         if scope.is_larks_own and name in _COMMON:
             return _read(_COMMON[name]).tree
         if scope.is_larks_own and "common" not in scope.source.name:  # llguidance has only that.
             word = LarkTerminals().word(definition)
-            assert isinstance(word, Word)
+            assert isinstance(word, Terminal)
             return tree.choice([tree.Lowered(*form[:3]) for form in word.forms])
         return tree.choice([self._regex(*body) for body in bodies_of(definition)])
 
@@ -114,8 +115,8 @@ class LlguidanceTerminals:
             if not flags:
                 return tree.text(string_of(part, scope))
             written = re.escape(string_of(part, scope))
-        root, doubts = _read(f"(?{flags}){written}" if flags else written)
-        self.doubts += [f"{describe(Body(part, scope))} {doubt}" for doubt in doubts]
+        root, warnings = _read(f"(?{flags}){written}" if flags else written)
+        self.warnings += [f"{describe(Body(part, scope))} {warning}" for warning in warnings]
         if "?" in written and _has_lazy_repeat(root):
             self.lazy_repeats.append(describe(Body(part, scope)))
         return terminals.without_pasted_anchors(root)
@@ -142,7 +143,7 @@ def _read(regex: str) -> Regex:
 def _word(regex: Node) -> Expression:
     if regex.longest == 0 and not regex.has_looks:
         return ex.BLANK if regex.shortest == 0 else ex.NOTHING
-    word = Word.of_regex(_nonempty(regex))
+    word = Terminal.of_regex(_nonempty(regex))
     return word if regex.shortest else ex.optional(word)
 
 
@@ -154,7 +155,9 @@ def _nonempty(regex: Node) -> Node:
 
 def _without_looks(regex: Node) -> Node:
     if regex.has_looks:
-        raise UnsupportedError("has an assertion beside &, ~ or lazy; write it with & and ~ alone")
+        raise UnsupportedError(
+            "it has an assertion beside &, ~ or lazy", hint="write it with & and ~ alone"
+        )
     return regex
 
 

@@ -7,18 +7,18 @@ from typing import Any
 
 from fastguide.errors import GrammarError, warn
 from fastguide.grammar.cfg.graph import Linker
-from fastguide.grammar.cfg.lark import embedded, neighbours
+from fastguide.grammar.cfg.lark import embedded, lookarounds
 from fastguide.grammar.cfg.lark.definitions import Body, Library, Scope
-from fastguide.grammar.cfg.lark.gaps import Gaps
+from fastguide.grammar.cfg.lark.ignored_text import Gaps
 from fastguide.grammar.cfg.lark.lark_terminals import EmptyTerminalError, LarkTerminals
-from fastguide.grammar.cfg.lark.lazy_rivals import LazyRivals
+from fastguide.grammar.cfg.lark.lazy_terminals import LazyTerminals
+from fastguide.grammar.cfg.lark.leaves import Terminal
 from fastguide.grammar.cfg.lark.llguidance_terminals import LlguidanceTerminals
 from fastguide.grammar.cfg.lark.rules import Rules
 from fastguide.grammar.cfg.lark.syntax import Part, Source, read
-from fastguide.grammar.cfg.lark.words import Word
 from fastguide.grammar.cfg.left_recursion import remove_left_recursion
-from fastguide.grammar.cfg.source import check_is_grammar, warn_of_invisible
-from fastguide.grammar.reading_work import Allowance
+from fastguide.grammar.cfg.source import check_is_grammar, no_start_rule, warn_of_invisible
+from fastguide.grammar.input.work import metered
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 
@@ -78,8 +78,7 @@ def collect_imports(
         and not _is_bundle(text)
     ):
         check_is_grammar(text, start)
-        with Allowance():
-            Scope(Source(text), read(Source(text)).statements, Library(imports, paths))
+        metered(lambda: Scope(Source(text), read(Source(text)).statements, Library(imports, paths)))
     return imports
 
 
@@ -98,30 +97,32 @@ class _Lowering:
         self, scope: Scope, start: str, terminals: LarkTerminals | LlguidanceTerminals
     ) -> Expression:
         if start not in scope.names or scope.names[start].is_terminal:
-            cause = f"there is no rule {start!r} to start from; define it, or pass start="
-            raise scope.source.invalid(0, cause)
-        is_lark, options = isinstance(terminals, LarkTerminals), _options(scope)
+            raise no_start_rule(scope.source.invalid, start)
+        is_lark = isinstance(terminals, LarkTerminals)
+        options = _options(scope)
         rules = Rules(terminals, self._subgrammar)
-        root, words = rules.build(scope.names[start]), list(rules.words)
+        root = rules.build(scope.names[start])
+        words = list(rules.words)
         ignored = [
             terminals.ignored(Body(statement.body, scope))
             for statement in scope.with_directive("%ignore")
             if statement.body
         ]
-        for doubt in dict.fromkeys(terminals.doubts):
-            warn(doubt)
+        for warning in dict.fromkeys(terminals.warnings):
+            warn(warning)
         if any(word.is_lazy for word in words):
-            rivals = LazyRivals(root)
-            root, words = rivals.apply(), words + rivals.words
+            lazy = LazyTerminals(root)
+            root = lazy.apply()
+            words = words + lazy.words
         gaps = Gaps(ignored, self._max_ignored, is_lark, bool(options.get("ignore_once")))
         has_last_gap = is_lark and self._max_ignored is None
         if (ignored and not is_lark) or any(word.looks_outside() for word in words):
             has_first_gap = is_lark or bool(options.get("allow_initial_skip"))
-            root = neighbours.Seams(words, gaps, has_first_gap).thread(root, has_last_gap)
+            root = lookarounds.Seams(words, gaps, has_first_gap).thread(root, has_last_gap)
             has_last_gap = False
         remove_left_recursion(root)
         last_gap = ex.text(gaps.before(ex.BLANK, ())) if ignored and has_last_gap else ex.BLANK
-        return ex.concat(_WordLinker(gaps).link(root), last_gap)
+        return ex.concat(_TerminalLinker(gaps).link(root), last_gap)
 
     def bundle(self, text: str, start: str) -> Expression:
         source = Source(text)
@@ -164,17 +165,17 @@ def _options(scope: Scope) -> dict[str, object]:
                 place = scope.source.place(position)
                 warn(f"the option {name!r} at {place} is ignored; it is none of {_OPTIONS}")
             elif name == "allow_invalid_utf8" and value:
-                raise scope.source.unsupported(position, name, "is not supported; remove it")
+                raise scope.source.unsupported(position, name, "is not supported", hint="remove it")
             options[name] = value
     return options
 
 
-class _WordLinker(Linker):
+class _TerminalLinker(Linker):
     def __init__(self, gaps: Gaps) -> None:
         super().__init__()
         self._gaps = gaps
 
     def rebuild(self, part: Expression) -> Expression:
-        if isinstance(part, Word):
-            return neighbours.plain_text(part, self._gaps)
+        if isinstance(part, Terminal):
+            return lookarounds.plain_text(part, self._gaps)
         return super().rebuild(part)

@@ -1,4 +1,4 @@
-"""Building the rules that the start can reach. Their leaves are words, or `Sealed`."""
+"""Building the rules that the start can reach. Their leaves are words, or `OpaqueLeaf`."""
 
 import itertools
 import json
@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from fastguide.grammar.cfg import token_counts
-from fastguide.grammar.cfg.graph import Sealed
+from fastguide.grammar.cfg.graph import OpaqueLeaf
 from fastguide.grammar.cfg.lark import embedded, parametric
 from fastguide.grammar.cfg.lark.definitions import Body, Definition, Scope
+from fastguide.grammar.cfg.lark.leaves import Naming, Terminal, Terminals, only_declared, texts_of
 from fastguide.grammar.cfg.lark.llguidance_terminals import LlguidanceTerminals, string_of
 from fastguide.grammar.cfg.lark.syntax import Part
-from fastguide.grammar.cfg.lark.words import Naming, Terminals, Word, only_declared, texts_of
 from fastguide.grammar.cfg.tokens import read_token
-from fastguide.grammar.reading_work import spend
+from fastguide.grammar.input.work import spend
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 
@@ -34,8 +34,9 @@ class Rules:
     """`subgrammar` lowers an `@name` or a `%lark`."""
 
     def __init__(self, terminals: Terminals, subgrammar: Callable[[Body], Expression]) -> None:
-        self.words: dict[Word, None] = {}
-        self._terminals, self._subgrammar = terminals, subgrammar
+        self.words: dict[Terminal, None] = {}
+        self._terminals = terminals
+        self._subgrammar = subgrammar
         self._rules: dict[tuple[_Argument, ...], Expression] = {}
         self._queue: list[tuple[Definition, tuple[_Argument, ...]]] = []
         self._leaves: dict[object, Expression] = {}
@@ -51,7 +52,8 @@ class Rules:
         self, definition: Definition, arguments: tuple[_Argument, ...], use: Part, scope: Scope
     ) -> Expression:
         if not definition.bodies:
-            raise only_declared(f"the {use.kind} {use.value} at {scope.source.place(use.position)}")
+            place = scope.source.place(use.position)
+            raise only_declared(f"the {use.kind} {use.value} at {place}", place)
         if definition.is_terminal and not arguments:
             return self._word(definition, definition)
         parameters = definition.statement.parameters
@@ -72,7 +74,7 @@ class Rules:
 
     def _noted(self, leaf: Expression) -> Expression:
         for each in (leaf, *leaf.operands):
-            if isinstance(each, Word):
+            if isinstance(each, Terminal):
                 self.words[each] = None
         return leaf
 
@@ -85,7 +87,8 @@ class Rules:
 
     def _with_options(self, rule: Definition) -> Expression | None:
         """The body of a rule whose options change its texts. A capture changes none."""
-        options, source = rule.statement.options, rule.scope.source
+        options = rule.statement.options
+        source = rule.scope.source
         for name, value in options.items():
             if name == "temperature":
                 way_out = "only steers sampling; remove it, and set the sampler's"
@@ -129,7 +132,8 @@ class Rules:
             case "choice":
                 return self._factored([self._items(option, place) for option in part.parts])
             case "repeat":
-                body, (low, high, _) = self._lower(part.parts[0], place), part.value
+                body = self._lower(part.parts[0], place)
+                (low, high, _) = part.value
                 return ex.optional(body) if (low, high) == (0, 1) else ex.repeat(body, low, high)
             case "%if":
                 holds = self._evaluate(part.parts[1], place)
@@ -148,10 +152,10 @@ class Rules:
         if part.kind == "%json":
             spend(part.position // 1000)  # To find its line.
             name = f"the schema at {scope.source.place(part.position)}"
-            return Sealed(embedded.lower_schema(part.value, name))
+            return OpaqueLeaf(embedded.lower_schema(part.value, name))
         if part.kind == "%int_ranges":
-            return Sealed(embedded.ranges_of(part, scope.source))
-        return Sealed(self._subgrammar(Body(part, scope)))
+            return OpaqueLeaf(embedded.ranges_of(part, scope.source))
+        return OpaqueLeaf(self._subgrammar(Body(part, scope)))
 
     def _argument(self, part: Part, place: _Place) -> _Argument:
         """A part's expression, unless it names a template and gives it no arguments."""
@@ -191,19 +195,20 @@ class Rules:
                 spend(1 + len(group[0]) - column)
                 options.append(ex.concat(*group[0][column:]))
                 continue
-            end, shortest = column, min(map(len, group))
+            end = column
+            shortest = min(map(len, group))
             while end < shortest and all(row[end] is group[0][end] for row in group):
                 end += 1
             spend(len(group) * (1 + end - column))
             is_over = head is ex.BLANK or all(len(row) == end for row in group)
             rest = ex.BLANK if is_over else self._factored(group, end)
             options.append(ex.concat(*group[0][column:end], rest))
-        strings = [each for each in options if isinstance(each, Word) and each.strings]
+        strings = [each for each in options if isinstance(each, Terminal) and each.strings]
         if len(strings) < 2:
             return ex.union(*options)
         texts = tuple(sorted({text for word in strings for text in word.strings}))
-        joined = self._leaves.get(texts) or self._noted(Word.of_strings(*texts))
-        others = [each for each in options if not (isinstance(each, Word) and each.strings)]
+        joined = self._leaves.get(texts) or self._noted(Terminal.of_strings(*texts))
+        others = [each for each in options if not (isinstance(each, Terminal) and each.strings)]
         return ex.union(self._leaves.setdefault(texts, joined), *others)
 
 

@@ -3,10 +3,10 @@
 import re
 from typing import Any, NamedTuple
 
-from fastguide.errors import GrammarError, UnsupportedError
+from fastguide.errors import GrammarError, UnsupportedError, with_context
 from fastguide.grammar.cfg.source import unexpected
-from fastguide.grammar.reading_work import spend
-from fastguide.grammar.source_text import line_and_column
+from fastguide.grammar.input.hints import line_and_column
+from fastguide.grammar.input.work import spend
 
 _COMMENT = r"(?://|\#)[^\n]*+"
 _TOKEN = re.compile(
@@ -36,12 +36,17 @@ class Source(NamedTuple):
     def place(self, position: int) -> str:
         return line_and_column(self.text, position) + (self.name and f" of {self.name}")
 
-    def invalid(self, position: int, cause: str) -> GrammarError:
-        return GrammarError(f"invalid Lark at {self.place(position)}: {cause}")
-
-    def unsupported(self, position: int, what: str, way_out: str) -> UnsupportedError:
+    def invalid(self, position: int, cause: str, hint: str | None = None) -> GrammarError:
         place = self.place(position)
-        return UnsupportedError(f"the grammar has {what} at {place}, which {way_out}")
+        return with_context(GrammarError(cause, hint=hint), f"invalid Lark at {place}", place)
+
+    def unsupported(
+        self, position: int, what: str, why: str, hint: str | None = None
+    ) -> UnsupportedError:
+        place = self.place(position)
+        return UnsupportedError(
+            f"the grammar has {what} at {place}, which {why}", place=place, hint=hint
+        )
 
 
 class Part(NamedTuple):
@@ -92,14 +97,18 @@ class _Parser:
         self._tokens = self._tokenize()[::-1]
 
     def _tokenize(self) -> list[Part]:
-        text, tokens, position, kind = self._source.text, [], 0, ""
+        text = self._source.text
+        tokens = []
+        position = 0
+        kind = ""
         while kind != "end":
             spend(_TOKEN_WORK)
             match = _TOKEN.match(text, position)
             assert match
             assert match.lastgroup
             kind = match.lastgroup
-            value, (start, position) = match[kind], match.span(kind)
+            value = match[kind]
+            (start, position) = match.span(kind)
             if kind in ("mark", "directive"):
                 kind = value
                 if kind in _JSON_DIRECTIVES:
@@ -112,7 +121,8 @@ class _Parser:
         return tokens
 
     def _json_text(self, position: int) -> tuple[str, int]:
-        text, depth = self._source.text, 0
+        text = self._source.text
+        depth = 0
         if not (start := _JSON_START.match(text, position)):
             raise self._source.invalid(position, "expected a JSON object")
         if start[1]:
@@ -131,7 +141,9 @@ class _Parser:
             return self._tokens.pop()
         found = self._tokens[-1]
         if found.kind == "::=":
-            raise self._source.invalid(found.position, "::= is GBNF's; use Grammar.gbnf for that")
+            raise self._source.invalid(
+                found.position, "::= is GBNF's", hint="use Grammar.gbnf for that"
+            )
         shown = (
             "the end of the line" if found.kind in ("newline", "end") else repr(found.value[:30])
         )
@@ -208,7 +220,8 @@ class _Parser:
         return Statement(directive, name, self._choice(), parameters, options)
 
     def _options(self) -> dict[str, Part]:
-        self.needs_llguidance, options = True, {}
+        self.needs_llguidance = True
+        options = {}
         while not self._take("]"):
             name = self._need("an option", "rule")
             if self._take("="):
@@ -236,7 +249,8 @@ class _Parser:
         return part
 
     def _sequence(self) -> Part:
-        position, items = self._tokens[-1].position, []
+        position = self._tokens[-1].position
+        items = []
         while self._tokens[-1].kind not in _SEQUENCE_ENDS:
             items.append(self._counted(self._atom()))
         return items[0] if len(items) == 1 else Part("sequence", position, None, tuple(items))
@@ -249,7 +263,8 @@ class _Parser:
         if self._take("count"):
             least, comma, most = count.value[1:-1].replace(" ", "").partition(",")
             low = int(least or 0)
-            high, written = (int(most) if most else None) if comma else low, count.value
+            high = (int(most) if most else None) if comma else low
+            written = count.value
         elif count.kind == "~" and self._tokens[-2].kind == "number":
             self._tokens.pop()
             low = high = self._integer()

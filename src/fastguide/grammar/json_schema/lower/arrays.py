@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
-from fastguide.grammar.json_data import Json
+from fastguide.grammar.input.files import Json
 from fastguide.grammar.json_schema.lower.context import Context
 from fastguide.grammar.json_schema.lower.distinct import distinct_members
 from fastguide.grammar.json_schema.lower.listing import list_values
@@ -17,8 +17,7 @@ from fastguide.grammar.json_schema.normalise.shapes import (
     failing,
     intersect,
 )
-from fastguide.ir import expression as ex
-from fastguide.ir import kinds
+from fastguide.ir import expression as ex, kinds
 from fastguide.ir.expression import Expression, Member
 
 _Counts: TypeAlias = tuple[int, ...]
@@ -34,15 +33,17 @@ class _Kind(NamedTuple):
 
 
 def lower_array(context: Context, shape: Shape, depth: int) -> Expression:
-    low, high = shape.min_items, shape.max_items
+    low = shape.min_items
+    high = shape.max_items
     if high is not None and low > high:
         return ex.NOTHING
     if shape.unique and (high is None or high > 1):
         if (expression := _unique(context, shape, depth)) is not None:
             return expression
         error = shape.unique.unsupported(
-            "these items cannot be compared; give them one schema, of scalars or of objects "
-            "with named properties, or remove the keyword"
+            "these items cannot be compared",
+            hint="give them one schema, of scalars or of objects with named properties, or "
+            "remove the keyword",
         )
         context.algebra.normaliser.keywords.waive(shape.unique, error)
     if shape.at_least or shape.at_most:
@@ -51,7 +52,9 @@ def lower_array(context: Context, shape: Shape, depth: int) -> Expression:
 
 
 def _plain(context: Context, shape: Shape, depth: int) -> Expression:
-    style, low, high = context.style, shape.min_items, shape.max_items
+    style = context.style
+    low = shape.min_items
+    high = shape.max_items
     # The first item is set apart even without a prefix, since no comma comes before it.
     singles = [context.value(item, depth) for item in shape.prefix_items or (shape.items,)]
     other = ex.concat(style.comma, context.value(shape.items, depth))
@@ -117,7 +120,8 @@ def _captured_tuple(
     Each of those has plenty of values, so that earlier items cannot use them up.
     """
     assert shape.unique is not None
-    length, style = len(shape.prefix_items), context.style
+    length = len(shape.prefix_items)
+    style = context.style
     schemas = [shape.item(index) for index in range(length + 1)][: shape.max_items]
     alternatives = [each for index in shared for each in context.algebra.shapes(schemas[index])]
     if any(each.values is not None for each in alternatives):
@@ -172,14 +176,17 @@ class _Tallies:
 
     def __init__(self, context: Context, shape: Shape, depth: int) -> None:
         shape = _without_needless_tallies(context, shape)
-        self.context, self.shape, self.depth = context, shape, depth
+        self.context = context
+        self.shape = shape
+        self.depth = depth
         self.tallies = shape.at_least + shape.at_most
         self.prefix_length = _prefix_length(shape)
         self.spend = context.algebra.normaliser.spend
 
     def lower(self) -> Expression | None:
         """None if the items must differ, but cannot be compared."""
-        shape, others = self.shape, self.kinds_at(self.prefix_length)
+        shape = self.shape
+        others = self.kinds_at(self.prefix_length)
         if not shape.unique or shape.max_items in range(self.prefix_length + 2):
             value = self.context.value
             return self.of_members([(Member(value(s, self.depth)), counts) for s, counts in others])
@@ -194,10 +201,12 @@ class _Tallies:
         return ex.union(*map(self.of_members, layouts))
 
     def of_members(self, members: list[tuple[Member, tuple[bool, ...]]]) -> Expression:
-        style, shape = self.context.style, self.shape
+        style = self.context.style
+        shape = self.shape
         members = [(member, counts) for member, counts in members if member.entry is not ex.NOTHING]
         start = tuple(tally.limit for tally in self.tallies)
-        layers, steps = [{start}], []
+        layers = [{start}]
+        steps = []
         for position in range(self.prefix_length):
             options = self.kinds_at(position)
             steps.append({left: list(self.steps(left, options)) for left in layers[-1]})
@@ -256,7 +265,8 @@ class _Tallies:
         self, members: list[tuple[Member, tuple[bool, ...]]], left: _Counts
     ) -> Expression:
         """The union over each way to share the limits out among the members."""
-        shape, style = self.shape, self.context.style
+        shape = self.shape
+        style = self.context.style
         bounds = {(tuple(0 for _ in members), tuple(member.high for member, _ in members))}
         for number, limit in enumerate(left):
             counted = [index for index, (_, counts) in enumerate(members) if counts[number]]

@@ -82,8 +82,11 @@ class Step:
     """The moves over one key of a shape."""
 
     def __init__(self, algebra: Algebra, schemas: Schemas, shape: Shape, key: str) -> None:
-        self._algebra, self._schemas, self._key = algebra, schemas, key
-        self._own, self._is_needed = algebra.validator.member(shape, key), shape.needs(key)
+        self._algebra = algebra
+        self._schemas = schemas
+        self._key = key
+        self._own = algebra.validator.member(shape, key)
+        self._is_needed = shape.needs(key)
         self._rests: dict[Choice, tuple[dict[int, Choice], Choice] | None] = {}
         self._verdicts: dict[frozenset[int], bool] = {}
 
@@ -111,7 +114,8 @@ class Step:
         if choice not in self._rests:
             self._algebra.normaliser.charge(10 + 2 * sum(map(len, choice)))
             by_schema: dict[int, set[Way]] = {}
-            without, is_touched = set(), False
+            without = set()
+            is_touched = False
             for way in choice:
                 demand = next((each for each in way if each.key == self._key), None)
                 is_touched |= demand is not None

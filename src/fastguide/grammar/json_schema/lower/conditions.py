@@ -36,7 +36,9 @@ _ABOUT_NAMED_KEYS = {"types", "properties", "required", "implied", "present", "c
 
 class ManyConditions:
     def __init__(self, context: Context, objects: Objects) -> None:
-        self._context, self._algebra, self._objects = context, context.algebra, objects
+        self._context = context
+        self._algebra = context.algebra
+        self._objects = objects
         self._normaliser = context.algebra.normaliser
         self._schemas = Schemas(context.algebra)
 
@@ -45,7 +47,8 @@ class ManyConditions:
         alternatives = self._normaliser.shapes(schema)
         if depth == 0 or not any(map(_has_many_conditions, alternatives)):
             return self._algebra.shapes(schema), []
-        others, lowered = [], []
+        others = []
+        lowered = []
         for shape in alternatives:
             if _has_many_conditions(shape) and (objects := self._lower(shape, inside(depth))):
                 lowered.append(objects)
@@ -56,7 +59,9 @@ class ManyConditions:
     def _lower(self, shape: Shape, depth: int) -> Expression | None:
         """None if the conditions are better multiplied out."""
         declared = {**(shape.properties or {}), **shape.required}
-        keys, choices, others = shape.named_keys(), [], []
+        keys = shape.named_keys()
+        choices = []
+        others = []
         for condition in shape.conditions:
             ways = self._algebra.solve(Shape(types=shapes.OBJECT, conditions=(condition,)))
             if all(self._is_simple(way, shape) for way in ways):
@@ -70,7 +75,7 @@ class ManyConditions:
         is_ordered = self._objects.is_ordered(shape)
         # Otherwise some order of keys is lost, which multiplying out would keep.
         if not (is_ordered and keys.keys() <= declared.keys()) and len(groups) < _MANY_GROUPS:
-            with self._normaliser.budget.trial(_MULTIPLYING_WORK):
+            with self._normaliser.combinations.trial(_MULTIPLYING_WORK):
                 self._algebra.solve(shape)
                 return None
         return self._of_bases(shape, others, [*keys], choices, depth)
@@ -114,14 +119,19 @@ class _Form:
     def __init__(
         self, context: Context, objects: Objects, schemas: Schemas, shape: Shape, depth: int
     ) -> None:
-        self._context, self._objects, self._schemas = context, objects, schemas
-        self._shape, self._depth = with_closing(shape, context.options), depth
-        self._algebra, self._style = context.algebra, context.style
+        self._context = context
+        self._objects = objects
+        self._schemas = schemas
+        self._shape = with_closing(shape, context.options)
+        self._depth = depth
+        self._algebra = context.algebra
+        self._style = context.style
         self._entries: dict[tuple[str, frozenset[int]], Expression] = {}
 
     def lower(self, mentioned: list[str], choices: list[Choice]) -> Expression:
         """The keys of a group come together if no other order has few enough states."""
-        shape, style = self._shape, self._style
+        shape = self._shape
+        style = self._style
         keys = list(shape.named_keys() | dict.fromkeys(mentioned))
         groups = groups_of(keys, choices)
         group_of = {key: group.keys for group in groups for key in group.keys}
@@ -186,7 +196,8 @@ class _Form:
                 )
                 for state, (members, may_end) in following.items()
             }
-            later, following = following, {}
+            later = following
+            following = {}
             for state, (present, absent) in layer.items():
                 members, may_end = (ex.NOTHING, False) if absent is None else later[absent]
                 taken = [ex.concat(self._entry(key, each), rests[after]) for each, after in present]

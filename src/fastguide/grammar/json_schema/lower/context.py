@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fastguide.grammar.json_data import Json
+from fastguide.grammar.input.files import Json
 from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.normalise import shapes
 from fastguide.grammar.json_schema.normalise.algebra import Algebra
@@ -37,7 +37,8 @@ class Context(NamedTuple):
 
 def scalar_options(shape: Shape, allows_point: bool, style: syntax.Style) -> list[Expression]:
     """The texts of each scalar type that a shape has."""
-    types, options = shape.types, []
+    types = shape.types
+    options = []
     if types & shapes.STRING:
         options.append(style.string(string_values(shape)))
     if types & shapes.NUMBER:

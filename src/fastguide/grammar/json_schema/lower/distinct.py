@@ -2,7 +2,7 @@
 
 from fastguide.automaton.queries import count_texts
 from fastguide.errors import warn
-from fastguide.grammar.json_data import Json
+from fastguide.grammar.input.files import Json
 from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.digits import ZEROS
 from fastguide.grammar.json_schema.lower.context import Context
@@ -14,8 +14,7 @@ from fastguide.grammar.json_schema.normalise import costs, shapes
 from fastguide.grammar.json_schema.normalise.scalars import number_forms, string_values
 from fastguide.grammar.json_schema.normalise.shapes import Schema, Shape, constant, identity
 from fastguide.grammar.json_schema.resolve.places import Place
-from fastguide.ir import expression as ex
-from fastguide.ir import kinds
+from fastguide.ir import expression as ex, kinds
 from fastguide.ir.expression import Expression, Member
 
 _FEW_SCALARS = 12

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from fastguide.automaton.queries import check_emptiness
+from fastguide.caches import memoize
 from fastguide.grammar.json_schema.normalise.algebra import Algebra
 from fastguide.grammar.json_schema.normalise.keywords import unmatched
 from fastguide.grammar.json_schema.normalise.shapes import NEVER, Rule, Schema, Shape
@@ -11,7 +12,6 @@ from fastguide.grammar.json_schema.options import Options
 from fastguide.grammar.json_schema.syntax import is_text
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
-from fastguide.native.caches import memoize
 
 _MAX_SEARCH = 2_000_000
 

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Hashable, Iterator
 
-from fastguide.grammar.json_data import Json
+from fastguide.grammar.input.files import Json
 from fastguide.grammar.json_schema.lower.context import Context
 from fastguide.grammar.json_schema.lower.keys import KeyClasses, with_closing
 from fastguide.grammar.json_schema.normalise import costs, shapes
@@ -27,7 +27,9 @@ def list_values(context: Context, alternatives: list[Shape], limit: int) -> list
 
 class _Listing:
     def __init__(self, context: Context, limit: int) -> None:
-        self._algebra, self._options, self._limit = context.algebra, context.options, limit
+        self._algebra = context.algebra
+        self._options = context.options
+        self._limit = limit
         self._charge = context.algebra.normaliser.charge
 
     def of_shapes(self, alternatives: list[Shape], nesting: int) -> list[Json]:

@@ -2,29 +2,29 @@
 
 import contextlib
 import functools
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 from fastguide.automaton.queries import check_emptiness
 from fastguide.errors import GrammarError, LimitError
-from fastguide.grammar.json_data import Json
+from fastguide.grammar.input.files import Json
 from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.lower.alternatives import Alternatives
-from fastguide.grammar.json_schema.lower.arguments import lower_arguments
+from fastguide.grammar.json_schema.lower.conditions import ManyConditions
 from fastguide.grammar.json_schema.lower.context import NO_DEPTH_LIMIT, Context
+from fastguide.grammar.json_schema.lower.objects import Objects
 from fastguide.grammar.json_schema.lower.one_line import NotRegularError, json_text
 from fastguide.grammar.json_schema.lower.plain import Plain, scalars
 from fastguide.grammar.json_schema.normalise import costs, shapes
 from fastguide.grammar.json_schema.normalise.algebra import Algebra
+from fastguide.grammar.json_schema.normalise.complement import container_shape
 from fastguide.grammar.json_schema.normalise.instances import Validator
 from fastguide.grammar.json_schema.normalise.normaliser import Normaliser
-from fastguide.grammar.json_schema.normalise.shapes import Schema, place_of
-from fastguide.grammar.json_schema.normalise.xgrammar import XGrammarReader
+from fastguide.grammar.json_schema.normalise.shapes import Schema, Shape, place_of
 from fastguide.grammar.json_schema.options import Options
 from fastguide.grammar.json_schema.resolve.places import Place
 from fastguide.grammar.json_schema.resolve.references import Registry
-from fastguide.grammar.json_schema.styles import spelling_of
-from fastguide.ir import expression as ex
-from fastguide.ir import kinds
+from fastguide.grammar.json_schema.styles import Spelling, spelling_of
+from fastguide.ir import expression as ex, kinds
 from fastguide.ir.expression import Expression, Member
 from fastguide.ir.program import Prelude, flatten
 
@@ -53,9 +53,10 @@ def explain_unsatisfiable(value: Json, options: Options) -> GrammarError:
             place = place_of(culprit) or place
     limit = "" if options.max_depth is None else f" within max_depth={options.max_depth}"
     return GrammarError(
-        f"no JSON value{limit} satisfies the schema at {place.pointer}; look for keywords that "
-        "contradict each other, oneOf branches that always match together, or a $ref that "
-        "requires itself"
+        f"no JSON value{limit} satisfies the schema at {place.pointer}",
+        hint="look for keywords that contradict each other, oneOf branches that always match "
+        "together, or a $ref that requires itself",
+        place=place.pointer,
     )
 
 
@@ -66,8 +67,6 @@ class _Lowering:
         self.registry = Registry(value, options.documents or {})
         self.options = options
         self.normaliser = Normaliser(self.registry, options)
-        if options.is_xgrammar:
-            self.normaliser.keywords = XGrammarReader(self.registry, options)
         if options.is_python_type:
             self.normaliser.keywords.json_text = self._json_text
         self._json_texts: dict[Hashable, Expression | None] = {}
@@ -95,14 +94,17 @@ class _Lowering:
         return expression
 
     def required_parts(self, schema: Schema) -> Iterator[Schema]:
-        """Nothing where there are several alternatives, since no one part is then to blame."""
-        alternatives, validator = self.normaliser.shapes(schema), Validator(self.normaliser)
-        for shape in alternatives if len(alternatives) == 1 else ():
-            if shape.types == shapes.OBJECT:
-                yield from filter(None, (validator.member(shape, key) for key in shape.required))
-            elif shape.types == shapes.ARRAY:
-                count = min(shape.min_items, len(shape.prefix_items) + 1)
-                yield from filter(None, map(shape.item, range(count)))
+        """The schemas of the parts that a value must have. With several alternatives, none."""
+        alternatives = self.normaliser.shapes(schema)
+        if len(alternatives) != 1:
+            return
+        (shape,) = alternatives
+        if shape.types == shapes.OBJECT:
+            validator = Validator(self.normaliser)
+            yield from filter(None, (validator.member(shape, key) for key in shape.required))
+        elif shape.types == shapes.ARRAY:
+            count = min(shape.min_items, len(shape.prefix_items) + 1)
+            yield from filter(None, map(shape.item, range(count)))
 
     def first_empty(self, parts: list[Schema]) -> Schema | None:
         meter = self.registry.meter
@@ -151,7 +153,8 @@ class _Lowering:
         if (text := self._json_texts[key]) is None:
             raise schema.unsupported(
                 "the JSON inside a string cannot be recursive, or hold a set or a dict with a "
-                "length; use the inner type without Json[...]"
+                "length",
+                hint="use the inner type without Json[...]",
             )
         return text
 
@@ -188,3 +191,29 @@ def _any_value(style: syntax.Style, key_order: str) -> Expression:
     others = [each for name, each in scalars(style)[True].items() if name != "integer"]
     ex.define(value, ex.union(*others, style.items(value, 0, None), objects))
     return value
+
+
+def lower_arguments(
+    algebra: Algebra,
+    options: Options,
+    spelling: Spelling,
+    value: Callable[[Schema, int], Expression],
+) -> Expression:
+    """A schema that admits no object is written as one value, with no element around it."""
+    assert spelling.arguments is not None
+    root: Schema = (algebra.normaliser.registry.root,)
+    if spelling.members:
+        value = Alternatives(algebra, options, spelling.values, value, spelling.members).lower
+    context = Context(algebra, options, spelling.arguments, value)
+    lowering = Objects(context)
+    alternatives, lowered = ManyConditions(context, lowering).split(root, NO_DEPTH_LIMIT)
+    objects: list[Shape] = []
+    for shape in alternatives:
+        if shape.values is not None:
+            listed = algebra.validator.values_of(shape)
+            objects += [container_shape(each) for each in listed if isinstance(each, dict)]
+        elif shape.types & shapes.OBJECT:
+            objects.append(shape)
+    if not objects and not lowered:
+        return value(root, NO_DEPTH_LIMIT)
+    return ex.union(*[lowering.lower(shape, NO_DEPTH_LIMIT) for shape in objects], *lowered)

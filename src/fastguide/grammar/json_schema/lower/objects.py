@@ -7,8 +7,7 @@ from fastguide.automaton.queries import count_texts
 from fastguide.grammar.json_schema.lower.context import Context
 from fastguide.grammar.json_schema.lower.keys import KeyClass, KeyClasses, with_closing
 from fastguide.grammar.json_schema.normalise.shapes import Rule, Schema, Shape, intersect
-from fastguide.ir import expression as ex
-from fastguide.ir import kinds
+from fastguide.ir import expression as ex, kinds
 from fastguide.ir.expression import Expression, Member
 
 _Extra: TypeAlias = tuple[int, Schema]
@@ -44,13 +43,15 @@ class Objects:
         self, shape: Shape, classes: list[KeyClass], rules: tuple[Rule, ...], extras: list[_Extra]
     ) -> Iterator[tuple[Shape, list[_Extra]]]:
         """Each way to pick a member for each witness: a named one, or an extra one, new or not."""
-        algebra, keys = self._context.algebra, shape.named_keys()
+        algebra = self._context.algebra
+        keys = shape.named_keys()
         algebra.normaliser.spend(4 + len(keys))
         if not rules:  # Each case is followed at every step, so it costs more than its lowering.
             algebra.normaliser.spend(20 * (len(keys) + len(classes) + len(extras)))
             yield shape, extras
             return
-        rule, rest = rules[0], rules[1:]
+        rule = rules[0]
+        rest = rules[1:]
         for key in keys:
             is_covered = algebra.validator.covers(rule, key)
             if is_covered and algebra.has_values(self._member(shape, key) + rule.values):
@@ -74,7 +75,9 @@ class Objects:
         depth: int,
         is_root: bool = False,
     ) -> Expression:
-        value, member, style = self._context.value, self._member, self._context.style
+        value = self._context.value
+        member = self._member
+        style = self._context.style
         named = {key: value(member(shape, key), depth) for key in shape.named_keys()}
         needed = {**shape.required, **shape.present}
         is_counted = shape.min_properties > len(needed) or shape.max_properties is not None
@@ -122,7 +125,8 @@ class Objects:
     def _extra_member(
         self, classes: list[KeyClass], named: dict[str, Expression], depth: int
     ) -> Expression:
-        style, options = self._context.style, []
+        style = self._context.style
+        options = []
         for each in classes:
             if (value := self._context.value(each.values, depth)) is not ex.NOTHING:
                 options.append(style.member(self._other_keys(each, named), value))

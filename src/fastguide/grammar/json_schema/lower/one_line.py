@@ -2,7 +2,7 @@
 
 The engine can capture and compare such a text, or spell it inside a string. Where the text is
 canonical, a value has just one, even if it satisfies several schemas. So the schemas that a value
-may have at one place, its *rivals*, are spelled together, and share one order of keys.
+may have at one place, its *alternatives*, are spelled together, and share one order of keys.
 """
 
 import json
@@ -12,7 +12,8 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from fastguide.automaton.queries import count_texts
-from fastguide.grammar.json_data import Json
+from fastguide.caches import memoize
+from fastguide.grammar.input.files import Json
 from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.lower.context import NO_DEPTH_LIMIT, Context, inside
 from fastguide.grammar.json_schema.lower.keys import KeyClass, KeyClasses, with_closing
@@ -27,7 +28,6 @@ from fastguide.grammar.json_schema.normalise.shapes import NEVER, Schema, Shape
 from fastguide.grammar.json_schema.styles.guarded import CONTROLS, UNESCAPED, none_of, one_of
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
-from fastguide.native.caches import memoize
 
 _MAX_NESTING = 8
 _FREE_DEPTH = 3  # Of a value that the schema says nothing about.
@@ -41,6 +41,20 @@ _INITIALS = [
     *(one_of(letter + letter.upper()) for letter in string.ascii_lowercase),
 ]
 _KEYS_BY_INITIAL = [ex.concat(initial, ex.ANY_TEXT) for initial in _INITIALS]
+
+
+# The fields of a `Shape` that this module spells, or refuses by name. Any other is refused, so that
+# a new keyword is never dropped in silence.
+_KNOWN_FIELDS = frozenset(
+    (
+        *("types", "values", "excluded", "min_length", "max_length", "patterns"),
+        *("minimums", "maximums", "step", "avoided_steps", "is_machine_integer"),
+        *("prefix_items", "items", "min_items", "max_items", "at_least", "at_most", "unique"),
+        *("properties", "required", "implied", "present", "rules", "witnesses"),
+        *("min_properties", "max_properties", "declared_patterns"),
+        *("speaks_of_extras", "has_any_order", "conditions", "choices", "sources"),
+    )
+)
 
 
 class NotRegularError(Exception):
@@ -75,17 +89,18 @@ class Slot(NamedTuple):
 class OneLine:
     def __init__(self, context: Context, layout: Layout, is_canonical: bool) -> None:
         self.layout = layout
-        self._algebra, self._options = context.algebra, context.options
+        self._algebra = context.algebra
+        self._options = context.options
         self._is_canonical = is_canonical
         self._meter = context.algebra.normaliser.registry.meter
         self._classes = KeyClasses(context.algebra)
         self._known: dict[Hashable, list[Expression] | None] = {}
-        self._plentiful: set[Expression] = set()
+        self._unlimited: set[Expression] = set()
 
-    def texts(self, rivals: Sequence[Schema], level: Level) -> list[Expression]:
-        simplified = [*map(self._algebra.normaliser.simplify, rivals)]
+    def texts(self, alternatives: Sequence[Schema], level: Level) -> list[Expression]:
+        simplified = [*map(self._algebra.normaliser.simplify, alternatives)]
         different = dict(simplified)
-        self._meter.charge(10 + 3 * len(rivals))
+        self._meter.charge(10 + 3 * len(alternatives))
         if {*different.values()} <= {(), NEVER} and not 0 <= level.depth <= _FREE_DEPTH:
             level = Level(_FREE_DEPTH, level.has_maps)
         key = (*different, level)
@@ -99,13 +114,13 @@ class OneLine:
         by_schema = dict(zip(different, known, strict=True))
         return [by_schema[each] for each, _ in simplified]
 
-    def of_shapes(self, rivals: list[list[Shape]], level: Level) -> list[Expression]:
-        options = [[*map(self._scalars, alternatives)] for alternatives in rivals]
+    def of_shapes(self, alternatives: list[list[Shape]], level: Level) -> list[Expression]:
+        options = [[*map(self._scalars, own_shapes)] for own_shapes in alternatives]
         for kind, spell in ((shapes.ARRAY, self._arrays), (shapes.OBJECT, self._objects)):
             owned = [
                 (owner, shape)
-                for owner, alternatives in zip(options, rivals, strict=True)
-                for shape in self.containers(alternatives, kind)
+                for owner, own_shapes in zip(options, alternatives, strict=True)
+                for shape in self.containers(own_shapes, kind)
             ]
             if owned and level.depth != 0:
                 texts = spell([shape for _, shape in owned], level.inner())
@@ -113,23 +128,29 @@ class OneLine:
                     owner.append(text)
         return [ex.union(*each) for each in options]
 
-    def containers(self, alternatives: list[Shape], kind: int) -> list[Shape]:
-        """The alternatives' arrays or objects, with a shape for each that is a constant."""
+    def containers(self, own_shapes: list[Shape], kind: int) -> list[Shape]:
+        """A schema's arrays or objects, with a shape for each that is a constant."""
         found = []
-        for shape in alternatives:
+        for shape in own_shapes:
             if shape.values is not None:
                 listed = self._algebra.validator.values_of(shape)
                 found += [container_shape(v) for v in listed if isinstance(v, dict | list | tuple)]
+            elif not _KNOWN_FIELDS.issuperset(vars(shape)):
+                raise NotRegularError
             elif shape.types & kind:
                 found.append(with_closing(shape, self._options).replace(types=kind))
         return [shape for shape in found if shape.types == kind]
 
-    def is_plentiful(self, text: Expression) -> bool:
-        """Whether it has a part with more values than can ever be used up. No may be wrong."""
-        pending, seen = [text], {text}
+    def has_unlimited_values(self, text: Expression) -> bool:
+        """Whether it has a part with more values than can ever be used up.
+
+        It may return False for a text that does have enough values.
+        """
+        pending = [text]
+        seen = {text}
         while pending:
             self._meter.charge(1)
-            if (part := pending.pop()) in self._plentiful:
+            if (part := pending.pop()) in self._unlimited:
                 return True
             pending += [each for each in part.operands if each not in seen]
             seen.update(part.operands)
@@ -138,7 +159,9 @@ class OneLine:
     def row(self, slots: Sequence[Slot], end: Expression) -> Expression:
         """One or more of these members, in order, and then `end`."""
         self._meter.charge(5 * len(slots))
-        members, rest, may_end = ex.NOTHING, end, True
+        members = ex.NOTHING
+        rest = end
+        may_end = True
         for entry, is_required in reversed(slots):
             taken = ex.concat(entry, rest)
             members = taken if is_required else ex.union(taken, members)
@@ -151,7 +174,7 @@ class OneLine:
         return ex.concat(ex.words(spellings), self.layout.colon)
 
     def member_schema(self, shape: Shape, key: str) -> Schema:
-        """NEVER for a key that only a rival names, unless the shape is a map."""
+        """NEVER for a key that only another alternative names, unless the shape is a map."""
         is_named = key in (shape.properties or ()) or key in shape.implied or shape.needs(key)
         if (is_full(shape) and not shape.needs(key)) or not (is_named or self.is_map(shape)):
             return NEVER
@@ -183,7 +206,7 @@ class OneLine:
         return str(int(value)) if value.is_integer() else f"{Decimal(repr(value)):f}"
 
     def _string(self, shape: Shape) -> Expression:
-        """A pattern speaks of the value, which is the text only where nothing is escaped."""
+        """A shape's strings. With a pattern, only those that need no escape are spelled."""
         if shape.patterns or shape.excluded:
             lengths = shape.min_length, shape.max_length
             body = self._counted(_unescaped(shape.patterns, shape.excluded, *lengths))
@@ -192,7 +215,7 @@ class OneLine:
         else:
             body = ex.repeat(_CHARACTER, shape.min_length, shape.max_length)
             if body is not ex.NOTHING and shape.max_length not in (0, 1):
-                self._plentiful.add(body)
+                self._unlimited.add(body)
         return ex.concat(_QUOTE, body, _QUOTE)
 
     def _counted(self, text: Expression) -> Expression:
@@ -200,22 +223,24 @@ class OneLine:
             return text
         self._meter.charge_once(text, costs.COUNTING_TEXTS)
         if (count := count_texts(text)) is None:
-            self._plentiful.add(text)
+            self._unlimited.add(text)
         return ex.NOTHING if count == 0 else text
 
-    def _arrays(self, rivals: list[Shape], level: Level) -> list[Expression]:
-        for shape in rivals:
+    def _arrays(self, alternatives: list[Shape], level: Level) -> list[Expression]:
+        for shape in alternatives:
             if shape.at_least or shape.at_most or (shape.unique and shape.max_items not in (0, 1)):
                 raise NotRegularError
         columns = [
-            self.texts([_item(shape, index) for shape in rivals], level)
-            for index in range(max(len(shape.prefix_items) for shape in rivals) + 1)
+            self.texts([_item(shape, index) for shape in alternatives], level)
+            for index in range(max(len(shape.prefix_items) for shape in alternatives) + 1)
         ]
-        return [*map(self._array, rivals, zip(*columns, strict=True))]
+        return [*map(self._array, alternatives, zip(*columns, strict=True))]
 
     def _array(self, shape: Shape, items: Sequence[Expression]) -> Expression:
         """The last of the items stands for all the later ones too."""
-        low, high, comma = shape.min_items, shape.max_items, self.layout.comma
+        low = shape.min_items
+        high = shape.max_items
+        comma = self.layout.comma
         if high is not None and low > high:
             return ex.NOTHING
         more = None if high is None else max(high - len(items), 0)
@@ -227,28 +252,29 @@ class OneLine:
             rest = ex.optional(rest) if index >= low else rest
         return ex.concat(one_of("["), rest, one_of("]"))
 
-    def _objects(self, rivals: list[Shape], level: Level) -> list[Expression]:
-        keys = named_keys(rivals)
-        slots: list[list[Slot]] = [[] for _ in rivals]
+    def _objects(self, alternatives: list[Shape], level: Level) -> list[Expression]:
+        keys = named_keys(alternatives)
+        slots: list[list[Slot]] = [[] for _ in alternatives]
         for key in keys:
-            values = self.texts([self.member_schema(shape, key) for shape in rivals], level)
-            for own, shape, value in zip(slots, rivals, values, strict=True):
+            values = self.texts([self.member_schema(shape, key) for shape in alternatives], level)
+            for own, shape, value in zip(slots, alternatives, values, strict=True):
                 own.append(Slot(ex.concat(self.key(key), value), shape.needs(key)))
-        maps = [*map(self._map_classes, rivals)]
+        maps = [*map(self._map_classes, alternatives)]
         if any(maps):
             if not level.has_maps:
                 raise NotRegularError
             others = iter(self.texts([each.values for classes in maps for each in classes], level))
             for own, classes in zip(slots, maps, strict=True):
                 own += self._map_slots([(each, next(others)) for each in classes], keys)
-        texts, closing = [], one_of("}")
-        for shape, own in zip(rivals, slots, strict=True):
+        texts = []
+        closing = one_of("}")
+        for shape, own in zip(alternatives, slots, strict=True):
             empty = closing if may_be_empty(shape) else ex.NOTHING
             texts.append(ex.concat(one_of("{"), ex.union(empty, self.row(own, closing))))
         return texts
 
     def _map_classes(self, shape: Shape) -> list[KeyClass]:
-        """None where other keys are merely not forbidden, since those are left out."""
+        """The unnamed keys to spell. There are none where those are merely not forbidden."""
         is_empty = self._algebra.emptiness.is_empty
         classes = [each for each in self._classes.of(shape) if not is_empty(each.values)]
         is_map = shape.declared_patterns or not (shape.properties or shape.required)
@@ -260,7 +286,7 @@ class OneLine:
     def _map_slots(
         self, classes: list[tuple[KeyClass, Expression]], named: Iterable[str]
     ) -> list[Slot]:
-        """No regular text has all its keys sorted, so canonical keys differ in their initials."""
+        """The unnamed members. Canonical ones differ in their initials, since no regex can sort."""
         self._meter.charge(10 * len(_INITIALS) * len(classes))
         others = [
             (keys, value)
@@ -291,8 +317,8 @@ def json_text(context: Context, schema: Schema) -> Expression:
     return ex.union(*[writer.texts([schema], level)[0] for writer in writers])
 
 
-def named_keys(rivals: Iterable[Shape]) -> list[str]:
-    return list({key: None for shape in rivals for key in shape.named_keys()})
+def named_keys(alternatives: Iterable[Shape]) -> list[str]:
+    return list({key: None for shape in alternatives for key in shape.named_keys()})
 
 
 def is_full(shape: Shape) -> bool:

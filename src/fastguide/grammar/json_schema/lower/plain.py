@@ -7,8 +7,9 @@ import itertools
 import marshal
 from collections.abc import Callable
 
+from fastguide.caches import memoize
 from fastguide.errors import GrammarError
-from fastguide.grammar.json_data import Json, JsonObject
+from fastguide.grammar.input.files import Json, JsonObject
 from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.lower.context import allows_point, inside, scalar_options
 from fastguide.grammar.json_schema.normalise import costs, shapes
@@ -18,10 +19,8 @@ from fastguide.grammar.json_schema.normalise.shapes import Schema, Shape
 from fastguide.grammar.json_schema.options import Options
 from fastguide.grammar.json_schema.resolve.places import Place, Scope
 from fastguide.grammar.json_schema.resolve.references import Registry
-from fastguide.ir import expression as ex
-from fastguide.ir import kinds
+from fastguide.ir import expression as ex, kinds
 from fastguide.ir.expression import Expression
-from fastguide.native.caches import memoize
 
 _SCALAR_KEYWORDS = frozenset(
     (
@@ -55,8 +54,8 @@ def scalars(style: syntax.Style) -> dict[bool, dict[str, Expression]]:
 def _read_scalar(
     keywords: bytes, draft: int, allows_point: bool, is_python_type: bool, style: syntax.Style
 ) -> tuple[Expression | None, int]:
-    """Also the work that it takes where it is not cached."""
-    options = Options("compact", None, "schema", None, strict=True, is_python_type=is_python_type)
+    """The expression for a scalar's keywords, or None, and the work that reading them takes."""
+    options = Options("compact", is_python_type=is_python_type)
     schema = Place(marshal.loads(keywords), None, "", Scope(draft, {}, is_foreign=False))
     registry = Registry(True, {})
     try:
@@ -79,8 +78,11 @@ class Plain:
         style: syntax.Style,
         value: Callable[[Schema, int], Expression],
     ) -> None:
-        self._normaliser, self._options, self._value = normaliser, options, value
-        self._registry, self._style = normaliser.registry, style
+        self._normaliser = normaliser
+        self._options = options
+        self._value = value
+        self._registry = normaliser.registry
+        self._style = style
         self._scalars = scalars(style)
         self._scalars_read: dict[tuple[bytes, int, bool], Expression | None] = {}
         self._charge = normaliser.charge
@@ -95,7 +97,8 @@ class Plain:
         if "$id" in value and place.parent:
             place = self._registry.enter(place)
         self._charge(12 + (len(value) >> 3))
-        name, keywords = value.get("type"), SIGNIFICANT.intersection(value)
+        name = value.get("type")
+        keywords = SIGNIFICANT.intersection(value)
         if depth and name == "object" and keywords <= _OBJECT_KEYWORDS:
             return self._object(place, inside(depth)) if self._has_plain_members(value) else None
         if depth and name == "array" and keywords <= _ARRAY_KEYWORDS:
@@ -125,7 +128,8 @@ class Plain:
             return self._scalars[with_point][name]
         if known := self._parts.get(identity := (id(value), parent.scope, depth)):
             return known  # A schema that was built in Python can hold one dict many times.
-        place, expression = Place(value, parent, key, parent.scope), None
+        place = Place(value, parent, key, parent.scope)
+        expression = None
         if self._nesting < _MAX_NESTING and type(value) is dict and "$ref" not in value:
             self._nesting += 1
             expression = self.lower(place, depth)
@@ -182,7 +186,8 @@ class Plain:
         return self._style.items(item, value.get("minItems", 0), value.get("maxItems"))
 
     def _has_plain_members(self, value: JsonObject) -> bool:
-        properties, required = value.get("properties", {}), value.get("required", [])
+        properties = value.get("properties", {})
+        required = value.get("required", [])
         if type(properties) is not dict or type(required) is not list:
             return False
         if not {*map(type, properties), *map(type, required)} <= {str}:
@@ -190,7 +195,8 @@ class Plain:
         return self._options.key_order == "schema" and properties.keys() >= set(required)
 
     def _object(self, place: Place, depth: int) -> Expression:
-        value, part = place.keywords, self._part
+        value = place.keywords
+        part = self._part
         parent = Place(value.get("properties", {}), place, "properties", place.scope)
         self._charge(5 * len(parent.keywords) + (sum(map(len, parent.keywords)) >> 4))
         named = {key: part(each, parent, key, depth) for key, each in parent.keywords.items()}
@@ -205,7 +211,8 @@ class Plain:
 
 
 def _has_plain_items(value: JsonObject) -> bool:
-    low, high = value.get("minItems", 0), value.get("maxItems", kinds.UNBOUNDED)
+    low = value.get("minItems", 0)
+    high = value.get("maxItems", kinds.UNBOUNDED)
     if type(low) is not int or type(high) is not int or not 0 <= low < kinds.UNBOUNDED:
         return False
     return high >= max(low, 1) and type(value.get("items", True)) in (dict, bool)

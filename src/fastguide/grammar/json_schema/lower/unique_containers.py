@@ -24,8 +24,7 @@ from fastguide.grammar.json_schema.lower.one_line import (
 from fastguide.grammar.json_schema.normalise import costs, shapes
 from fastguide.grammar.json_schema.normalise.shapes import NEVER, Schema, Shape
 from fastguide.grammar.json_schema.styles.guarded import GuardedJson, one_of
-from fastguide.ir import expression as ex
-from fastguide.ir import kinds
+from fastguide.ir import expression as ex, kinds
 from fastguide.ir.expression import Expression, Member
 
 _WHOLE, _BEFORE_EXTRAS = range(2)
@@ -33,7 +32,7 @@ _CONTAINERS = Shape(types=shapes.CONTAINER)
 
 
 class _Column(NamedTuple):
-    texts: list[Expression]  # Of one key's value, for each rival.
+    texts: list[Expression]  # Of one key's value, for each alternative.
     is_whole: bool  # Otherwise they are only those of its scalars.
 
 
@@ -55,7 +54,8 @@ def layouts(context: Context) -> list[Layout]:
 
 class UniqueContainers:
     def __init__(self, context: Context, layout: Layout, depth: int) -> None:
-        self._context, self._depth = context, depth
+        self._context = context
+        self._depth = depth
         self._line = OneLine(context, layout, is_canonical=True)
         self._objects = Objects(context)
         self._meter = context.algebra.normaliser.registry.meter
@@ -64,34 +64,37 @@ class UniqueContainers:
 
     def members(self, positions: list[list[Shape]]) -> list[list[Member]]:
         """For the alternatives of each position. It may raise `NotRegularError`."""
-        line, level = self._line, Level(self._depth, has_maps=True)
+        line = self._line
+        level = Level(self._depth, has_maps=True)
         arrays, objects = (
             [line.containers(each, kind) for each in positions]
             for kind in (shapes.ARRAY, shapes.OBJECT)
         )
-        rivals = [shape for each in objects for shape in each]
-        if not any(shape.properties or shape.required for shape in rivals):
+        alternatives = [shape for each in objects for shape in each]
+        if not any(shape.properties or shape.required for shape in alternatives):
             wholes = line.of_shapes([a + b for a, b in zip(arrays, objects, strict=True)], level)
             is_all_objects = all(
                 shape.types == shapes.OBJECT for each in positions for shape in each
             )
-            if is_all_objects and any(map(line.is_map, rivals)):
+            if is_all_objects and any(map(line.is_map, alternatives)):
                 self.narrowing = (
                     "an item's keys must be in alphabetical order, and start with different "
                     "letters; name its properties"
                 )
             return [self._pools([_Part(_WHOLE, text)]) for text in wholes]
-        parts = iter(self._object_parts(rivals))
+        parts = iter(self._object_parts(alternatives))
         return [
             self._pools([_Part(_WHOLE, text), *(part for _ in own for part in next(parts))])
             for text, own in zip(line.of_shapes(arrays, level), objects, strict=True)
         ]
 
-    def _object_parts(self, rivals: list[Shape]) -> list[list[_Part]]:
-        columns = self._columns(rivals)
-        return [[*self._parts_of(shape, number, columns)] for number, shape in enumerate(rivals)]
+    def _object_parts(self, alternatives: list[Shape]) -> list[list[_Part]]:
+        columns = self._columns(alternatives)
+        return [
+            [*self._parts_of(shape, number, columns)] for number, shape in enumerate(alternatives)
+        ]
 
-    def _columns(self, rivals: list[Shape]) -> dict[str, _Column]:
+    def _columns(self, alternatives: list[Shape]) -> dict[str, _Column]:
         """The keys in the order in which they are written.
 
         A member without a text ends the comparison. So it waits for one that has plenty of values.
@@ -99,13 +102,14 @@ class UniqueContainers:
         columns: dict[str, _Column] = {}
         waiting: dict[str, _Column] = {}
         can_differ = False
-        for key in one_line.named_keys(rivals):
-            schemas = [self._line.member_schema(shape, key) for shape in rivals]
+        for key in one_line.named_keys(alternatives):
+            schemas = [self._line.member_schema(shape, key) for shape in alternatives]
             column = self._column(schemas, Level(inside(self._depth), has_maps=not can_differ))
-            can_differ = can_differ or any(map(self._line.is_plentiful, column.texts))
+            can_differ = can_differ or any(map(self._line.has_unlimited_values, column.texts))
             (columns if column.is_whole or can_differ else waiting)[key] = column
             if can_differ:
-                columns, waiting = columns | waiting, {}
+                columns = columns | waiting
+                waiting = {}
         if waiting:
             self.narrowing = (
                 f"items cannot differ in {next(iter(waiting))!r} alone; give them a string or a "
@@ -120,7 +124,9 @@ class UniqueContainers:
             return _Column(self._line.texts(schemas, level._replace(depth=0)), is_whole=False)
 
     def _parts_of(self, shape: Shape, number: int, columns: dict[str, _Column]) -> Iterator[_Part]:
-        line, style, keys = self._line, self._context.style, list(columns)
+        line = self._line
+        style = self._context.style
+        keys = list(columns)
         slots: list[Slot] = []
         may_be_empty = one_line.may_be_empty(shape)
 
@@ -145,7 +151,8 @@ class UniqueContainers:
 
     def _members(self, shape: Shape, later: Sequence[str], named: Sequence[str]) -> Expression:
         """One or more of the later members and of the extra ones, and the closing brace."""
-        style, depth = self._context.style, inside(self._depth)
+        style = self._context.style
+        depth = inside(self._depth)
         self._meter.charge(20 * len(later) + len(named))
         flags = kinds.IN_ORDER if self._objects.is_ordered(shape) else 0
         members = []
@@ -164,14 +171,16 @@ class UniqueContainers:
                 by_cut[cut][rest] = ex.union(by_cut[cut].get(rest, ex.NOTHING), text)
         members = []
         for texts in by_cut.values():
-            plentiful = dict.fromkeys(filter(self._line.is_plentiful, texts.values()))
+            plentiful = dict.fromkeys(filter(self._line.has_unlimited_values, texts.values()))
             taken = ex.union(*plentiful)
             for rest, text in texts.items():
-                own, count = self._writable(text), None
+                own = self._writable(text)
+                count = None
                 if text not in plentiful:
                     own = own if taken is ex.NOTHING else ex.intersection(own, ex.complement(taken))
                     self._meter.charge(costs.COUNTING_TEXTS * len(texts))
-                    count, taken = count_texts(own), ex.union(taken, text)
+                    count = count_texts(own)
+                    taken = ex.union(taken, text)
                 members.append(Member(ex.concat(ex.text(own), rest), 0, count, kinds.DISTINCT))
         return members
 

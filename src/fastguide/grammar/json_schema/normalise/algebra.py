@@ -76,7 +76,7 @@ class Algebra:
         if key in self._open or len(self._open) > _MAX_NESTING:
             return True
         if key not in self._too_costly:
-            with self.normaliser.budget.trial(_TRIAL_WORK):
+            with self.normaliser.combinations.trial(_TRIAL_WORK):
                 return bool(self.shapes(schema))
             self._too_costly.add(key)
         return True
@@ -93,7 +93,7 @@ class Algebra:
         """Strings need not be multiplied out, since the engine can combine their patterns."""
         if shape.types != shapes.STRING or shape.values is not None:
             return self._settle(shape)
-        with self.normaliser.budget.trial(_STRING_WORK):
+        with self.normaliser.combinations.trial(_STRING_WORK):
             return self._settle(shape)
         return [Shape(types=shapes.STRING, patterns=(self._strings(shape),))]
 
@@ -181,7 +181,7 @@ class Algebra:
             if shape.types & kind:
                 yield from self.complement.failures(other, kind, shape)
         if other.unique and shape.types & shapes.ARRAY and self._may_repeat(shape, other):
-            error = other.unique.unsupported("a repeat cannot be demanded; do not negate it")
+            error = other.unique.unsupported("a repeat cannot be demanded", hint="do not negate it")
             self.normaliser.keywords.waive(other.unique, error)
             yield Shape(types=shapes.ARRAY, min_items=2)
         yield from map(self.complement.violation, other.conditions)
@@ -216,7 +216,8 @@ class Algebra:
         parts = list(alternatives)
         if len(parts) < 2:
             return parts
-        self.normaliser.spend(len(parts) ** 2 >> 5, len(parts))
+        self.normaliser.check_alternatives(len(parts))
+        self.normaliser.spend(len(parts) ** 2 >> 5)
         self.normaliser.charge(len(parts) ** 2 >> 4)
         kept: list[Shape] = []
         for part in sorted(parts, key=lambda shape: len(shape.choices)):

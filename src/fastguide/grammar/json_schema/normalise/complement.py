@@ -6,7 +6,7 @@ makes, such as witnesses and excluded values, need no opposite.
 
 from collections.abc import Callable, Hashable, Iterator
 
-from fastguide.grammar.json_data import JsonArray, JsonObject
+from fastguide.grammar.input.files import JsonArray, JsonObject
 from fastguide.grammar.json_schema.normalise import shapes
 from fastguide.grammar.json_schema.normalise.emptiness import Emptiness
 from fastguide.grammar.json_schema.normalise.shapes import (
@@ -138,7 +138,8 @@ def _string_failures(shape: Shape, given: Shape) -> Iterator[dict[str, object]]:
 
 
 def _count_failures(shape: Shape, counted: str) -> Iterator[dict[str, object]]:
-    least, most = f"min_{counted}", f"max_{counted}"
+    least = f"min_{counted}"
+    most = f"max_{counted}"
     if getattr(shape, least):
         yield {most: getattr(shape, least) - 1}
     if getattr(shape, most) is not None:

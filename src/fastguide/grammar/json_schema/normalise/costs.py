@@ -1,16 +1,18 @@
-"""What shapes and values cost to handle, in the units of a `Meter`."""
+"""What shapes and values cost to handle, in the units of a `WorkMeter`."""
 
 import marshal
 from collections.abc import Collection
 
-from fastguide.grammar.json_data import Json
-from fastguide.grammar.json_schema.meter import Meter
+from fastguide.grammar.input.files import Json
+from fastguide.grammar.input.work import WorkMeter
 from fastguide.grammar.json_schema.normalise import shapes
 from fastguide.grammar.json_schema.normalise.shapes import Shape
 
 NEW_AUTOMATON = 400
 COUNTING_TEXTS = 4_000
-_INTEGER_RANGE, _REAL_RANGE, _MULTIPLES = 150, 1_500, 8_000
+_INTEGER_RANGE = 150
+_REAL_RANGE = 1_500
+_MULTIPLES = 8_000
 _UNSHARED_MARSHAL = 2
 _CONTAINERS = (dict, list, tuple)
 
@@ -37,7 +39,7 @@ def of_pattern(pattern: str) -> int:
     return 100 + 12 * len(pattern)
 
 
-def charge_for_lowering(meter: Meter, shape: Shape) -> None:
+def charge_for_lowering(meter: WorkMeter, shape: Shape) -> None:
     work = 20 + len(shape.patterns) + len(shape.excluded) + 10 * len(shape.prefix_items)
     if shape.types & shapes.OBJECT:
         keys = shape.named_keys()

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from fastguide.automaton.queries import matcher_of
-from fastguide.grammar.json_data import Json, JsonArray, JsonObject
+from fastguide.grammar.input.files import Json, JsonArray, JsonObject
 from fastguide.grammar.json_schema.normalise import costs, shapes
 from fastguide.grammar.json_schema.normalise.normaliser import Normaliser
 from fastguide.grammar.json_schema.normalise.shapes import (
@@ -23,7 +23,8 @@ _MAX_MATCHERS = 128  # Each holds an automaton.
 
 class Validator:
     def __init__(self, normaliser: Normaliser) -> None:
-        self._normaliser, self._charge = normaliser, normaliser.charge
+        self._normaliser = normaliser
+        self._charge = normaliser.charge
         self._matchers: dict[Expression, Callable[[str], bool]] = {}
         self._verdicts: dict[tuple[Expression, str], bool] = {}
 

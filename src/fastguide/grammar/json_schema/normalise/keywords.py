@@ -8,8 +8,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
-from fastguide.errors import GrammarError, UnsupportedError
-from fastguide.grammar.json_data import Json, are_strings
+from fastguide.caches import memoize
+from fastguide.errors import GrammarError, Option, UnsupportedError, with_context, with_option
+from fastguide.grammar.input.files import Json, are_strings
 from fastguide.grammar.json_schema import formats
 from fastguide.grammar.json_schema.multiples import is_enforceable
 from fastguide.grammar.json_schema.normalise import costs, shapes
@@ -36,7 +37,6 @@ from fastguide.grammar.json_schema.resolve.references import Registry
 from fastguide.grammar.regex import ecma
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
-from fastguide.native.caches import memoize
 
 _complement = memoize(maxsize=512)(ex.complement)  # One object, so it compares equal.
 
@@ -92,9 +92,8 @@ class KeywordReader:
 
     def waive(self, keyword: Place, error: UnsupportedError) -> None:
         if self._options.strict:
-            raise UnsupportedError(
-                f"{error}, or pass strict=False to leave it unenforced"
-            ) from None
+            lenient = Option("strict", False)
+            raise with_option(error, f"pass {lenient} to leave it unenforced", lenient) from None
         self.unenforced[keyword.pointer] = None
 
     def regex(self, pattern: Json, place: Place) -> Expression:
@@ -104,9 +103,9 @@ class KeywordReader:
         try:
             return ecma.lower(pattern, self._options.is_python_type)
         except UnsupportedError as error:
-            raise place.unsupported(str(error)) from None
+            raise place.refusing(error) from None
         except GrammarError as error:
-            raise type(error)(f"at {place.pointer}: {error}") from None
+            raise with_context(error, f"at {place.pointer}", place.pointer) from None
 
     def key_patterns(self, schema: Place) -> list[tuple[Expression, Place]]:
         """The patterns of `patternProperties`, each with its subschema."""
@@ -123,7 +122,8 @@ class KeywordReader:
         return found
 
     def _type(self, shape: Shape, keyword: Place, schema: Place) -> None:
-        names, types = keyword.value, 0
+        names = keyword.value
+        types = 0
         for name in names if isinstance(names, list | tuple) else (names,):
             if not isinstance(name, str) or name not in TYPES:
                 raise keyword.invalid(_not_a_type(name))
@@ -149,12 +149,14 @@ class KeywordReader:
                 shape.values.setdefault(identity(value), value)
 
     def _count(self, shape: Shape, keyword: Place, schema: Place) -> None:
-        name, count = _COUNTS[str(keyword.key)], _count(keyword)
+        name = _COUNTS[str(keyword.key)]
+        count = _count(keyword)
         known = getattr(shape, name)  # A format may have set a length.
         setattr(shape, name, min(count, known) if known else count)
 
     def _bound(self, shape: Shape, keyword: Place, schema: Place) -> None:
-        name, value = str(keyword.key), keyword.value
+        name = str(keyword.key)
+        value = keyword.value
         is_exclusive = name.startswith("exclusive")
         if is_exclusive and isinstance(value, bool):  # Draft 4: it qualifies its sibling.
             return
@@ -171,7 +173,7 @@ class KeywordReader:
         if (type(value) is not int and type(value) is not float) or not 0 < value < math.inf:
             raise keyword.invalid(f"expected a number above 0, got {value!r}")
         if not is_enforceable(as_written(value)):
-            raise keyword.unsupported("it has too many significant digits; use up to nine")
+            raise keyword.unsupported("it has too many significant digits", hint="use up to nine")
         shape.step = as_written(value)
 
     def _pattern(self, shape: Shape, keyword: Place, schema: Place) -> None:
@@ -195,7 +197,7 @@ class KeywordReader:
 
     def _hidden_check(self, shape: Shape, keyword: Place, schema: Place) -> None:
         if self._options.is_python_type:
-            raise keyword.unsupported(f"pydantic checks {keyword.value}; use a plainer type")
+            raise keyword.unsupported(f"pydantic checks {keyword.value}", hint="use a plainer type")
 
     def _number_text(self, shape: Shape, keyword: Place, schema: Place) -> None:
         if self._options.is_python_type:

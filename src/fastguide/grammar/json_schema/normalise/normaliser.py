@@ -7,9 +7,10 @@ import math
 from collections.abc import Callable, Hashable
 from typing import ClassVar
 
+from fastguide import limits
 from fastguide.errors import LimitError, UnsupportedError
-from fastguide.grammar.json_schema.normalise import costs, rival_patterns
-from fastguide.grammar.json_schema.normalise.budget import Budget
+from fastguide.grammar.input.work import combinations_meter
+from fastguide.grammar.json_schema.normalise import costs, one_of_patterns
 from fastguide.grammar.json_schema.normalise.keywords import OWN_KEYWORDS, KeywordReader, key_list
 from fastguide.grammar.json_schema.normalise.shapes import (
     OBJECT,
@@ -23,6 +24,7 @@ from fastguide.grammar.json_schema.normalise.shapes import (
 )
 from fastguide.grammar.json_schema.normalise.tags import possible_overlaps
 from fastguide.grammar.json_schema.normalise.unevaluated import UNEVALUATED
+from fastguide.grammar.json_schema.normalise.xgrammar import XGrammarReader
 from fastguide.grammar.json_schema.options import Options
 from fastguide.grammar.json_schema.resolve.places import Place
 from fastguide.grammar.json_schema.resolve.references import Registry
@@ -37,12 +39,14 @@ class Normaliser:
 
     def __init__(self, registry: Registry, options: Options) -> None:
         self.registry = registry
-        self.keywords = KeywordReader(registry, options)
+        self.keywords = (XGrammarReader if options.is_xgrammar else KeywordReader)(
+            registry, options
+        )
         self._known: dict[Hashable, list[Shape] | None] = {}  # None while it is being worked out.
         self._targets: dict[Hashable, Place | None] = {}
         self._is_ordered = options.key_order == "schema"
-        self.budget = Budget()
-        self.spend = self.budget.spend
+        self.combinations = combinations_meter()
+        self.spend = self.combinations.charge
         self.charge = registry.meter.charge
 
     def simplify(self, schema: Schema) -> tuple[Hashable, Schema]:
@@ -69,6 +73,10 @@ class Normaliser:
         for shapes in parts:
             result = shapes if result is _ANYTHING else self._product(result, shapes)
         return result
+
+    def check_alternatives(self, count: int) -> None:
+        if count > limits.SCHEMA_ALTERNATIVES:
+            raise self.combinations.error()
 
     def intersect(self, a: Shape, b: Shape) -> Shape:
         """The values of both shapes, at a price that grows with their sizes."""
@@ -163,7 +171,8 @@ class Normaliser:
             shapes = self._shapes_at(branch, is_tracked)
             if is_tracked:  # Every branch that a value meets evaluates its parts.
                 result += self._product(result, shapes) if shapes is not _ANYTHING else []
-                self.spend(len(result), len(result))
+                self.check_alternatives(len(result))
+                self.spend(len(result))
             self.charge(3 + (len(shapes) >> 3))
             result += shapes
         return list(dict.fromkeys(result))
@@ -173,10 +182,10 @@ class Normaliser:
         assert keyword.parent is not None
         self.charge(30 * len(branches))
         kept = [self._shapes_at(branch, is_tracked) for branch in branches]
-        if rival_patterns.are_patterns(kept):
-            rivals = [self._shapes_at(branch.opposite(), False) for branch in branches]
-            if rival_patterns.are_patterns(rivals):
-                return rival_patterns.exactly_one(kept, rivals, self.registry.meter)
+        if one_of_patterns.are_patterns(kept):
+            opposites = [self._shapes_at(branch.opposite(), False) for branch in branches]
+            if one_of_patterns.are_patterns(opposites):
+                return one_of_patterns.exactly_one(kept, opposites, self.registry.meter)
         denials = [self._denial(branch).conditions[0] for branch in branches]
         # Only the wide reading is sure to cover both what is kept and what is denied.
         wide = [branch if branch.scope.is_wide else branch.opposite() for branch in branches]
@@ -213,7 +222,8 @@ class Normaliser:
         )
         if not then and not otherwise and not is_tracked:
             return _ANYTHING
-        test, countertest = self._checked(keyword), self._checked(keyword.opposite())
+        test = self._checked(keyword)
+        countertest = self._checked(keyword.opposite())
         return self._conditional(Condition(test, then, countertest, otherwise), is_tracked)
 
     def _dependencies(self, keyword: Place, is_tracked: bool) -> list[Shape]:
@@ -240,7 +250,8 @@ class Normaliser:
             return right if left is _ANYTHING else left
         count = len(left) * len(right)
         if min(len(left), len(right)) > 1:
-            self.spend(count * (2 + _size(left[0]) + _size(right[0])), count)
+            self.check_alternatives(count)
+            self.spend(count * (2 + _size(left[0]) + _size(right[0])))
         elif count > 1:
             self.spend(count)
         return [self.intersect(a, b) for a in left for b in right if a.types & b.types]

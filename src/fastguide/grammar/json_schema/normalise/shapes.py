@@ -6,7 +6,7 @@ from fractions import Fraction
 from types import MappingProxyType
 from typing import NamedTuple, Never, TypeAlias, TypeVar
 
-from fastguide.grammar.json_data import Json
+from fastguide.grammar.input.files import Json
 from fastguide.grammar.json_schema.numbers import Bound, common_step
 from fastguide.grammar.json_schema.resolve.places import Place
 from fastguide.ir.expression import Expression

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from typing import TypeAlias
 
-from fastguide.grammar.json_data import Json
+from fastguide.grammar.input.files import Json
 from fastguide.grammar.json_schema.normalise.shapes import OBJECT, Shape, identity
 from fastguide.grammar.json_schema.resolve.places import Place
 

@@ -9,7 +9,7 @@ from fastguide.grammar.json_schema.normalise.keywords import KeywordReader, unma
 from fastguide.grammar.json_schema.normalise.scalars import string_values
 from fastguide.grammar.json_schema.normalise.shapes import NEVER, Rule, Shape
 from fastguide.grammar.json_schema.resolve.places import Place
-from fastguide.grammar.regex import xgrammar
+from fastguide.grammar.regex import ecma
 from fastguide.ir import expression as ex
 
 _OF_OBJECTS = frozenset(("properties", "additionalProperties", "unevaluatedProperties"))
@@ -21,7 +21,8 @@ _READ_FIRST = frozenset(
 
 class XGrammarReader(KeywordReader):
     def read(self, schema: Place) -> Shape:
-        shape, keywords = super().read(schema), schema.keywords
+        shape = super().read(schema)
+        keywords = schema.keywords
         if schema.scope.is_wide or shape.values is not None or not shape.types:
             return shape
         if _READ_FIRST.isdisjoint(keywords):
@@ -42,7 +43,7 @@ class XGrammarReader(KeywordReader):
             return shape
         search = self.regex(schema.keywords["pattern"], schema["pattern"])
         others = [each for each in shape.patterns if each is not search]
-        whole = shape.replace(patterns=(*others, xgrammar.whole(schema.keywords["pattern"])))
+        whole = shape.replace(patterns=(*others, ecma.whole(schema.keywords["pattern"])))
         may_clash = others or shape.min_length
         return shape if may_clash and check_emptiness(ex.text(string_values(whole)))[0] else whole
 
@@ -50,7 +51,7 @@ class XGrammarReader(KeywordReader):
         places = schema["patternProperties"].members()
         if any(place.pointer in self.unenforced for place in places.values()):
             return
-        shape.declared_patterns = tuple(map(xgrammar.whole, places))
+        shape.declared_patterns = tuple(map(ecma.whole, places))
         shape.properties = shape.properties or {}
         if schema.keywords.get("additionalProperties") is False:
             shape.rules += (Rule(unmatched(shape.declared_patterns), shape.properties, NEVER),)

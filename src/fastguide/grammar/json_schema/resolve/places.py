@@ -4,8 +4,8 @@ import re
 from collections.abc import Hashable
 from typing import Any
 
-from fastguide.errors import GrammarError, LimitError, UnsupportedError
-from fastguide.grammar.json_data import Json
+from fastguide.errors import GrammarError, LimitError, UnsupportedError, with_context
+from fastguide.grammar.input.files import Json
 
 UNDECLARED = 2021
 """The draft of a schema that names none: the latest, and the older spellings too."""
@@ -86,15 +86,21 @@ class Place:
             raise self.invalid("expected an object")
         return {key: Place(value, self, key, self.scope) for key, value in self.value.items()}
 
-    def invalid(self, cause: str) -> GrammarError:
-        return GrammarError(f"invalid schema at {self.pointer}: {cause}")
+    def invalid(self, cause: str, hint: str | None = None) -> GrammarError:
+        return with_context(
+            GrammarError(cause, hint=hint), f"invalid schema at {self.pointer}", self.pointer
+        )
 
-    def unsupported(self, cause: str) -> UnsupportedError:
-        return UnsupportedError(f"cannot enforce {self.pointer}: {cause}")
+    def unsupported(self, cause: str, hint: str | None = None) -> UnsupportedError:
+        return self.refusing(UnsupportedError(cause, hint=hint))
+
+    def refusing(self, error: UnsupportedError) -> UnsupportedError:
+        """The error, as the reason why this keyword cannot be enforced."""
+        return with_context(error, f"cannot enforce {self.pointer}", self.pointer)
 
     def locate(self, error: LimitError) -> LimitError:
-        """The error, with this place if it names none yet."""
-        return error if str(error).startswith("at ") else LimitError(f"at {self.pointer}: {error}")
+        """The error, with this place if it has none yet."""
+        return error if error.place else with_context(error, f"at {self.pointer}", self.pointer)
 
 
 Place.keywords = vars(Place)["value"]  # One slot under two names, so the type costs no time.
@@ -104,5 +110,5 @@ def draft_of(place: Place, inherited: int) -> int:
     dialect = place.value.get("$schema") if isinstance(place.value, dict) else None
     match = _DRAFT.search(dialect) if isinstance(dialect, str) else None
     if match and int(match[1]) < 4:
-        raise place["$schema"].unsupported("drafts before 4 are not read; use a later one")
+        raise place["$schema"].unsupported("drafts before 4 are not read", hint="use a later one")
     return int(match[1]) if match else inherited

@@ -6,12 +6,13 @@ from collections.abc import Container, Hashable, Iterator, Mapping
 from typing import NamedTuple
 from urllib.parse import unquote, urljoin
 
-from fastguide.grammar.json_data import Json, JsonObject
-from fastguide.grammar.json_schema.meter import Meter
+from fastguide.errors import Option, with_option
+from fastguide.grammar.input.files import Json, JsonObject
+from fastguide.grammar.input.hints import NearNames
+from fastguide.grammar.input.work import WorkMeter, schema_meter
+from fastguide.grammar.json_schema.options import ANY_ORDER
 from fastguide.grammar.json_schema.resolve.keyword_names import APPLYING, NAMING
-from fastguide.grammar.json_schema.resolve.metaschemas import HOST, metaschemas, standard_address
 from fastguide.grammar.json_schema.resolve.places import UNDECLARED, Place, Scope, draft_of
-from fastguide.grammar.near_names import NearNames
 
 _DATA_KEYWORDS = ("enum", "const", "default", "examples")
 _SINCE_2019 = (
@@ -28,6 +29,7 @@ _DRAFTS: dict[str, Container[int]] = {
 }
 _MAX_SUGGESTED = 2_000
 _RECURSIVE_ANCHOR = ""  # `$recursiveAnchor` is a dynamic anchor with no name.
+HOST = "json-schema.org/"
 
 
 class _Resource(NamedTuple):
@@ -52,7 +54,7 @@ class Registry:
         self._values = {"": schema, **documents}
         self._outer_resources: dict[Hashable, _Resource] = {}
         self._has_metaschemas = False
-        self.meter = Meter()
+        self.meter = schema_meter()
         self.uses_draft_4 = self.root.scope.draft == 4
 
     def resolve(self, reference: Place) -> Place:
@@ -60,7 +62,8 @@ class Registry:
         if not isinstance(reference.value, str):
             raise reference.invalid("expected a string")
         self.meter.charge(20 + len(reference.value) // 2)
-        resource, target = self._resource_of(reference), None
+        resource = self._resource_of(reference)
+        target = None
         if reference.value == "#" or reference.value.startswith("#/"):
             # Many schemas give their parts ids, yet write pointers from the root.
             pointer = reference.value[1:]
@@ -126,10 +129,10 @@ class Registry:
             self._add_metaschemas()
         places = self._index.places
         if address not in places:
-            raise reference.unsupported(
-                f"{reference.value!r} is another document, and nothing is fetched; "
-                f"supply it as documents={{{address!r}: ...}}"
-            )
+            supplied = Option("documents", {address: ...})
+            cause = f"{reference.value!r} is another document, and nothing is fetched"
+            error = reference.unsupported(cause)
+            raise with_option(error, f"supply it as {supplied}", supplied)
         if fragment and not fragment.startswith("/"):
             return places.get(f"{self._resource_of(places[address]).address}#{fragment}")
         return follow(places[address], fragment)
@@ -142,7 +145,8 @@ class Registry:
         self._add_documents(self._index, metaschemas())
 
     def _resource_of(self, place: Place) -> _Resource:
-        with_ids, depth = [], 0
+        with_ids = []
+        depth = 0
         while place.parent:
             depth += 1
             if _may_have_id(place.value):
@@ -212,7 +216,7 @@ def _dynamic_anchors(value: JsonObject) -> list[str]:
 
 
 def _add_names(
-    index: _Index, place: Place, resource: _Resource, meter: Meter
+    index: _Index, place: Place, resource: _Resource, meter: WorkMeter
 ) -> Iterator[tuple[Place, _Resource]]:
     """Index a schema and its subschemas, and yield what stands under unknown keywords."""
     value = place.value
@@ -284,3 +288,26 @@ def _advice_on(reference: str, root: Place) -> str:
         return ""
     whole = "its OpenAPI document" if top == "components" else "a larger document"
     return f'; if this schema was cut from {whole}, pass schema | {{"{top}": document["{top}"]}}'
+
+
+@functools.cache
+def metaschemas() -> dict[str, Json]:
+    """By address, with either scheme. Those of draft 3 are left out, as it is not read."""
+    from jsonschema_specifications import REGISTRY  # It reads them all, which few schemas need.
+
+    documents: dict[str, Json] = {}
+    for address in REGISTRY:
+        contents = REGISTRY.contents(address)
+        if "draft-03" not in address:
+            documents[address] = {**contents, ANY_ORDER: True}
+    return documents
+
+
+def standard_address(address: str) -> str:
+    """The address itself, unless it names a metaschema under the other scheme."""
+    path = address.partition("://")[2]
+    if not path.startswith(HOST):
+        return address
+    if path == f"{HOST}schema":  # The alias for the latest draft.
+        path = f"{HOST}draft/2020-12/schema"
+    return next((each for each in metaschemas() if each.endswith(f"://{path}")), address)

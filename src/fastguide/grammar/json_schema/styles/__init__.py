@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from fastguide.caches import memoize
 from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.options import Options
 from fastguide.grammar.json_schema.styles.braces import Gemma, Keywords, Python
@@ -10,7 +11,6 @@ from fastguide.grammar.json_schema.styles.markup import MARKUPS, Elements, Param
 from fastguide.grammar.json_schema.syntax import Style
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
-from fastguide.native.caches import memoize
 
 NAMES = ("json", "json_line", "gemma", "pythonic", *MARKUPS)
 

@@ -3,7 +3,7 @@
 import keyword
 
 from fastguide.errors import UnsupportedError
-from fastguide.grammar.json_data import Json
+from fastguide.grammar.input.files import Json
 from fastguide.grammar.json_schema.styles.embedding import embed
 from fastguide.grammar.json_schema.styles.guarded import (
     CONTROLS,
@@ -20,8 +20,7 @@ from fastguide.grammar.json_schema.styles.guarded import (
 )
 from fastguide.grammar.json_schema.syntax import QUOTE, spell
 from fastguide.grammar.markers import avoiding, marker
-from fastguide.ir import charset, kinds
-from fastguide.ir import expression as ex
+from fastguide.ir import charset, expression as ex, kinds
 from fastguide.ir.expression import Expression
 
 GEMMA_QUOTE = '<|"|>'
@@ -37,7 +36,8 @@ _SAME_AS_IN_JSON = ex.repeat(
 class _Braces(Unquoted):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self.before_first_key, self.before_next_key = ex.BLANK, self.comma
+        self.before_first_key = ex.BLANK
+        self.before_next_key = self.comma
 
     def entry(self, key: str, value: Expression) -> Expression:
         return (
@@ -80,7 +80,8 @@ class Gemma(_Braces):
 class Python(_Braces):
     """`{"city": 'Oslo', "exact": True}`, which `ast.literal_eval` reads."""
 
-    boolean, null = ex.literals(["True", "False"]), ex.literal("None")
+    boolean = ex.literals(["True", "False"])
+    null = ex.literal("None")
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -135,12 +136,13 @@ class Keywords(_Braces):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self.open_object, self.colon = ex.literal("("), ex.literal("=")
+        self.open_object = ex.literal("(")
+        self.colon = ex.literal("=")
         self.close_object = self.empty_object_end = ex.literal(")")
 
     def entry(self, key: str, value: Expression) -> Expression:
         if not is_python_name(key):
-            raise UnsupportedError(f"{key!r} cannot name an argument in Python; rename it")
+            raise UnsupportedError(f"{key!r} cannot name an argument in Python", hint="rename it")
         return super().entry(key, value)
 
     def writable_keys(self, keys: Expression, is_free: bool) -> Expression:

@@ -8,8 +8,7 @@ from array import array
 
 from fastguide.errors import UnsupportedError
 from fastguide.grammar.json_schema.syntax import spell
-from fastguide.ir import charset, kinds
-from fastguide.ir import expression as ex
+from fastguide.ir import charset, expression as ex, kinds
 from fastguide.ir.charset import CharSet
 from fastguide.ir.expression import Expression
 from fastguide.ir.machine import Machine, partition
@@ -26,13 +25,15 @@ def embed(grammar: Expression, unbarred: Expression, has_escapes: bool) -> Expre
 
     Each terminal is also held to `unbarred`.
     """
-    parts, seen = [grammar], {grammar}
+    parts = [grammar]
+    seen = {grammar}
     for part in parts:
         is_followed = has_escapes or part.kind in (*_STRUCTURE, kinds.RULE)
-        for operand in part.operands if is_followed else ():
-            if operand not in seen:
-                seen.add(operand)
-                parts.append(operand)
+        if is_followed:
+            for operand in part.operands:
+                if operand not in seen:
+                    seen.add(operand)
+                    parts.append(operand)
     made = {part: ex.rule() for part in parts if part.kind == kinds.RULE}
     for part in sorted(seen.difference(made), key=lambda each: each.serial):
         operands = tuple(made.get(operand, operand) for operand in part.operands)
@@ -87,7 +88,8 @@ def _escapes_of(members: CharSet) -> list[str]:
 def _table(data: "array[int]") -> Expression:
     """`kinds.TABLE` describes the data. Each start of an escape becomes a state of its own."""
     edges: dict[tuple[int, str], dict[CharSet, tuple[int, str]]] = {}
-    accepting, row = set(), 0
+    accepting = set()
+    row = 0
     while row < len(data):
         first = row + kinds.TABLE_HEADER
         runs = data[first : first + 2 * data[first - 1]]

@@ -4,15 +4,14 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from fastguide.automaton.queries import check_emptiness
+from fastguide.caches import memoize
 from fastguide.errors import UnsupportedError
 from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.styles.embedding import embed
 from fastguide.grammar.json_schema.syntax import QUOTE, Gaps, Style, is_text
 from fastguide.grammar.markers import avoiding
-from fastguide.ir import charset, kinds
-from fastguide.ir import expression as ex
+from fastguide.ir import charset, expression as ex, kinds
 from fastguide.ir.expression import Expression
-from fastguide.native.caches import memoize
 
 CONTROLS = "".join(map(chr, range(32)))
 _IN_ESCAPES = '"/bfnrtu0123456789abcdefABCDEF'
@@ -36,7 +35,9 @@ def narrowed(values: Expression, others: Expression) -> Expression:
 
 def _unicode_escapes() -> tuple[Expression, Expression]:
     """What follows the backslash, for a character of the first plane and for a surrogate pair."""
-    digit, u, d = one_of("0123456789abcdefABCDEF"), one_of("u"), one_of("dD")
+    digit = one_of("0123456789abcdefABCDEF")
+    u = one_of("u")
+    d = one_of("dD")
     first_two = ex.union(
         ex.concat(one_of("0123456789abcefABCEF"), digit), ex.concat(d, one_of("01234567"))
     )
@@ -72,7 +73,8 @@ class Settings(NamedTuple):
 class Guarded(Style):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings.gaps)
-        self.barred, self.is_xgrammar = settings.barred, settings.is_xgrammar
+        self.barred = settings.barred
+        self.is_xgrammar = settings.is_xgrammar
         self.unbarred = avoiding(self.barred)
 
     def embedded(self, grammar: Expression) -> Expression:
@@ -86,7 +88,8 @@ class Guarded(Style):
 class GuardedJson(Guarded):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._any_string, self._values = syntax.ANY_STRING, self.unbarred
+        self._any_string = syntax.ANY_STRING
+        self._values = self.unbarred
         if self.barred:
             body = ex.text(ex.intersection(_JSON_BODY, self.unbarred))
             self._any_string = ex.concat(QUOTE, body, QUOTE)
@@ -162,7 +165,8 @@ class Unquoted(Guarded):
         unnamed: Expression = ex.NOTHING,
     ) -> Expression:
         # From the end backwards: the members from here on, and what may follow an earlier one.
-        members, rest = ex.NOTHING, self.close_object
+        members = ex.NOTHING
+        rest = self.close_object
         if (other := _extra_member(self, values, other, unnamed)) is not ex.NOTHING:
             rest = ex.concat(ex.repeat(ex.concat(self.before_next_key, other)), rest)
             members = ex.concat(other, rest)
@@ -177,7 +181,9 @@ class Unquoted(Guarded):
 
 
 def unreadable_key(key: str) -> UnsupportedError:
-    return UnsupportedError(f"in this format, a reader cannot tell where {key!r} ends; rename it")
+    return UnsupportedError(
+        f"in this format, a reader cannot tell where {key!r} ends", hint="rename it"
+    )
 
 
 def _extra_member(

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from fastguide.errors import UnsupportedError
-from fastguide.grammar.json_data import Json
+from fastguide.grammar.input.files import Json
 from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.styles.embedding import embed
 from fastguide.grammar.json_schema.styles.guarded import (
@@ -48,7 +48,8 @@ class Markup(NamedTuple):
 
 
 def _dsml(element: str) -> Markup:
-    opening, closing = f"<{DSML}{element}", f"</{DSML}{element}>"
+    opening = f"<{DSML}{element}"
+    closing = f"</{DSML}{element}>"
     names = dict.fromkeys(_TYPES, "false") | {"string": "true"}
     return Markup(f'{opening} name="', '"', closing, (opening, closing), ' string="{type}">', names)
 

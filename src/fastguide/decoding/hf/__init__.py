@@ -1,0 +1,1 @@
+"""The logits processor for transformers' `generate`. It lies here since a guide is one too."""

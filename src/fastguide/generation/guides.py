@@ -1,0 +1,129 @@
+"""From what a user asks a `Generator` for to a guide, and to what the prompt may say about it."""
+
+import enum
+import json
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from fastguide.decoding.guide import Guide
+from fastguide.decoding.guide_cache import GuideCache
+from fastguide.grammar import Grammar, sources
+from fastguide.grammar.choice import literal_values
+from fastguide.grammar.grammar import with_max_ignored
+from fastguide.grammar.joins import leaves
+from fastguide.grammar.tools.functions import for_chat_template
+
+MAX_IGNORED = 16  # A line break and a deep indent.
+
+
+class Guides:
+    """Keeps the guides that were used last, and with them what their drafts have learnt."""
+
+    def __init__(self, tokenizer: object, stop_ids: list[int]) -> None:
+        self._tokenizer = tokenizer
+        self._stop_ids = stop_ids
+        self._cache = GuideCache()
+
+    def guide_to(self, output: object) -> Guide:
+        if isinstance(output, Guide):
+            return output
+        key = _key(output)
+        return self._cache.get(
+            key,
+            lambda: Guide(_grammar(output), self._tokenizer, eos_token_ids=self._stop_ids),
+            len(repr(key)),
+        )
+
+
+class _ByIdentity:
+    """A key for what has no hash. It keeps that alive, so that nothing else takes its `id`."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ByIdentity) and other.value is self.value
+
+
+def _key(output: object) -> Any:
+    """A key for an output. That of a dict, a list or a file is its content, which may change."""
+    if isinstance(output, os.PathLike):
+        with open(output, "rb") as file:
+            return output, file.read()
+    if isinstance(output, list | tuple | set | frozenset):
+        return tuple((type(each), repr(each)) for each in output)
+    if isinstance(output, Mapping):
+        return json.dumps(dict(output), default=repr)
+    # Unions and Literals are equal whatever their order is, and so are 1 and True.
+    return (output, repr(output)) if _can_hash(output) else _ByIdentity(output)
+
+
+def _can_hash(output: object) -> bool:
+    try:
+        hash(output)
+    except TypeError:  # An annotation with metadata that has no hash.
+        return False
+    return True
+
+
+def _grammar(output: Any) -> Grammar:
+    if isinstance(output, Grammar):
+        return with_max_ignored(output, MAX_IGNORED)
+    if output is str:
+        return Grammar.text()
+    if isinstance(output, re.Pattern):
+        return Grammar.regex(output)
+    if isinstance(output, str) and not output.lstrip().startswith("{"):
+        raise TypeError(
+            "a str as the output is the text of a JSON Schema; for a regex pass re.compile(...), "
+            "for choices a list, and for a file its Path. The prompt comes first"
+        )
+    values = literal_values(output)
+    if isinstance(output, list | tuple | set | frozenset) or (
+        values and all(map(_is_word, values))
+    ):
+        return Grammar.choice(output)
+    return Grammar.json(output, extra_keys=False if _is_schema(output) else None)
+
+
+def _is_schema(output: object) -> bool:
+    return isinstance(output, Mapping | str | bytes | os.PathLike)
+
+
+def _is_word(value: object) -> bool:
+    return isinstance(value.value if isinstance(value, enum.Enum) else value, str)
+
+
+def instruction_for(grammar: Grammar) -> str:
+    """What the model is told with `describe=True`."""
+    for part in leaves(grammar):
+        if isinstance(part.source, sources.JsonSource):
+            schema = json.dumps(part.source.schema, ensure_ascii=False)
+            return f"Answer with JSON that fits this schema:\n{schema}"
+    if tools := [json.dumps(each["function"], ensure_ascii=False) for each in tools_of(grammar)]:
+        return "\n".join(["You can call these tools:", *tools])
+    match source := grammar.source:
+        case sources.ChoiceSource():
+            return f"Answer with one of: {', '.join(source.texts)}"
+        case sources.RegexSource():
+            return f"Answer with text that matches this regex: {source.pattern}"
+        case sources.RulesSource():
+            return f"Answer with text of this grammar:\n{source.text}"
+    raise ValueError(f"describe=True cannot describe {grammar!r}; say it in the prompt")
+
+
+def tools_of(grammar: Grammar) -> list[dict[str, Any]]:
+    """The definitions to give the chat template."""
+    origins = [
+        part.origin for part in leaves(grammar) if isinstance(part.source, sources.ToolsSource)
+    ]
+    given: list[Any] = [origin.get() for origin in origins if origin]
+    by_name = {
+        each["function"]["name"]: each for tools in given for each in for_chat_template(tools)
+    }
+    return list(by_name.values())

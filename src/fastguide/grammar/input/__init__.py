@@ -1,0 +1,1 @@
+"""What every front end needs for its users' input: reading, bounding and explaining it."""

@@ -1,0 +1,1 @@
+"""From a Python type to a schema that admits only what pydantic accepts."""

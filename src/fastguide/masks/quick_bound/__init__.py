@@ -1,6 +1,0 @@
-"""A state's *quick bound*: a count of tokens that is sure to reach its end, found from its parts.
-
-It is looser than what the search in `budget/` finds, and costs next to nothing, so a budget that
-is far from binding needs no search. It is the length of a real way to the end, and some token
-always lowers it by one or more. So a sequence that relied on it can always keep to it.
-"""
