@@ -22,7 +22,7 @@ test: $(VENV)/.test
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --dist loadfile -m "not slow"
 
 test-slow: $(VENV)/.test
-	$(BIN)/pytest -m slow tests/device
+	$(BIN)/pytest -m slow
 
 # A process can hold only one of vLLM's two runners.
 test-vllm: $(VLLM_VENV)/.ready
@@ -43,7 +43,7 @@ test-host-vllm test-host-vllm_drafts test-host-lmdeploy: test-host-%: $(VLLM_VEN
 # vLLM pins the oldest numba, lark and transformers that fastguide supports.
 test-floors: $(VLLM_VENV)/.ready
 	$(VLLM_VENV)/bin/pytest tests/test_cases.py tests/*/test_{budget,matcher,processor,rules,transformers}.py \
-		-k 'not (real_vocabularies or left_padded or smallest or earley or vision or precomputing or forty)'
+		-m 'not (real_vocabularies or smallest_caches or skipped_on_floors)'
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

@@ -60,6 +60,15 @@ class Engine(Protocol):
         """Takes one of the sources above, or a schema. Returns what starts a sequence."""
 
 
+def warm_up(engine: Engine) -> None:
+    """Do what an engine does once in a process. Call it after any fork, since it may start threads.
+
+    A rival compiles a small schema on the real vocabulary. fastguide has done less, on another.
+    """
+    if not isinstance(engine, Fastguide):
+        engine.compile({"type": "boolean"})().fill()
+
+
 class Fastguide:
     def __init__(self, tokenizer: Any, bitmask: NDArray[np.int32], **options: Any) -> None:
         self.options = options

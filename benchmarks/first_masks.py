@@ -10,7 +10,7 @@ import statistics
 from time import perf_counter
 
 from benchmarks import report
-from benchmarks.engines import ENGINES
+from benchmarks.engines import ENGINES, warm_up
 from benchmarks.grammars import languages
 from benchmarks.rounds import ratio_cell
 from fastguide import allocate_bitmask
@@ -25,6 +25,7 @@ def compile_all(name: str, titles: list[str]) -> list[float]:
     report.use_one_thread()
     tokenizer, sources, times = inputs.llama3(), languages(), []
     engine = ENGINES[name](tokenizer, allocate_bitmask(1, len(tokenizer)))
+    warm_up(engine)
     for title in titles:
         began = perf_counter()
         engine.compile(sources[title])().fill()

@@ -6,6 +6,7 @@ spends the same share of its time on the prompts, and nothing on padding.
 
 import argparse
 import contextlib
+import functools
 import re
 import time
 import warnings
@@ -33,6 +34,7 @@ BATCH, ONE_BY_ONE, BUDGET = 16, 3, 160
 FREE_TEXT = ("Tell a story about a fox.", "Why is the sky blue?", "How do I bake bread?")
 FREE_TEXT += ("Describe the sea.", "What is a prime number?")
 FREE_TOKENS = 32
+ROUNDS = 3
 
 
 class Run(NamedTuple):
@@ -95,7 +97,7 @@ class Bench:
 
 
 def speed_table(bench: Bench, kinds: Sequence[Kind]) -> str:
-    rows = {}
+    rows, looping = {}, 0
     for kind in kinds:
         prompts = extraction.prompts_for(kind, BATCH)
         bench.start_afresh()
@@ -103,12 +105,16 @@ def speed_table(bench: Bench, kinds: Sequence[Kind]) -> str:
         alone = bench.unguided(prompts[:1], total(singles).tokens / ONE_BY_ONE)
         bench.start_afresh()
         batch = bench.ours(prompts, kind)
+        looping += sum(len(each) >= BUDGET for each in bench.outputs)
         together = bench.unguided(prompts, batch.tokens / BATCH)
         rows[kind.__name__] = alone, singles[0], total(singles), together, batch
     rows["**all**"] = tuple(map(total, zip(*rows.values(), strict=True)))
     header = ["Schema", "unguided tokens/s, batch 1", "first prompt", f"{ONE_BY_ONE} prompts"]
     header += [f"unguided tokens/s, batch {BATCH}", "first batch"]
-    return report.table(header, ([name, *_cells(*runs)] for name, runs in rows.items()))
+    lines = [[name, *_cells(*runs)] for name, runs in rows.items()]
+    # A row that loops is drafted very quickly, and would flatter the figures.
+    lines.append(["rows that used up their budget", *[""] * 4, str(looping)])
+    return report.table(header, lines)
 
 
 def _cells(alone: Run, first: Run, singles: Run, together: Run, batch: Run) -> list[str]:
@@ -161,31 +167,47 @@ def _xgrammar(bench: Bench, kind: Kind) -> Any:
     return LogitsProcessor(xgrammar.GrammarCompiler(info).compile_json_schema(kind))
 
 
+def _processor(bench: Bench, kind: Kind) -> Any:
+    return fastguide.json_guide(kind, bench.tokenizer).processor(max_new_tokens=BUDGET)
+
+
 RIVALS = {"outlines": _outlines, "XGrammar": _xgrammar}
 
 
 def _shares(bench: Bench, kind: Kind, size: int) -> dict[str, str]:
     """A `Generator` has seen one other prompt. Rivals compile and warm up off the clock."""
     earlier, *prompts = extraction.prompts_for(kind, 1 + size)
-    runs = {}
-    for name, patch in {"": contextlib.nullcontext, **WITHOUT}.items():
+
+    def ours(patch: Callable[[], Any]) -> float:
         with patch():
             bench.start_afresh()
             bench.ours(["Hi."] * size, ["yes"])  # It makes room for the keys and values.
             bench.ours([earlier], kind)
-            runs[f"without {name}" if name else "`Generator`"] = bench.ours(prompts, kind)
-    outputs, unguided = bench.outputs, bench.unguided(prompts, runs["`Generator`"].tokens / size)
+            return bench.ours(prompts, kind).speed
+
+    def processed(make: Callable[[Bench, Kind], Any], **options: Any) -> float:
+        return bench.theirs(prompts, logits_processor=[make(bench, kind)], **options).speed
+
+    ours(contextlib.nullcontext)
+    outputs = bench.outputs
+    length = round(sum(map(len, outputs)) / size)
+    processed(_processor)
+    same = sum(first == second for first, second in zip(outputs, bench.outputs, strict=True))
+
+    runs = {"`Generator`": functools.partial(ours, contextlib.nullcontext)}
+    runs |= {f"without {name}": functools.partial(ours, each) for name, each in WITHOUT.items()}
     for name, make in RIVALS.items():
         if contenders.imports(name.lower()):
-            bench.theirs(prompts, logits_processor=[make(bench, kind)], max_new_tokens=3)
-            runs[name] = bench.theirs(prompts, logits_processor=[make(bench, kind)])
-    processor = fastguide.json_guide(kind, bench.tokenizer).processor(max_new_tokens=BUDGET)
-    if size == 1:
-        lookup = {"prompt_lookup_num_tokens": 10, "logits_processor": [processor]}
-        runs["prompt lookup, with fastguide's processor"] = bench.theirs(prompts, **lookup)
-    runs["fastguide's logits processor"] = bench.theirs(prompts, logits_processor=[processor])
-    same = sum(ours == theirs for ours, theirs in zip(outputs, bench.outputs, strict=True))
-    cells = {name: ratio(run, unguided) for name, run in runs.items()}
+            runs[name] = functools.partial(processed, make)
+    runs["fastguide's logits processor"] = functools.partial(processed, _processor)
+    if size == 1:  # transformers drafts for only one row.
+        lookup = {"prompt_lookup_num_tokens": 10}
+        runs["that, with prompt lookup"] = functools.partial(processed, _processor, **lookup)
+        runs["unguided, with prompt lookup"] = lambda: (
+            bench.theirs(prompts, max_new_tokens=length, **lookup).speed
+        )
+    speeds = interleaved(runs | {"": lambda: bench.unguided(prompts, length).speed}, ROUNDS)
+    cells = {name: ratio_cell(speeds[name], speeds[""]) for name in runs}
     return cells | {"rows with the same tokens from both of ours": f"{same} of {size}"}
 
 
@@ -257,15 +279,15 @@ PARTS = ("speed", "shares", "free", "host")
 
 
 def tables(bench: Bench, kinds: Sequence[Kind], parts: Sequence[str] = PARTS) -> Iterator[str]:
-    with warnings.catch_warnings(action="ignore", category=fastguide.RowWarning):
-        if "speed" in parts:
-            yield speed_table(bench, kinds)
-        if "shares" in parts:
-            yield shares_table(bench, kinds[0])
-        if "free" in parts:
+    if "speed" in parts:
+        yield speed_table(bench, kinds)
+    if "shares" in parts:
+        yield shares_table(bench, kinds[0])
+    if "free" in parts:  # Every row of it runs to its limit.
+        with warnings.catch_warnings(action="ignore", category=fastguide.RowWarning):
             yield free_text_table(bench)
-        if "host" in parts:
-            yield host_table(bench, kinds[:4])
+    if "host" in parts:
+        yield host_table(bench, kinds[:4])
 
 
 def main() -> None:

@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks import report
-from benchmarks.engines import ENGINES, Engine, Fastguide, Sequence
+from benchmarks.engines import ENGINES, Engine, Fastguide, Sequence, warm_up
 from benchmarks.refresh import HEADLINE_FIGURES
 from fastguide import GrammarError, allocate_bitmask
 from harness import inputs
@@ -95,6 +95,7 @@ class Worker:
         )
         self.process.start()
         theirs.close()
+        self.connection.recv()  # It is warm.
 
     def relaunch(self) -> None:
         self.process.kill()
@@ -104,6 +105,8 @@ class Worker:
     def serve(self, connection: Connection) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Rivals warn about many schemas.
         resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
+        warm_up(self.engine)
+        connection.send(None)
         while True:
             connection.send(measure(self.engine, *connection.recv(), self.stop, self.bitmask[0]))
 

@@ -1,4 +1,4 @@
-"""Run the commands in docs/benchmarks.md, and put the tables that they print in its place.
+"""Run the commands in the docs' pages of figures, and put the tables that they print in place.
 
 A command's tables are those between it and the next command or section. The README's headline table
 is then copied from the first command's times. The commands draw the charts themselves.
@@ -13,6 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 PAGE, README = ROOT / "docs" / "benchmarks.md", ROOT / "README.md"
+PAGES = PAGE, ROOT / "docs" / "measurements.md"
 NEED_OTHER_ENVIRONMENTS = ("vLLM", "Other hosts")
 
 _COMMAND = re.compile(r"^```sh\n(python -m benchmarks\.[^`]*)\n```\n", re.MULTILINE)
@@ -64,14 +65,18 @@ def headline(page: str) -> str:
     table = next(each for each in _TABLE.findall(page) if "**ratio**" in each)
     header, *rows = ([cell.strip(" *") for cell in line.split("|")] for line in table.splitlines())
     comparisons = list(zip(rows[1::3], rows[2::3], rows[3::3], strict=True))
-    lines = [f"{_HEADLINE_START} {' | '.join(HEADLINE_FIGURES.values())} |"]
-    lines.append("|---|" + "--:|" * len(HEADLINE_FIGURES))
+    lines = [f"{_HEADLINE_START} Schemas | {' | '.join(HEADLINE_FIGURES.values())} |"]
+    lines.append("|---|" + "--:|" * (1 + len(HEADLINE_FIGURES)))
     for engine, name in _HEADLINE_RIVALS.items():
-        modes, cells = [each for each in comparisons if each[0][1].startswith(engine)], []
+        modes = [each for each in comparisons if each[0][1].startswith(engine)]
+        counts, cells = set(), []
         for column in map(header.index, HEADLINE_FIGURES):
             theirs, ours, _ = max(modes, key=lambda mode: float(mode[2][column].replace(",", "")))
+            counts.add(int(theirs[1].split()[-2]))
             cells.append(f"{ours[column]} / {theirs[column]}")
-        lines.append(f"| {name} | {' | '.join(cells)} |")
+        version = re.findall(rf"{name}\s([0-9.]*[0-9])", page.partition("Software:")[2])[0]
+        schemas = " or ".join(f"{count:,}" for count in sorted(counts))
+        lines.append(f"| {name} {version} | {schemas} | {' | '.join(cells)} |")
     return "\n".join(lines) + "\n"
 
 
@@ -86,10 +91,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"by default all but {NEED_OTHER_ENVIRONMENTS}")
     arguments, failures = parser.parse_args(), []
-    commands = commands_of(PAGE.read_text("utf-8"))
-    if unknown := set(arguments.sections) - {section for section, _ in commands}:
+    commands = [(page, *each) for page in PAGES for each in commands_of(page.read_text("utf-8"))]
+    if unknown := set(arguments.sections) - {section for _, section, _ in commands}:
         parser.error(f"no command stands under {sorted(unknown)}")
-    for section, command in commands:
+    for page, section, command in commands:
         is_default = not arguments.sections and section not in NEED_OTHER_ENVIRONMENTS
         if is_default or section in arguments.sections:
             print(f"$ {command}", flush=True)
@@ -97,7 +102,7 @@ def main() -> None:
             try:
                 output = subprocess.check_output(words, cwd=ROOT, text=True, encoding="utf-8")
                 print(output, flush=True)
-                PAGE.write_text(with_output(PAGE.read_text("utf-8"), command, output), "utf-8")
+                page.write_text(with_output(page.read_text("utf-8"), command, output), "utf-8")
             except (subprocess.CalledProcessError, ValueError) as error:
                 failures.append(str(error))
     _refresh_readme()

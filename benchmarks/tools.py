@@ -1,6 +1,6 @@
 """A hundred tools: the time to the first mask, and warm steps beside those of plain JSON.
 
-Each set of tools is new to every engine. The first set meets an engine that has compiled nothing.
+Each set of tools is new to every engine. The first set meets an engine that has only been warmed.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import report, sentences
-from benchmarks.engines import ENGINES, Sequence, Tools
+from benchmarks.engines import ENGINES, Sequence, Tools, warm_up
 from benchmarks.maskbench import is_accepted
 from fastguide import Grammar, Guide, allocate_bitmask
 from harness import inputs
@@ -124,6 +124,8 @@ def main() -> None:
     tokenizer, rng = inputs.llama3(), random.Random(0)
     bitmask = allocate_bitmask(1, len(tokenizer))
     engines = {name: ENGINES[name](tokenizer, bitmask) for name in ("fastguide", *RIVALS)}
+    for engine in engines.values():
+        warm_up(engine)
     sets = [sentences.tools(rng, arguments.tools, REPLIES) for _ in range(arguments.sets)]
     gc.freeze()  # Or each collection would look through the tokenizers.
     compare_first_masks(engines, [tools for tools, _ in sets])

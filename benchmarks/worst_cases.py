@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks import report
-from benchmarks.engines import ENGINES, Regex
+from benchmarks.engines import ENGINES, Regex, warm_up
 from fastguide import Grammar, Guide, LimitError, Vocabulary, allocate_bitmask
 from harness import inputs, slow_inputs
 from harness.slow_inputs import lines, prose, sentences
@@ -105,6 +105,7 @@ def _ours(make: Callable[[], Case]) -> list[float]:
 
 def _llguidance(pattern: str, text: str) -> list[float]:
     engine = ENGINES["llguidance"](inputs.llama3(), allocate_bitmask(1, len(inputs.llama3())))
+    warm_up(engine)
     sequence = engine.compile(Regex(pattern))()
     return _time_steps(sequence.fill, sequence.advance, text)
 

@@ -18,7 +18,12 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))
 
 
-@pytest.fixture(params=["default caches", "smallest caches"])
+@pytest.fixture(
+    params=[
+        pytest.param("default caches", marks=pytest.mark.default_caches),
+        pytest.param("smallest caches", marks=pytest.mark.smallest_caches),
+    ]
+)
 def cache_setting(request, monkeypatch):
     """The smallest caches grow and start afresh all the time. Use it with a new vocabulary."""
     if request.param == "smallest caches":

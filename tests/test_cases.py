@@ -63,6 +63,7 @@ def test_any_tokenisation(case):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.real_vocabularies
 def test_real_vocabularies(case, llama3):
     grammar = grammar_of(case)
     for vocabulary in (llama3, support.hub_vocabulary(inputs.SMOLLM), support.mistral_vocabulary()):

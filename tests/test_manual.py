@@ -1,7 +1,12 @@
-"""The manual's pages run as they are written. A tiny random model stands in for the real one."""
+"""The manual's pages run as they are written.
+
+A tiny random model stands in for the real one, but for the README and the tutorial, whose outputs
+are also checked on the model that they name.
+"""
 
 import doctest
 import re
+import warnings
 from pathlib import Path
 
 import pydantic
@@ -47,6 +52,22 @@ def test_a_page_runs(page, monkeypatch, capsys):
         printed = capsys.readouterr().out
         if shown and not re.search(r"generator[(.]|generate\(|tokenizer\.", code):
             assert printed == shown
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", STAND_ALONE[:2], ids=lambda page: page.stem)
+def test_a_page_prints_what_it_shows_on_the_real_model(page, capsys):
+    def show(message, category, *_):
+        if category is fastguide.RowWarning:
+            print(f"RowWarning: {message}")
+
+    names, snippets = {"__name__": __name__}, SNIPPET.findall(page.read_text("utf-8"))
+    assert any(shown for _, shown in snippets)
+    with warnings.catch_warnings(action="always"):
+        warnings.showwarning = show
+        for code, shown in snippets:
+            exec(compile(code, page, "exec", dont_inherit=True), names)
+            assert capsys.readouterr().out == shown
 
 
 @pytest.mark.parametrize("name", [each for each in fastguide.__all__ if each != "limits"])

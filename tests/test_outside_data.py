@@ -59,7 +59,9 @@ def test_random_walks_on_maskbench_are_valid(key_order, every, data_folder):
 def test_maskbench_finishes_within_a_budget(key_order, every, data_folder):
     rng, vocabulary = random.Random(0), support.awkward_vocabulary()
     cases = list(inputs.maskbench_cases(data_folder, every))
-    for case, guide in corpus.guides(cases, vocabulary, key_order=key_order):
+    guides = list(corpus.guides(cases, vocabulary, key_order=key_order))
+    assert len(guides) >= 0.95 * len(cases) > 0
+    for case, guide in guides:
         for goes_on in (False, True):
             text = samplers.sample_text(guide, guide.min_tokens() + rng.randrange(65), rng, goes_on)
             assert oracle.validator_of(case.schema).is_valid(json.loads(text)), (case.name, text)

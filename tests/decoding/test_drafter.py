@@ -191,5 +191,6 @@ def test_a_vocabulary_that_cannot_spell_json():
     ],
 )
 def test_bad_arguments(call):
+    drafter = Drafter(Batch([None]), support.byte_vocabulary())
     with pytest.raises((TypeError, ValueError, IndexError)):
-        call(Drafter(Batch([None]), support.byte_vocabulary()))
+        call(drafter)

@@ -113,8 +113,9 @@ def read_only():
     ],
 )
 def test_fill_checks_its_arguments(bitmask, row, error):
+    matcher = regex_guide("a", support.byte_vocabulary()).matcher()
     with pytest.raises(error):
-        regex_guide("a", support.byte_vocabulary()).matcher().fill_bitmask(bitmask, row)
+        matcher.fill_bitmask(bitmask, row)
 
 
 def test_a_limit_in_one_sequence_leaves_the_guide_usable(monkeypatch):

@@ -71,6 +71,7 @@ def earley(text, lexer="dynamic_complete"):
 
 @pytest.mark.filterwarnings("ignore:the terminal .* never matches")
 @pytest.mark.parametrize("syntax", ["lark", "gbnf"])
+@pytest.mark.skipped_on_floors
 def test_generated_grammars_agree_with_earley(syntax):
     rng, vocabulary, checked = random.Random(0), support.awkward_vocabulary(), 0
     for _ in range(COUNT):

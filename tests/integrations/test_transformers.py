@@ -80,6 +80,7 @@ MODES = {
 
 
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.skipped_on_floors
 def test_a_left_padded_batch(mode):
     texts = generate(inputs.SMOLLM, person_guide(inputs.SMOLLM), PROMPTS, **MODES[mode])
     assert len(texts) == 2 * MODES[mode].get("num_return_sequences", 1)
@@ -210,6 +211,7 @@ def test_no_first_space_where_a_pipeline_would_show_it(tmp_path):
     assert pipeline("Well?", return_full_text=False, **options)[0]["generated_text"] == "yes"
 
 
+@pytest.mark.skipped_on_floors
 def test_a_vision_language_model():
     class Picture(BaseModel):
         colour: Literal["red", "green", "blue"]
@@ -233,6 +235,7 @@ def test_a_vision_language_model():
 
 
 @pytest.mark.parametrize("mode", ["greedy", "sampling", "beams", "drafts"])
+@pytest.mark.skipped_on_floors
 def test_an_object_is_closed_within_forty_tokens(mode):
     tokenizer = load(inputs.SMOLLM)[1]
     processor = json_guide({"type": "object"}, tokenizer).processor(max_new_tokens=40)
@@ -271,6 +274,7 @@ def test_a_real_model_takes_drafts_in_its_own_dtype():
 
 
 @pytest.mark.parametrize("mode", ["sampling", "beams", "minimum length", "drafts"])
+@pytest.mark.skipped_on_floors
 def test_precomputing_changes_no_output(mode):
     guide, options = person_guide(DISTILGPT2), MODES.get(mode, {"prompt_lookup_num_tokens": 3})
     prompts, processor = PROMPTS[mode == "drafts" :], guide.processor(precompute=True)

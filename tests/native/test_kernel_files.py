@@ -14,6 +14,8 @@ import fastguide
 from fastguide.cli import main
 from fastguide.native import disk
 
+pytestmark = pytest.mark.slow  # Each starts new interpreters.
+
 PROGRAM = """
 from fastguide.native import disk
 from fastguide.sample import double

@@ -25,6 +25,7 @@ def test_masks_are_those_of_a_vocabulary_without_the_tokens(seed):
     width = rng.choice([len(whole), len(whole) - 300])
     kept = [t if n < width and n not in stops else None for n, t in enumerate(whole.tokens)]
     stops += [len(whole) - 1]
+    compared = 0
     for grammar in GRAMMARS:
         try:
             rebuilt = Guide(grammar, Vocabulary(kept, stops))
@@ -36,6 +37,8 @@ def test_masks_are_those_of_a_vocabulary_without_the_tokens(seed):
         for token, _ in zip(samplers.sample(rebuilt, theirs, rng, False), range(30), strict=False):
             assert ours.allowed_tokens() == theirs.allowed_tokens()
             assert ours.advance(token)
+            compared += 1
+    assert compared >= 20
 
 
 def test_a_text_stop_token_builds_no_trie(llama3, monkeypatch):

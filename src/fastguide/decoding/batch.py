@@ -184,9 +184,10 @@ class Batch:
         A row with k `drafts` has k + 1 rows of logits, each masked after one more draft. The row
         does not take the drafts. They are `[rows, k]` ids, or a list of any length for each row.
         """
-        last = self._scores
+        scores = self._scores
         self._scores = None  # After an error, it would keep the logits alive.
-        scores = devices.Scores.of(logits, out, override_bans, drafts is not None, last)
+        if not (scores and scores.try_reuse(logits, out, override_bans)):
+            scores = devices.Scores(logits, out, override_bans, drafts is not None)
         chosen = None if rows is None else self._choose(rows, token_ids is not None)
         drafted = None
         if drafts is not None:

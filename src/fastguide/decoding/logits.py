@@ -67,8 +67,9 @@ def mask_logits(
         >>> tokenizer.decode(logits.argmax())
         '7'
     """
-    last = vars(_last).pop("scores", None)
-    scores = device.Scores.of(logits, None, override_bans, False, last)
+    scores = vars(_last).pop("scores", None)
+    if not (scores and scores.try_reuse(logits, None, override_bans)):
+        scores = device.Scores(logits, None, override_bans)
     if not isinstance(matchers, (list, Sequence)):
         raise TypeError(f"expected a list of matchers, got {type(matchers).__name__}")
     if len(matchers) != scores.count:

@@ -32,6 +32,12 @@ class MaskUser(ABC):
     def mask(self, masks: torch.Tensor, numbers: torch.Tensor) -> None:
         """Use the masks, which are as the kernels take them. They last only during this call."""
 
+    def mask_on_cpu(
+        self, masks: torch.Tensor, numbers: torch.Tensor, addresses: tuple[int, int, int]
+    ) -> None:
+        """As `mask`. It is also given the masks' address and width, and the numbers' address."""
+        self.mask(masks, numbers)
+
     def leave_unmasked(self) -> None:
         """No row has a guide."""
         numbers = torch.full((max(self.count, 1),), -1, dtype=torch.int32, device=self.device)
@@ -72,20 +78,6 @@ class Scores(MaskUser):
         # A slice such as `logits[:, -3:]` has no 2-D view, so it is masked in a copy.
         is_copy = written.ndim == 3 and written.data_ptr() != self.target.data_ptr()
         self._written_back = written if is_copy else None
-
-    @classmethod
-    def of(
-        cls,
-        logits: Logits,
-        out: Logits | Literal["new"] | None,
-        override_bans: bool,
-        has_drafts: bool,
-        last: "Scores | None",
-    ) -> "Scores":
-        """Scores for a step of a loop. `last` is that of the step before, once it is released."""
-        if last and last.try_reuse(logits, out, override_bans):
-            return last
-        return cls(logits, out, override_bans, has_drafts)
 
     def _checked_target(self, target: torch.Tensor) -> torch.Tensor:
         if (target.shape, target.dtype, target.device) != (self._shape, self._dtype, self.device):
@@ -132,12 +124,16 @@ class Scores(MaskUser):
         return result
 
     def mask(self, masks: torch.Tensor, numbers: torch.Tensor) -> None:
-        if self._bound_kernel:
-            source = self.source.data_ptr()
-            target = source if self.target is self.source else self.target.data_ptr()
-            self._bound_kernel(source, target, masks.data_ptr(), masks.shape[1], numbers.data_ptr())
-        elif self.count and self.width:
+        if self.count and self.width:
             self.kernel.mask(self.source, self.target, masks, numbers, self.override_bans)
+
+    def mask_on_cpu(
+        self, masks: torch.Tensor, numbers: torch.Tensor, addresses: tuple[int, int, int]
+    ) -> None:
+        if self._bound_kernel:
+            self._bound_kernel(self.source.data_ptr(), self.target.data_ptr(), *addresses)
+        else:
+            self.mask(masks, numbers)
 
     def leave_unmasked(self) -> None:
         if self.target is not self.source:

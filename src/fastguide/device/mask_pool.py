@@ -47,7 +47,7 @@ class MaskPool:
     def apply(self, user: MaskUser) -> None:
         """Give it its masks, by the numbers that are in the table."""
         if not self._is_mirrored:
-            return user.mask(self._masks, self._numbers)
+            return user.mask_on_cpu(self._masks, self._numbers, self._addresses)
         table = self.table
         start = table.uploaded * self._words
         end = table.count * self._words
@@ -79,6 +79,7 @@ class MaskPool:
         else:
             self._memory = torch.from_numpy(table.arrays["masks"])
         self._masks = self._memory[: capacity * self._words].view(capacity, self._words)
+        self._addresses = table.masks.data, self._words, table.numbers.data
         self.capacity = capacity
 
 

@@ -57,8 +57,8 @@ def test_tangled_keywords(kind):
 @pytest.mark.parametrize("name", ["awkward", inputs.SMOLLM])
 def test_cached_masks_agree_with_advancing(name):
     vocabulary = support.awkward_vocabulary() if name == "awkward" else support.hub_vocabulary(name)
-    rng = random.Random(1)
-    for _ in range(40 if name == "awkward" else 4):
+    rng, schemas, checked = random.Random(1), 40 if name == "awkward" else 4, 0
+    for _ in range(schemas):
         item = random_schema(rng, depth=2)
         try:
             grammar = Grammar.json({"type": "array", "items": item, "$defs": {"a": item}})
@@ -71,3 +71,5 @@ def test_cached_masks_agree_with_advancing(name):
             allowed = matcher.allowed_tokens()
             assert allowed == support.allowed_one_by_one(guide, matcher), item
             taken.append(rng.choice(allowed))
+        checked += 1
+    assert checked >= 0.75 * schemas

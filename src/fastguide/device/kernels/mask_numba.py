@@ -53,18 +53,32 @@ def _override_bans(target: Words, mask: Words, covered: int, ban: int) -> None:
 def _mask_row(
     source: Words, target: Words, mask: Words, covered: int, width: int, ban: int, flags: int
 ) -> None:
-    """Being inline, it serves pointers to halfwords too."""
+    """Mask one row. Being inline, it serves pointers to halfwords too.
+
+    Each kind of store has its own loop, since LLVM would test the flags again for every word.
+    """
     is_copy = flags & _COPY != 0
     streams = flags & _STREAM != 0
-    for word in range(covered >> 5):
-        if mask[word]:
-            prefetch_lanes(source, (word << 5) + _LOOKAHEAD)
-        if is_copy and not streams:  # An ordinary store has to read its cache line first.
-            prefetch_lanes(target, (word << 5) + _LOOKAHEAD)
-        if streams and (is_copy or mask[word] == 0):
-            stream_lanes(source, target, word << 5, mask[word], ban)
-        elif is_copy or mask[word] != -1:
+    if streams:
+        for word in range(covered >> 5):
+            if mask[word]:
+                prefetch_lanes(source, (word << 5) + _LOOKAHEAD)
+            if is_copy or mask[word] == 0:
+                stream_lanes(source, target, word << 5, mask[word], ban)
+            elif mask[word] != -1:
+                select_lanes(source, target, word << 5, mask[word], ban)
+    elif is_copy:
+        for word in range(covered >> 5):
+            if mask[word]:
+                prefetch_lanes(source, (word << 5) + _LOOKAHEAD)
+            prefetch_lanes(target, (word << 5) + _LOOKAHEAD)  # A store reads its cache line first.
             select_lanes(source, target, word << 5, mask[word], ban)
+    else:
+        for word in range(covered >> 5):
+            if mask[word]:
+                prefetch_lanes(source, (word << 5) + _LOOKAHEAD)
+            if mask[word] != -1:
+                select_lanes(source, target, word << 5, mask[word], ban)
     for token in range(covered & ~31, width):
         is_allowed = token < covered and (mask[token >> 5] >> (token & 31)) & 1 == 1
         target[token] = source[token] if is_allowed else ban
