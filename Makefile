@@ -52,7 +52,7 @@ lint: $(VENV)/.test
 	$(BIN)/lint-imports
 	$(BIN)/mkdocs build --strict
 
-# Each runs the commands in docs/benchmarks.md, and rewrites their tables and charts.
+# Each runs the commands in docs/benchmarks.md and docs/measurements.md, and rewrites their tables and charts.
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.refresh
 

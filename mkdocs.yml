@@ -65,6 +65,8 @@ nav:
       - limits.md
   - About:
       - benchmarks.md
+      - CHANGELOG.md
       - architecture.md
       - internals.md
+      - measurements.md
       - CONTRIBUTING.md

@@ -15,7 +15,7 @@ ROOT = Path(__file__).parent.parent
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
     outside = [*filter(Path.is_file, (ROOT / "examples").iterdir()), ROOT / "LICENSE"]
-    outside.append(ROOT / "CONTRIBUTING.md")
+    outside += [ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"]
     sources = {path.relative_to(ROOT).as_posix(): path for path in outside}
     for name, path in (sources | {"index.md": ROOT / "README.md"}).items():
         files.append(File.generated(config, name, abs_src_path=str(path)))
@@ -23,7 +23,7 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
 
 
 def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
-    if page.file.src_uri in ("index.md", "CONTRIBUTING.md"):
+    if page.file.src_uri in ("index.md", "CONTRIBUTING.md", "CHANGELOG.md"):
         return markdown.replace("](docs/", "](")
     markdown = markdown.replace("../README.md", "index.md")
-    return re.sub(r"\.\./(?=examples/|CONTRIBUTING)", "", markdown)
+    return re.sub(r"\.\./(?=examples/|CONTRIBUTING|CHANGELOG)", "", markdown)

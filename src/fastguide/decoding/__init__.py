@@ -1,1 +1,1 @@
-"""The objects that users hold: `Guide`, `Matcher`, `Batch` and the logits processor."""
+"""What users hold, `Guide`, `Matcher`, `Batch` and `Drafter`, and the rows that those stand on."""

@@ -1,7 +1,7 @@
 """Adding to a sparse mask the tokens that the lexeme cache knows about.
 
 Throughout, `tail` is the part of the state after the lexeme. `borrower` is the head that an entry
-stands in for, as `borrowing.py` describes, or is EMPTY.
+stands in for, as `shared_strings.py` describes, or is EMPTY.
 """
 
 from fastguide.automaton.arena import EMPTY, MISSING, OPENS_WITH_LEXEME, Node, spend
