@@ -37,7 +37,10 @@ def memoize(maxsize: int) -> Callable[[Callable[..., T]], Callable[..., T]]:
 
 
 def alive(references: Iterable[Callable[[], T | None]]) -> list[T]:
-    """Unlike a weak container, a list of its references can be read while threads add to it."""
+    """Return the objects that are still alive.
+
+    Unlike a weak container, a list of its references can be read while threads add to it.
+    """
     return [each for reference in references if (each := reference()) is not None]
 
 

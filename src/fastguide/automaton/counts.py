@@ -85,7 +85,10 @@ def _joined(arena: Arena, first: int, second: int) -> int:
 
 @linked
 def _merge_members(arena: Arena, base: int) -> None:
-    """The members below `kept` cannot be merged with each other. Each of the rest is tried."""
+    """Merge the members above `base` that differ only in a count.
+
+    The members below `kept` cannot be merged with each other. Each of the rest is tried.
+    """
     stack = arena.stack
     kept = base
     for position in range(base, stack.size):

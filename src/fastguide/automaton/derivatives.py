@@ -111,7 +111,10 @@ def _derive_leaf(arena: Arena, node: Node, symbol: int) -> int:
 
 @inline
 def _derive_concat(arena: Arena, rest: int, symbol: int, context: int) -> int:
-    """Each part may take the symbol, on the condition that those before it matched nothing."""
+    """Derive a CONCAT.
+
+    Each part may take the symbol, on the condition that those before it matched nothing.
+    """
     base = arena.stack.size
     pending = ANY_TEXT
     while pending != EMPTY and spend(arena, 1):

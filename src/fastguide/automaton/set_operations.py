@@ -36,7 +36,7 @@ def _rank(arena: Arena, member: int, by_head: bool) -> int:
 
 @linked
 def _sort_members(arena: Arena, base: int, by_head: bool) -> None:
-    """A Shell sort: most lists have two or three members, and a few have thousands."""
+    """Shell-sort the members above `base`: most lists have two or three, and a few thousands."""
     stack = arena.stack
     gap = stack.size - base
     while gap > 1:

@@ -97,7 +97,7 @@ class Budgets:
         return self._engine.call_at(token_costs.least.run, state, self._completions)
 
     def min_tokens(self) -> int:
-        """That of the start. It is kept, so that a new row need not wait for the lock."""
+        """The bound of the start. It is kept, so that a new row need not wait for the lock."""
         engine = self._engine
         if self._min_tokens[0] != engine.start:
             self._min_tokens = engine.retry_after_eviction(

@@ -149,7 +149,7 @@ def _class_cost(completions: Completions, state: int, relaxed: int, token: int) 
 
 @kernel
 def _charge_classes(completions: Completions, state: int) -> None:
-    """Tokens whose class has no one cost are pushed instead."""
+    """Charge tokens by their class, and push those whose class has no one cost."""
     guide = completions.guide
     trie = completions.guide.cache.trie
     sweep = completions.guide.cache.sweep

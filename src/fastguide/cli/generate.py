@@ -77,7 +77,10 @@ def _write_json_lines(
     batch_size: int,
     options: dict[str, Any],
 ) -> bool:
-    """The lines keep their order, and are written as they come, so an interruption loses few."""
+    """Generate for each line, and write a line of JSON for it.
+
+    The lines keep their order, and are written as they come, so an interruption loses few.
+    """
     failed = limited = 0
     with tqdm(total=len(lines), unit="prompt", disable=None) as bar:
         for start in range(0, len(lines), size := batch_size * _BATCHES_AT_ONCE):

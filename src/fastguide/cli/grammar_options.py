@@ -69,7 +69,10 @@ def _count(given: str) -> int:
 
 
 def take_text_from_choices(arguments: argparse.Namespace) -> None:
-    """`--choice` takes every word after it, and so the text too, where that comes last."""
+    """Take the text back from the end of the choices.
+
+    `--choice` takes every word after it, and so the text too, where that comes last.
+    """
     groups = arguments.choice
     if groups and arguments.text is None and len(groups[-1]) > 1:
         is_repeated = len(groups) > 1 and len(groups[0]) == 1

@@ -133,7 +133,7 @@ class Compiler:
         return stop_ids
 
     def compile(self, eos_token_ids: TokenIds, width: int | None = None) -> CompiledGuide:
-        """For these stop ids, with only the tokens that logits of this width have."""
+        """Compile for these stop ids, with only the tokens that logits of this width have."""
         if eos_token_ids is None and width is None:
             return self.default
         key = self._key(self.stop_ids(eos_token_ids), sys.maxsize if width is None else width)

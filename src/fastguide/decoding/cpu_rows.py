@@ -123,7 +123,7 @@ class _DraftedRows:
         self._counts = counts
 
     def locate(self, position: int) -> tuple[int, int]:
-        """Its row's index, and how many drafts it has taken."""
+        """Return a position's row, and how many drafts it has taken."""
         starts = np.cumsum(self._counts + 1) - self._counts - 1
         index = int(np.searchsorted(starts, position, side="right")) - 1
         return index, position - int(starts[index])

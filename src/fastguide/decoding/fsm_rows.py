@@ -110,7 +110,7 @@ class FSMRows(CpuRows):
             super()._step(user, token_ids, drafted, rows)
 
     def _admit(self, row: GuidedRow) -> None:
-        """Also build the row's FSM, if the batch waits for those."""
+        """Admit a row, and build its FSM if the batch waits for those."""
         if (self._waits or self._is_captured) and self._fsm_of(row) is None:
             self._refuse_if_captured("take a row whose FSM is not ready")
             cause = row.compiled.fsm if row.budget is None else "it has a budget"
@@ -129,7 +129,7 @@ class FSMRows(CpuRows):
             raise RuntimeError(f"a step of this batch is in a graph, so it cannot {action}")
 
     def _after_change(self, rows: list[int]) -> None:
-        """These rows have changed on the CPU, and the batch may have moved."""
+        """Catch up with rows that have changed on the CPU. The batch may have moved, too."""
         self._is_synced[rows] = False
         self._find_store()
         if self._waits or self._is_captured:

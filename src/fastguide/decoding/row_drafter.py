@@ -116,7 +116,10 @@ def memory_for(vocabulary: Vocabulary, is_shared: bool) -> Memory:
 
 
 def _primed_memory(vocabulary: Vocabulary) -> Memory:
-    """It has learnt the lessons that the vocabulary can spell, and never changes."""
+    """Return a memory that has learnt the lessons which the vocabulary can spell.
+
+    It never changes.
+    """
     if vocabulary not in _primed:
         memory = Memory(vocabulary.tables.trie)
         for lesson in primer.lessons():
@@ -127,7 +130,10 @@ def _primed_memory(vocabulary: Vocabulary) -> Memory:
 
 
 def _teach(memory: Memory, vocabulary: Vocabulary, lesson: primer.Lesson) -> None:
-    """Without a stop token of the vocabulary's own, any other serves."""
+    """Have a memory learn one lesson.
+
+    Without a stop token of the vocabulary's own, any other serves.
+    """
     stop = min(vocabulary.eos_token_ids, default=len(vocabulary) - 1)
 
     def message(text: str) -> list[int]:

@@ -47,7 +47,10 @@ _streams: "weakref.WeakKeyDictionary[GraphPool, torch.cuda.Stream]" = weakref.We
 
 
 def _stream_of_its_own(pool: "GraphPool", device: torch.device) -> torch.cuda.Stream:
-    """torch hands out a few in turn, and freeing a graph frees its stream's cuBLAS workspace."""
+    """Return a stream that no other pool of graphs uses.
+
+    torch hands out a few in turn, and freeing a graph frees its stream's cuBLAS workspace.
+    """
     taken = list(_streams.values())
     for _ in range(len(taken) + 1):
         stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]

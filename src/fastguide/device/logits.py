@@ -39,7 +39,7 @@ class MaskUser(ABC):
         self.mask(masks, numbers)
 
     def leave_unmasked(self) -> None:
-        """No row has a guide."""
+        """Give the logits back as they are, since no row has a guide."""
         numbers = torch.full((max(self.count, 1),), -1, dtype=torch.int32, device=self.device)
         self.mask(numbers[:1, None], numbers)
 

@@ -5,6 +5,7 @@ and lends the buffer again only once that has passed. Devices without streams co
 """
 
 import collections
+import contextlib
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -22,6 +23,13 @@ def resolve(device: Device) -> torch.device:
     return torch.empty(0, device=device).device
 
 
+def made_current(device: torch.device) -> contextlib.AbstractContextManager[object]:
+    """Make a device the current one, on which Triton launches and graphs are captured."""
+    if device.type == "cuda" and device.index != torch.cuda.current_device():
+        return torch.cuda.device(device)
+    return contextlib.nullcontext()
+
+
 def current_stream(device: torch.device) -> torch.cuda.Stream | None:
     return torch.cuda.current_stream(device) if device.type == "cuda" else None
 
@@ -31,7 +39,7 @@ def is_capturing(device: torch.device) -> bool:
 
 
 def allocate(shape: tuple[int, ...], device: Device) -> torch.Tensor:
-    """Of int32. One made in inference mode could not be written outside it."""
+    """Allocate a tensor of int32 outside inference mode, so that it can be written anywhere."""
     with torch.inference_mode(False):
         return torch.empty(shape, dtype=torch.int32, device=device)
 
@@ -112,7 +120,7 @@ class PendingRead:
 
 
 def version_of(tensor: torch.Tensor) -> int | None:
-    """It rises when the tensor is written to, except in inference mode."""
+    """Return a count that rises when the tensor is written to, except in inference mode."""
     return None if tensor.is_inference() else tensor._version  # noqa: SLF001
 
 

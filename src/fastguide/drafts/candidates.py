@@ -134,7 +134,10 @@ def _add_copies(memory: Memory, source: CopySource, tail: Tail, guess: Guess) ->
 
 @linked
 def _add_hint(memory: Memory, source: CopySource, tail: Tail, guess: Guess, token: int) -> None:
-    """Among several, one that the prompt has is likelier, most of all just after the last key."""
+    """Add a token that the mask suggests.
+
+    Among several, one that the prompt has is likelier, most of all just after the last key.
+    """
     index = _add(memory, guess, token)
     guess.candidates[index].is_hint = True
     start = memory.trie.token_start[token]

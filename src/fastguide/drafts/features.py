@@ -54,7 +54,7 @@ def _origin(source: CopySource, tail: Tail, candidate: Candidate) -> int:
 
 @kernel
 def _describe_others(tail: Tail, guess: Guess) -> None:
-    """These tell how often no candidate is right."""
+    """List the features that tell how often no candidate is right."""
     run = _scale(tail.run) if tail.kind == guess.kind else 0
     match = _pair(_scale(guess.longest_match), tail.cursor == NOWHERE)
     _note(guess, 0, 1, guess.kind, guess.last_class, run)
@@ -67,7 +67,7 @@ def _describe_others(tail: Tail, guess: Guess) -> None:
 def _describe_word(
     memory: Memory, source: CopySource, guess: Guess, index: int, origin: int
 ) -> None:
-    """For a word of the message that could start a value."""
+    """List the features of a word of the message that could start a value."""
     candidate = guess.candidates[index]
     before = candidate.word_before
     is_after_word = (
@@ -89,7 +89,7 @@ def _describe_word(
 def _describe_copy(
     memory: Memory, source: CopySource, tail: Tail, guess: Guess, index: int
 ) -> None:
-    """For a token that follows a match with the output's end."""
+    """List the features of a token that follows a match with the output's end."""
     candidate = guess.candidates[index]
     token_class = memory.token_classes[candidate.token]
     is_content = token_class % AFTER_SPACE <= DIGIT
@@ -114,7 +114,7 @@ def _describe_copy(
 
 @linked
 def _describe(memory: Memory, source: CopySource, tail: Tail, guess: Guess, index: int) -> None:
-    """It gives at most FEATURES."""
+    """List a candidate's features, of which there are at most FEATURES."""
     candidate = guess.candidates[index]
     token = candidate.token
     token_class = memory.token_classes[token]

@@ -51,7 +51,10 @@ def _keep_longest(memory: Memory, mask: Words, longest: Words) -> int:
 
 @linked
 def _summarise(memory: Memory, number: int, may_stop: bool) -> None:
-    """Its hints are the longest tokens, since a tokenizer mostly takes those. Common ones lead."""
+    """Note how many tokens a mask allows, and pick its hints.
+
+    Its hints are the longest tokens, since a tokenizer mostly takes those. Common ones lead.
+    """
     mask = mask_at(memory, number)
     words = memory.masks.words
     summary = memory.summaries[number]

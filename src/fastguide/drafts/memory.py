@@ -107,7 +107,7 @@ def weight_index(feature: int) -> int:
 
 @kernel
 def count_outcome(memory: Memory, context: int, token: int) -> None:
-    """A new token takes the place of the rarest one."""
+    """Count a token that followed a context. A new one takes the place of the rarest."""
     first = first_outcome(memory, context)
     chosen = memory.outcomes[first]
     for way in range(WAYS):

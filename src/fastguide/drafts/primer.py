@@ -99,7 +99,10 @@ class Lesson(NamedTuple):
 
 
 def lessons() -> Iterator[Lesson]:
-    """Each record comes on one line and indented, once with its schema in the prompt."""
+    """Yield the outputs that a new drafter learns from.
+
+    Each record comes on one line and indented, once with its schema in the prompt.
+    """
     for run, template in enumerate(_SERIES_ANSWERS):
         turns = [Turn([request], template.format(*values)) for request, *values in _SERIES]
         yield Lesson(_schema_of(json.loads(turns[0].answer)), turns)

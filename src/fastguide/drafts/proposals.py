@@ -86,7 +86,7 @@ class Walk(Record):
 
 @kernel
 def _has_room(walk: Walk, source: CopySource, end: int) -> bool:
-    """For one more token after `end`."""
+    """Whether one more token fits after `end`."""
     return reserve(walk, source.places, end + walk.memory.trie.longest_token - source.places.size)
 
 

@@ -119,7 +119,7 @@ def slot_of_bytes(source: CopySource, packed: int, order: int) -> int:
 
 @kernel
 def slot_of(source: CopySource, place: int, order: int) -> int:
-    """In `newest`, for the bytes before a place, of which there are at least `order`."""
+    """Return the slot in `newest` for the `order` bytes before a place, which has so many."""
     packed = 0
     for position in range(place - order, place):
         packed = packed << 8 | source.places[position].byte

@@ -32,7 +32,10 @@ def _note_merge(trie: Trie, word: Words, length: int, start: int) -> None:
 
 @linked
 def first_token(trie: Trie, word: Words, length: int) -> int:
-    """`word` has SCRATCH_WORDS places, and starts with the bytes. The result may be NO_TOKEN."""
+    """Return the first token of the way in which some bytes are likeliest to be split.
+
+    `word` has SCRATCH_WORDS places, and starts with the bytes. The result may be NO_TOKEN.
+    """
     whole = _token_of(trie, word, 0, length)
     if whole != NO_TOKEN:
         return whole

@@ -43,7 +43,7 @@ class Call:
 
     @property
     def limit(self) -> int:
-        """On the new tokens."""
+        """The limit on the new tokens."""
         return int(self.config.max_length - self.input_ids.shape[1])
 
     def prompts(self) -> list[list[int]]:
@@ -72,7 +72,7 @@ class Call:
 
 
 def prepare(model: Any, *inputs: Any, **options: Any) -> Call:
-    """This runs the encoder, if there is one."""
+    """Work out a call from the arguments of `generate`, and run the encoder if there is one."""
     call: Call = model.generate(*inputs, custom_generate=_intercept, **options)
     return call
 

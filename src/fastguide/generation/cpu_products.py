@@ -35,7 +35,7 @@ def _onednn(hidden: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | Non
 
 
 def is_plain_linear(layer: Any) -> bool:
-    """False if it is quantised, adapted, sharded or offloaded, and so more than its weights."""
+    """Whether a layer is only its weights: not quantised, adapted, sharded or offloaded."""
     is_plain = type(layer) is torch.nn.Linear and "forward" not in vars(layer)
     return is_plain and type(layer.weight) is torch.nn.Parameter
 

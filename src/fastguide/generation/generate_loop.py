@@ -79,7 +79,7 @@ class GenerateLoop:
 
     @property
     def _has_drafts(self) -> bool:
-        """Then `generate` also asks about tokens that it may yet reject."""
+        """Whether `generate` drafts, and so also asks about tokens that it may yet reject."""
         config = self._options.get("generation_config") or self._model.generation_config
         names = "assistant_model", "assistant_early_exit", "prompt_lookup_num_tokens", "use_mtp"
         return any(self._options.get(name, getattr(config, name, None)) for name in names)

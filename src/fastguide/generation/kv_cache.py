@@ -98,7 +98,10 @@ class KVCache:
 
 
 def _zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    """On the CPU, numpy's take neither time nor memory until they are written to."""
+    """Allocate zeros.
+
+    On the CPU, numpy's take neither time nor memory until they are written to.
+    """
     if device.type != "cpu":
         return torch.zeros(shape, dtype=dtype, device=device)
     return torch.from_numpy(np.zeros(shape, f"i{dtype.itemsize}")).view(dtype)

@@ -209,7 +209,7 @@ class PassInputs(MaskUser):
         self._sent = self.masks
 
     def load(self, positions: Selection, payload: NDArray[np.int32]) -> None:
-        """All the positions are guided."""
+        """Load the masks of a pass, in which all the positions are guided."""
         self.count = len(positions.addresses)
         self.payload = payload
         if self._pool:

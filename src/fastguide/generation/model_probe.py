@@ -65,7 +65,10 @@ def forget(model: Any) -> None:
 
 
 def _once_for_each_model(find: Callable[[Any], T]) -> Callable[[Any], T]:
-    """It is found again if the model's structure has changed, or a hook has gone."""
+    """Cache a finding for each model.
+
+    It is found again if the model's structure has changed, or a hook has gone.
+    """
 
     @functools.wraps(find)
     def route_of(model: Any) -> T:
@@ -99,7 +102,7 @@ def _attempt(trial: Callable[[], T]) -> T | str:
 
 @_once_for_each_model
 def slot_route(model: Any) -> SlotRoute:
-    """Raises `UnservedError` if the model cannot use the fixed buffer."""
+    """Find how a model uses the fixed buffer. Raise `UnservedError` if it cannot."""
     if model.config.is_encoder_decoder:
         raise UnservedError("it has an encoder")
     trial = _Trial(model)
@@ -148,7 +151,7 @@ def media_route(model: Any) -> SlotRoute:
 
 @_once_for_each_model
 def cache_route(model: Any) -> CacheRoute:
-    """Raises `UnservedError` if only `model.generate` can run the model."""
+    """Find how a model uses its own cache. Raise `UnservedError` if only `generate` can run it."""
     trial = _Trial(model)
 
     def check(can_rewind: bool) -> CacheRoute:
@@ -181,7 +184,10 @@ class _Survey(PackedPass):
 
 
 def _survey(call: Call) -> list[LayerShape]:
-    """A trial is too short to show a window, so those are checked against the model's own cache."""
+    """Find the shape of each attention layer.
+
+    A trial is too short to show a window, so those are checked against the model's own cache.
+    """
     zero = call.input_ids.new_zeros(1)
     survey = _Survey(zero)
     PackedModel(call.model)(zero, zero, survey)
@@ -229,7 +235,7 @@ class _Trial:
         return logits[:, -_MORE - 1 :].float().cpu()
 
     def check(self, passes: Passes, script: list[dict[int, int]]) -> None:
-        """Raises `UnservedError` if the passes give other logits."""
+        """Raise `UnservedError` unless the passes give the model's own logits."""
         prompts, more = (each.tolist() for each in np.split(self._tokens, [_PROMPT_LENGTH], 1))
         for slot, prompt in enumerate(prompts):
             passes.admit(slot, prompt, 0)

@@ -49,7 +49,10 @@ class PackedPass(ABC):
     def attend(
         self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, options: AttentionOptions
     ) -> torch.Tensor:
-        """For the next layer. Each is `[heads, tokens, size]`; the result has the tokens first."""
+        """Compute the next layer's attention.
+
+        For the next layer. Each is `[heads, tokens, size]`; the result has the tokens first.
+        """
 
 
 _current = contextvars.ContextVar[PackedPass]("pass")
@@ -128,7 +131,7 @@ class PackedModel:
 
 
 def _versions(value: object) -> object:
-    """It changes when a tensor within is written to, except in inference mode."""
+    """Return a value that changes when a tensor within is written to, except in inference mode."""
     if isinstance(value, tuple | list):
         return list(map(_versions, value))
     return transfers.version_of(value) if isinstance(value, torch.Tensor) else None
@@ -163,7 +166,10 @@ def _attention(
     is_causal: bool | None = None,
     **others: Any,
 ) -> tuple[torch.Tensor, None]:
-    """transformers makes no mask for an attention that it does not know."""
+    """Stand in for transformers' attention function.
+
+    transformers makes no mask for an attention that it does not know.
+    """
     if unknown := [name for name in others.keys() - _UNUSED_OPTIONS if others[name] is not None]:
         raise UnservedError(f"its attention takes {', '.join(sorted(unknown))}")
     is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
@@ -182,7 +188,10 @@ AttentionInterface.register(_IMPLEMENTATION, _attention)
 def allowed_logits(
     layer: torch.nn.Linear, hidden: torch.Tensor, masks: NDArray[np.int32], products: Products
 ) -> torch.Tensor:
-    """For `[positions, size]` states, each with a mask. A banned token's logit is garbage."""
+    """Compute only the logits that the masks allow.
+
+    For `[positions, size]` states, each with a mask. A banned token's logit is garbage.
+    """
     width = layer.out_features
     counts = np.count_nonzero(masks, axis=1)
     is_few = _FEW * counts <= masks.shape[1]

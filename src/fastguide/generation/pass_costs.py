@@ -56,8 +56,9 @@ class PassCosts:
             self._refresh(rows)
 
     def _refresh(self, current_rows: int) -> None:
-        """It fits relative errors, so a pass that was held up, as by a capture, counts for little.
+        """Fit the costs to the passes that have been timed.
 
+        It fits relative errors, so a pass that was held up, as by a capture, counts for little.
         What the passes leave open stays as guessed, with a row costing as much as a token.
         """
         tokens, rows, seconds = np.array(list(self._passes)).T

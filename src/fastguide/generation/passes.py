@@ -30,7 +30,7 @@ class Passes(ABC):
 
     @abstractmethod
     def max_drafts(self, rows: int) -> int:
-        """For each row, in a next pass of so many."""
+        """How many drafts each row may have, in a next pass of so many rows."""
 
     @abstractmethod
     def unread(self, slots: Sequence[int]) -> int:
@@ -46,11 +46,11 @@ class Passes(ABC):
 
     @abstractmethod
     def accept(self, slot: int, tokens: list[int]) -> None:
-        """The row goes on with these: some of its drafts, and one more."""
+        """Go on with these tokens in a row: some of its drafts, and one more."""
 
     @abstractmethod
     def free(self, slot: int, tokens: list[int]) -> None:
         """The row ends with these."""
 
     def close(self, is_sound: bool) -> None:  # noqa: B027
-        """No more passes follow. After an error, nothing is worth keeping."""
+        """End the passes. After an error, nothing is worth keeping."""

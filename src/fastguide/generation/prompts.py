@@ -54,7 +54,7 @@ class PromptEncoder:
         return Encoded(ids, prefix, chat if has_media else None)
 
     def collate(self, prompts: Sequence[Encoded], model: Any, pad_id: int) -> dict[str, Any]:
-        """For prompts that all have media and the same kind of ending, or that all have none."""
+        """Batch prompts that all have media and the same kind of ending, or that all have none."""
         side = "right" if model.config.is_encoder_decoder else "left"
         if chats := [each.media_chat for each in prompts if each.media_chat]:
             padding = {"processor_kwargs": {"padding": True, "padding_side": side}}
@@ -67,7 +67,7 @@ class PromptEncoder:
         }
 
     def _start_id(self) -> int:
-        """A model cannot start from nothing."""
+        """The token that stands for an empty prompt, since a model cannot start from nothing."""
         ids = self._tokenizer.bos_token_id, self._tokenizer.eos_token_id
         return int(next(each for each in ids if each is not None))
 

@@ -48,7 +48,7 @@ _AS_USUAL: tuple[object, ...] = (None, False, [], "dynamic", "hybrid")
 
 
 def choose(model: Any, *inputs: Any, **options: Any) -> tuple[Call, Passes] | None:
-    """For the arguments of `model.generate`. None if the call needs that loop."""
+    """Choose the passes for the arguments of `model.generate`. None if the call needs that loop."""
     try:
         call = _served_call(model, inputs, options)
         try:
@@ -94,7 +94,7 @@ def _served_call(model: Any, inputs: tuple[Any, ...], options: dict[str, Any]) -
 
 
 def _steady_length(model: Any) -> float:
-    """Beyond this, some rotary embeddings depend on the length of the pass that they are in."""
+    """The length beyond which some rotary embeddings depend on the length of their pass."""
     config = model.config.get_text_config(decoder=True)
     rope = getattr(config, "rope_parameters", None) or {}
     if rope.get("rope_type") not in ("dynamic", "longrope"):

@@ -70,7 +70,7 @@ def _read(model: CachedModel, replies: Sequence[list[int]]) -> list[list[torch.T
 
 
 def _from_the_start(model: Any, inputs: dict[str, Any], reply: list[int]) -> torch.Tensor:
-    """For a model whose cache cannot be forked: `generate` is made to write the reply."""
+    """Have `generate` write the reply and return its logits, where a cache cannot be forked."""
     forced = iter(reply)
 
     def force(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:

@@ -1,7 +1,6 @@
 """Forward passes over packed rows, whose keys and values stay in a fixed buffer."""
 
 import bisect
-import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -113,7 +112,7 @@ class SlotPasses(Passes):
 
     def run(self, plan: torch.Tensor, masks: torch.Tensor | None) -> torch.Tensor:
         replayer = self.workspace.replayer
-        with _on(self.workspace.device):
+        with transfers.made_current(self.workspace.device):
             if replayer.is_on and self._shape[0] <= _MOST_TOKENS:
                 return replayer.run(self._shape, self.forward, plan)[: self._wanted]
             return self.forward(plan, masks)[: self._wanted]
@@ -171,7 +170,10 @@ class SlotPasses(Passes):
     def _plan(
         self, slots: Sequence[int], blocks: Sequence[list[int]], wanted_counts: Sequence[int]
     ) -> NDArray[np.int32]:
-        """`wanted_counts` says for how many of each block's last tokens logits are needed."""
+        """Lay out a pass.
+
+        `wanted_counts` says for how many of each block's last tokens logits are needed.
+        """
         cache = self.workspace.cache
         lines: list[list[int]] = [[] for _ in range(_LINES)]
         wanted: list[int] = []
@@ -199,7 +201,7 @@ class SlotPasses(Passes):
         return np.array(lines[0] + wanted, np.int32)
 
     def _pad(self, lines: list[list[int]], wanted: list[int]) -> None:
-        """To a graph's size. Each token of padding is alone in the cell that is kept for it."""
+        """Pad a pass to a graph's size. Each token of padding is alone in the cell kept for it."""
         cache = self.workspace.cache
         count = len(lines[_IDS])
         size = TOKEN_COUNTS[bisect.bisect_left(TOKEN_COUNTS, count)]
@@ -236,8 +238,3 @@ class _Pass(PackedPass):
             query.transpose(0, 1).to(keys.dtype), keys, values, self._packing, options
         )
         return found.to(value.dtype)
-
-
-def _on(device: torch.device) -> contextlib.AbstractContextManager[object]:
-    """Triton and graphs use the current device, which need not be the model's."""
-    return torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext()

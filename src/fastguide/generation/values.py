@@ -12,7 +12,7 @@ class CutOffError(ValueError):
 
 
 def whole_value(job: Job, task: Task, as_text: bool) -> Any:
-    """For a task that has been run."""
+    """Return the value of a task that has been run."""
     if task.row.error:
         raise task.row.error
     text = job.text(task)

@@ -31,7 +31,10 @@ class Join(Source):
         return Lowered(expression, tuple(each for part in self.parts for each in part.unenforced))
 
     def load(self) -> tuple[Language, tuple[str, ...]]:
-        """Nothing is checked, since parts that match something join into a whole that does."""
+        """Load the joined language.
+
+        Nothing is checked, since parts that match something join into a whole that does.
+        """
         expression, unenforced = self.lower()
         named = tuple(token for part in self.parts for token in part.language.named)
         return Language(expression, named), unenforced

@@ -17,7 +17,10 @@ _TOKEN_NAME = re.compile(rf"({DSML}|{re.escape(MINIMAX)}|<(?!/?{DSML})[^<>\s]+>|
 
 
 def marker(text: str) -> Expression:
-    """The whole text may be a special token, and so may each part like `<name>` or `[name]`."""
+    """Return a marker's spellings.
+
+    The whole text may be a special token, and so may each part like `<name>` or `[name]`.
+    """
     if _TOKEN_NAME.fullmatch(text):
         return _spelled_or_special(text)
     return ex.union(with_special_tokens(text), NamedToken(text, is_marker=True))

@@ -139,7 +139,10 @@ class _Sequence:
         return self._batch
 
     def _find_hidden_token(self, trailing: list[int]) -> None:
-        """A step added no content, so its token is a legal one that can also be padding."""
+        """Find the token of a step that added no content.
+
+        A step added no content, so its token is a legal one that can also be padding.
+        """
         for token in filter(trailing.__contains__, self._suspects):
             self._batch.sync(0, [*self._tokens(), token])
             if self._batch.status != ["illegal token"]:

@@ -18,7 +18,7 @@ class Machine(NamedTuple):
     accepting: Collection[int]
 
     def minimal(self) -> "Machine":
-        """Without dead states, with equivalent ones merged, and numbered as they are reached."""
+        """Drop dead states, merge equivalent ones, and number them as they are reached."""
         block_of = self._equivalence_classes()
         if 0 not in block_of:
             return Machine(self.classes, [{}], ())
@@ -88,7 +88,7 @@ class Machine(NamedTuple):
         return charset.union(*(self.classes[symbol] for symbol in symbols))
 
     def expression(self) -> Expression:
-        """`kinds.TABLE` describes the data."""
+        """Return the machine as a TABLE, whose data `kinds.TABLE` describes."""
         shortest = self._distances()
         longest = self._longest()
         if 0 not in shortest:

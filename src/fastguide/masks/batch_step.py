@@ -139,7 +139,7 @@ def copy_row(source: Row, target: Row) -> None:
 
 @array_entry
 def copy_rows(sources: ArrayObject, targets: ArrayObject) -> None:
-    """No target is a source."""
+    """Copy each source row to its target. No target is a source."""
     for index in range(_length(sources)):
         copy_row(row_in(sources, index), row_in(targets, index))
 

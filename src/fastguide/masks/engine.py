@@ -162,7 +162,10 @@ class Engine:
     def _call_with_cache(
         self, kernel: Kernel, arguments: tuple[object, ...], growing: Iterable[Record]
     ) -> int | None:
-        """None if the engine's credit has run out."""
+        """Call a kernel that needs the vocabulary's cache.
+
+        None if the engine's credit has run out.
+        """
         may_clear_lexemes = True
         with self.shared.lock:
             self._hold()
@@ -204,7 +207,10 @@ class Engine:
         self._first_bytes = self._bytes_after_last_replay = self.nbytes
 
     def _reload(self, keeps_nodes: bool) -> None:
-        """With `keeps_nodes`, a row can copy its state from the old nodes, and need not replay."""
+        """Load the grammar into a new arena.
+
+        With `keeps_nodes`, a row can copy its state from the old nodes, and need not replay.
+        """
         self.masks.previous_version = MISSING
         self.masks.link("previous", retire_arena(self.automaton.arena) if keeps_nodes else Arena())
         self.masks.previous_version = self.masks.dfa_version if keeps_nodes else MISSING

@@ -57,7 +57,10 @@ def is_current(guide: GuideTables, state: StateId) -> bool:
 
 @kernel
 def _state_id(guide: GuideTables, node: int, may_search: bool) -> StateId:
-    """DEAD_END if tokens cannot finish the node. Finding that out uses the cache's scratch."""
+    """Return a node's state.
+
+    DEAD_END if tokens cannot finish the node. Finding that out uses the cache's scratch.
+    """
     arena = guide.arena
     cache = guide.cache
     is_settled = cache.trie.is_complete != 0 or node == EMPTY

@@ -30,7 +30,7 @@ class History(Record):
         self.free = NO_STEP
 
     def make_room(self) -> None:
-        """For one more step."""
+        """Make room for one more step."""
         if self.steps.size == self.steps.capacity and self.free == NO_STEP:
             self.resize("steps", self.steps.next_capacity())
 
@@ -47,7 +47,10 @@ def has_room(history: History) -> bool:
 
 @kernel
 def add_step(history: History, parent: int, state: int, token: int) -> int:
-    """The new step takes over the caller's use of `parent`. There must be room."""
+    """Append a step, and return it.
+
+    The new step takes over the caller's use of `parent`. There must be room.
+    """
     index = history.free
     if index == NO_STEP:
         index = append(history.steps)

@@ -235,7 +235,10 @@ def try_write(row: Row, address: int, words: int) -> int:
 
 @array_entry
 def try_write_array(row: Row, array: ArrayObject, index: int) -> int:
-    """It also declines an array of int32 that has no such row to write to."""
+    """Write a row's mask to an array, if that needs no new work.
+
+    It also declines an array of int32 that has no such row to write to.
+    """
     if array.dimensions != 2 or array.flags & _C_ARRAY != _C_ARRAY:
         return DECLINED
     count = longs_at(array.shape)[0]
@@ -252,7 +255,7 @@ def write_with_lock(guide: GuideTables, node: int, row: Row, address: int, words
 
 @kernel
 def undo_tokens(row: Row, count: int) -> None:
-    """The row has at least so many."""
+    """Undo a row's last tokens, of which it has at least so many."""
     head = row.head
     for _ in range(count):
         row.state = row.history.steps[head].state

@@ -78,7 +78,10 @@ class VocabularyCache:
         self._is_held = False
 
     def make_room(self, status: int, may_clear: bool) -> bool:
-        """After a kernel has stopped. Returns whether the cache may still be cleared for it."""
+        """Make room after a kernel has stopped.
+
+        Return whether the cache may still be cleared for it.
+        """
         doubled = 2 * self.nbytes
         if status == FULL and doubled > limits.LEXEME_CACHE_BYTES and may_clear:
             self._reset()
@@ -102,7 +105,7 @@ class VocabularyCache:
             self.let_go()
 
     def _reset(self) -> None:
-        """Untouched pages cost nothing, so the tables start large."""
+        """Start with empty tables. Untouched pages cost nothing, so they start large."""
         lexemes = self.lexemes
         lexemes.access = MOVING
         lexemes.version += 1
@@ -124,7 +127,10 @@ _slow_caches = _caches.copy()
 
 
 def cache_of(vocabulary: TokenTables, is_slow: bool = False) -> VocabularyCache:
-    """Long work has a cache of its own, so that it does not hold up other guides' new masks."""
+    """Return a vocabulary's cache.
+
+    Long work has a cache of its own, so that it does not hold up other guides' new masks.
+    """
     caches = _slow_caches if is_slow else _caches
     return caches.get(vocabulary) or caches.setdefault(vocabulary, VocabularyCache(vocabulary))
 

@@ -105,7 +105,7 @@ def _typeof_callee(value: _Callee, context: object) -> numba.types.Type:
 
 class _Copied(_Callee):
     def __call__(self, *arguments: object) -> object:
-        """Python can run one that only does arithmetic."""
+        """Run the kernel as Python, which works for one that only does arithmetic."""
         return self.function(*arguments)
 
     def _prepare(self, signature: typing.Signature) -> None:

@@ -54,7 +54,10 @@ def _read_module(module: str) -> tuple[bytes, set[str]]:
 
 
 def sources_of(module: str) -> set[str]:
-    """A kernel reads only globals, so it is made from its module and all that this imports."""
+    """List the modules from which a module's kernels are made.
+
+    A kernel reads only globals, so it is made from its module and all that this imports.
+    """
     found = [module]
     for each in found:
         found += _read_module(each)[1].difference(found)

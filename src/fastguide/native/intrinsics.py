@@ -171,7 +171,7 @@ def _count_bits(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
 
 
 def _wrapping_product(builder: ir.IRBuilder, first: ir.Value, second: ir.Value) -> ir.Value:
-    """For hashes. With numba's own `*`, LLVM may assume that the product does not overflow."""
+    """Multiply for a hash. With numba's own `*`, LLVM may assume that nothing overflows."""
     return builder.mul(first, second)
 
 

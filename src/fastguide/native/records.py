@@ -123,7 +123,10 @@ class Record(ctypes.Structure):
         self.store(name, np.array(rows, np.int64).view(self.table_dtypes[name]).ravel())
 
     def link(self, name: str, other: "Record") -> None:
-        """Kernels follow the field. Python finds the other record in `links`."""
+        """Point a field at another record.
+
+        Kernels follow it, and Python finds the record in `links`.
+        """
         setattr(self, name, ctypes.addressof(other))
         self.links[name] = other
 

@@ -47,7 +47,7 @@ def _load_bfloat16(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
 
 
 def _load_float16(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
-    """By its bits, since not every CPU has an instruction for it."""
+    """Load float16 by its bits, since not every CPU has an instruction for it."""
     bits = builder.sext(_load(builder, address, ir.IntType(16)), _INTEGERS)
     size = builder.shl(builder.and_(bits, _all(_INTEGERS, 0x7FFF)), _all(_INTEGERS, 13))
     finite = builder.fmul(builder.bitcast(size, _FLOATS), _all(_FLOATS, 2.0**112))
@@ -99,7 +99,7 @@ def _reduce(builder: ir.IRBuilder, vector: ir.Value, join: Callable[..., ir.Valu
 
 
 def _exp(builder: ir.IRBuilder, exponents: ir.Value) -> ir.Value:
-    """For exponents up to 0: a power of two, times a Taylor series for the rest."""
+    """Compute `exp` for exponents up to 0: a power of two, times a Taylor series for the rest."""
     least = _all(_FLOATS, _LEAST_EXPONENT)
     bounded = _greater(builder, exponents, least)
     rounder = _all(_FLOATS, _ROUNDER)
@@ -158,7 +158,7 @@ def _score_of(builder: ir.IRBuilder, rank: ir.Value) -> ir.Value:
 
 
 def _mirror_negatives(builder: ir.IRBuilder, bits: ir.Value) -> ir.Value:
-    """Between a sign and a size, and two's complement. Both zeros become 0."""
+    """Convert between a sign and a size, and two's complement. Both zeros become 0."""
     is_negative = builder.icmp_signed("<", bits, _INT32(0))
     return builder.select(is_negative, builder.sub(_INT32(-(2**31)), bits), bits)
 

@@ -155,7 +155,10 @@ class _Reader:
         return min(found, key=lambda each: (each[0].start(), each[0].partial), default=None)
 
     def _add_text(self, text: str, is_open: bool) -> None:
-        """No text holds a marker, so it ends at the first, which is the frame around it."""
+        """Add text to the reply.
+
+        No text holds a marker, so it ends at the first, which is the frame around it.
+        """
         family = self._family
         markers = list(family.markers)
         for marker in markers:

@@ -241,7 +241,10 @@ def encoder_of(tokenizer: Any) -> Encoder:
 
 
 def _with_tokenizers(find: Callable[[], Any], text: str) -> Sequence[int]:
-    """A bare `tokenizers.Tokenizer` takes seconds to copy, so it serves only while it lives."""
+    """Encode text with the `tokenizers` library.
+
+    A bare `tokenizers.Tokenizer` takes seconds to copy, so it serves only while it lives.
+    """
     if (tokenizer := find()) is None:
         return ()
     encoding = tokenizer.encode(text, add_special_tokens=False)

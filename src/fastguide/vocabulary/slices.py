@@ -111,7 +111,7 @@ def slices_of_fewer(slices: Slices, trie: Trie, is_kept: NDArray[np.bool_]) -> S
 
 
 def _contains(outer: tuple[int, int], inner: tuple[int, int]) -> bool:
-    """Each is an alphabet and a lead."""
+    """Whether one slice holds another. Each is an alphabet and a lead."""
     if outer[0] == _ORDINARY:
         return bool(_NARROWEST[inner[1]] <= _ORDINARY)
     return inner[0] <= outer[0] and inner[1] == outer[1]

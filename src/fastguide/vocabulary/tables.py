@@ -54,7 +54,10 @@ class TokenTables:
 
 
 def _variant(whole: "weakref.ref[TokenTables]", dropped: frozenset[int], width: int) -> TokenTables:
-    """It shares the trie's nodes, since a request must not wait for a new trie."""
+    """Make the tables without some tokens.
+
+    It shares the trie's nodes, since a request must not wait for a new trie.
+    """
     variant = copy.copy(whole())
     assert variant
     is_kept = np.arange(variant.size) < width

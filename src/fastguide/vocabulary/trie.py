@@ -43,7 +43,10 @@ class Trie(Record):
 
 @kernel
 def twin_of(trie: Trie, token: int) -> int:
-    """Most vocabularies have none, and the look-up would miss the CPU's caches."""
+    """Return another token with the same bytes, if there is one.
+
+    Most vocabularies have none, and the look-up would miss the CPU's caches.
+    """
     return trie.twin[token] if trie.has_twins else NO_TOKEN
 
 

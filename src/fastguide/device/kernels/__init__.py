@@ -41,7 +41,10 @@ def is_compiled_for(device: torch.device) -> bool:
 
 @functools.cache
 def best_for(device: torch.device) -> ModuleType:
-    """Triton can be there and still not run, as without a C compiler, so it is tried once."""
+    """Return the quickest kernels that run on a device.
+
+    Triton can be there and still not run, as without a C compiler, so it is tried once.
+    """
     if device.type != "cuda":
         return mask_numba if device.type == "cpu" else mask_torch
     try:

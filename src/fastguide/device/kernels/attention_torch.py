@@ -68,7 +68,7 @@ def _attend(
     bias: torch.Tensor | None,
     options: AttentionOptions,
 ) -> torch.Tensor:
-    """All are `[rows, key heads, tokens, size]`."""
+    """Compute attention. All the tensors are `[rows, key heads, tokens, size]`."""
     if options.softcap is None and options.sinks is None:
         return torch.nn.functional.scaled_dot_product_attention(
             query, keys, values, bias, scale=options.scale

@@ -111,7 +111,7 @@ def attend(
     packing: Packing,
     options: AttentionOptions,
 ) -> torch.Tensor:
-    """It launches on the current device."""
+    """Compute attention for packed tokens. It launches on the current device."""
     count, heads, key_size = query.shape
     key_heads, cell_count, value_size = values.shape
     group = heads // key_heads

@@ -326,7 +326,7 @@ def pick_tokens(
 
 @functools.cache
 def _compile_all(device: torch.device, dtype: torch.dtype, room: int) -> None:
-    """So that no later step has to, whatever its logits' alignment or its options."""
+    """Compile every variant, so that no step has to, whatever its logits' alignment or options."""
     logits, masks, floats, tokens = (
         torch.empty(1, dtype=each, device=device)
         for each in (dtype, torch.int32, torch.float32, torch.int64)

@@ -134,7 +134,7 @@ def _take_tokens(call: _Call, fsm: Words, row: Words, number: int) -> None:
 
 @long_entry
 def _step_rows(call: _Call, scratch: int, rows: int) -> None:
-    """`scratch` is the address of room for a row of states."""
+    """Step each row. `scratch` is the address of room for a row of states."""
     mask_bytes = 4 * ((call.vocab_size + 31) >> 5)
     for number in range(rows):
         index = number

@@ -227,7 +227,7 @@ def step_rows(
 
 @functools.cache
 def _compile_all(device: torch.device, frames: int) -> None:
-    """So that no later step has to, whichever of its tokens and drafts are int32 or int64."""
+    """Compile every variant, so that no step has to, whether its ids are int32 or int64."""
     spelling, words, longs = (
         torch.empty(1, dtype=each, device=device)
         for each in (torch.uint8, torch.int32, torch.int64)
@@ -238,7 +238,10 @@ def _compile_all(device: torch.device, frames: int) -> None:
 
 
 def step(machines: Machines, launch: Launch) -> None:
-    """`states` stands in for each tensor that is not given, and is then not read through it."""
+    """Launch one step for all the rows.
+
+    `states` stands in for each tensor that is not given, and is then not read through it.
+    """
     states = launch.states
     tokens = launch.tokens
     drafts = launch.drafts

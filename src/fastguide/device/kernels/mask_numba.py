@@ -92,7 +92,10 @@ def _mask_row(
 def _mask_row_at(
     old: int, new: int, item_bytes: int, mask: Words, covered: int, width: int, ban: int, flags: int
 ) -> None:
-    """`old` and `new` are addresses. The mask has bits for the first `covered` ids."""
+    """Mask one row of scores.
+
+    `old` and `new` are addresses. The mask has bits for the first `covered` ids.
+    """
     flags = (flags & ~_STREAM if new % _CACHE_LINE else flags) | (_COPY if old != new else 0)
     if item_bytes == 4:
         _mask_row(words_at(old), words_at(new), mask, covered, width, ban, flags)
@@ -102,7 +105,7 @@ def _mask_row_at(
 
 @kernel
 def _copy_row_at(old: int, new: int, item_bytes: int, width: int) -> None:
-    """For a row that has no mask."""
+    """Copy a row that has no mask."""
     if old != new:
         copy_words(words_at(new), words_at(old), item_bytes * width >> 2)
         last = (item_bytes * width >> 1) - 1  # An odd count of halfwords leaves one over.
@@ -125,7 +128,7 @@ def mask_rows(
     mask_words: int,
     numbers: int,
 ) -> None:
-    """`source`, `target`, `masks` and `numbers` are addresses."""
+    """Mask the rows `first` to `end`. `source`, `target`, `masks` and `numbers` are addresses."""
     covered = min(width, 32 * mask_words)
     for row in range(first, end):
         number = words_at(numbers)[row]
@@ -139,7 +142,10 @@ def mask_rows(
 
 
 def _flags_for(logits: torch.Tensor, override_bans: bool) -> int:
-    """Scores that the caches could hold are left there, for the sampler to read."""
+    """Choose the kernel's flags for these logits.
+
+    Scores that the caches could hold are left there, for the sampler to read.
+    """
     return (_STREAM if logits.nbytes >= _STREAMED_BYTES else 0) | (
         _OVERRIDE if override_bans else 0
     )

@@ -123,7 +123,7 @@ def lift_bans(
 
 @functools.cache
 def _compile_all(device: torch.device, dtype: torch.dtype) -> None:
-    """So that no later step has to, whatever its logits' alignment or its options."""
+    """Compile every variant, so that no step has to, whatever its logits' alignment or options."""
     scores = torch.empty(1, dtype=dtype, device=device)
     masks = torch.empty(1, dtype=torch.int32, device=device)
     for lanes in vector_lengths(scores):

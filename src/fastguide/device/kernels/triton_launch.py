@@ -5,7 +5,6 @@ compiles again for an integer that is 1 or a multiple of 16, and for a pointer o
 Here a kernel is compiled once for each device, set of tensor types and set of constants.
 """
 
-import contextlib
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -14,11 +13,16 @@ import torch
 import triton
 import triton.language as tl
 
+from fastguide.device.transfers import made_current
+
 VECTOR_BYTES = 16
 
 
 class DirectKernel:
-    """Its first argument is a tensor. All are positional, and each number has a type annotated."""
+    """A Triton kernel that is launched directly.
+
+    Its first argument is a tensor. All are positional, and each number has a type annotated.
+    """
 
     def __init__(self, function: Callable[..., None], warps: int) -> None:
         kinds = {
@@ -41,7 +45,7 @@ class DirectKernel:
             *[arguments[index] for index in self._constants],
         )
         if key not in self._compiled:
-            with _on_device_of(arguments[0]):
+            with made_current(arguments[0].device):
                 compiled = self.function.warmup(*arguments, grid=(1,), num_warps=self.warps)
                 kernel = self.function if compiled is None else compiled
                 kernel[1, 1, 1]  # Loads it onto the device.
@@ -50,7 +54,7 @@ class DirectKernel:
 
     def launch(self, grid: tuple[int, int], *arguments: Any) -> None:
         kernel = self.compile(*arguments)
-        with _on_device_of(arguments[0]):
+        with made_current(arguments[0].device):
             kernel[*grid, 1](*arguments)
 
 
@@ -79,10 +83,3 @@ def row_of(rows: tl.tensor, row: tl.tensor, stride: tl.tensor, lanes: tl.constex
     if lanes > 1:
         start = tl.multiple_of(start, 16)
     return start
-
-
-def _on_device_of(tensor: torch.Tensor) -> contextlib.AbstractContextManager[object]:
-    """Triton launches on the current device, which need not be this one."""
-    if tensor.is_cuda and tensor.get_device() != torch.cuda.current_device():
-        return torch.cuda.device(tensor.device)
-    return contextlib.nullcontext()

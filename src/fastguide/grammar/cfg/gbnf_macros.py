@@ -68,7 +68,10 @@ def _all_of(kind: type[T], values: tuple[Value, ...]) -> list[T]:
 
 
 def _regex(pattern: Value, /, *, json_string: Value = False, flags: Value = "s") -> Expression:
-    """Given any flags, even none, `.` stops at a newline unless they include `s`."""
+    """Read a regex macro.
+
+    Given any flags, even none, `.` stops at a newline unless they include `s`.
+    """
     text, letters = _all_of(str, (pattern, flags))
     if not set(letters) <= set("isu"):
         raise GrammarError("the flags are i, s and u")

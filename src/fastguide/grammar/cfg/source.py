@@ -30,7 +30,7 @@ def read_text(source: str | bytes | os.PathLike[str]) -> str:
 
 
 def syntax_of(text: str) -> str:
-    """No Lark grammar can start as GBNF must: with a name and `::=`."""
+    """Tell Lark from GBNF. No Lark grammar can start as GBNF must: with a name and `::=`."""
     return "gbnf" if _GBNF_START.match(text) else "lark"
 
 
@@ -53,13 +53,19 @@ def check_is_grammar(text: str, start: str) -> None:
 
 
 def no_start_rule(invalid: Callable[[int, str, str], GrammarError], start: str) -> GrammarError:
-    """`invalid` is a syntax's way to make an error from a position, a cause and a hint."""
+    """Make the error for a grammar that lacks its start rule.
+
+    `invalid` is a syntax's way to make an error from a position, a cause and a hint.
+    """
     error = invalid(0, f"there is no rule {start!r} to start from", "define it")
     return with_option(error, f"pass {Option('start')}", Option("start"))
 
 
 def warn_of_invisible(text: str) -> None:
-    """For a grammar that has been read, so that such a character is in a string or a regex."""
+    """Warn of an invisible character.
+
+    For a grammar that has been read, so that such a character is in a string or a regex.
+    """
     if invisible := invisible_character(text):
         warn(f"the grammar {invisible}")
 

@@ -27,7 +27,7 @@ class Counted(OpaqueLeaf):
 
 
 def within(texts: Expression, most_tokens: int) -> Expression:
-    """`texts` is over code points."""
+    """Limit `texts`, which is over code points, to a number of tokens."""
     if dfa := byte_dfa(texts, _MAX_EXPLORED):
         moves, is_final = dfa
         states = list(range(1, len(moves)))

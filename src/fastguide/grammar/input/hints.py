@@ -72,8 +72,9 @@ def _letters(name: str) -> str:
 
 
 def _slips(letters: str) -> Iterator[str]:
-    """Two names share one of these if a letter was added, dropped, changed or swapped.
+    """Yield a name's variants.
 
+    Two names share one of these if a letter was added, dropped, changed or swapped.
     A question mark stands for one letter. Digits tell names apart on purpose, so none is replaced.
     """
     if not _MIN_LENGTH <= len(letters) <= _MAX_LENGTH:

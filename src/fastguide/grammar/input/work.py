@@ -67,7 +67,7 @@ class WorkMeter:
 
 
 def schema_meter() -> WorkMeter:
-    """For all the work on one schema."""
+    """Make the meter for all the work on one schema."""
     return WorkMeter(
         limits.SCHEMA_READING_WORK,
         "the schema is too large once its parts are combined and written out",
@@ -76,7 +76,7 @@ def schema_meter() -> WorkMeter:
 
 
 def combinations_meter() -> WorkMeter:
-    """For the work that one schema's combinations cause. A schema without any spends little."""
+    """Make the meter for the work of one schema's combinations. Most schemas spend little."""
     return WorkMeter(
         limits.SCHEMA_WORK,
         "the branches and conditions that meet here have too many combinations",

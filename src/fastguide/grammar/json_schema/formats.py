@@ -61,7 +61,7 @@ IPV4 = rf"{OCTET}(?:\.{OCTET}){{3}}"
 
 
 def _ipv6() -> str:
-    """RFC 3986: by the count of groups that follow the `::`."""
+    """The pattern of RFC 3986's IPv6 address, by the count of groups that follow the `::`."""
     group = f"{HEX}{{1,4}}"
     last_two = f"(?:{group}:{group}|{IPV4})"
 
@@ -121,7 +121,7 @@ def uri_character(others: str) -> str:
 
 
 def _uri(is_reference: bool, ucs: str = "", private: str = "") -> str:
-    """RFC 3986, and RFC 3987."""
+    """The pattern of RFC 3986's URI, or of RFC 3987's IRI."""
     literal = rf"\[(?:{IPV6}|[Vv]{HEX}+\.[{_URI_PLAIN}:]+)\]"
     authority = f"(?:{uri_character(ucs + ':')}*@)?(?:{literal}|{uri_character(ucs)}*)(?::[0-9]*)?"
     segment = uri_character(ucs + ":@")
@@ -140,7 +140,7 @@ def _iri(is_reference: bool) -> Format:
 
 
 def _uri_template() -> str:
-    """RFC 6570, without what checkers refuse: reserved operators, `%` in names, long prefixes."""
+    """Spell RFC 6570, less what checkers refuse: reserved operators, `%`, long prefixes."""
     name = "[A-Za-z0-9_]+"
     variable = rf"{name}(?:\.{name})*(?::[1-9][0-9]{{0,2}}|\*)?"
     literal = rf"[!#$&-;=?-\[\]_a-z~{_UCS}{_PRIVATE}]|{_PERCENT}"

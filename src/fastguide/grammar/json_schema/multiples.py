@@ -37,7 +37,7 @@ def is_enforceable(step: Fraction) -> bool:
 
 @memoize(maxsize=256)
 def shortest_forms(limits: Limits, step: Fraction | None, avoided: tuple[Fraction, ...]) -> Forms:
-    """Zero has no sign here, so each value has one form."""
+    """Spell the multiples of a step. Zero has no sign here, so each value has one form."""
     positive = _unsigned(*limits, step, avoided)
     negative = _unsigned(*limits.negated(), step, avoided, lowest=1)
     pairs = zip(positive, negative, strict=True)

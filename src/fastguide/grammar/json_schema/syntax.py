@@ -125,7 +125,7 @@ class Style:
         return ex.union(self.strings(strings), self.scalars(scalars), *containers)
 
     def array(self, items: Expression, may_be_empty: bool) -> Expression:
-        """`items` is one item or more, and the closing bracket."""
+        """Put brackets around `items`, which is one item or more and the closing bracket."""
         ends = ex.union(self.empty_array_end, items) if may_be_empty else items
         return ex.frame(self.open_array, ends)
 
@@ -134,7 +134,7 @@ class Style:
         return ex.items(self.brackets, item, low, high)
 
     def object(self, members: Expression, may_be_empty: bool) -> Expression:
-        """`members` is one member or more, and the closing brace."""
+        """Put braces around `members`, which is one member or more and the closing brace."""
         ends = ex.union(self.empty_object_end, members) if may_be_empty else members
         return ex.frame(self.open_object, ends)
 

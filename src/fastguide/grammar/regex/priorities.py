@@ -33,7 +33,7 @@ class _Rest(NamedTuple):
         return _Rest(first, node.shortest + self.shortest, node.longest + self.longest, test)
 
     def can_preempt(self, other: "_Rest") -> bool:
-        """False if this surely never matches a proper start of one of the other's texts."""
+        """Whether this may match a proper start of one of the other's texts. No is certain."""
         may_compete = self.shortest == 0 or charset.overlap(self.first, other.first)
         return may_compete and self.shortest < other.longest
 

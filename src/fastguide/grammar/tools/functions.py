@@ -12,7 +12,7 @@ from fastguide.grammar.tools import definitions
 
 
 def for_chat_template(tools: Iterable[object]) -> list[dict[str, Any]]:
-    """OpenAI's definitions, which are what chat templates take."""
+    """Return tools as OpenAI's definitions, which are what chat templates take."""
     return [{"type": "function", "function": _definition(tool)} for tool in tools]
 
 
@@ -41,7 +41,10 @@ def with_types(tools: Iterable[object], name: str, arguments: dict[str, Any]) ->
 
 
 def _validator_of(function: Callable[..., object]) -> TypeAdapter[Any]:
-    """pydantic validates a function's arguments by calling it, so it gets a stand-in."""
+    """Make the validator of a function's arguments.
+
+    pydantic validates a function's arguments by calling it, so it gets a stand-in.
+    """
 
     @functools.wraps(function)
     def collect(**arguments: object) -> dict[str, object]:

@@ -124,7 +124,10 @@ class _Part(NamedTuple):
         return count
 
     def barred_texts(self, ends: tuple["_Part", ...]) -> list[str]:
-        """A token's id has no text to bar, but free text holds no special token anyway."""
+        """List the texts that free text must not hold.
+
+        A token's id has no text to bar, but free text holds no special token anyway.
+        """
         names = [each.name() for each in ends]
         excluded = [each.marker() for each in self.each("excludes")]
         return [name for name in names if isinstance(name, str)] + excluded

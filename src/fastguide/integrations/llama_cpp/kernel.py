@@ -9,7 +9,7 @@ _MINUS_INFINITY = -0x800000  # The bits of a float32, read as a signed integer.
 
 
 def mask_scores(scores: NDArray[np.float32], bitmask: NDArray[np.int32]) -> None:
-    """In place. If all the allowed tokens are banned already, they get the score 0."""
+    """Mask in place. If all the allowed tokens are banned already, they get the score 0."""
     (width,) = scores.shape
     (stride,) = scores.strides
     if scores.dtype != np.float32 or not scores.flags.writeable or width > 32 * bitmask.size:

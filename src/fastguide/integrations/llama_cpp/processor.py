@@ -52,7 +52,7 @@ class LlamaCppGuideProcessor:
         return f"LlamaCppGuideProcessor({self.guide!r}, max_new_tokens={self.max_new_tokens})"
 
     def __call__(self, input_ids: object, scores: _Scores) -> NoReturn:
-        """Only a misplaced processor is called. The host swallows errors, so it ends the text."""
+        """Report a misplaced processor. The host swallows errors, so this ends the text."""
         scores[:] = -np.inf
         scores[list(self.guide.eos_token_ids)] = 0
         raise RuntimeError(

@@ -19,7 +19,7 @@ clearers.append(_masks.clear)
 
 
 def masked(logits: mx.array, bitmask: NDArray[np.int32]) -> mx.array:
-    """This only adds to the lazy graph, and so does not wait for the forward pass.
+    """Mask logits. This only adds to the lazy graph, and so does not wait for the forward pass.
 
     Some allowed token, if it is banned already, gets the lowest finite score. It is then chosen
     only if all the allowed ones are banned, and no pass over the logits has to find that out.
@@ -34,7 +34,10 @@ def masked(logits: mx.array, bitmask: NDArray[np.int32]) -> mx.array:
 
 
 def _new_mask(is_allowed: NDArray[np.bool_], shape: tuple[int, ...], dtype: mx.Dtype) -> _Mask:
-    """Most masks allow nearly every token or nearly none, and so touch only the exceptions."""
+    """Turn a mask into arrays for MLX.
+
+    Most masks allow nearly every token or nearly none, and so touch only the exceptions.
+    """
 
     def row_of(values: Any, dtype: mx.Dtype) -> mx.array:
         return mx.array(np.reshape(values, (*shape[:-1], -1)), dtype)

@@ -29,7 +29,10 @@ _UNSUPPORTED_SETTINGS = "constrained_json_whitespace_pattern", "constrained_json
 def new_backend(
     tokenizer: Any, width: int, stop_ids: Iterable[int] | None, is_like_xgrammar: bool
 ) -> BaseGrammarBackend:
-    """SGLang wraps only its own backends for reasoning models, so this does the same."""
+    """Make the backend.
+
+    SGLang wraps only its own backends for reasoning models, so this does the same.
+    """
     _check_host()
     settings = get_serving()
     for name in _UNSUPPORTED_SETTINGS:
@@ -119,7 +122,10 @@ class Backend(BaseGrammarBackend):  # type: ignore[misc]
 
 
 def _with_a_schema(part: dict[str, Any]) -> dict[str, Any]:
-    """SGLang leaves out the schema of a tool that is not strict, and means any JSON by that."""
+    """Give a part a schema if it has none.
+
+    SGLang leaves out the schema of a tool that is not strict, and means any JSON by that.
+    """
     if part.get("type") in ("json_schema", "qwen_xml_parameter"):
         name = "json_schema"
     elif isinstance(part.get("begin"), str) and not part.keys() - {"begin", "schema", "end"}:

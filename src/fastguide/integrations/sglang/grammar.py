@@ -20,7 +20,10 @@ class Model(NamedTuple):
     stop_ids: tuple[int, ...]
 
     def allocate_vocab_mask(self, vocab_size: int, batch_size: int, device: Any) -> torch.Tensor:
-        """It allows everything. A row has room for every token, even those the model lacks."""
+        """Allocate a bitmask for a batch.
+
+        It allows everything. A row has room for every token, even those the model lacks.
+        """
         shape = batch_size, (max(vocab_size, len(self.vocabulary)) + 31) // 32
         is_pinned = is_pin_memory_available()
         return torch.full(shape, -1, dtype=torch.int32, device="cpu", pin_memory=is_pinned)
@@ -49,7 +52,10 @@ class GuidedRequest(BaseGrammarObject):  # type: ignore[misc]
         return max(self._guide.nbytes, _LEAST_BYTES)
 
     def is_terminated(self) -> bool:
-        """SGLang then ends the request, so a complete text that could go on does not count."""
+        """Whether a stop token has been taken.
+
+        SGLang then ends the request, so a complete text that could go on does not count.
+        """
         return self._matcher.is_finished
 
     def accept_token(self, token: int) -> None:
@@ -107,5 +113,8 @@ class GuidedRequest(BaseGrammarObject):  # type: ignore[misc]
 
     @staticmethod
     def apply_vocab_mask(logits: torch.Tensor, vocab_mask: torch.Tensor) -> None:
-        """`min_new_tokens` has banned the stop tokens by now, and they may be all that is left."""
+        """Mask the logits, and override earlier bans if they leave no token.
+
+        `min_new_tokens` has banned the stop tokens by now, and they may be all that is left.
+        """
         apply_bitmask(logits, vocab_mask, override_bans=True)

@@ -18,7 +18,10 @@ def register() -> None:
 def _new_backend(
     is_like_xgrammar: bool, server_args: Any, tokenizer: Any, vocab_size: int, eos_token_ids: Any
 ) -> Any:
-    """Only the scheduler calls this. An exception here stops the server from starting."""
+    """Make the backend from the server's arguments.
+
+    Only the scheduler calls this. An exception here stops the server from starting.
+    """
     from fastguide.integrations.sglang.backend import new_backend
 
     return new_backend(tokenizer, vocab_size, eos_token_ids, is_like_xgrammar)

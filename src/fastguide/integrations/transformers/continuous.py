@@ -87,7 +87,10 @@ class GuidedBatchingManager(ContinuousBatchingManager):
     def _checked(
         self, guide: Guide, stop_ids: Any, budget: int | None, prompt_length: int
     ) -> Guidance:
-        """Whatever would raise on the manager's thread is tried on the caller's."""
+        """Make a request's guidance.
+
+        Whatever would raise on the manager's thread is tried on the caller's.
+        """
         if not isinstance(guide, Guide):
             raise TypeError(f"expected a Guide or None, got {type(guide).__name__}")
         matcher = guide.matcher(max_tokens=budget, eos_token_ids=stop_ids, vocab_size=self._width)
@@ -140,7 +143,10 @@ def generate_batch(
 
 
 def _prompt_number(output: GenerationOutput) -> int:
-    """Further sequences of the request "req_7" are named as in "req_7__child#0"."""
+    """Return the number of an output's prompt.
+
+    Further sequences of the request "req_7" are named as in "req_7__child#0".
+    """
     return int(output.request_id.split("_")[1])
 
 
@@ -157,7 +163,10 @@ def _synchronous(config: ContinuousBatchingConfig | None) -> ContinuousBatchingC
 
 
 def _insert(processor: RowsProcessor, processors: Any) -> None:
-    """transformers has no argument for this. As in `generate`, it goes after bans, before top-k."""
+    """Put the processor among the manager's own.
+
+    transformers has no argument for this. As in `generate`, it goes after bans, before top-k.
+    """
     bookkeeping = "logits_processor", "tensors_required", "do_processing", "supported_keys"
     check_attributes(_HOST, processors, *bookkeeping)
     check_parameters(_HOST, processors.prepare_tensor_args, "requests_in_batch")

@@ -29,7 +29,7 @@ class Guidance:
     taken: int = field(default=0, init=False)  # Of the request's `generated_tokens`.
 
     def __deepcopy__(self, memo: object) -> "Guidance":
-        """A request is copied when it is forked or evicted. The copy gets a row of its own."""
+        """Give the copy a row of its own. A request is copied when it is forked or evicted."""
         return replace(self)
 
 

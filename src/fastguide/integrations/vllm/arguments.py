@@ -94,7 +94,10 @@ def _with_inline_flags(pattern: re.Pattern[str]) -> str:
 
 
 def read_constraint(extra_args: Mapping[str, Any] | None) -> Constraint | None:
-    """None for an unguided request. A misspelt field raises, lest it leave the output free."""
+    """Read a request's constraint from its extra arguments.
+
+    None for an unguided request. A misspelt field raises, lest it leave the output free.
+    """
     fields = _read_fields(extra_args or {})
     if fields.get("json_object") is False:
         del fields["json_object"]
@@ -122,7 +125,10 @@ def read_constraint(extra_args: Mapping[str, Any] | None) -> Constraint | None:
 
 
 def constraint_of(params: Any) -> Constraint | None:
-    """That of a request's `SamplingParams`. The backend reads `guided_finish` too."""
+    """Read the constraint in a request's `SamplingParams`.
+
+    The backend reads `guided_finish` too.
+    """
     fields = params.extra_args or {}
     if params.structured_outputs is not None and is_on(SWITCH):
         fields = {name: value for name, value in fields.items() if name != _PREFIX + "finish"}

@@ -42,7 +42,10 @@ class Hooks(NamedTuple):
                 raise refusal from None
 
     def grammar_for(self, request: Any, owner: Any) -> "_Grammar | None":
-        """None leaves the request to the stock backend. An exception fails only this request."""
+        """Make a request's grammar.
+
+        None leaves the request to the stock backend. An exception fails only this request.
+        """
         params = request.sampling_params
         config = owner.vllm_config
         try:
@@ -70,8 +73,9 @@ class Hooks(NamedTuple):
         return grammar
 
     def _check_fallback(self, params: Any, cause: Exception) -> None:
-        """XGrammar ignores keywords that it cannot enforce, and `validate` has let those through.
+        """Refuse a request that the stock backend would not enforce in full.
 
+        XGrammar ignores keywords that it cannot enforce, and `validate` has let those through.
         vLLM merges a schema that was admitted into the tools' tag, and never looks inside a tag.
         """
         whole = copy.deepcopy(params)  # Validation rewrites a choice in place.
@@ -108,7 +112,10 @@ class Hooks(NamedTuple):
 def _budget(
     model: ServedModel, guide: Guide, reference: Callable[[], Any], drafts: int, taken: int
 ) -> int | None:
-    """Only now is it known how long the model has reasoned. It may have ended among drafts."""
+    """Return how many tokens a request has left.
+
+    Only now is it known how long the model has reasoned. It may have ended among drafts.
+    """
     request = reference()
     spent = request.num_output_tokens and request.num_output_tokens + drafts
     return model.budget(guide, request.sampling_params, request.num_prompt_tokens, spent - taken)
@@ -204,7 +211,10 @@ class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
             rows[batch_index] = np.packbits(is_stop, bitorder="little").view("<i4")
 
     def is_terminated(self) -> bool:
-        """vLLM leaves a terminated row unmasked, so one that goes on must not say that it is."""
+        """Whether the row has ended.
+
+        vLLM leaves a terminated row unmasked, so one that goes on must not say that it is.
+        """
         return self._matcher.is_finished and not self._ignores_stop
 
     def reset(self) -> None:

@@ -63,7 +63,7 @@ class Metrics:
     def _write(
         self, kind: str, metric: str, suffix: str, value: float, labels: dict[str, str]
     ) -> None:
-        """A gauge takes the value, and the other kinds add it."""
+        """Record a value. A gauge takes it, and the other kinds add it."""
         key = _key(metric, suffix, tuple(labels.items()))
         file_name = f"{kind}_fastguide{os.getpid()}.db"  # The collector reads the kind from it.
         with self._lock:

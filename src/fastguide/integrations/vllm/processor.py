@@ -23,7 +23,10 @@ _INTERFACES = ("vllm.v1.worker.gpu.sample.logits_processor", "vllm.v1.sample.log
 
 @functools.lru_cache(maxsize=4096)
 def _validation_of(digest: bytes) -> threading.Event:
-    """It is set once the grammar with this digest has compiled. The grammar's text is not kept."""
+    """Return the event for a grammar's validation.
+
+    It is set once the grammar with this digest has compiled. The grammar's text is not kept.
+    """
     return threading.Event()
 
 
@@ -65,7 +68,7 @@ class VLLMGuideProcessor(*_base_classes()):  # type: ignore[misc]
 
     @classmethod
     def validate_params(cls, sampling_params: Any) -> None:
-        """This is the one place where a request can be refused."""
+        """Compile a request's grammar. This is the one place where a request can be refused."""
         try:
             constraint = constraint_of(sampling_params)
             if constraint is None:

@@ -34,7 +34,10 @@ def _longest_matches(trie: Trie, spelling: Words, start: int, end: int) -> int:
 
 @optional
 def _words_bound(arena: Arena, trie: Trie, node: Node) -> int:
-    """Only words whose every byte is a token count. Of several, the shortest counts by bytes."""
+    """Bound the tokens that finish a WORDS node.
+
+    Only words whose every byte is a token count. Of several, the shortest counts by bytes.
+    """
     listed = list_of(arena, node)
     best = UNKNOWN
     if trie.is_complete and node.high - node.low > 1:

@@ -137,7 +137,10 @@ def _add_openings(guide: GuideTables, state: int) -> None:
 
 @kernel
 def _drop_repeated_checks(guide: GuideTables, start: int) -> None:
-    """Several openings can list the same token. `passed` is all zeros before and after."""
+    """Keep one check for each token.
+
+    Several openings can list the same token. `passed` is all zeros before and after.
+    """
     items = guide.sparse_masks
     starts = guide.cache.trie.token_start
     kept = start

@@ -100,7 +100,10 @@ def _meet(arena: Arena, sweep: Sweep, state: int) -> int:
 
 @kernel
 def _end_of_like_blocks(arena: Arena, node: Node, byte: int) -> int:
-    """For the bytes of UTF-8 beyond ASCII, each of which stands for a block of code points."""
+    """Return where the run of bytes that a node treats alike ends.
+
+    For the bytes of UTF-8 beyond ASCII, each of which stands for a block of code points.
+    """
     remaining, start = read_byte(node.low, node.extra, node.high, byte)
     if remaining == INVALID:
         return byte + 1

@@ -123,7 +123,7 @@ class Scope:
             raise self.source.invalid(name.position, cause)
 
     def _change(self, statement: Statement) -> None:
-        """In place, so that the rules of the file that it came from see the change."""
+        """Change a definition in place, so that the rules of its own file see the change."""
         definition = self.find(statement.name)
         changed = Definition(statement, self)
         if statement.directive == "%override":
@@ -146,7 +146,10 @@ class Scope:
         raise self.source.invalid(use.position, f"the {kind} {use.value!r} is not defined{advice}")
 
     def find_within_terminal(self, use: Part) -> Definition:
-        """Lark joins a file's terminals up before any importer can override one."""
+        """Find the definition of a name that a terminal uses.
+
+        Lark joins a file's terminals up before any importer can override one.
+        """
         definition = self.find(use)
         if not definition.is_terminal:
             cause = f"a terminal cannot hold the rule {use.value!r}; name it in upper case"
@@ -156,7 +159,7 @@ class Scope:
         return definition
 
     def check_names(self) -> None:
-        """Also in the definitions that the start never reaches, as Lark does."""
+        """Check that each name is defined, even where the start never reaches, as Lark does."""
         for statement in self.statements:
             if statement.body:
                 for use in uses_in(statement.body):

@@ -31,7 +31,7 @@ def object_of(part: Part, source: Source) -> dict[str, Any]:
 
 
 def lower_schema(given: object, name: str) -> Expression:
-    """`given` is JSON text or data, and `name` says where it stands."""
+    """Lower a `%json` schema. `given` is JSON text or data, and `name` says where it stands."""
     spend(_SCHEMA_WORK)
     try:
         if not isinstance(given, str | dict | bool):
@@ -75,7 +75,7 @@ def _kind_of_character(character: str) -> tuple[bool, bool]:
 
 
 def ranges_of(part: Part, source: Source) -> Expression:
-    """Ascending intervals that do not overlap, such as `3,5-9`."""
+    """Lower a part whose texts are ascending intervals that do not overlap, such as `3,5-9`."""
     given = _RANGE_DEFAULTS | object_of(part, source)
     match given:
         case {
@@ -108,7 +108,10 @@ def ranges_of(part: Part, source: Source) -> Expression:
 
 
 def _intervals(numbers: list[Expression], separator: Expression, count: int | None) -> Expression:
-    """Built from the last number down, so that those which can come next are shared."""
+    """Build the language of the intervals.
+
+    Built from the last number down, so that those which can come next are shared.
+    """
     dash = ex.literal("-")
     # For each count of intervals left: the rest from an interval's start, and from its end.
     levels = 1 if count is None else count

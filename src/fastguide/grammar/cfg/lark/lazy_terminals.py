@@ -77,7 +77,10 @@ class LazyTerminals:
         return _Outline(may_be_empty, first, further | first if may_go_on else further)
 
     def _rewrite(self, part: Expression, here: _Words, after: _Words) -> Expression:
-        """`here` has the rivals from outside at the part's start, and `after` those at its end."""
+        """Rewrite a part so that it has only the texts which no rival takes first.
+
+        `here` has the rivals from outside at the part's start, and `after` those at its end.
+        """
         outline = self._outline(part)
         here |= outline.first | after if outline.may_be_empty else outline.first
         if isinstance(part, Terminal):

@@ -123,7 +123,7 @@ class LlguidanceTerminals:
 
 
 def string_of(part: Part, scope: Scope) -> str:
-    """A string has JSON's escapes, and `\\xNN`."""
+    r"""Read a string, which has JSON's escapes and `\xNN`."""
     written = part.value.removesuffix("i")
     if "\\" not in written:
         return str(written[1:-1])

@@ -83,7 +83,7 @@ def collect_imports(
 
 
 def _is_bundle(text: str) -> bool:
-    """llguidance also takes `{"grammars": [...]}`, in which the first can name the others."""
+    """Whether a text is llguidance's `{"grammars": [...]}`, whose first can name the others."""
     return text.lstrip().startswith("{") and '"grammars"' in text
 
 

@@ -213,7 +213,10 @@ class Rules:
 
 
 def _after_stop(previous: Part, part: Part, scope: Scope) -> Part:
-    """llguidance takes a rule's `stop=` back, for the next string to write again. Here it stays."""
+    """Adjust a part that follows a rule with `stop=`.
+
+    llguidance takes a rule's `stop=` back, for the next string to write again. Here it stays.
+    """
     rule = scope.names.get(previous.value) if previous.kind == "rule" else None
     stop = rule.statement.options.get("stop") if rule else None
     if not stop or stop.kind != "string" or part.kind != "string":

@@ -28,7 +28,7 @@ def standard_type(name: Json) -> str | None:
 
 
 def standardise(found: Survey) -> None:
-    """It changes the document in place."""
+    """Rewrite an SDK's spellings as standard JSON Schema, in place."""
     has_flags = False
     for schema in found.unusual:
         if None in schema.values():
@@ -47,7 +47,7 @@ def standardise(found: Survey) -> None:
 
 
 def _drop_nulls(schema: JsonObject) -> None:
-    """Typed clients send null for every field that was not set."""
+    """Drop keywords that are null, as typed clients send for every field that was not set."""
     unset = [name for name, value in schema.items() if value is None and name != "const"]
     if unset == ["type"] and len(names.CONSTRAINING.intersection(schema)) == 1:
         return  # This may as well mean the type "null", so it stays an error.
@@ -67,7 +67,7 @@ def _rename_types(schema: JsonObject) -> None:
 
 
 def _list_required(schemas: list[dict[str, Any]]) -> None:
-    """`"required": true` on a property, as in draft 3, moves to the list of its object."""
+    """Move `"required": true` on a property, as in draft 3, to the list of its object."""
     lists = []
     flagged = []
     for schema in schemas:

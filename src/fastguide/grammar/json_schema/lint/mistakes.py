@@ -75,7 +75,10 @@ def describe_mistakes(root: JsonObject, found: Survey) -> str | None:
 
 
 def why_anything_is_valid(root: JsonObject) -> str | None:
-    """None if the root constrains, or does not look as if it were meant to."""
+    """Explain a root that allows any value by mistake.
+
+    None if the root constrains, or does not look as if it were meant to.
+    """
     if not names.CONSTRAINING.isdisjoint(root):
         return None
     if "openapi" in root or "swagger" in root or "asyncapi" in root:
@@ -117,7 +120,7 @@ class _Reviewer:
 
     @functools.cached_property
     def _referenced(self) -> set[str]:
-        """Definitions may stand under any name."""
+        """Return the root's keys that a reference names. Definitions may stand under any name."""
         return {step for pointer in self._found.pointers for step in pointer.split("/")}
 
     def _known_keyword(self, schema: JsonObject, key: str, value: Json) -> Iterator[str]:

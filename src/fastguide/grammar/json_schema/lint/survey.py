@@ -84,7 +84,7 @@ def root_place(root: Json) -> Place:
 
 
 def _fitting_any_of(kinds: Json) -> frozenset[str]:
-    """Empty unless it is a list of the standard names."""
+    """The keywords that fit any of some types. Empty unless all their names are standard."""
     if type(kinds) is not list or not all(type(kind) is str and kind in _FITTING for kind in kinds):
         return frozenset()
     return frozenset[str]().union(*[_FITTING[str(kind)] for kind in kinds])

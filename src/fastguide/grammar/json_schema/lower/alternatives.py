@@ -105,8 +105,9 @@ class Alternatives:
 def without_lookalikes(
     alternatives: list[Shape], validator: Validator, has_objects: bool
 ) -> list[Shape]:
-    """No string then reads as a value of another type that the alternatives would refuse.
+    """Take out the strings that look like values of another type.
 
+    No string then reads as a value of another type that the alternatives would refuse.
     This is for styles that do not name a value's type. A reader that knows the schema tries its
     other types first. So under `["string", "integer"]` with a minimum of 5, the string `3` would
     come back as an integer that is too small.

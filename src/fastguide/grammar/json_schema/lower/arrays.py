@@ -115,8 +115,9 @@ def _cases(shape: Shape, index: int, values: list[Json]) -> Iterator[Shape]:
 def _captured_tuple(
     context: Context, shape: Shape, shared: set[int], depth: int
 ) -> Expression | None:
-    """The `shared` positions have values in common, so their items are captured like later ones.
+    """Lower a tuple whose items must differ.
 
+    The `shared` positions have values in common, so their items are captured like later ones.
     Each of those has plenty of values, so that earlier items cannot use them up.
     """
     assert shape.unique is not None
@@ -184,7 +185,7 @@ class _Tallies:
         self.spend = context.algebra.normaliser.spend
 
     def lower(self) -> Expression | None:
-        """None if the items must differ, but cannot be compared."""
+        """Lower the array. None if the items must differ, but cannot be compared."""
         shape = self.shape
         others = self.kinds_at(self.prefix_length)
         if not shape.unique or shape.max_items in range(self.prefix_length + 2):

@@ -57,7 +57,7 @@ class ManyConditions:
         return others, lowered
 
     def _lower(self, shape: Shape, depth: int) -> Expression | None:
-        """None if the conditions are better multiplied out."""
+        """Lower an object with its conditions. None if they are better multiplied out."""
         declared = {**(shape.properties or {}), **shape.required}
         keys = shape.named_keys()
         choices = []

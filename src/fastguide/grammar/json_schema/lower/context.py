@@ -25,7 +25,10 @@ class Context(NamedTuple):
     value: Callable[[Schema, int], Expression]  # Takes how many more containers may open.
 
     def constants(self, values: list[Json], depth: int, allows_point: bool = False) -> Expression:
-        """With `allows_point`, a whole number is `1` or `1.0` where an integer may be either."""
+        """Lower some constant values.
+
+        With `allows_point`, a whole number is `1` or `1.0` where an integer may be either.
+        """
         if depth != NO_DEPTH_LIMIT:
             values = [value for value in values if _depth_of(value) <= depth]
         is_ordered = self.options.key_order == "schema"

@@ -51,7 +51,10 @@ def distinct_members(
 
 
 def _with_few_listed(context: Context, alternatives: list[Shape]) -> list[Shape]:
-    """Listed arrays and objects are a member each, and so keep every spelling."""
+    """List the values of the alternatives that have few.
+
+    Listed arrays and objects are a member each, and so keep every spelling.
+    """
     unlisted = [shape for shape in alternatives if shape.values is None]
     containers = [shape.replace(types=shape.types & shapes.CONTAINER) for shape in unlisted]
     if not any(shape.types for shape in containers):
@@ -67,7 +70,7 @@ def _with_few_listed(context: Context, alternatives: list[Shape]) -> list[Shape]
 
 
 def _members(context: Context, alternatives: list[Shape], depth: int, few: int) -> list[Member]:
-    """For the listed values, and the other scalars."""
+    """Make the members for the listed values, and for the other scalars."""
     unlisted = [shape for shape in alternatives if shape.values is None]
     members = _listed(context, alternatives, unlisted, depth, few)
     if strings := [string_values(shape) for shape in unlisted if shape.types & shapes.STRING]:
@@ -95,7 +98,10 @@ def _count(context: Context, values: Expression) -> int | None:
 def _listed(
     context: Context, alternatives: list[Shape], unlisted: list[Shape], depth: int, few: int
 ) -> list[Member]:
-    """A `few` scalars are a member each. That needs no captures, so an FSM can hold them."""
+    """Make the members for the listed values.
+
+    A `few` scalars are a member each. That needs no captures, so an FSM can hold them.
+    """
     validator = context.algebra.validator
     values: dict[object, Json] = {}
     for shape in alternatives:
@@ -118,7 +124,7 @@ def _listed(
 
 
 def _numbers(context: Context, alternatives: list[Shape]) -> list[Member]:
-    """Only a number's shortest form is captured, and not the zeros after it."""
+    """Make the members for numbers. Only the shortest form is captured, and no zeros after it."""
     if not alternatives:
         return []
     wholes, short, fractions = number_forms(*alternatives)

@@ -38,7 +38,10 @@ class KeyClasses:
         self._splits: dict[tuple[Expression, Schema], list[tuple[Expression, bool]]] = {}
 
     def of(self, shape: Shape) -> list[KeyClass]:
-        """Classes with no value are left out, as far as that is plain."""
+        """List a shape's classes of keys.
+
+        Those with no value are left out, as far as that is plain.
+        """
         values = tuple(term for rule in shape.rules if not rule.keys for term in rule.values)
         classes = [KeyClass(ex.ANY_TEXT, values)]
         for rule in shape.rules:

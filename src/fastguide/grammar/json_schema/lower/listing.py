@@ -18,7 +18,7 @@ class _TooManyError(Exception):
 
 
 def list_values(context: Context, alternatives: list[Shape], limit: int) -> list[Json] | None:
-    """None if there may be more than `limit`."""
+    """List every value of the alternatives. None if there may be more than `limit`."""
     try:
         return _Listing(context, limit).of_shapes(alternatives, _MAX_NESTING)
     except _TooManyError:

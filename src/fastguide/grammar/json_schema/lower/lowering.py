@@ -119,7 +119,7 @@ class _Lowering:
         return None
 
     def value(self, schema: Schema, depth: int) -> Expression:
-        """`depth` is how many more arrays and objects may open."""
+        """Lower a schema. `depth` is how many more arrays and objects may open."""
         identity, schema = self.normaliser.simplify(schema) if schema else ((), ())
         style = self.spelling.values
         if not schema and depth == NO_DEPTH_LIMIT and not style.is_untyped:

@@ -174,7 +174,10 @@ class OneLine:
         return ex.concat(ex.words(spellings), self.layout.colon)
 
     def member_schema(self, shape: Shape, key: str) -> Schema:
-        """NEVER for a key that only another alternative names, unless the shape is a map."""
+        """Return the schema of a key's value.
+
+        NEVER for a key that only another alternative names, unless the shape is a map.
+        """
         is_named = key in (shape.properties or ()) or key in shape.implied or shape.needs(key)
         if (is_full(shape) and not shape.needs(key)) or not (is_named or self.is_map(shape)):
             return NEVER

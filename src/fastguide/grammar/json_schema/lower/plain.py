@@ -90,7 +90,7 @@ class Plain:
         self._parts: dict[tuple[int, Scope, int], Expression] = {}
 
     def lower(self, place: Place, depth: int) -> Expression | None:
-        """`depth` is how many more arrays and objects may open."""
+        """Lower a schema, or return None. `depth` is how many more arrays and objects may open."""
         value = place.value
         if type(value) is not dict or "nullable" in value:
             return None

@@ -63,7 +63,10 @@ class UniqueContainers:
         """What is left out, where that is likely to get in the model's way."""
 
     def members(self, positions: list[list[Shape]]) -> list[list[Member]]:
-        """For the alternatives of each position. It may raise `NotRegularError`."""
+        """Make the members for the alternatives of each position.
+
+        It may raise `NotRegularError`.
+        """
         line = self._line
         level = Level(self._depth, has_maps=True)
         arrays, objects = (

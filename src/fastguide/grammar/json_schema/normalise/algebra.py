@@ -69,7 +69,10 @@ class Algebra:
         return self._solved[key]
 
     def has_values(self, schema: Schema) -> bool:
-        """No means that leaving the schema out loses nothing. Yes may be wrong."""
+        """Whether a schema may have a value.
+
+        No means that leaving the schema out loses nothing. Yes may be wrong.
+        """
         if self.emptiness.is_empty(schema):
             return False
         key, schema = self.normaliser.simplify(schema)
@@ -90,7 +93,10 @@ class Algebra:
         return self._parts[shape]
 
     def _solve(self, shape: Shape) -> list[Shape]:
-        """Strings need not be multiplied out, since the engine can combine their patterns."""
+        """Multiply out a shape's conditions.
+
+        Strings need not be multiplied out, since the engine can combine their patterns.
+        """
         if shape.types != shapes.STRING or shape.values is not None:
             return self._settle(shape)
         with self.normaliser.combinations.trial(_STRING_WORK):

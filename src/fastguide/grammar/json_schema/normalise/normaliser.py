@@ -268,7 +268,10 @@ class Normaliser:
 
 
 def _reordered(branches: list[Shape], keys: list[str]) -> list[Shape]:
-    """Branches that only refine the `properties` after them also admit the order of those."""
+    """Give branches a second order of their keys.
+
+    Branches that only refine the `properties` after them also admit the order of those.
+    """
     return [
         shape.replace(properties={key: shape.properties[key] for key in keys})
         for shape in branches

@@ -36,7 +36,10 @@ def are_patterns(branches: list[list[Shape]]) -> bool:
 def exactly_one(
     kept: list[list[Shape]], denied: list[list[Shape]], meter: WorkMeter
 ) -> list[Shape]:
-    """`kept` and `denied` are the branches in opposite readings, and both `are_patterns`."""
+    """Return the shapes of the values that match exactly one branch.
+
+    `kept` and `denied` are the branches in opposite readings, and both `are_patterns`.
+    """
     halves = [_Half(_strings(a), _strings(b), 1) for a, b in zip(kept, denied, strict=True)]
     while len(halves) > 1:
         joined = [_join(a, b, meter) for a, b in zip(halves[::2], halves[1::2], strict=False)]

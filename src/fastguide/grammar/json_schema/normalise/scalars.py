@@ -28,7 +28,7 @@ def string_values(shape: Shape) -> Expression:
 
 
 def number_spellings(shape: Shape, allows_point: bool) -> Expression:
-    """With `allows_point`, an integer may also be written `1.0`."""
+    """Spell a shape's numbers. With `allows_point`, an integer may also be written `1.0`."""
     if shape.is_machine_integer:
         return _machine_integers(shape)
     step, avoided = _steps(shape)

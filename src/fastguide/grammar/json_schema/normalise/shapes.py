@@ -113,7 +113,7 @@ class Shape:
         return self.prefix_items[index] if index < len(self.prefix_items) else self.items
 
     def named_keys(self) -> dict[str, object]:
-        """In the order in which they are written."""
+        """The keys that the shape names, in the order in which they are written."""
         return {**(self.properties or _NO_KEYS), **self.required, **self.implied, **self.present}
 
     def needs(self, key: str) -> bool:

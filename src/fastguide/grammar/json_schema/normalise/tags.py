@@ -54,7 +54,10 @@ def _tags_of(shape: Shape, context: Shape) -> _Tags:
 
 
 def _constants(schema: Place) -> list[Json] | None:
-    """Only those that stand right here: following a reference could lead back to the `oneOf`."""
+    """List a schema's constants.
+
+    Only those that stand right here: following a reference could lead back to the `oneOf`.
+    """
     value = schema.value
     if type(value) is not dict or "$ref" in value or "$schema" in value:
         return None

@@ -38,7 +38,10 @@ class XGrammarReader(KeywordReader):
         return self._with_whole_pattern(shape, schema) if "pattern" in keywords else shape
 
     def _with_whole_pattern(self, shape: Shape, schema: Place) -> Shape:
-        """XGrammar drops a length beside a pattern. If both cannot hold, it stays a search."""
+        """Make a pattern match the whole string, as XGrammar does.
+
+        XGrammar drops a length beside a pattern. If both cannot hold, it stays a search.
+        """
         if schema["pattern"].pointer in self.unenforced:
             return shape
         search = self.regex(schema.keywords["pattern"], schema["pattern"])

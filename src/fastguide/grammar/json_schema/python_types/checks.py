@@ -84,7 +84,10 @@ class LateChecks:
         return dict(strings.STRIPPED) if any(map(self.strips, texts)) else {}
 
     def distinctness(self, schema: CoreSchema, compared: CoreSchema) -> JsonSchemaValue:
-        """A minimum length holds only if values that differ in JSON differ in Python too."""
+        """Describe that a collection's items must differ.
+
+        A minimum length holds only if values that differ in JSON differ in Python too.
+        """
         if schema.get("min_length", 0) <= 1:
             return {}
         is_key = schema["type"] in core.MAPPINGS

@@ -25,7 +25,10 @@ def alias_paths(alias: Any) -> list[Path]:
 
 
 def describe_fields(fields: list[Field], unused_keys: set[str]) -> JsonSchemaValue:
-    """`unused_keys` are other names of the fields. An extra key must not take one of them."""
+    """Describe the object that holds some fields.
+
+    `unused_keys` are other names of the fields. An extra key must not take one of them.
+    """
     described = _object(fields)
     described["properties"] |= dict.fromkeys(
         sorted(unused_keys - {*described["properties"]}), False
@@ -43,7 +46,10 @@ def _object(fields: list[Field]) -> JsonSchemaValue:
 
 
 def _array(fields: list[Field]) -> JsonSchemaValue:
-    """It ends at the last index that is named. A negative index counts from there."""
+    """Describe the array that holds the fields which an index names.
+
+    It ends at the last index that is named. A negative index counts from there.
+    """
     indices = [int(field.path[0]) for field in fields]
     length = max(max(indices) + 1, 0) + max(-min(indices), 0)
     if length > _MAX_INDEX:

@@ -113,7 +113,7 @@ class _Generator(GenerateJsonSchema):
         return super().definitions_schema(schema)
 
     def sort(self, value: JsonSchemaValue, parent_key: str | None = None) -> JsonSchemaValue:
-        """Sorting would reorder the fields of a model that has one named `properties`."""
+        """Do not sort: that would reorder a model that has a field named `properties`."""
         return value
 
     # Scalars.
@@ -162,7 +162,10 @@ class _Generator(GenerateJsonSchema):
         return {"type": "string", JSON_TEXT: inner}
 
     def _readable(self, schema: CoreSchema, described: JsonSchemaValue) -> JsonSchemaValue:
-        """Only the values that pydantic reads back: it writes a tuple as an array, for example."""
+        """Narrow a description to what pydantic reads back.
+
+        Only the values that pydantic reads back: it writes a tuple as an array, for example.
+        """
         values = schema.get("expected") or [member.value for member in schema["members"]]
         if self._is_converted or {*map(type, values)} <= _PLAIN_VALUES:
             return described
@@ -183,7 +186,7 @@ class _Generator(GenerateJsonSchema):
         return both(described, lost)
 
     def chain_schema(self, schema: CoreSchema) -> JsonSchemaValue:
-        """A string's constraints after a validator are steps of their own."""
+        """Describe a chain: a string's constraints after a validator are steps of their own."""
         first, *checks = schema["steps"]
         if first["type"] == "any" and [check.get("cls") for check in checks] == [Hashable]:
             return _hashable()
@@ -206,7 +209,7 @@ class _Generator(GenerateJsonSchema):
         return both(super().tuple_schema(bare), lengths)  # type: ignore[arg-type]
 
     def set_schema(self, schema: CoreSchema) -> JsonSchemaValue:
-        """pydantic drops repeats, so they matter only to a minimum length."""
+        """Describe a set. pydantic drops repeats, so they matter only to a minimum length."""
         described = super().set_schema(schema)
         item = schema.get("items_schema", {"type": "any"})
         if self._core.kinds(item) == {"any"}:
@@ -226,7 +229,7 @@ class _Generator(GenerateJsonSchema):
         return names | self._checks.distinctness(schema, key)
 
     def _keys(self, schema: CoreSchema) -> JsonSchemaValue:
-        """A key is a string, from which pydantic parses a number or a boolean."""
+        """Describe a dict's keys: strings, from which pydantic parses a number or a boolean."""
         described = self.generate_inner(schema)
         leaves = list(self._core.leaves(schema))
         kinds = {leaf["type"] for leaf in leaves}
@@ -247,7 +250,7 @@ class _Generator(GenerateJsonSchema):
         return described
 
     def _types_of(self, described: JsonSchemaValue) -> set[str | None]:
-        """With None for a branch that names no type, or is still being described."""
+        """List a description's types, with None for a branch that names none or is unfinished."""
         if (name := self.json_to_defs_refs.get(described.get("$ref", ""))) is not None:
             target = self.definitions.get(name, {})
             return {target.get("allOf", [target])[0].get("type")}
@@ -259,7 +262,10 @@ class _Generator(GenerateJsonSchema):
     # Objects.
 
     def tagged_union_schema(self, schema: CoreSchema) -> JsonSchemaValue:
-        """The tag picks the branch, so it must be there even if it has a default."""
+        """Describe a tagged union.
+
+        The tag picks the branch, so it must be there even if it has a default.
+        """
         described = super().tagged_union_schema(schema)
         union: JsonSchemaValue = {"anyOf": described["oneOf"]}
         if callable(schema["discriminator"]):
@@ -269,7 +275,10 @@ class _Generator(GenerateJsonSchema):
         return union | {"required": [described["discriminator"]["propertyName"]]}
 
     def _named_required_fields_schema(self, named_required_fields: Any) -> JsonSchemaValue:
-        """pydantic's own method loses a field that is nested, skipped, or shares its key."""
+        """Describe a model's fields.
+
+        pydantic's own method loses a field that is nested, skipped, or shares its key.
+        """
         config = self._config
         fields = []
         unused_keys = set[str]()
@@ -319,7 +328,10 @@ class _Generator(GenerateJsonSchema):
 
 
 def _checked_by_function(described: JsonSchemaValue, function: str | None) -> JsonSchemaValue:
-    """pydantic's types that have a validator of their own are known by their formats."""
+    """Describe a type that pydantic checks with a function.
+
+    pydantic's types that have a validator of their own are known by their formats.
+    """
     name = described.get("format")
     if function and function.startswith("Encoded"):
         encoded = strings.describe_encoded(name, is_text=function.startswith("EncodedStr"))
@@ -338,7 +350,7 @@ def _hashable() -> JsonSchemaValue:
 
 
 def _finite(keywords: JsonSchemaValue) -> JsonSchemaValue:
-    """Without the bounds that every number meets."""
+    """Drop the bounds that every number meets."""
     idle = {"inimum": -math.inf, "aximum": math.inf}
     return {key: value for key, value in keywords.items() if value != idle.get(key[-6:])}
 

@@ -46,7 +46,7 @@ def describe_url(schema: CoreSchema) -> JsonObject:
 
 
 def describe_bytes(schema: CoreSchema, encoding: str) -> JsonObject:
-    """The lengths count bytes once they are decoded."""
+    """Describe bytes in an encoding. The lengths count bytes once they are decoded."""
     low = schema.get("min_length", 0)
     high = schema.get("max_length")
     if encoding == "hex":
@@ -58,7 +58,7 @@ def describe_bytes(schema: CoreSchema, encoding: str) -> JsonObject:
 
 
 def describe_encoded(name: str | None, is_text: bool) -> JsonObject | None:
-    """Text has to decode as UTF-8, so only ASCII is encoded."""
+    """Describe an encoded string. Text has to decode as UTF-8, so only ASCII is encoded."""
     symbols = {"base64": "+/", "base64url": "-_"}.get(name or "")
     return matching(_base64(symbols, is_text, 0, None)) if symbols else None
 
@@ -92,7 +92,7 @@ def _base64(symbols: str, is_ascii: bool, low: int, high: int | None) -> str:
 
 
 def _v4_networks() -> str:
-    """The bits after the prefix are zero."""
+    """The pattern of IPv4 networks, whose bits after the prefix are zero."""
     options = [f"{IPV4}(?:/32)?"]
     for prefix in range(32):
         whole, bits = divmod(prefix, 8)
@@ -102,7 +102,7 @@ def _v4_networks() -> str:
 
 
 def _v6_networks() -> str:
-    """The same. The zeros at the end are written `::`."""
+    """The pattern of IPv6 networks, whose zeros at the end are written `::`."""
     group = f"{HEX}{{1,4}}"
     options = [f"{IPV6}(?:/128)?", "::/0"]
     for prefix in range(1, 128):
@@ -125,7 +125,7 @@ def _email(before: str = "", after: str = "") -> JsonObject:
 
 @functools.cache
 def by_format() -> dict[str, JsonObject]:
-    """For the types that pydantic checks with a function: by format, or else by function."""
+    """Describe the types that pydantic checks with a function: by format, or else by function."""
     size = r"[0-9]{1,15}(?:\.[0-9]{1,15})? ?(?:[KkMmGgTtPpEe]i?)?[Bb]"
     return {
         "email": _email(),

@@ -66,7 +66,10 @@ def _bound_from_now(schema: CoreSchema) -> tuple[str, dt.date]:
 def _clock_times(
     kind: str, constraint: str | int | None, bounds: list[tuple[str, Any]]
 ) -> Iterator[JsonObject]:
-    """Two times with offsets are compared as instants, and any others as they are written."""
+    """Describe the times within some bounds.
+
+    Two times with offsets are compared as instants, and any others as they are written.
+    """
     is_time = kind == "time"
     if is_time:
         bounds = [(name, dt.datetime.combine(dt.date.min, bound)) for name, bound in bounds]
@@ -187,7 +190,7 @@ def _blocks(low: int, high: int, sizes: list[int]) -> Iterator[_Ranges]:
 
 
 def _duration(counts: dict[str, tuple[int, int]], decimals: tuple[int, int]) -> str:
-    """A unit may be left out where its count may be zero."""
+    """The pattern of a duration. A unit may be left out where its count may be zero."""
     widths = [(10 ** (6 - width), width) for width in range(1, 7)]
     edges = [(-(-decimals[0] // unit), decimals[1] // unit, width) for unit, width in widths]
     spelled = [digits.same_width(f"{a:0{n}}", f"{b:0{n}}") for a, b, n in edges if a <= b]

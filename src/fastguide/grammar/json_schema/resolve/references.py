@@ -292,7 +292,7 @@ def _advice_on(reference: str, root: Place) -> str:
 
 @functools.cache
 def metaschemas() -> dict[str, Json]:
-    """By address, with either scheme. Those of draft 3 are left out, as it is not read."""
+    """Load the metaschemas by address, with either scheme. Draft 3 is not read, and is left out."""
     from jsonschema_specifications import REGISTRY  # It reads them all, which few schemas need.
 
     documents: dict[str, Json] = {}

@@ -91,7 +91,10 @@ class Types:
                     yield Shape(types=self._validator.type_of(value))
 
     def _value_so_far(self, text: str, schema: Schema) -> Any:
-        """A text is held back for as long as it may turn out to be of either kind."""
+        """Read a value that has not ended.
+
+        A text is held back for as long as it may turn out to be of either kind.
+        """
         types = {shape.types for shape in self._shapes(schema)}
         if not any(each & shapes.STRING for each in types):
             return WORDS.get(text.strip(), json_so_far(text))

@@ -21,8 +21,9 @@ _START_CONTEXTS = (kinds.EVERY_CONTEXT // 3, kinds.EVERY_CONTEXT // 3 * 2)  # Th
 
 
 def embed(grammar: Expression, unbarred: Expression, has_escapes: bool) -> Expression:
-    """With `has_escapes`, its texts are written as `json.dumps` writes them, less the quotes.
+    """Return the texts of a grammar that stands inside a value.
 
+    With `has_escapes`, its texts are written as `json.dumps` writes them, less the quotes.
     Each terminal is also held to `unbarred`.
     """
     parts = [grammar]
@@ -50,7 +51,10 @@ def embed(grammar: Expression, unbarred: Expression, has_escapes: bool) -> Expre
 
 
 def _escaped(part: Expression, operands: tuple[Expression, ...]) -> Expression:
-    """No escape is the start of another, so escaping commutes with every operator."""
+    """Escape the texts of one node.
+
+    No escape is the start of another, so escaping commutes with every operator.
+    """
     data = array("i", part.data)
     match part.kind:
         case kinds.BLANK | kinds.NOTHING:
@@ -86,7 +90,10 @@ def _escapes_of(members: CharSet) -> list[str]:
 
 
 def _table(data: "array[int]") -> Expression:
-    """`kinds.TABLE` describes the data. Each start of an escape becomes a state of its own."""
+    """Escape the texts of a TABLE.
+
+    `kinds.TABLE` describes the data. Each start of an escape becomes a state of its own.
+    """
     edges: dict[tuple[int, str], dict[CharSet, tuple[int, str]]] = {}
     accepting = set()
     row = 0
