@@ -40,13 +40,13 @@ class GrammarError(ValueError):
 
     def __init__(
         self,
-        cause: str = "",
+        cause: object = "",
         *,
         place: str | None = None,
         hint: str | None = None,
         options: tuple[Option, ...] = (),
     ) -> None:
-        self.cause = cause
+        self.cause = str(cause)
         self.place = place
         self.hint = hint
         self.options = options  # Those that the hint names.

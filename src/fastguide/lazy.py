@@ -1,8 +1,11 @@
-"""Packages whose names load on first use."""
+"""Names of packages, and attributes, that are made on first use."""
 
 import importlib
 import sys
 from collections.abc import Callable, Mapping
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
 
 
 def exports(
@@ -21,3 +24,17 @@ def exports(
         return vars(sys.modules[package]).setdefault(name, value)
 
     return sorted(homes), load
+
+
+class cached_property(Generic[T]):  # noqa: N801
+    """As that of `functools`, but without Python 3.11's lock, which a fork can leave held."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+        self.__doc__ = compute.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value: T = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+        return value

@@ -28,7 +28,7 @@ _POSITIONS = {
     "gbnf": "text start",
     "tools": "tools format mode parallel reasoning options",
     "structural_tag": "spec options",
-    "repeat": "part at_least at_most",
+    "repeat": "parts at_least at_most",
 }
 
 
@@ -48,6 +48,8 @@ def unpack(what: str, state: Any) -> Fields:
     """
     if isinstance(state, tuple) and len(state) == 1:
         (state,) = state
+    if isinstance(state, tuple) and what == "grammar" and isinstance(state[0], dict):
+        state = state[0] | {"parts": state[1:]}
     if isinstance(state, tuple):
         return _grammar_fields(*state) if what == "grammar" else _named(what, state)
     fields = dict(state)
@@ -66,6 +68,8 @@ def _named(what: str, values: tuple[object, ...]) -> Fields:
 def _grammar_fields(kind: str, *values: object) -> Fields:
     if kind in ("concat", "union"):
         return {"kind": kind, "parts": values}
+    if kind == "repeat":
+        values = values[:1], *values[1:]
     if kind == "tools" and len(values) == 5:  # Version 1 has no `reasoning`.
         values = *values[:4], False, values[4]
     return {"kind": kind, **_named(kind, values)}

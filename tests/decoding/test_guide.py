@@ -103,6 +103,14 @@ def test_guides_survive_copying(clone):
     assert guide.eos_token_ids == (0,)
 
 
+def test_a_deeply_nested_grammar_pickles():
+    grammar = Grammar.literal("x")
+    for _ in range(130):
+        grammar = "(" + grammar + ")" | "y"
+    guide = Guide(pickle.loads(pickle.dumps(grammar.repeat(2, 2))), support.byte_vocabulary())
+    assert list(filter(guide.accepts, ["(y)y", "(y)", "(x)y"])) == ["(y)y"]
+
+
 def test_a_pickled_guide_works_in_a_process_that_never_imports_torch():
     script = """
 import pickle, sys

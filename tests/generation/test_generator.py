@@ -240,3 +240,8 @@ def test_classify_agrees_with_scoring_each_choice_alone(name):
     )
     assert list(found.values()) == sorted(found.values(), reverse=True)
     assert sum(width == prompt.shape[1] for _, width in shapes) <= 1 or name == "recurrent_gemma"
+
+
+def test_a_copy_of_a_generator_gives_the_same_answers():
+    generator = generator_of()
+    assert copy.deepcopy(generator)("Who?", Person) == generator("Who?", Person)

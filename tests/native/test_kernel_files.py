@@ -17,11 +17,14 @@ from fastguide.native import disk
 pytestmark = pytest.mark.slow  # Each starts new interpreters.
 
 PROGRAM = """
+import multiprocessing, threading
 from fastguide.native import disk
 from fastguide.sample import double
 
 was_stored = disk.load(double.function)
 assert double.run(21) == 42
+assert multiprocessing.get_start_method(allow_none=True) is None
+assert threading.active_count() == 1
 print("loaded" if was_stored else "compiled")
 """
 SAMPLE = """

@@ -16,6 +16,7 @@ from fastguide.grammar.language import Language
 from fastguide.ir.expression import Named, Resolved, TokenSet
 from fastguide.ir.program import flatten
 from fastguide.masks.engine import Engine, stops_of
+from fastguide.native import import_kernels
 from fastguide.parsing.mismatch import explain_mismatch
 from fastguide.vocabulary import Vocabulary
 from fastguide.vocabulary.tables import TokenTables
@@ -73,11 +74,9 @@ class CompiledGuide:
     @property
     def budgets(self) -> "Budgets":
         if self._budgets is None:
-            from fastguide.budget.masks import budgets_of
-
             if self.language is None:
                 raise TypeError("a guide from an outlines Index cannot keep a token budget")
-            self._budgets = budgets_of(self.engine)
+            self._budgets = import_kernels("fastguide.budget.masks").budgets_of(self.engine)
         return self._budgets
 
     def build_fsm(self, max_bytes: int | None = None, progress: bool = False) -> "Tables":

@@ -35,6 +35,10 @@ class GuideCache:
         self._lock = new_lock(Rank.GUIDE_CACHE)
         self._kept: OrderedDict[Hashable, _Kept] = OrderedDict()
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy starts empty."""
+        return GuideCache, ()
+
     def get(self, key: Hashable, make: Callable[[], Guide], source_length: int) -> Guide:
         """The guide under a key. If there is none, `make` is called, outside the lock."""
         if known := self._find(key):

@@ -27,6 +27,7 @@ from fastguide.generation.pass_costs import PassCosts
 from fastguide.generation.passes import Passes
 from fastguide.generation.replay import TOKEN_COUNTS
 from fastguide.generation.slot_passes import SlotPasses, SlotRoute
+from fastguide.lazy import cached_property
 
 T = TypeVar("T")
 
@@ -224,7 +225,7 @@ class _Trial:
             raise UnservedError("it has a cache or inputs of its own kind")
         return call
 
-    @functools.cached_property
+    @cached_property
     def _truth(self) -> torch.Tensor:
         """For each row, the logits after the prompt and after each later token."""
         inputs = {"input_ids": self._ids}

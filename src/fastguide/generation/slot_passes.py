@@ -1,7 +1,6 @@
 """Forward passes over packed rows, whose keys and values stay in a fixed buffer."""
 
 import bisect
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -19,6 +18,7 @@ from fastguide.generation.packed_model import PackedModel, PackedPass
 from fastguide.generation.pass_costs import PassCosts
 from fastguide.generation.passes import MAX_DRAFTS, Passes
 from fastguide.generation.replay import TOKEN_COUNTS
+from fastguide.lazy import cached_property
 
 _MOST_TOKENS = TOKEN_COUNTS[-1]  # In a pass. Longer prompts are read in parts.
 _FIRST_ROOM = 256  # For each output. The buffer grows if one needs more.
@@ -149,7 +149,7 @@ class SlotPasses(Passes):
             workspaces.keep(self.model, self.workspace)
         del self.workspace
 
-    @functools.cached_property
+    @cached_property
     def _packed(self) -> PackedModel:
         return PackedModel(self.model, self._route.products)
 

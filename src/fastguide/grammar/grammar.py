@@ -344,7 +344,7 @@ class Grammar:
         at_most = at_most and operator.index(at_most)
         if at_least < 0 or (at_most is not None and at_most < at_least):
             raise ValueError(f"cannot repeat from {at_least} to {at_most} times")
-        return from_source(Repeat(self, at_least, at_most))
+        return from_source(Repeat((self,), at_least, at_most))
 
     def __add__(self, other: "Grammar | str") -> "Grammar":
         return _join(Concat, self, other)
@@ -363,7 +363,8 @@ class Grammar:
 
     def __reduce__(self) -> tuple[object, ...]:
         fields = self.source.to_fields()
-        return _restore, (stored.pack(kind=self.source.kind, origin=self.origin, **fields),)
+        parts = fields.pop("parts", ())  # Inside the dict, they would use up twice the stack.
+        return _restore, (stored.pack(kind=self.source.kind, origin=self.origin, **fields), *parts)
 
     def __deepcopy__(self, memo: object) -> "Grammar":
         return self
@@ -404,7 +405,7 @@ def _rewritten(grammar: Part, change: Callable[[Source], Source]) -> Grammar:
     source = grammar.source
     if isinstance(source, Join):
         parts = tuple(_rewritten(part, change) for part in source.parts)
-        source = source if parts == source.parts else source.with_parts(parts)
+        source = source if parts == source.parts else replace(source, parts=parts)
     else:
         source = change(source)
     return (

@@ -2,8 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import ClassVar, Protocol, Self
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
 
 from fastguide.grammar.language import Language
 from fastguide.grammar.origin import Origin
@@ -23,6 +23,7 @@ class Part(Protocol):
     origin: Origin | None
 
 
+@dataclass(frozen=True)
 class Join(Source):
     parts: tuple[Part, ...]
 
@@ -40,9 +41,6 @@ class Join(Source):
         return Language(expression, named), unenforced
 
     @abstractmethod
-    def with_parts(self, parts: tuple[Part, ...]) -> Self: ...
-
-    @abstractmethod
     def _join(self, operands: list[Expression]) -> Expression: ...
 
 
@@ -51,10 +49,6 @@ class Chain(Join):
     """Parts with one operator between them."""
 
     operator: ClassVar[str]
-    parts: tuple[Part, ...]
-
-    def with_parts(self, parts: tuple[Part, ...]) -> Self:
-        return replace(self, parts=parts)
 
     def describe(self, depth: int) -> str:
         if not depth:
@@ -83,22 +77,16 @@ class Union(Chain):
 
 @dataclass(frozen=True)
 class Repeat(Join):
+    """Its one part, again and again."""
+
     kind = "repeat"
-    part: Part
     at_least: int
     at_most: int | None
-
-    @property
-    def parts(self) -> tuple[Part, ...]:  # type: ignore[override]
-        return (self.part,)
-
-    def with_parts(self, parts: tuple[Part, ...]) -> Self:
-        return replace(self, part=parts[0])
 
     def describe(self, depth: int) -> str:
         if not depth:
             return "..."
-        return f"{self.part.source.describe(depth - 1)}.repeat({self.at_least}, {self.at_most})"
+        return f"{self.parts[0].source.describe(depth - 1)}.repeat({self.at_least}, {self.at_most})"
 
     def _join(self, operands: list[Expression]) -> Expression:
         return ex.repeat(operands[0], self.at_least, self.at_most)

@@ -3,6 +3,7 @@
 from fastguide.native import lowering  # noqa: F401  (registers the types with numba)
 from fastguide.native.compiler import (
     entry,
+    import_kernels,
     inline,
     kernel,
     linked,
@@ -74,6 +75,7 @@ __all__ = [
     "floats_at",
     "gather_at_least",
     "halfwords_at",
+    "import_kernels",
     "inline",
     "kernel",
     "linked",

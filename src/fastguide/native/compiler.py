@@ -12,11 +12,13 @@
 
 import contextlib
 import ctypes
+import functools
 import gc
 import importlib
 import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
 from typing import Generic, TypeVar, cast
 
 import llvmlite.binding
@@ -203,6 +205,13 @@ def load_kernels(with_optional: bool = False) -> None:
             each.load()
         for each in filter(_unloaded.__contains__, wanted):
             _unloaded.remove(each)
+
+
+@functools.cache
+def import_kernels(module: str) -> ModuleType:
+    """Import a module late. A fork waits for this, since its child could never finish it."""
+    with global_compiler_lock:
+        return importlib.import_module(module)
 
 
 if hasattr(os, "register_at_fork"):  # No child may start in the middle of a compilation.

@@ -8,17 +8,21 @@ compiles whatever is still missing then, so a worker that fails costs only time.
 import contextlib
 import os
 import pkgutil
+import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from numba.core import config
 
 _KERNELS_FOR_A_PROCESS = 8  # Fewer are compiled before a new process has started.
+_MAX_PROCESSES = 8  # Each takes about 250 MB, and more would hardly save time.
 _LONGEST_WAIT = 30  # Seconds, for a worker's last kernel.
-_PROGRAM = "from fastguide.native.workers import work; import sys; work(sys.argv[1], sys.argv[2:])"
+_STANDARD_ERROR = 2
+_PROGRAM = "from fastguide.native.workers import work; import sys; work(*sys.argv[1:])"
 _BAR = "fastguide compiles its kernels, once: {percentage:3.0f}%|{bar}| {elapsed}"
 
 
@@ -30,12 +34,9 @@ def compile_all(names: Sequence[str], may_share: bool) -> None:
             same functions, so one process should compile them.
         may_share: Whether a worker could store its results.
     """
-    from tqdm import tqdm
-
-    processes = min(config.NUMBA_NUM_THREADS, len(names) // _KERNELS_FOR_A_PROCESS)
+    processes = min(config.NUMBA_NUM_THREADS, _MAX_PROCESSES, len(names) // _KERNELS_FOR_A_PROCESS)
     with contextlib.ExitStack() as stack:
-        bar = tqdm(total=len(names), bar_format=_BAR, leave=False, delay=0.5, disable=None)
-        stack.enter_context(bar)
+        show = stack.enter_context(_progress_bar(len(names)))
         claims = None
         # In a frozen program, `sys.executable` would start that program again.
         if may_share and processes > 1 and not getattr(sys, "frozen", False):
@@ -43,14 +44,33 @@ def compile_all(names: Sequence[str], may_share: bool) -> None:
                 claims = stack.enter_context(_workers(names, processes - 1))
         # The last ones may import torch, which this process has done already.
         for done, _ in enumerate(_compile_unclaimed(reversed(names), claims), 1):
-            bar.update((len(os.listdir(claims)) if claims else done) - bar.n)
+            show(len(os.listdir(claims)) if claims else done)
 
 
-def work(claims: str, names: Sequence[str]) -> None:
-    """All that a worker does."""
+def work(parent: str, claims: str, *names: str) -> None:
+    """Compile as a worker. If the first process was killed, stop and clean up for it."""
     for _ in _compile_unclaimed(names, claims):
-        pass
+        if os.getppid() != int(parent) and os.name == "posix":
+            shutil.rmtree(claims, ignore_errors=True)
+            break
     os._exit(0)  # Freeing numba's objects would only keep the first process waiting.
+
+
+@contextlib.contextmanager
+def _progress_bar(total: int) -> Iterator[Callable[[int], object]]:
+    """Give a function that shows how many kernels are done, if there is a terminal."""
+    if not os.isatty(_STANDARD_ERROR):
+        yield lambda _: None
+        return
+    from tqdm import tqdm
+
+    class Bar(tqdm):
+        monitor_interval = 0  # That thread would never end.
+
+    # tqdm's own lock would fix the start method of `multiprocessing` for the whole program.
+    Bar.set_lock(threading.RLock())
+    with Bar(total=total, bar_format=_BAR, leave=False, delay=0.5, disable=None) as bar:
+        yield lambda done: bar.update(done - bar.n)
 
 
 @contextlib.contextmanager
@@ -62,7 +82,7 @@ def _workers(names: Sequence[str], count: int) -> Iterator[str]:
         try:
             for number in range(count):
                 start = number * len(names) // (count + 1)
-                arguments = claims, *names[start:], *names[:start]
+                arguments = str(os.getpid()), claims, *names[start:], *names[:start]
                 started.append(
                     subprocess.Popen(
                         [sys.executable or "", "-P", "-c", _PROGRAM, *arguments],

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from fastguide.lazy import cached_property
 from fastguide.vocabulary.lengths import build_lengths, character_counts
 from fastguide.vocabulary.slices import build_slices, slices_of_fewer
 from fastguide.vocabulary.trie import NO_TOKEN, ROOT, build_trie, trie_of_fewer
@@ -39,7 +40,7 @@ class TokenTables:
             return self._variant(dropped, min(width, self.text_end))
         return self
 
-    @functools.cached_property
+    @cached_property
     def fillers(self) -> list[int]:
         """The tokens of one byte. Those come first whose byte has the longest run as a token."""
         arrays = self.trie.arrays

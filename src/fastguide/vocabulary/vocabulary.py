@@ -1,6 +1,5 @@
 """The `Vocabulary` class."""
 
-import functools
 import operator
 import uuid
 import weakref
@@ -9,6 +8,7 @@ from types import MappingProxyType
 from typing import Any
 
 from fastguide import stored
+from fastguide.lazy import cached_property
 from fastguide.locks import Rank, new_lock
 from fastguide.vocabulary import readers
 from fastguide.vocabulary.readers import encoder_of
@@ -100,7 +100,7 @@ class Vocabulary:
             _by_tokenizer[key] = (revision, vocabulary)
             return vocabulary
 
-    @functools.cached_property
+    @cached_property
     def ids_by_text(self) -> dict[bytes, int]:
         """A token for each text that one spells."""
         return {text: token for token, text in enumerate(self.tokens) if text}

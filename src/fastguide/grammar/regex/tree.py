@@ -4,12 +4,12 @@ Nodes may be shared, and compare by identity.
 """
 
 from collections.abc import Iterable
-from functools import cached_property
 
 from fastguide.grammar.input.work import spend
 from fastguide.ir import charset
 from fastguide.ir.charset import CharSet
 from fastguide.ir.expression import Expression
+from fastguide.lazy import cached_property
 
 ENDLESS = 1 << 64
 """The longest length of a node that has no longest text. Lengths saturate here."""

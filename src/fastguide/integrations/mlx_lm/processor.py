@@ -93,7 +93,7 @@ class _Sequence:
             raise error
         if self._batch.status == ["illegal token"]:
             raise RuntimeError(
-                f"mlx-lm sampled token {ids[-1]}, which the guide had masked; "
+                "mlx-lm sampled a token that the guide had masked; "
                 "put the guide's processor after any other"
             )
         return self._bitmask

@@ -17,6 +17,7 @@ from fastguide.grammar.json_schema.lint.dialects import standard_type
 from fastguide.grammar.json_schema.lint.survey import Survey, root_place
 from fastguide.grammar.json_schema.resolve import keyword_names as names
 from fastguide.grammar.json_schema.resolve.places import Place
+from fastguide.lazy import cached_property
 
 _MAX_REPORTED = 5
 _MAX_COMPARED = 2_000  # Properties, for the `required` names of one document.
@@ -118,7 +119,7 @@ class _Reviewer:
             elif _lacks_fields(schema) and _is_field(key, value) and key not in self._referenced:
                 yield f'{_quote(key)} is no keyword, and is ignored; move it into "properties"'
 
-    @functools.cached_property
+    @cached_property
     def _referenced(self) -> set[str]:
         """Return the root's keys that a reference names. Definitions may stand under any name."""
         return {step for pointer in self._found.pointers for step in pointer.split("/")}

@@ -3,7 +3,6 @@
 A complement is taken of values, not of their text, so the order of keys plays no part.
 """
 
-import functools
 from collections.abc import Hashable, Iterable, Iterator
 
 from fastguide.errors import LimitError
@@ -25,6 +24,7 @@ from fastguide.grammar.json_schema.normalise.shapes import (
 from fastguide.grammar.json_schema.syntax import is_text
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
+from fastguide.lazy import cached_property
 
 _CONSTRAINED_TYPES = (shapes.NUMBER, shapes.STRING, shapes.ARRAY, shapes.OBJECT)
 # Beyond these, a part is taken to have values, and is worked out only if it is lowered.
@@ -44,7 +44,7 @@ class Algebra:
         self._too_costly: set[Hashable] = set()
         self._open: set[Hashable] = set()
 
-    @functools.cached_property
+    @cached_property
     def complement(self) -> Complement:
         return Complement(self.emptiness, self.has_values)
 

@@ -13,6 +13,7 @@ from fastguide.grammar.input.work import WorkMeter, schema_meter
 from fastguide.grammar.json_schema.options import ANY_ORDER
 from fastguide.grammar.json_schema.resolve.keyword_names import APPLYING, NAMING
 from fastguide.grammar.json_schema.resolve.places import UNDECLARED, Place, Scope, draft_of
+from fastguide.lazy import cached_property
 
 _DATA_KEYWORDS = ("enum", "const", "default", "examples")
 _SINCE_2019 = (
@@ -163,12 +164,12 @@ class Registry:
         draft = self.root.scope.draft
         return _Resource(root, str(root.key), draft_of(root, draft) if root.key else draft)
 
-    @functools.cached_property
+    @cached_property
     def _is_dynamic(self) -> bool:
         data = marshal.dumps(self._values)  # Far quicker than a walk.
         return b"$dynamicAnchor" in data or b"$recursiveAnchor" in data
 
-    @functools.cached_property
+    @cached_property
     def _index(self) -> _Index:
         index = _Index({}, {})
         self._add_documents(index, self._values)
