@@ -18,7 +18,7 @@ from transformers.generation.candidate_generator import PromptLookupCandidateGen
 import fastguide
 from benchmarks import report
 from fastguide import Batch, Drafter, Guide
-from fastguide.generation.job import Job
+from fastguide.generation.task import Task
 from harness import answers, inputs
 
 BUDGET, MAX_DRAFTS = 128, 32
@@ -43,16 +43,17 @@ def answer_all(model: Any, tokenizer: Any, questions: Sequence[answers.Question]
     with model.register_forward_pre_hook(count):
         generator("Is 7 prime?", bool)
         fastguide.clear_caches()
-        for chat, grammar in questions:
-            guide = guides.get(id(grammar)) or guides.setdefault(
-                id(grammar), Guide(grammar, tokenizer)
+        for chat, schema, _ in questions:
+            guide = guides.get(id(schema)) or guides.setdefault(
+                id(schema), fastguide.json_guide(schema, tokenizer)
             )
             passes.clear()
-            with mock.patch.object(Job, "text", autospec=True, side_effect=Job.text) as text:
-                generator(chat, guide, max_new_tokens=BUDGET, as_text=True)
-            task = text.call_args.args[1]
-            if not task.row.matcher.was_limited:
-                found.append(Answer(guide, task.prompt.ids, task.row.tokens, len(passes)))
+            with mock.patch.object(Task, "value", autospec=True, side_effect=Task.value) as value:
+                generator(chat, guide, max_new_tokens=BUDGET, as_text=True, repair=False)
+            task = value.call_args.args[0]
+            tokens = task.transcript.tokens()
+            if not task.transcript.matcher().was_limited:
+                found.append(Answer(guide, task.start.ids, tokens, len(passes)))
     return found
 
 

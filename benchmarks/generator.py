@@ -22,10 +22,10 @@ import fastguide
 from benchmarks import contenders, extraction, report
 from benchmarks.rounds import interleaved, ratio_cell
 from fastguide.generation.cpu_products import Products
-from fastguide.generation.job import Job
 from fastguide.generation.kv_cache import KVCache
 from fastguide.generation.loop import DecodingLoop
 from fastguide.generation.slot_passes import SlotPasses
+from fastguide.generation.task import Task
 from harness import inputs
 
 Kind = type[BaseModel]
@@ -69,12 +69,12 @@ class Bench:
         self.generator = fastguide.Generator(self.model, self.tokenizer)
 
     def ours(self, prompts: Sequence[str], output: object, budget: int = BUDGET) -> Run:
-        with mock.patch.object(Job, "text", autospec=True, side_effect=Job.text) as text:
+        with mock.patch.object(Task, "value", autospec=True, side_effect=Task.value) as value:
             began = self.clock()
             self.generator(prompts, output, max_new_tokens=budget, progress=False)
             seconds = self.clock() - began
-        tasks = sorted((call.args[1] for call in text.mock_calls), key=lambda task: task.number)
-        self.outputs = [self.up_to_stop(task.row.tokens) for task in tasks]
+        tasks = sorted((call.args[0] for call in value.mock_calls), key=lambda task: task.number)
+        self.outputs = [self.up_to_stop(task.transcript.tokens()) for task in tasks]
         return Run(sum(map(len, self.outputs)), seconds)
 
     def theirs(self, prompts: Sequence[str], **options: Any) -> Run:
@@ -144,9 +144,7 @@ def _usual_products() -> Iterator[None]:
 WITHOUT = {
     "drafts": lambda: mock.patch.object(SlotPasses, "max_drafts", return_value=0),
     "timed matrix products": _usual_products,
-    "few rows of the output layer": lambda: mock.patch(
-        "fastguide.generation.packed_model._FEW", 1 << 30
-    ),
+    "repairs": lambda: mock.patch.dict(fastguide.Generator.__call__.__kwdefaults__, repair=False),
     "sharing the prompts' start": _sharing_nothing,
 }
 

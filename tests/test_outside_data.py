@@ -24,7 +24,9 @@ def test_few_real_schemas_get_a_warning(data_folder):
     assert 0 < len(caught) <= 0.03 * len(cases)
 
 
-@pytest.mark.parametrize(("key_order", "every", "goal"), [("schema", 1, 0.95), ("any", 3, 0.98)])
+@pytest.mark.parametrize(
+    ("key_order", "every", "goal"), [("required", 1, 0.99), ("schema", 3, 0.94), ("any", 3, 0.98)]
+)
 def test_maskbench_has_no_invalid_instance_accepted(key_order, every, goal, data_folder):
     passed = []
     for case in inputs.maskbench_cases(data_folder, every):
@@ -39,7 +41,7 @@ def test_maskbench_has_no_invalid_instance_accepted(key_order, every, goal, data
     assert sum(passed) >= goal * len(passed) > 0
 
 
-@pytest.mark.parametrize(("key_order", "every"), [("schema", 9), ("any", 23)])
+@pytest.mark.parametrize(("key_order", "every"), [("required", 13), ("schema", 19), ("any", 23)])
 def test_random_walks_on_maskbench_are_valid(key_order, every, data_folder):
     rng, vocabulary, walks, finished = random.Random(0), support.awkward_vocabulary(), 0, 0
     for case in inputs.maskbench_cases(data_folder, every):
@@ -55,7 +57,7 @@ def test_random_walks_on_maskbench_are_valid(key_order, every, data_folder):
     assert finished > 0.9 * walks > 0
 
 
-@pytest.mark.parametrize(("key_order", "every"), [("schema", 13), ("any", 61)])
+@pytest.mark.parametrize(("key_order", "every"), [("required", 31), ("schema", 19), ("any", 61)])
 def test_maskbench_finishes_within_a_budget(key_order, every, data_folder):
     rng, vocabulary = random.Random(0), support.awkward_vocabulary()
     cases = list(inputs.maskbench_cases(data_folder, every))

@@ -5,6 +5,7 @@ import inspect
 from pathlib import Path
 
 import fastguide
+from fastguide.lazy import cached_property
 
 MODULES = [
     "",
@@ -37,6 +38,8 @@ def describe(name, value):
                 "__add__",
                 "__or__",
             ):
+                if isinstance(inner, cached_property):
+                    continue
                 if is_ours and value not in NOT_CONSTRUCTED.get(member, ()):
                     yield f"{name}.{member}{signature_of(inner)}"
                 elif isinstance(inner, property):

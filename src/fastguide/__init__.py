@@ -23,12 +23,14 @@ if TYPE_CHECKING:
     )
     from fastguide.device.token_fsm import FSMArena as FSMArena, TokenFSM as TokenFSM
     from fastguide.errors import (
+        CutOffError as CutOffError,
         GrammarError as GrammarError,
         LimitError as LimitError,
         RowWarning as RowWarning,
         UnsupportedError as UnsupportedError,
     )
     from fastguide.generation.generator import Generator as Generator
+    from fastguide.generation.result import Result as Result
     from fastguide.grammar import Grammar as Grammar
     from fastguide.parsing.replies import Reply as Reply, ToolCall as ToolCall
     from fastguide.vocabulary import Vocabulary as Vocabulary
@@ -51,8 +53,9 @@ __all__, __getattr__ = exports(
         "decoding.sampling": "sample_tokens",
         "decoding.shortcuts": "choice_guide grammar_guide json_guide regex_guide",
         "device.token_fsm": "FSMArena TokenFSM",
-        "errors": "GrammarError LimitError RowWarning UnsupportedError",
+        "errors": "CutOffError GrammarError LimitError RowWarning UnsupportedError",
         "generation.generator": "Generator",
+        "generation.result": "Result",
         "grammar": "Grammar",
         "parsing.replies": "Reply ToolCall",
         "vocabulary": "Vocabulary",

@@ -81,6 +81,28 @@ class LimitError(GrammarError):
     """From `mask_logits`, the row whose matcher reached the limit. No row has been masked."""
 
 
+class CutOffError(ValueError):
+    """A `Generator`'s output ended before it was complete.
+
+    Attributes:
+        text: What had been written.
+        partial: The plain data that this text holds so far, or None if no value has begun.
+
+    Examples:
+        >>> generator, digits = Generator(model, tokenizer), Grammar.regex("[0-9]{99}")
+        >>> try:
+        ...     generator("Count.", digits, max_new_tokens=2, finish=False)
+        ... except CutOffError as error:
+        ...     error.text.isdigit()
+        True
+    """
+
+    def __init__(self, message: str, text: str = "", partial: Any = None) -> None:
+        super().__init__(message)
+        self.text = text
+        self.partial = partial
+
+
 class RowWarning(UserWarning):
     """One row of a `Generator`'s call has failed, or its token limit has changed its value.
 

@@ -63,7 +63,7 @@ def test_generated_regexes_finish_and_come_near_the_true_minimum():
     assert gaps.count(0) > 0.8 * len(gaps) > 100
 
 
-@pytest.mark.parametrize("key_order", ["schema", "any"])
+@pytest.mark.parametrize("key_order", ["required", "schema", "any"])
 def test_generated_schemas_finish(key_order):
     rng, vocabulary, count = random.Random(0), support.awkward_vocabulary(), 0
     for _ in range(150):

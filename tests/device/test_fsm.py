@@ -137,7 +137,7 @@ def test_generated_schemas_and_regexes():
         vocabulary = vocabularies[number % 4 == 3]
         try:
             if number % 3:
-                order = rng.choice(["schema", "any"])
+                order = rng.choice(["required", "schema", "any"])
                 options = {"max_depth": 2, "key_order": order, "whitespace": "spaced"}
                 guide = json_guide(generators.random_schema(rng), vocabulary, **options)
             else:

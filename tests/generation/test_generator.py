@@ -11,7 +11,7 @@ import pytest
 import torch
 from pydantic import BaseModel, Field, field_validator
 
-from fastguide import Generator, Grammar, RowWarning, json_guide, regex_guide
+from fastguide import CutOffError, Generator, Grammar, RowWarning, json_guide, regex_guide
 from fastguide.generation.slot_passes import SlotPasses
 from tests import support
 from tests.generation import models
@@ -108,7 +108,7 @@ def test_one_bad_row_does_not_lose_the_others():
     generator = generator_of("gpt2")
     with pytest.warns(RowWarning) as caught:
         values = generator(["Who?", "a " * 200, None, "a " * 92, "Who?"], re.compile("[0-9]{30}"))
-    assert [type(each) for each in values] == [str, ValueError, TypeError, ValueError, str]
+    assert [type(each) for each in values] == [str, ValueError, TypeError, CutOffError, str]
     assert [each.message.row for each in caught] == [1, 2, 3]
     with pytest.raises(ValueError, match="the prompt has"):
         generator("a " * 200, Person)
@@ -167,7 +167,7 @@ def test_the_schema_can_be_put_in_the_prompt():
 
 
 def test_tools_can_be_put_in_the_prompt_of_a_template_that_ignores_them():
-    def renew(passport: str): ...
+    def renew(passport: bool): ...
 
     tools, ignored = Grammar.tools([renew], choice="renew"), {"tools": None}
     seen = prompt_seen(lambda each: each("Go.", tools, describe=True, template_options=ignored))

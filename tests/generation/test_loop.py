@@ -8,7 +8,6 @@ import torch
 
 from fastguide import LimitError, json_guide, limits, regex_guide
 from fastguide.generation import routes
-from fastguide.generation.cpu_products import Products
 from fastguide.generation.generate_loop import GenerateLoop
 from fastguide.generation.loop import DecodingLoop
 from fastguide.generation.output import Output
@@ -176,20 +175,6 @@ def test_generate_goes_on_from_embeddings_and_from_a_matcher_under_way():
     assert all(map(matcher.advance, models.tokenizer().encode("ab")))
     expected = model.generate(**options, logits_processor=[guide.processor(prefix="ab")])
     assert generate(model, matcher, **options).equal(expected)
-
-
-def test_only_the_allowed_rows_of_the_output_layer_are_computed(monkeypatch):
-    def multiply(self, hidden, weight, bias):
-        sizes.append(len(weight))
-        return torch.nn.functional.linear(hidden, weight, bias)
-
-    model, sizes = models.model(), []
-    guide, inputs = regex_guide("[a-c]{3}=", models.tokenizer()), models.inputs_of(["No"])
-    expected = fast(model, guide, inputs)[0]
-    monkeypatch.setattr(Products, "__call__", multiply)
-    assert fast(model, guide, inputs)[0] == expected == plain(model, guide, inputs)
-    assert min(sizes) < 10
-    assert max(sizes) == model.config.hidden_size
 
 
 def test_a_model_that_scores_no_allowed_token_fails_its_row():

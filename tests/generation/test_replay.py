@@ -52,7 +52,7 @@ def test_one_recording_gives_the_eager_logits_for_other_rows_and_lengths(name, d
 
     def run(drafts):
         plan = passes.plan(list(drafts), list(drafts.values()))
-        logits = passes.run(*transfers.to_device(DEVICE, plan), None).cpu()
+        logits = passes.run(*transfers.to_device(DEVICE, plan)).cpu()
         for slot, own in zip(
             drafts, logits.split([len(each) + 1 for each in drafts.values()]), strict=True
         ):

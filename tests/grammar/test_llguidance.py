@@ -102,6 +102,7 @@ GRAMMARS = {
 
 
 def ours(text):
+    text = text.replace('"x-guidance": {', '"x-guidance": {"key_order": "schema", ')  # As it has.
     return peers.Ours(Grammar.lark(text, syntax="llguidance"))
 
 

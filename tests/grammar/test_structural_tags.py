@@ -116,7 +116,8 @@ def test_xgrammar_accepts_walks_through_its_own_tags(family):
             family, tools, choice, reasoning, parallel_tool_calls=parallel
         )
         compiled = compiler.compile_structural_tag(tag)
-        for text in samples.walks(Grammar.structural_tag(tag), 4, seed, has_specials=seed % 2 == 0):
+        grammar = Grammar.structural_tag(tag, key_order="schema")  # XGrammar knows no other.
+        for text in samples.walks(grammar, 4, seed, has_specials=seed % 2 == 0):
             assert samples.is_accepted_by(compiled, text), (choice, reasoning, text)
 
 

@@ -213,7 +213,7 @@ def test_large_counts_share_masks_exactly(pattern):
     assert_masks_agree(guide, PartialMatching(pattern), rng, steps=60)
 
 
-@pytest.mark.parametrize("key_order", ["schema", "any"])
+@pytest.mark.parametrize("key_order", ["required", "schema", "any"])
 def test_a_token_leads_to_the_same_state_as_its_bytes(key_order):
     """A budget keeps its completions by state, so an equal language would not be enough."""
     rng, count = random.Random(0), 0

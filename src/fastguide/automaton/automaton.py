@@ -8,10 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastguide import limits
-from fastguide.automaton.arena import ANY_TEXT, EMPTY, OUT_OF_WORK, TOO_DEEP, Arena, begin
+from fastguide.automaton.arena import ANY_TEXT, EMPTY, OUT_OF_WORK, TOO_DEEP, Arena, begin, push
 from fastguide.automaton.deep_calls import run_deeply
+from fastguide.automaton.fields import pop_words
 from fastguide.automaton.loader import Source, add_first_nodes, load
 from fastguide.automaton.memory import copy_arena, grow_arena
+from fastguide.automaton.nodes import pair
 from fastguide.automaton.transitions import step, try_step
 from fastguide.errors import LimitError
 from fastguide.ir.expression import Resolved
@@ -64,6 +66,19 @@ def read_text(arena: Arena, state: int, text: Text) -> int:
         count += 1
     may_end = arena.nodes[state].nullable & 1
     return arena.status if arena.status else count << 32 | state << 1 | may_end
+
+
+@entry
+def _prepend(arena: Arena, state: int, text: Text) -> int:
+    """Return the state that reads a text first, and then all that this one does."""
+    begin(arena)
+    base = arena.stack.size
+    push(arena, 2)  # The offset of the word, and then that of its end.
+    push(arena, 2 + text.data.size)
+    for position in range(text.data.size):
+        push(arena, text.data[position])
+    state = pair(arena, pop_words(arena, base, 1), state)
+    return arena.status if arena.status else state
 
 
 @entry
@@ -147,6 +162,13 @@ class Automaton:
         while (result := self._run(read_text.run, state, source)) < 0:
             self.recover(result)
         return self.progress(result)
+
+    def prepend(self, text: bytes, state: int) -> int:
+        """The state that reads a text first, and then all that `state` does."""
+        source = Text.of(text)
+        while (result := self._run(_prepend.run, state, source)) < 0:
+            self.recover(result)
+        return result
 
     @staticmethod
     def progress(result: int) -> Progress:

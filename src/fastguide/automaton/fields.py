@@ -27,7 +27,7 @@ def _push_spelling(arena: Arena, symbol: int) -> None:
 
 
 @kernel
-def _pop_words(arena: Arena, base: int, count: int) -> int:
+def pop_words(arena: Arena, base: int, count: int) -> int:
     """Pop the data of `count` words, which starts at `base`, and return their WORDS node."""
     size = arena.stack.size - base
     arena.stack.size = base
@@ -46,7 +46,7 @@ def spelled_name(arena: Arena, names: Words, number: int) -> int:
     push(arena, QUOTE)
     if not arena.status:
         arena.stack[base + 1] = arena.stack.size - base
-    return _pop_words(arena, base, 1)
+    return pop_words(arena, base, 1)
 
 
 @kernel
@@ -92,4 +92,4 @@ def other_names(arena: Arena, names: Words, count: int) -> int:
         for symbol in range(names[number], names[number + 1]):
             push(arena, names[symbol])
     stack[base + count] = stack.size - base
-    return text(arena, complement(arena, _pop_words(arena, base, count)), kinds.QUOTED)
+    return text(arena, complement(arena, pop_words(arena, base, count)), kinds.QUOTED)

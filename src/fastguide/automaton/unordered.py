@@ -74,9 +74,10 @@ def next_members(arena: Arena, members: int, seen: int, low: int, high: int) -> 
     required, available = _totals(arena, members)
     base = arena.stack.size
     index = members
+    waiting = 0  # IN_TURN, once a member with that flag has been met that still has to come.
     while index > EPSILON and available >= low and spend(arena, 1):
         node = arena.nodes[index]
-        if required - (node.low > 0) < high:
+        if required - (node.low > 0) < high and not node.extra & waiting:
             rest = intern(
                 arena, kinds.UNORDERED, members, seen, one_less(low), one_less(high), index
             )
@@ -86,6 +87,8 @@ def next_members(arena: Arena, members: int, seen: int, low: int, high: int) -> 
                 name, value = head_and_tail(arena, node.left)
                 push(arena, pair(arena, name, pair(arena, value, rest)))
         index = node.right
+        if node.low > 0:
+            waiting |= node.extra & kinds.IN_TURN
         if node.extra & kinds.IN_ORDER:  # A later member would rule this one out.
             available -= node.high
             index = EPSILON if node.low > 0 else index

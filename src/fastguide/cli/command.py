@@ -85,9 +85,14 @@ def _parser() -> argparse.ArgumentParser:
     generate.add_argument("--describe", action="store_true", help="add the grammar to the prompt")
     generate.add_argument("--model", default=DEFAULT_MODEL, help="default: %(default)s")
     generate.add_argument("--device", help="default: cuda if there is one, else cpu")
-    generate.add_argument("--max-new-tokens", type=int, default=512, help="default: %(default)s")
+    generate.add_argument(
+        "--max-new-tokens", type=int, help="default: as many as the model's context holds"
+    )
     generate.add_argument(
         "--no-finish", action="store_true", help="let the token limit cut the answer off"
+    )
+    generate.add_argument(
+        "--no-repair", action="store_true", help="keep a date or number that the format has forced"
     )
     generate.add_argument("--temperature", type=float, default=0, help="default: 0, for greedy")
     generate.add_argument("--seed", type=int, help="for sampling")

@@ -14,10 +14,9 @@ from tqdm.auto import tqdm
 from fastguide.cli.messages import complain, with_flags
 from fastguide.cli.prompt_file import Line
 from fastguide.decoding.guide import Guide
-from fastguide.errors import RowWarning
+from fastguide.errors import CutOffError, RowWarning
 from fastguide.generation.generator import Generator
 from fastguide.generation.guides import MAX_IGNORED
-from fastguide.generation.values import CutOffError
 from fastguide.grammar import Grammar
 from fastguide.grammar.grammar import with_max_ignored
 
@@ -33,8 +32,9 @@ def answer(grammar: Grammar, prompts: str | list[Line], arguments: argparse.Name
     stop_ids = generator.model.generation_config.eos_token_id
     grammar = with_max_ignored(grammar, MAX_IGNORED)
     guide = Guide(grammar, generator.tokenizer, eos_token_ids=stop_ids)
-    if not arguments.no_finish and arguments.max_new_tokens < (least := guide.min_tokens()):
-        needs = f"it needs {least} tokens, and has {arguments.max_new_tokens}"
+    budget = None if arguments.no_finish else arguments.max_new_tokens
+    if budget is not None and budget < (least := guide.min_tokens()):
+        needs = f"it needs {least} tokens, and has {budget}"
         complain(f"the answer would be cut off: {needs}; raise --max-new-tokens")
         return False
     if arguments.seed is not None:
@@ -42,6 +42,7 @@ def answer(grammar: Grammar, prompts: str | list[Line], arguments: argparse.Name
     options = {
         "max_new_tokens": arguments.max_new_tokens,
         "finish": not arguments.no_finish,
+        "repair": not arguments.no_repair,
         "describe": arguments.describe,
         "temperature": arguments.temperature,
         "num_beams": 1,
@@ -53,20 +54,25 @@ def answer(grammar: Grammar, prompts: str | list[Line], arguments: argparse.Name
 
 def _stream(generator: Generator, guide: Guide, prompt: str, options: dict[str, Any]) -> bool:
     shown = ""
-    is_cut_off = False
+    failure = None
     with _catching_row_warnings() as notes, contextlib.suppress(BrokenPipeError):
         try:
             for text in generator.stream(prompt, guide, as_text=True, **options):
                 print(text[len(shown) :], end="", flush=True)
                 shown = text
-        except CutOffError:
-            is_cut_off = True
-        print()
-    if is_cut_off or (notes and not options["finish"]):
+        except CutOffError as error:
+            failure = error
+            print(error.text[len(shown) :], end="")
+        finally:
+            print()
+    if failure and options["max_new_tokens"] is None:
+        complain(f"{failure}; bound the grammar's strings and arrays, or set --max-new-tokens")
+        return False
+    if failure or (notes and not options["finish"]):
         complain(f"the answer was cut off; {_ADVICE}")
         return False
     if notes:
-        complain(f"the answer may have been closed early: {notes[0]}; {_ADVICE}")
+        complain(f"the answer was closed early: {notes[0]}; {_ADVICE}")
     return True
 
 

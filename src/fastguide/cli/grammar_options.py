@@ -10,6 +10,7 @@ from pathlib import Path
 from fastguide.cli.messages import as_utf8
 from fastguide.grammar import Grammar
 from fastguide.grammar.grammar import read_rules
+from fastguide.grammar.json_schema.options import KEY_ORDERS
 from fastguide.grammar.json_schema.syntax import STYLES
 
 _PYTHON_NAME = re.compile(r"(?:(?P<folder>.*[/\\])?(?P<file>[\w-]+)\.py|(?P<module>[\w.]+)):[\w.]+")
@@ -34,7 +35,7 @@ def new_parser() -> argparse.ArgumentParser:
 
     schemas = parser.add_argument_group("with --json")
     schemas.add_argument("--whitespace", choices=list(STYLES), default="flexible")
-    schemas.add_argument("--key-order", choices=["schema", "any"], default="schema")
+    schemas.add_argument("--key-order", choices=KEY_ORDERS, default="required")
     schemas.add_argument(
         "--extra-keys",
         action=argparse.BooleanOptionalAction,

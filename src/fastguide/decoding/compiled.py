@@ -35,12 +35,16 @@ _serials = itertools.count(1)
 
 
 class Continuation(Language):
-    """Its automata start where the prefix leads. `expression` is that of the whole texts."""
+    """Its automata start where the prefix leads. `expression` is that of the whole texts.
 
-    def __init__(self, whole: Language, prefix: str | bytes) -> None:
+    Before the rest of a text they read `healed`, the end of a prompt that is written again.
+    """
+
+    def __init__(self, whole: Language, prefix: str | bytes, healed: bytes = b"") -> None:
         super().__init__(whole.expression, whole.named)
         self._whole = whole
         self._prefix = as_bytes(prefix)
+        self._healed = healed
 
     def automaton(self, token_ids: Mapping[Named, Resolved] = {}) -> Automaton:
         automaton = self._whole.automaton(token_ids)
@@ -49,6 +53,8 @@ class Continuation(Language):
             mismatch = explain_mismatch(self._whole, self._prefix.decode(errors="replace"))
             raise ValueError(f"no text of the grammar starts with this prefix: {mismatch}")
         automaton.start = progress.state
+        if self._healed:
+            automaton.start = automaton.prepend(self._healed, progress.state)
         return automaton
 
 

@@ -10,6 +10,7 @@ from fastguide.decoding.guide import Guide, vocabulary_after
 from fastguide.grammar import Grammar
 from fastguide.grammar.choice import Choices
 from fastguide.grammar.grammar import read_rules
+from fastguide.grammar.json_schema.options import KeyOrder
 
 
 def json_guide(
@@ -18,7 +19,7 @@ def json_guide(
     *,
     whitespace: Literal["flexible", "compact", "spaced"] = "flexible",
     extra_keys: bool | None = None,
-    key_order: Literal["schema", "any"] = "schema",
+    key_order: KeyOrder = "required",
     max_depth: int | None = None,
     strict: bool = True,
     documents: Mapping[str, object] | None = None,

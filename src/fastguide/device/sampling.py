@@ -38,13 +38,22 @@ class Sampler(MaskUser):
             seeds = rows.new_empty(self.count, dtype=torch.int32)
             if sampling.temperature:
                 seeds.random_(generator=generator)
-        tokens = rows.new_empty(self.count, dtype=torch.int64)
-        probabilities = None
-        if has_probabilities:
-            probabilities = rows.new_empty((2, self.count), dtype=torch.float32)
+        # Both results share a tensor, so that the host can fetch them in one read.
+        self._results = rows.new_empty((1 + has_probabilities, self.count), dtype=torch.int64)
+        tokens, probabilities = _unpacked(self._results)
         filters = sampling.filters(self.width)
         self.draw = Draw(rows, seeds, filters, override_bans, tokens, probabilities)
 
     def mask(self, masks: torch.Tensor, numbers: torch.Tensor) -> None:
         if self.count:
             kernels.version_for("draw", self.device).draw(self.draw, masks, numbers)
+
+    def read(self) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """The `tokens` and `probabilities` of the draw, on the host."""
+        return _unpacked(self._results.cpu())
+
+
+def _unpacked(results: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
+    if len(results) == 1:
+        return results[0], None
+    return results[0], results[1].view(torch.float32).view(2, results.shape[1])

@@ -153,7 +153,7 @@ class CachePasses(Passes):
             self._blocks = [self._accepted[slot][-1:] + drafted for slot, drafted in pairs]
         return np.zeros(0, np.int32)
 
-    def run(self, plan: torch.Tensor, masks: torch.Tensor) -> torch.Tensor:
+    def run(self, plan: torch.Tensor) -> torch.Tensor:
         if not self._blocks:
             return self._model.read_prompts()
         return self._model.feed(self._blocks).flatten(0, 1)

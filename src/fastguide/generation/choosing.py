@@ -1,7 +1,7 @@
 """Choosing a token at each position of a pass, with the processors and sampling of a call."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -50,6 +50,14 @@ def why_not_served(call: Call) -> str | None:
     return None
 
 
+class Choices(NamedTuple):
+    """By position."""
+
+    tokens: list[int]  # An allowed one, or NO_TOKEN where the model has scored none.
+    logprobs: list[float]
+    allowed_mass: list[float]
+
+
 class Chooser:
     """A *position* is a row, and the drafts before that place."""
 
@@ -60,23 +68,23 @@ class Chooser:
         self._prompt_length = call.input_ids.shape[1]
         self._padding = call.config.pad_token_id or 0
         self._sampling = Sampling(temperature=0)
-        self._seeds: dict[Output, int] = {}
+        self._samples = bool(call.config.do_sample)
         self._numbers = torch.zeros(0)
         if call.config.do_sample:
             named = ((_WARPERS.get(type(each)), each) for each in call.processors)
             self._sampling = Sampling(**{name: getattr(each, name) for name, each in named if name})
-            seeds = torch.randint(1 << 60, (len(prompts),)).tolist()
-            self._seeds = dict(zip(prompts, seeds, strict=True))
+            for row, seed in zip(prompts, torch.randint(1 << 60, (len(prompts),)), strict=True):
+                row.seed = int(seed) if row.seed is None else row.seed
 
     def seeds(self, rows: Sequence[Output], drafts: Sequence[list[int]]) -> NDArray[np.int32]:
         """One for each position, if the call samples.
 
         It depends only on the row and the place, so drafts never change a sample.
         """
-        if not self._seeds:
+        if not self._samples:
             return _NO_SEEDS
         seeds = [
-            hash((self._seeds[row], len(row.tokens) + count)) & _SEED_BITS
+            hash((row.seed, row.resumes_at + len(row.tokens) + count)) & _SEED_BITS
             for row, drafted in zip(rows, drafts, strict=True)
             for count in range(len(drafted) + 1)
         ]
@@ -89,8 +97,7 @@ class Chooser:
         seeds: torch.Tensor,
         rows: Sequence[Output],
         drafts: Sequence[list[int]],
-    ) -> list[int]:
-        """An allowed token for each position, or -1 where the model has scored none."""
+    ) -> Choices:
         logits = logits.to(self._device)
         if self._processors:
             logits = self._process(logits.to(torch.float32, copy=True), rows, drafts)
@@ -100,23 +107,30 @@ class Chooser:
         sampler = Sampler(
             logits,
             self._sampling,
-            seeds=seeds if self._seeds else self._numbers,
+            seeds=seeds if self._samples else self._numbers,
             override_bans=bool(self._processors),
+            has_probabilities=True,
         )
         sampler.mask(masks, self._numbers)
-        return sampler.draw.tokens.tolist()
+        tokens, probabilities = sampler.read()
+        assert probabilities is not None
+        return Choices(tokens.tolist(), *probabilities.tolist())
 
     def _process(
         self, scores: torch.Tensor, rows: Sequence[Output], drafts: Sequence[list[int]]
     ) -> torch.Tensor:
         """Each processor sees a position's ids with the padding that `generate` would give them."""
         lengths: list[int] = []
-        longest = max(len(row.tokens) + len(each) for row, each in zip(rows, drafts, strict=True))
-        padded = np.full((len(scores), self._prompt_length + longest), self._padding)
+        listed = [
+            self._prompts[row] + row.tokens + each for row, each in zip(rows, drafts, strict=True)
+        ]
+        starts = [
+            max(self._prompt_length - len(self._prompts[row]) + row.resumes_at, 0) for row in rows
+        ]
+        longest = max(start + len(ids) for start, ids in zip(starts, listed, strict=True))
+        padded = np.full((len(scores), longest), self._padding)
         is_token = np.zeros(padded.shape, bool)
-        for row, drafted in zip(rows, drafts, strict=True):
-            ids = self._prompts[row] + row.tokens + drafted
-            start = self._prompt_length - len(self._prompts[row])
+        for ids, start, drafted in zip(listed, starts, drafts, strict=True):
             padded[len(lengths) :][: len(drafted) + 1, start : start + len(ids)] = ids
             for end in range(start + len(ids) - len(drafted), start + len(ids) + 1):
                 is_token[len(lengths), start:end] = True

@@ -1,5 +1,6 @@
 """Extending rows with `model.generate`, for the calls that the decoding loop leaves."""
 
+import math
 import queue
 import threading
 from collections.abc import Iterator, Sequence
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 
 from fastguide.decoding.hf.processor import MatcherProcessor
+from fastguide.decoding.matcher import Matcher
 from fastguide.generation.output import Output
 
 
@@ -20,9 +22,11 @@ class GenerateLoop:
             raise ValueError('transformers runs no guide with cache_implementation="paged"')
         self._model = model
         self._rows = rows
+        for row in rows:
+            row.truncate(0)  # A run that was left may have begun it.
         self._inputs = inputs
         self._options = options
-        self._processor = MatcherProcessor([row.matcher for row in rows])
+        self._processor = _ScoringProcessor([row.matcher for row in rows])
         self._outputs: queue.SimpleQueue[torch.Tensor | None] | None = None
         self._is_cancelled = threading.Event()
 
@@ -53,28 +57,38 @@ class GenerateLoop:
         output: torch.Tensor = self._model.generate(*self._inputs, **options)
         return output
 
-    def _extend(self, output: torch.Tensor) -> None:
+    def _extend(self, output: torch.Tensor, may_interrupt: bool = True) -> None:
         written = output[:, self._processor.prompt_length :].tolist()
-        for row, tokens in zip(self._rows, written, strict=True):
+        for number, (row, tokens) in enumerate(zip(self._rows, written, strict=True)):
+            if row.was_interrupted:  # What follows is padding.
+                continue
+            for length in range(len(row.tokens) + 1, len(tokens) + 1):
+                logprob, mass = self._processor.scores_of(number, tokens[:length])
+                row.logprobs.append(logprob)
+                row.allowed_mass.append(mass)
             row.tokens = tokens
+            if may_interrupt and not {*tokens} & {*row.matcher.eos_token_ids}:
+                row.is_interrupted()
 
     def _settle(self, output: torch.Tensor) -> None:
-        self._extend(output)
+        self._extend(output, may_interrupt=False)
         for row, error in zip(self._rows, self._processor.first_errors, strict=True):
             row.error = error
             row.settle()
+            row.passes = min(len(row.tokens), self._processor.passes)
 
     def _is_over(self, input_ids: torch.Tensor, scores: object, **_: object) -> torch.Tensor:
         """A row ends at its own stop tokens, even those that `generate` does not know."""
         rows = self._rows
-        last = input_ids[:, -1].tolist()
-        if self._outputs and len(last) == len(rows) and not self._has_drafts:
-            self._outputs.put(input_ids.clone())
-        is_over = [
-            self._is_cancelled.is_set()
-            or token in rows[index * len(rows) // len(last)].matcher.eos_token_ids
-            for index, token in enumerate(last)
-        ]
+        written = input_ids[:, self._processor.prompt_length or input_ids.shape[1] :].tolist()
+        self._processor.note_choices(written)
+        if len(written) == len(rows) and not self._has_drafts:
+            (self._outputs.put if self._outputs else self._extend)(input_ids.clone())
+        is_over = []
+        for index, token in enumerate(input_ids[:, -1].tolist()):
+            row = rows[index * len(rows) // len(written)]
+            has_ended = row.was_interrupted or token in row.matcher.eos_token_ids
+            is_over.append(has_ended or self._is_cancelled.is_set())
         return torch.tensor(is_over, device=input_ids.device)
 
     @property
@@ -83,3 +97,48 @@ class GenerateLoop:
         config = self._options.get("generation_config") or self._model.generation_config
         names = "assistant_model", "assistant_early_exit", "prompt_lookup_num_tokens", "use_mtp"
         return any(self._options.get(name, getattr(config, name, None)) for name in names)
+
+
+class _ScoringProcessor(MatcherProcessor):
+    """It also notes each token's log-probability and allowed mass.
+
+    Beams change places and drafts are taken back, so a score is kept under the tokens up to it.
+    """
+
+    def __init__(self, matchers: Sequence[Matcher]) -> None:
+        super().__init__(matchers)
+        self.passes = 0
+        self._count = len(matchers)
+        self._next: dict[int, tuple[torch.Tensor, float]] = {}  # The last pass's, for any token.
+        self._is_next_stale = True
+        self._chosen: dict[int, tuple[float, float]] = {}
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        masked = super().__call__(input_ids, scores)
+        if self._is_next_stale:
+            self._next.clear()
+            self._is_next_stale = False
+            self.passes += 1
+        masses = scores.float().softmax(-1).masked_fill(masked.isneginf(), 0).sum(-1).tolist()
+        keys = map(hash, self._sequences(input_ids[:, self.prompt_length :].tolist()))
+        self._next |= zip(
+            keys, zip(masked.float().log_softmax(-1), masses, strict=True), strict=True
+        )
+        return masked
+
+    def note_choices(self, written: list[list[int]]) -> None:
+        """Keep the scores of the tokens that these sequences have gained from the last pass."""
+        self._is_next_stale = True
+        for sequence in self._sequences(written):
+            while len(sequence) > 1 and (found := self._next.get(hash(sequence[:-1]))):
+                self._chosen[hash(sequence)] = found[0][sequence[-1]].item(), found[1]
+                sequence = sequence[:-1]
+
+    def scores_of(self, prompt: int, tokens: list[int]) -> tuple[float, float]:
+        """Those of the last token. They are NaN if `generate` has taken it unseen."""
+        return self._chosen.get(hash((prompt, *tokens)), (math.nan, math.nan))
+
+    def _sequences(self, written: list[list[int]]) -> Iterator[tuple[int, ...]]:
+        """Each row's tokens, after the number of its prompt."""
+        for index, tokens in enumerate(written):
+            yield index * self._count // len(written), *tokens

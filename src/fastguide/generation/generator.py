@@ -7,14 +7,16 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from fastguide.decoding.hf.warnings import describe_other_tokenizer, stop_ids_of
-from fastguide.errors import warn
+from fastguide.errors import RowWarning, warn
 from fastguide.generation import workspaces
 from fastguide.generation.calls import logits_width
+from fastguide.generation.classifier import Classifier
 from fastguide.generation.guides import Guides, instruction_for, tools_of
-from fastguide.generation.job import Job, room_after
+from fastguide.generation.job import Job
 from fastguide.generation.prompts import Prompt, PromptEncoder, is_one_prompt
-from fastguide.generation.scoring import log_likelihoods
-from fastguide.generation.values import failure, values_so_far, warn_if_limited, whole_value
+from fastguide.generation.repair.documents import Documents
+from fastguide.generation.result import Result
+from fastguide.generation.task import FIRST_STAGE, Task, Terms
 from fastguide.grammar import Grammar
 from fastguide.grammar.choice import Choices, values_by_text
 from fastguide.vocabulary import Vocabulary
@@ -69,7 +71,7 @@ class Generator:
             each for each in stop_ids_of(model.generation_config) if each < len(self._vocabulary)
         )
         self._stop_ids = sorted(known) or list(self._vocabulary.eos_token_ids)
-        self._guides = Guides(tokenizer, self._stop_ids)
+        self._guides = Guides(tokenizer, self._vocabulary, self._stop_ids)
 
     def __repr__(self) -> str:
         name = self.model.name_or_path or type(self.model).__name__
@@ -80,12 +82,13 @@ class Generator:
         prompts: Prompt | Iterable[Prompt],
         output: object,
         *,
-        max_new_tokens: int = 512,
+        max_new_tokens: int | None = None,
         batch_size: int = 16,
         describe: bool = False,
         template_options: Mapping[str, Any] | None = None,
         as_text: bool = False,
         finish: bool = True,
+        repair: bool = True,
         progress: bool | None = None,
         **options: Any,
     ) -> Any:
@@ -94,17 +97,21 @@ class Generator:
         Args:
             prompts: A text or a chat, or a list of them.
             output: A Python type, a schema, a compiled regex, choices, a `Grammar` or a `Guide`.
-            max_new_tokens: A budget. Each text is complete within it.
+            max_new_tokens: A budget. Each text is complete within it. Without one, the model may
+                write until its context is full.
             batch_size: How many prompts run together.
             describe: Add the schema, with its descriptions, to the prompt.
             template_options: For the chat template, such as `enable_thinking`.
             as_text: Return the text, and not the value that it stands for.
             finish: If False, `max_new_tokens` cuts a text off, and its row fails.
+            repair: Where the format forces a date or a number against the model, ask for it again
+                and convert the model's own spelling. If that cannot be done, the row fails.
             progress: Whether to show a bar. By default a slow list does, on a terminal.
             **options: For `model.generate`. Decoding is greedy unless they ask for sampling.
 
         Raises:
             GrammarError: The output is malformed, or cannot be enforced.
+            CutOffError: A prompt that came alone looped, or its text ended before it was complete.
             ValueError: The budget is too small for any output, or a prompt that came alone failed.
 
         Warns:
@@ -115,50 +122,74 @@ class Generator:
             >>> prompts = ["Is 7 prime?", "Is 8 prime?"]
             >>> first, second = Generator(model, tokenizer)(prompts, ["yes", "no"])
         """
-        job = self._job(output, max_new_tokens, describe, template_options, finish, options)
+        job = self._job(output, max_new_tokens, describe, template_options, finish, repair, options)
         is_one = is_one_prompt(prompts)
-        listed: list[Any] = [prompts] if is_one else list(prompts)
-        results: dict[int, Any] = {}
-        tasks = []
-        for number, prompt in enumerate(listed):
-            try:
-                tasks.append(job.task(number, prompt))
-            except Exception as error:  # A chat template can raise anything.
-                results[number] = failure(number, error, is_one)
-        with _progress_bar(len(tasks), False if is_one else progress) as bar:
-            for ended in job.run_whole(tasks, _positive(batch_size, "batch_size")):
-                for task in ended:
-                    try:
-                        results[task.number] = whole_value(job, task, as_text)
-                    except Exception as error:  # So can a validator.
-                        results[task.number] = failure(task.number, error, is_one)
-                    else:
-                        warn_if_limited(task)
-                bar.update(len(ended))
-        return results[0] if is_one else [results[number] for number in range(len(listed))]
+        values = {
+            number: _failure(number, error, is_one) if error else value
+            for number, _, value, error in _outcomes(job, prompts, batch_size, as_text, progress)
+        }
+        return values[0] if is_one else [values[number] for number in range(len(values))]
+
+    def generate(
+        self,
+        prompts: Prompt | Iterable[Prompt],
+        output: object,
+        *,
+        max_new_tokens: int | None = None,
+        batch_size: int = 16,
+        describe: bool = False,
+        template_options: Mapping[str, Any] | None = None,
+        as_text: bool = False,
+        finish: bool = True,
+        repair: bool = True,
+        progress: bool | None = None,
+        **options: Any,
+    ) -> Any:
+        """A `Result` for one prompt, or a list with a `Result` for each prompt.
+
+        Its arguments are those of a call. A row that fails has its error in its result, and
+        neither raises nor warns.
+
+        Examples:
+            >>> result = Generator(model, tokenizer).generate("Is 7 prime?", bool)
+            >>> result.error, result.text in ("true", "false")
+            (None, True)
+        """
+        job = self._job(
+            output, max_new_tokens, describe, template_options, finish, repair, options, True
+        )
+        results = {
+            number: task.result(value, error) if task else Result(error=error)
+            for number, task, value, error in _outcomes(job, prompts, batch_size, as_text, progress)
+        }
+        if is_one_prompt(prompts):
+            return results[0]
+        return [results[number] for number in range(len(results))]
 
     def stream(
         self,
         prompt: Prompt,
         output: object,
         *,
-        max_new_tokens: int = 512,
+        max_new_tokens: int | None = None,
         describe: bool = False,
         template_options: Mapping[str, Any] | None = None,
         as_text: bool = False,
         finish: bool = True,
+        repair: bool = True,
         **options: Any,
     ) -> Iterator[Any]:
         """Yield the value so far whenever it changes, as plain data, and last the whole value.
 
-        It takes one prompt. Its other arguments, errors and warnings are those of a call.
+        It takes one prompt. Its other arguments, errors and warnings are those of a call. A date or
+        a number appears only once it is whole, and needs no repair.
 
         Examples:
-            >>> for value in Generator(model, tokenizer).stream("Three primes:", list[int]):
+            >>> for value in Generator(model, tokenizer).stream("Is 7 prime?", ["yes", "no"]):
             ...     last = value
         """
-        job = self._job(output, max_new_tokens, describe, template_options, finish, options)
-        return values_so_far(job, job.task(0, prompt), as_text)
+        job = self._job(output, max_new_tokens, describe, template_options, finish, repair, options)
+        return _values_so_far(job, job.task(0, prompt), as_text)
 
     def classify(
         self,
@@ -172,10 +203,11 @@ class Generator:
     ) -> Any:
         """A dict from each choice to its probability, the likeliest first; or a list of such dicts.
 
-        It compares the model's likelihood of each whole choice and of a stop token after it.
+        It compares the model's likelihood of each whole choice and of a stop token after it. The
+        dict's attribute `allowed_mass` is the sum of those likelihoods.
 
         Args:
-            prompts: A text or a chat, or a list of them.
+            prompts: A text or a chat, or a list of them. A prefill is the start of the choice.
             choices: Strings, a `Literal` or an `Enum`.
             batch_size: How many choices are scored together.
             describe: Add the choices to the prompt.
@@ -195,22 +227,18 @@ class Generator:
         batch_size = _positive(batch_size, "batch_size")
         instruction = instruction_for(Grammar.choice(values)) if describe else ""
         encoder = PromptEncoder(self.tokenizer, instruction, template_options or {})
-        replies = list(map(self._tokens_of, values))
+        classifier = Classifier(self.model, encoder, self._guides, values, self._stop_ids)
         is_one = is_one_prompt(prompts)
         listed: list[Any] = [prompts] if is_one else list(prompts)
         results: list[Any] = []
         with _progress_bar(len(listed), False if is_one else progress) as bar:
             for number, prompt in enumerate(listed):
                 try:
-                    encoded = encoder.encode(prompt)
-                    room_after(self.model, len(encoded.ids) + max(map(len, replies)))
-                except Exception as error:
-                    results.append(failure(number, error, is_one))
-                    continue
-                inputs = encoder.collate([encoded], self.model, self._stop_ids[0])
-                logs = log_likelihoods(self.model, inputs, replies, self._stop_ids, batch_size)
-                pairs = zip(values.values(), logs.softmax(0).tolist(), strict=True)
-                results.append(dict(sorted(pairs, key=lambda pair: -pair[1])))
+                    question = classifier.question(prompt)
+                except Exception as error:  # A chat template can raise anything.
+                    results.append(_failure(number, error, is_one))
+                else:
+                    results.append(classifier.probabilities(question, batch_size))
                 bar.update()
         return results[0] if is_one else results
 
@@ -225,11 +253,13 @@ class Generator:
     def _job(
         self,
         output: object,
-        max_new_tokens: int,
+        max_new_tokens: int | None,
         describe: bool,
         template_options: Mapping[str, Any] | None,
         finish: bool,
+        repair: bool,
         options: dict[str, Any],
+        scores_stop: bool = False,
     ) -> Job:
         for name in options.keys() & _REFUSED_OPTIONS:
             raise TypeError(f"a Generator takes no {name}; {_REFUSED_OPTIONS[name]}")
@@ -247,10 +277,24 @@ class Generator:
             template_options.setdefault("tools", tools)
         instruction = instruction_for(guide.grammar) if describe else ""
         encoder = PromptEncoder(self.tokenizer, instruction, template_options)
-        limit = _positive(max_new_tokens, "max_new_tokens")
-        return Job(
-            self.model, guide, encoder, stop_ids, limit, finish, self._with_defaults(options)
+        width = logits_width(self.model)
+        limit = None if max_new_tokens is None else _positive(max_new_tokens, "max_new_tokens")
+        # A budget that is too small for every prompt is the call's error, and not each row's.
+        guide.matcher(
+            max_tokens=limit if finish else None, eos_token_ids=stop_ids, vocab_size=width
         )
+        terms = Terms(
+            guide=guide,
+            stop_ids=stop_ids,
+            width=width,
+            max_new_tokens=limit,
+            finishes=finish,
+            repairs=repair,
+            first_stage=max(FIRST_STAGE, options.get("min_new_tokens") or 0),
+            documents=Documents(guide),
+            guide_to=self._guides.guide_to,
+        )
+        return Job(self.model, terms, encoder, self._with_defaults(options), scores_stop)
 
     def _with_defaults(self, options: dict[str, Any]) -> dict[str, Any]:
         if options.get("temperature") == 0:  # transformers refuses it, and users mean greedy.
@@ -265,15 +309,45 @@ class Generator:
         samples = any(name in options for name in _SAMPLING_OPTIONS)
         return {"do_sample": samples, "use_cache": True} | options  # Training often leaves it off.
 
-    def _tokens_of(self, choice: str) -> list[int]:
-        tokenizer = getattr(self.tokenizer, "tokenizer", self.tokenizer)
-        spellings = self._vocabulary.tokens
-        tokens: list[int] = tokenizer.encode(
-            choice, add_special_tokens=False, split_special_tokens=True
-        )
-        if not all(spellings[token] for token in tokens):
-            raise ValueError(f"this vocabulary cannot spell the choice {choice!r}")
-        return tokens
+
+def _outcomes(
+    job: Job, prompts: Any, batch_size: int, as_text: bool, progress: bool | None
+) -> Iterator[tuple[int, Task | None, Any, Exception | None]]:
+    """Run the prompts. As each ends, yield its number, its task, and its value or its error."""
+    batch_size = _positive(batch_size, "batch_size")
+    is_one = is_one_prompt(prompts)
+    tasks = []
+    for number, prompt in enumerate([prompts] if is_one else prompts):
+        try:
+            tasks.append(job.task(number, prompt))
+        except Exception as error:  # A chat template can raise anything.
+            yield number, None, None, error
+    with _progress_bar(len(tasks), False if is_one else progress) as bar:
+        for ended in job.run_whole(tasks, batch_size):
+            for task in ended:
+                try:
+                    value = task.value(as_text)
+                except Exception as error:  # So can a validator.
+                    yield task.number, task, None, error
+                else:
+                    yield task.number, task, value, None
+            bar.update(len(ended))
+
+
+def _values_so_far(job: Job, task: Task, as_text: bool) -> Iterator[Any]:
+    last = None
+    for ended in job.run([task], 1, streams=True):
+        if not ended and (value := task.value_so_far(as_text)) != last:
+            yield (last := value)
+    yield task.value(as_text)
+
+
+def _failure(number: int, error: Exception, is_alone: bool) -> Exception:
+    """What stands in a list for a row that failed. A prompt that came alone raises instead."""
+    if is_alone:
+        raise error
+    warn(RowWarning(number, f"it failed, and this error stands in its place: {error}"))
+    return error
 
 
 def _positive(count: int, name: str) -> int:

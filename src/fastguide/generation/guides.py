@@ -14,6 +14,7 @@ from fastguide.grammar.choice import literal_values
 from fastguide.grammar.grammar import with_max_ignored
 from fastguide.grammar.joins import leaves
 from fastguide.grammar.tools.functions import for_chat_template
+from fastguide.vocabulary import Vocabulary
 
 MAX_IGNORED = 16  # A line break and a deep indent.
 
@@ -21,7 +22,8 @@ MAX_IGNORED = 16  # A line break and a deep indent.
 class Guides:
     """Keeps the guides that were used last, and with them what their drafts have learnt."""
 
-    def __init__(self, tokenizer: object, stop_ids: list[int]) -> None:
+    def __init__(self, tokenizer: object, vocabulary: Vocabulary, stop_ids: list[int]) -> None:
+        self.vocabulary = vocabulary
         self._tokenizer = tokenizer
         self._stop_ids = stop_ids
         self._cache = GuideCache()

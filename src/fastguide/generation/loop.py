@@ -22,7 +22,7 @@ from fastguide.device.kernels.draw_arguments import NO_TOKEN
 from fastguide.device.logits import MaskUser
 from fastguide.device.mask_pool import pool_of
 from fastguide.generation.calls import Call, logits_width
-from fastguide.generation.choosing import Chooser
+from fastguide.generation.choosing import Choices, Chooser
 from fastguide.generation.output import Output
 from fastguide.generation.passes import MAX_DRAFTS, Passes
 from fastguide.masks.rows import LIMIT_REACHED, RUNNING
@@ -36,18 +36,26 @@ class DecodingLoop:
         rows: Those of the call's prompts and, if `passes.refills`, others whose prompts are no
             longer than the longest of those.
         takes_any_stop: Whether it is all the same which stop token ends a row.
+        scores_stop: Whether a stop token gets a pass even where nothing else is allowed.
     """
 
     def __init__(
-        self, call: Call, passes: Passes, rows: Sequence[Output], takes_any_stop: bool = False
+        self,
+        call: Call,
+        passes: Passes,
+        rows: Sequence[Output],
+        takes_any_stop: bool = False,
+        scores_stop: bool = False,
     ) -> None:
         self._passes = passes
         given = call.prompts()
         self._prompts = {row: row.context for row in rows} | dict(zip(rows, given, strict=False))
         self._chooser = Chooser(call, self._prompts)
-        self._limit = call.limit
+        for row in rows:
+            row.limit = min(row.limit, call.limit)
         self._stop_ids = stop_ids_of(call.config)
         self._takes_any_stop = takes_any_stop
+        self._scores_stop = scores_stop
         width = logits_width(call.model)
         vocabulary = rows[0].matcher.row.compiler.vocabulary
         self._guided = CpuRows(width)
@@ -59,6 +67,11 @@ class DecodingLoop:
         self._running: dict[int, Output] = {}  # By slot, in order.
         self._slots = NO_TOKENS  # The same slots, and their rows of the batch.
         self._selection = self._guided.all
+
+    def add(self, row: Output) -> None:
+        """Run one more row, if the passes refill. It is next, while a slot still has its start."""
+        self._prompts[row] = row.context
+        self._waiting.appendleft(row)
 
     @torch.no_grad()
     def run(self) -> Iterator[list[Output]]:
@@ -76,7 +89,7 @@ class DecodingLoop:
                 ended = self._accept(drafts, choices)
                 if reads_no_prompt:
                     seconds = time.perf_counter() - began
-                    self._passes.costs.note(len(choices), len(drafts), seconds)
+                    self._passes.costs.note(len(choices.tokens), len(drafts), seconds)
                 is_sound = True
                 yield self._retire(ended)
         finally:
@@ -93,7 +106,7 @@ class DecodingLoop:
             if not self._passes.admit(slot, self._prompts[row], openings):
                 break
             self._running[slot] = self._waiting.popleft()
-            row.tokens.clear()  # A run that was left, as for lack of memory, may have begun it.
+            row.truncate(0)  # A run that was left, as for lack of memory, may have begun it.
             self._guided.replace(slot, self._guided.row_like(row.matcher.row))
             self._drafter.start(slot, np.array(row.context, np.int64))
         self._list_slots()
@@ -102,24 +115,29 @@ class DecodingLoop:
         """Each row's drafts: as many in all as give the most tokens for the time of the pass."""
         count = len(self._running)
         most = self._passes.max_drafts(count)
-        limits = [min(most, self._limit - len(row.tokens) - 1) for row in self._running.values()]
+        limits = [min(most, row.limit - len(row.tokens) - 1) for row in self._running.values()]
         least_chance = self._passes.costs.least_chance(unread, count)
         costs = self._passes.costs.with_drafts(unread, most * count)
         self._drafter.propose(self._slots, np.array(limits), least_chance, costs, self._drafts)
         tokens, _, counts = self._drafts
+        for index, row in enumerate(self._running.values()):
+            if row.expected and not row.tokens:
+                expected = row.expected[: limits[index]]
+                counts[index] = len(expected)
+                tokens[index, : len(expected)] = expected
         return [tokens[index, : counts.item(index)].tolist() for index in range(count)]
 
-    def _verify(self, drafts: list[list[int]]) -> list[int]:
-        """The model's choice before each draft and after the last, or NO_TOKEN."""
+    def _verify(self, drafts: list[list[int]]) -> Choices:
+        """The model's choice before each draft and after the last."""
         rows = list(self._running.values())
         plan = self._passes.plan(list(self._running), drafts)
         seeds = self._chooser.seeds(rows, drafts)
         limited = self._load_masks(drafts, np.concatenate([plan, seeds]))
         sent = self._inputs.sent()
-        logits = self._passes.run(sent[: len(plan)], self._inputs.masks)
+        logits = self._passes.run(sent[: len(plan)])
         choices = self._chooser.choose(logits, self._inputs.masks, sent[len(plan) :], rows, drafts)
         for position in limited:
-            choices[position] = NO_TOKEN
+            choices.tokens[position] = NO_TOKEN
         return choices
 
     def _load_masks(self, drafts: list[list[int]], payload: NDArray[np.int32]) -> list[int]:
@@ -133,18 +151,22 @@ class DecodingLoop:
         limited: list[int] = np.flatnonzero(positions.statuses() == LIMIT_REACHED).tolist()
         return limited
 
-    def _accept(self, drafts: list[list[int]], choices: list[int]) -> list[int]:
+    def _accept(self, drafts: list[list[int]], choices: Choices) -> list[int]:
         """Each row takes its choices up to the first that is no draft. Return the ended slots."""
         accepted = []
         start = 0
-        for drafted in drafts:
+        for row, drafted in zip(self._running.values(), drafts, strict=True):
             end = start
             for draft in drafted:
-                if choices[end] != draft or draft in self._stop_ids:
+                if choices.tokens[end] != draft or draft in self._stop_ids:
                     break
                 end += 1
             # Without a choice after a draft, the row stops short, and meets that place on its own.
-            accepted.append(choices[start : end + (choices[end] != NO_TOKEN)])
+            end += choices.tokens[end] != NO_TOKEN
+            accepted.append(choices.tokens[start:end])
+            row.logprobs += choices.logprobs[start:end]
+            row.allowed_mass += choices.allowed_mass[start:end]
+            row.passes += 1
             start += len(drafted) + 1
         longest = max(map(len, accepted))
         padded = [tokens + [SKIPPED] * (longest - len(tokens)) for tokens in accepted]
@@ -167,12 +189,16 @@ class DecodingLoop:
             row.error = ValueError("the model gave no allowed token a score above -inf")
         if row.error or guided.status != RUNNING:
             return False
-        if len(row.tokens) >= self._limit or accepted[-1] in self._stop_ids:
+        if len(row.tokens) >= row.limit or accepted[-1] in self._stop_ids:
             return False
-        if guided.can_only_stop and (self._takes_any_stop or len(guided.compiled.stop_ids) == 1):
-            row.tokens.append(min(guided.compiled.stop_ids))  # It needs no pass.
+        stop_ids = guided.compiled.stop_ids
+        is_stop_known = (self._takes_any_stop or len(stop_ids) == 1) and not self._scores_stop
+        if guided.can_only_stop and is_stop_known:  # It needs no pass.
+            row.tokens.append(min(stop_ids))
+            row.logprobs.append(0.0)
+            row.allowed_mass.append(1.0)
             return False
-        return True
+        return not row.is_interrupted()
 
     def _retire(self, slots: list[int]) -> list[Output]:
         if not slots:
@@ -181,6 +207,7 @@ class DecodingLoop:
         rows = list(map(self._running.pop, slots))
         self._list_slots()
         for row in rows:
+            del self._prompts[row]
             row.settle()
         return rows
 

@@ -34,11 +34,11 @@ class MediaPasses(SlotPasses):
     def plan(self, slots: Sequence[int], drafts: Sequence[list[int]]) -> NDArray[np.int32]:
         return np.zeros(0, np.int32) if self._call else super().plan(slots, drafts)
 
-    def run(self, plan: torch.Tensor, masks: torch.Tensor | None) -> torch.Tensor:
+    def run(self, plan: torch.Tensor) -> torch.Tensor:
         call = self._call
         self._call = None
         if call is None:
-            return super().run(plan, masks)
+            return super().run(plan)
         logits = CachedModel(call, can_rewind=False).read_prompts()
         cache = self.workspace.cache
         for layer, buffers in zip(call.cache.layers, cache.layers, strict=True):

@@ -240,18 +240,15 @@ class _Trial:
         prompts, more = (each.tolist() for each in np.split(self._tokens, [_PROMPT_LENGTH], 1))
         for slot, prompt in enumerate(prompts):
             passes.admit(slot, prompt, 0)
-        word = self._width // 256
-        checked = slice(32 * word, 32 * word + _CHECKED)
+        checked = slice(self._width // 8, self._width // 8 + _CHECKED)
         found = []
         expected = []
         taken = [0, 0]
         for counts in script:
             right = [more[slot][taken[slot] :][:count] for slot, count in counts.items()]
             drafts = [[*each, 1] if each else [] for each in right]
-            masks = np.full((sum(map(len, drafts)) + len(drafts), word + 1), -1, np.int32)
-            masks[-1, :word] = 0  # The last position wants few tokens, and any other wants many.
             plan = passes.plan(list(counts), drafts)
-            logits = passes.run(*transfers.to_device(self._model.device, plan, masks))
+            logits = passes.run(*transfers.to_device(self._model.device, plan))
             blocks = torch.split(
                 logits[:, checked].float().cpu(), [len(each) + 1 for each in drafts]
             )

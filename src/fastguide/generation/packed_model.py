@@ -11,9 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from transformers import AttentionInterface, PreTrainedConfig
 
 from fastguide.device import transfers
@@ -32,7 +30,6 @@ _UNUSED_OPTIONS = {
     "return_dict",
     "use_cache",
 }
-_FEW = 8  # Gathering the layer's rows pays while at most one in so many tokens is needed.
 
 
 class UnservedError(Exception):
@@ -43,7 +40,6 @@ class PackedPass(ABC):
     """What the twin's attention and output layer do during one pass."""
 
     wanted: torch.Tensor  # The tokens whose logits are needed.
-    masks: torch.Tensor | None = None  # If given, only the logits that they allow are needed.
 
     @abstractmethod
     def attend(
@@ -51,7 +47,7 @@ class PackedPass(ABC):
     ) -> torch.Tensor:
         """Compute the next layer's attention.
 
-        For the next layer. Each is `[heads, tokens, size]`; the result has the tokens first.
+        Each is `[heads, tokens, size]`; the result has the tokens first.
         """
 
 
@@ -143,9 +139,8 @@ def _selecting(layer: Any, products: Products | None) -> Any:
     def forward(hidden: torch.Tensor) -> torch.Tensor:
         own = _current.get()
         hidden = hidden.index_select(1, own.wanted)
-        if products and own.masks is not None and is_plain_linear(layer):
-            masks = own.masks.numpy()[: hidden.shape[1]]
-            return allowed_logits(layer, hidden[0], masks, products)[None]
+        if products and is_plain_linear(layer):
+            return products(hidden[0], layer.weight, layer.bias)[None]
         logits: torch.Tensor = layer.forward(hidden)
         return logits
 
@@ -183,36 +178,3 @@ def _attention(
 
 
 AttentionInterface.register(_IMPLEMENTATION, _attention)
-
-
-def allowed_logits(
-    layer: torch.nn.Linear, hidden: torch.Tensor, masks: NDArray[np.int32], products: Products
-) -> torch.Tensor:
-    """Compute only the logits that the masks allow.
-
-    For `[positions, size]` states, each with a mask. A banned token's logit is garbage.
-    """
-    width = layer.out_features
-    counts = np.count_nonzero(masks, axis=1)
-    is_few = _FEW * counts <= masks.shape[1]
-    ids = _token_ids(np.bitwise_or.reduce(masks[is_few]))
-    ids = ids[ids < width]
-    if _FEW * len(ids) > width or not len(ids):
-        return products(hidden, layer.weight, layer.bias)
-    few = torch.from_numpy(np.flatnonzero(is_few))
-    tokens = torch.from_numpy(ids)
-    bias = None if layer.bias is None else layer.bias[tokens]
-    gathered = products(hidden[few], layer.weight.index_select(0, tokens), bias)
-    logits = gathered.new_empty(len(hidden), width)
-    logits[few[:, None], tokens] = gathered
-    if many := np.flatnonzero(~is_few).tolist():
-        logits[many] = products(hidden[many], layer.weight, layer.bias)
-    return logits
-
-
-def _token_ids(words: NDArray[np.int32]) -> NDArray[np.int64]:
-    """The tokens that one mask allows. It is quick where they are few."""
-    (places,) = words.nonzero()
-    bits = np.unpackbits(words[places].astype("<i4").view(np.uint8), bitorder="little").nonzero()[0]
-    ids: NDArray[np.int64] = places[bits >> 5] << 5 | bits & 31
-    return ids

@@ -41,8 +41,8 @@ class Passes(ABC):
         """What the pass needs on the device. The slots are all those in use, in order."""
 
     @abstractmethod
-    def run(self, plan: torch.Tensor, masks: torch.Tensor) -> torch.Tensor:
-        """The logits. `masks` starts with a row for each, and a banned token's may be anything."""
+    def run(self, plan: torch.Tensor) -> torch.Tensor:
+        """Run the pass, and return its logits."""
 
     @abstractmethod
     def accept(self, slot: int, tokens: list[int]) -> None:

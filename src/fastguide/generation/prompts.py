@@ -1,10 +1,14 @@
 """From texts and chats to a model's inputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
+
+from fastguide.generation.kv_cache import shared_length
+from fastguide.vocabulary import Vocabulary
 
 Chat: TypeAlias = Sequence[Mapping[str, Any]]
 Prompt: TypeAlias = str | Chat
@@ -13,8 +17,11 @@ Prompt: TypeAlias = str | Chat
 @dataclass
 class Encoded:
     ids: list[int]
-    prefix: str  # The start of the reply, if the chat ends with one.
-    media_chat: Chat | None  # If it has images. Their tensors are made again for each batch.
+    text: str  # All that the messages say.
+    is_plain_text: bool = False  # Whether the output goes on from the prompt, with no template.
+    prefix: str = ""  # The start of the reply, if the chat ends with one.
+    trimmed: str = ""  # The space at the end of the prefix that the template has left out.
+    media_chat: Chat | None = None  # If it has images. Their tensors are made for each batch.
 
 
 def is_one_prompt(prompts: object) -> bool:
@@ -39,7 +46,7 @@ class PromptEncoder:
     def encode(self, prompt: Prompt) -> Encoded:
         if isinstance(prompt, str) and not self._has_template:
             text = f"{prompt}\n\n{self._instruction}\n" if self._instruction else prompt
-            return Encoded(self._tokenizer.encode(text) or [self._start_id()], "", None)
+            return Encoded(self._tokenizer.encode(text) or [self._start_id()], text, True)
         chat = self._chat(
             [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         )
@@ -49,22 +56,50 @@ class PromptEncoder:
             part["type"] != "text" for message in chat for part in _parts(message.get("content"))
         )
         ids = torch.as_tensor(inputs["input_ids"][0]).tolist()
+        trimmed = ""
         if prefix and not self._tokenizer.decode(ids[-len(prefix.encode()) :]).endswith(prefix[-1]):
-            prefix = prefix.rstrip()  # Many templates trim a message.
-        return Encoded(ids, prefix, chat if has_media else None)
+            trimmed = prefix[len(prefix.rstrip()) :]  # Many templates trim a message.
+        text = "\n".join(_text_of(message.get("content")) for message in chat)
+        return Encoded(ids, text, False, prefix, trimmed, chat if has_media else None)
 
-    def collate(self, prompts: Sequence[Encoded], model: Any, pad_id: int) -> dict[str, Any]:
-        """Batch prompts that all have media and the same kind of ending, or that all have none."""
-        side = "right" if model.config.is_encoder_decoder else "left"
-        if chats := [each.media_chat for each in prompts if each.media_chat]:
+    def encode_reply(self, text: str, vocabulary: Vocabulary) -> list[int]:
+        """The tokens of a whole reply, in which nothing is a special token."""
+        tokens: list[int] = self._tokenizer.encode(
+            text, add_special_tokens=False, split_special_tokens=True
+        )
+        if not all(vocabulary.tokens[token] for token in tokens):
+            raise ValueError(f"this vocabulary cannot spell the choice {text!r}")
+        return tokens
+
+    def form_of(self, prompt: Encoded, context: list[int], model: Any) -> Hashable:
+        """A key that is equal for the prompts that `collate` can batch, with these contexts."""
+        if not (prompt.media_chat or model.config.is_encoder_decoder):
+            return None
+        kept = _common_length(prompt.ids, context)
+        role = prompt.media_chat and prompt.media_chat[-1]["role"]
+        return role, len(prompt.ids) - kept, len(context) - kept
+
+    def collate(
+        self, prompts: Sequence[Encoded], contexts: Sequence[list[int]], model: Any, pad_id: int
+    ) -> dict[str, Any]:
+        """Batch some prompts. Each context is a prompt's ids, with another end."""
+        is_seq2seq = model.config.is_encoder_decoder
+        side = "right" if is_seq2seq else "left"
+        chats = [each.media_chat for each in prompts if each.media_chat]
+        if not (chats or is_seq2seq):
+            return _padded(contexts, pad_id, side, model.device)
+        if chats:
             padding = {"processor_kwargs": {"padding": True, "padding_side": side}}
-            return dict(self._apply_template(chats, **padding).to(model.device, model.dtype))
-        ids = [torch.tensor(each.ids) for each in prompts]
-        pad = torch.nn.utils.rnn.pad_sequence
-        return {
-            "input_ids": pad(ids, True, pad_id, side).to(model.device),
-            "attention_mask": pad([*map(torch.ones_like, ids)], True, 0, side).to(model.device),
-        }
+            inputs = dict(self._apply_template(chats, **padding).to(model.device, model.dtype))
+        else:
+            inputs = _padded([each.ids for each in prompts], pad_id, side, model.device)
+        dropped = len(prompts[0].ids) - _common_length(prompts[0].ids, contexts[0])
+        ends = inputs["input_ids"].new_tensor(
+            [ids[len(each.ids) - dropped :] for each, ids in zip(prompts, contexts, strict=True)]
+        )
+        if is_seq2seq:
+            return inputs | ({"decoder_input_ids": ends} if ends.numel() else {})
+        return _with_ends(inputs, dropped, ends)
 
     def _start_id(self) -> int:
         """The token that stands for an empty prompt, since a model cannot start from nothing."""
@@ -104,6 +139,33 @@ class PromptEncoder:
             **self._template_options,
             **options,
         )
+
+
+def _common_length(first: list[int], second: list[int]) -> int:
+    return shared_length(np.array(first), np.array(second))
+
+
+def _padded(
+    prompts: Sequence[list[int]], pad_id: int, side: str, device: torch.device
+) -> dict[str, Any]:
+    ids = list(map(torch.tensor, prompts))
+    pad = torch.nn.utils.rnn.pad_sequence
+    return {
+        "input_ids": pad(ids, True, pad_id, side).to(device),
+        "attention_mask": pad([*map(torch.ones_like, ids)], True, 0, side).to(device),
+    }
+
+
+def _with_ends(inputs: dict[str, Any], dropped: int, ends: torch.Tensor) -> dict[str, Any]:
+    """The inputs with other last tokens. Those are text, which every kind of token type marks 0."""
+    kept = inputs["input_ids"].shape[1] - dropped
+    added = {"input_ids": ends, "attention_mask": torch.ones_like(ends)}
+    added |= {name: torch.zeros_like(ends) for name in inputs if name.endswith("token_type_ids")}
+    return inputs | {
+        name: torch.cat([inputs[name][:, :kept], each], 1)
+        for name, each in added.items()
+        if name in inputs
+    }
 
 
 def _parts(content: Any) -> list[Any]:

@@ -88,12 +88,12 @@ def _served_call(model: Any, inputs: tuple[Any, ...], options: dict[str, Any]) -
         raise UnservedError("it has a cache or inputs of its own kind")
     if reason := why_not_served(call):
         raise UnservedError(reason)
-    if call.config.max_length > _steady_length(call.model):
+    if call.config.max_length > steady_length(call.model):
         raise UnservedError("its rotary embedding changes at a length that the output may reach")
     return call
 
 
-def _steady_length(model: Any) -> float:
+def steady_length(model: Any) -> float:
     """The length beyond which some rotary embeddings depend on the length of their pass."""
     config = model.config.get_text_config(decoder=True)
     rope = getattr(config, "rope_parameters", None) or {}

@@ -110,21 +110,21 @@ class SlotPasses(Passes):
         blocks = [row.unread + drafted for row, drafted in pairs]
         return self._plan(slots, blocks, [len(each) + 1 for each in drafts])
 
-    def run(self, plan: torch.Tensor, masks: torch.Tensor | None) -> torch.Tensor:
+    def run(self, plan: torch.Tensor) -> torch.Tensor:
         replayer = self.workspace.replayer
         with transfers.made_current(self.workspace.device):
             if replayer.is_on and self._shape[0] <= _MOST_TOKENS:
                 return replayer.run(self._shape, self.forward, plan)[: self._wanted]
-            return self.forward(plan, masks)[: self._wanted]
+            return self.forward(plan)[: self._wanted]
 
-    def forward(self, plan: torch.Tensor, masks: torch.Tensor | None = None) -> torch.Tensor:
+    def forward(self, plan: torch.Tensor) -> torch.Tensor:
         """The pass that a graph holds. With the Triton kernel, all that varies is in `plan`."""
         count = self._shape[0]
         plan = plan.long()
         lines = plan[: _LINES * count].view(_LINES, count)
         cache = self.workspace.cache
         packing = Packing(lines[_CELLS], lines[_INDICES], lines[_TILES], self._blocks, cache.length)
-        own = _Pass(cache, packing, self._route.attend, plan[_LINES * count :], masks)
+        own = _Pass(cache, packing, self._route.attend, plan[_LINES * count :])
         logits = self._packed(lines[_IDS], lines[_POSITIONS], own)
         if self._packed.altering_hooks - self._route.tried_hooks:
             raise UntriedHookError(self.model)
@@ -162,7 +162,7 @@ class SlotPasses(Passes):
                 parts[slot] = part
                 count -= len(part)
         plan = self._plan(list(parts), list(parts.values()), [1] + [0] * (len(parts) - 1))
-        self.run(transfers.to_device(self.workspace.device, plan)[0], None)
+        self.run(transfers.to_device(self.workspace.device, plan)[0])
         for slot, part in parts.items():
             self._rows[slot].length += len(part)
             del self._rows[slot].unread[: len(part)]
@@ -220,10 +220,8 @@ class _Pass(PackedPass):
         packing: Packing,
         attend: Callable[..., torch.Tensor],
         wanted: torch.Tensor,
-        masks: torch.Tensor | None,
     ) -> None:
         self.wanted = wanted
-        self.masks = masks
         self._layers = iter(cache.layers)
         self._packing = packing
         self._attend = attend

@@ -17,6 +17,7 @@ from fastguide.grammar.input.size import check_size
 from fastguide.grammar.interegular import read_fsm
 from fastguide.grammar.joins import Chain, Concat, Join, Part, Repeat, Union
 from fastguide.grammar.json_schema import Options
+from fastguide.grammar.json_schema.options import KeyOrder
 from fastguide.grammar.language import Language
 from fastguide.grammar.origin import Origin
 from fastguide.grammar.sources import Source
@@ -54,7 +55,7 @@ class Grammar:
         *,
         whitespace: Literal["flexible", "compact", "spaced"] = "flexible",
         extra_keys: bool | None = None,
-        key_order: Literal["schema", "any"] = "schema",
+        key_order: KeyOrder = "required",
         max_depth: int | None = None,
         strict: bool = True,
         documents: Mapping[str, object] | None = None,
@@ -67,7 +68,8 @@ class Grammar:
                 only `{"a":1,"b":2}`, and `"spaced"` only `{"a": 1, "b": 2}`.
             extra_keys: Whether an object that lists properties, and is silent on the rest, admits
                 other keys. By default a schema does, and a Python type does not.
-            key_order: `"schema"` admits keys in the schema's order, and `"any"` in every order.
+            key_order: With `"required"`, required keys keep the schema's order, and optional ones
+                stand anywhere. With `"schema"` all keys keep it, and with `"any"` none has to.
             max_depth: How deeply arrays and objects may nest.
             strict: If False, a keyword that cannot be enforced is a warning, and not an error.
             documents: Other schemas that a `$ref` may name, by address. Nothing is ever fetched.
@@ -258,7 +260,7 @@ class Grammar:
         reasoning: bool | Literal["auto"] = False,
         whitespace: Literal["flexible", "compact", "spaced"] = "flexible",
         extra_keys: bool = False,
-        key_order: Literal["schema", "any"] = "schema",
+        key_order: KeyOrder = "required",
         strict: bool = True,
     ) -> "Grammar":
         """A reply that may call tools, each with valid arguments.
@@ -299,6 +301,7 @@ class Grammar:
         *,
         whitespace: Literal["flexible", "compact", "spaced"] = "flexible",
         extra_keys: bool | None = None,
+        key_order: KeyOrder = "required",
         strict: bool = True,
     ) -> "Grammar":
         """XGrammar's tree of formats, or the older form with `structures` and `triggers`.
@@ -309,6 +312,7 @@ class Grammar:
             spec: A dict, JSON text, a `Path`, or one of XGrammar's own models.
             whitespace: As for `Grammar.json`.
             extra_keys: As for `Grammar.json`.
+            key_order: As for `Grammar.json`.
             strict: As for `Grammar.json`.
 
         Raises:
@@ -319,7 +323,7 @@ class Grammar:
             >>> Guide(Grammar.structural_tag(spec), tokenizer).accepts("a")
             True
         """
-        options = Options(whitespace, extra_keys, strict=strict, is_xgrammar=True)
+        options = Options(whitespace, extra_keys, key_order, strict=strict, is_xgrammar=True)
         source = sources.StructuralTagSource(structural_tags.read_spec(spec), options)
         return _with_warning(from_source(source))
 

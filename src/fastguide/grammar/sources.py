@@ -102,7 +102,7 @@ class JsonSource(Source):
         return self._call(self.schema)
 
     def _prelude(self) -> Prelude:
-        return json_schema.prelude(self.options.whitespace, self.options.key_order)
+        return json_schema.prelude(self.options.whitespace, self.options.has_distinct_extras)
 
     def _why_empty(self) -> GrammarError:
         return json_schema.explain_unsatisfiable(self.schema, self.options)

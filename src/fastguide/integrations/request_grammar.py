@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Callable
 from time import perf_counter
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from fastguide import Grammar, GrammarError, Guide, Vocabulary
 from fastguide.caches import clearers, reporters
@@ -12,7 +13,10 @@ from fastguide.decoding.guide_cache import GuideCache
 from fastguide.grammar.grammar import from_source, read_rules
 from fastguide.grammar.input.size import check_size
 from fastguide.grammar.json_schema import Options, read_schema
+from fastguide.grammar.json_schema.options import KEY_ORDERS, KeyOrder
 from fastguide.grammar.sources import JsonSource, XGrammarRegexSource
+
+KEY_ORDER = "FASTGUIDE_KEY_ORDER"
 
 _served = GuideCache()
 reporters["served_guides"] = _served.info
@@ -29,7 +33,7 @@ class Constraint(NamedTuple):
     text: str
     whitespace: Literal["flexible", "compact", "spaced"] = "flexible"
     extra_keys: bool | None = None
-    key_order: str = "schema"
+    key_order: KeyOrder = "required"
     max_depth: int | None = None
     is_python_type: bool = False
     after: str | None = None  # Free text comes first, up to this marker.
@@ -72,8 +76,19 @@ class Constraint(NamedTuple):
             case "grammar":
                 return read_rules(self.text, None, None, ())
         return Grammar.structural_tag(
-            self.text, whitespace=self.whitespace, extra_keys=self.extra_keys
+            self.text,
+            whitespace=self.whitespace,
+            extra_keys=self.extra_keys,
+            key_order=self.key_order,
         )
+
+
+def served_key_order() -> KeyOrder:
+    """The order of keys for the requests that name none."""
+    key_order = os.environ.get(KEY_ORDER) or "required"
+    if key_order not in KEY_ORDERS:
+        raise ValueError(f"{KEY_ORDER} must be one of {list(KEY_ORDERS)}, got {key_order!r}")
+    return cast(KeyOrder, key_order)
 
 
 def served_guide(

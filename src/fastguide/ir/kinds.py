@@ -53,6 +53,7 @@ FIRST_TOKEN = 256
 IN_ORDER = 1  # It cannot come after a later member. Such members are the first of their chain.
 DISTINCT = 2  # Its first text differs in value from that of every other distinct member so far.
 #               It must have `high` values that no other member can use up.
+IN_TURN = 4  # It cannot come while an earlier member with this flag still has to.
 
 FRAME = 1
 """None of the texts is the start of another. It is the `low` of such a `CONCAT` in a program, and

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastguide import limits
 from fastguide.automaton.arena import MISSING, OUT_OF_WORK, TOO_DEEP, Arena
-from fastguide.automaton.automaton import Automaton, Text, limit_error, read_text
+from fastguide.automaton.automaton import Automaton, Progress, Text, limit_error, read_text
 from fastguide.automaton.deep_calls import run_deeply
 from fastguide.automaton.memory import retire_arena
 from fastguide.errors import GrammarError
@@ -99,10 +99,17 @@ class Engine:
         self.call_at(rows.write_with_lock.run, row.state, row, address, words)
 
     def accepts(self, text: str) -> bool:
-        data = Text.of(text.encode(errors="surrogatepass"))
-        result = self.retry_after_eviction(lambda: self.call_at(_read, self.start, data))
-        progress = Automaton.progress(result)
-        return progress.may_end and progress.length == data.data.size
+        data = text.encode(errors="surrogatepass")
+        progress = self._progress(data)
+        return progress.may_end and progress.length == len(data)
+
+    def can_start_with(self, data: bytes) -> bool:
+        return self._progress(data).length == len(data)
+
+    def _progress(self, data: bytes) -> Progress:
+        text = Text.of(data)
+        result = self.retry_after_eviction(lambda: self.call_at(_read, self.start, text))
+        return Automaton.progress(result)
 
     def call_at(self, kernel: Kernel, state: StateId, *arguments: object) -> int:
         """`call`, for a kernel that takes a node first."""

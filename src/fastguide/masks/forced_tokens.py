@@ -69,11 +69,25 @@ def _has_token_below(guide: GuideTables, place: int, state: int) -> bool:
     return False
 
 
+@kernel
+def _safe_length(guide: GuideTables, state: int, text: Table[U8]) -> int:
+    """Return where the first token starts that can go beyond a text, which leads to `state`."""
+    trie = guide.cache.trie
+    for start in range(text.size):
+        place = ROOT
+        position = start
+        while place != MISSING and position < text.size:
+            place = child_of(trie, place, text[position])
+            position = position + 1
+        if place != MISSING and _has_token_below(guide, place, state):
+            return start
+    return text.size
+
+
 @entry
 def _read_run(guide: GuideTables, state: int, run: _Run) -> int:
     """Fill `run` with the bytes that are forced from a state. Return the status."""
     arena = guide.arena
-    trie = guide.cache.trie
     text = run.text
     begin(arena)
     text.size = 0
@@ -83,17 +97,26 @@ def _read_run(guide: GuideTables, state: int, run: _Run) -> int:
         state = step(arena, state, symbol)
         symbol = _only_symbol(guide, state)
     run.token = symbol - FIRST_TOKEN if symbol >= FIRST_TOKEN else NO_TOKEN
-    run.safe_length = text.size
-    for start in range(text.size):
-        place = ROOT
-        position = start
-        while place != MISSING and position < text.size:
-            place = child_of(trie, place, text[position])
-            position = position + 1
-        if place != MISSING and _has_token_below(guide, place, state):
-            run.safe_length = start
-            break
+    run.safe_length = _safe_length(guide, state, text)
     return arena.status
+
+
+@entry
+def _measure_run(guide: GuideTables, state: int, run: _Run) -> int:
+    """Set the safe length of a run that is given, and that leads to a state. Return the status."""
+    begin(guide.arena)
+    run.safe_length = _safe_length(guide, state, run.text)
+    return guide.arena.status
+
+
+def crossing_length(engine: Engine, before: bytes) -> int:
+    """The most bytes from the end of `before` that one token can join to the start of a text."""
+    if not before:
+        return 0
+    run = _Run()
+    run.store("text", np.frombuffer(before, np.uint8))
+    engine.retry_after_eviction(lambda: engine.call_at(_measure_run.run, engine.start, run))
+    return len(before) - run.safe_length
 
 
 def forced_tokens(engine: Engine, state: int, context: bytes, vocabulary: Vocabulary) -> list[int]:

@@ -24,19 +24,21 @@ def form(count, is_interleaved=True):
 
 
 @pytest.mark.parametrize("count", [12, 100])
-@pytest.mark.parametrize("key_order", ["schema", "any"])
+@pytest.mark.parametrize("key_order", ["required", "schema", "any"])
 def test_if_yes_give_details(count, key_order):
     accepted = ['{"f0": true, "n0": "", "f5": false, "n7": "", "f11": true, "n11": "", "x": 1}']
     rejected = ['{"f0": true}', '{"f0": true, "n1": ""}', '{"f11": true, "x": 1}', '{"n3": 1}']
     shuffled = '{"n11": "", "f11": true, "x": 1, "f0": false}'
-    (accepted if key_order == "any" else rejected).append(shuffled)
+    (rejected if key_order == "schema" else accepted).append(shuffled)
     assert_language(form(count), [*accepted, "{}", "1"], rejected, key_order=key_order)
 
 
 def test_details_come_in_the_schemas_order_unless_too_many_are_pending():
     apart, together = '{"f0": true, "f1": false, "n0": ""}', '{"f0": true, "n0": "", "f1": false}'
-    assert_language(form(8, is_interleaved=False), [apart], [together, '{"f0": true}'])
-    assert_language(form(30, is_interleaved=False), [together], [apart, '{"f0": true}'])
+    few, many = form(8, is_interleaved=False), form(30, is_interleaved=False)
+    assert_language(few, [apart], [together, '{"f0": true}'], key_order="schema")
+    assert_language(many, [together], [apart, '{"f0": true}'], key_order="schema")
+    assert_language(few, [apart, together], ['{"f0": true}'])
 
 
 def test_many_rules_that_need_one_key():

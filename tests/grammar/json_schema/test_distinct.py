@@ -34,8 +34,11 @@ def test_any_order_reaches_constants_and_free_values():
 def test_a_count_is_never_met_by_repeating_a_key():
     schema = {"properties": {"a": {}}, "minProperties": 3, "maxProperties": 4}
     accepted = ['{"a":1,"x":1,"y":1}', '{"x":1,"y":1,"":1,"xy":1}']
-    rejected = ['{"a":1,"x":1,"x":1}', '{"x":1,"y":1,"\\u0078":1}', '{"x":1,"y":1,"a":1}', "{}"]
-    assert_language(schema, accepted, [*rejected, json.dumps(dict.fromkeys("abcde", 1))])
+    rejected = ['{"a":1,"x":1,"x":1}', '{"x":1,"y":1,"\\u0078":1}', "{}"]
+    rejected.append(json.dumps(dict.fromkeys("abcde", 1)))
+    late = '{"x":1,"y":1,"a":1}'
+    assert_language(schema, accepted, [*rejected, late], key_order="schema")
+    assert_language(schema, [*accepted, late], rejected)
 
 
 def test_a_later_key_cannot_replace_the_value_that_fails_a_schema():

@@ -9,6 +9,7 @@ from tests import support
 from tests.support import assert_language, guide_for
 
 CHECKER = jsonschema.Draft202012Validator.FORMAT_CHECKER
+spell = json.JSONEncoder(ensure_ascii=False).encode
 EXAMPLES = {
     "date": (["2024-02-29", "0001-01-01"], ["2100-02-29", "2024-04-31", "2024-1-01"]),
     "time": (["23:59:59.5+01:00", "00:00:00z"], ["24:00:00Z", "12:00:00", "12:00:60Z"]),
@@ -35,7 +36,7 @@ EXAMPLES = {
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_examples_under_an_old_draft(name):
     schema = {"$schema": "http://json-schema.org/draft-04/schema#", "format": name}
-    accepted, rejected = ([*map(json.dumps, texts)] for texts in EXAMPLES[name])
+    accepted, rejected = ([*map(spell, texts)] for texts in EXAMPLES[name])
     assert_language(schema, [*accepted, "1"], rejected)
 
 

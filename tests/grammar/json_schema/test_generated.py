@@ -14,7 +14,7 @@ from tests.generators import few_values, random_schema, random_value, tangled_sc
 def check_schema(schema, values, vocabulary, rng):
     """Returns how many walks it checked. Only the order of keys may lose a valid value."""
     is_valid, walks = oracle.validator_of(schema).is_valid, 0
-    for key_order in ("any", "schema"):
+    for key_order in ("any", "required", "schema"):
         try:
             guide = json_guide(schema, vocabulary, key_order=key_order)
         except (UnsupportedError, LimitError):
@@ -29,7 +29,7 @@ def check_schema(schema, values, vocabulary, rng):
                 assert guide.accepts(text) == is_valid(value), (schema, value)
         if (text := support.random_walk(guide, rng, wander=10, limit=200)) is not None:
             assert is_valid(json.loads(text)), (schema, text)
-            assert key_order == "schema" or not oracle.has_repeated_keys(text), (schema, text)
+            assert key_order != "any" or not oracle.has_repeated_keys(text), (schema, text)
             walks += 1
     return walks
 

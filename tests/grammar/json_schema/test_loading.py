@@ -54,7 +54,7 @@ def test_the_error_names_the_limit(monkeypatch):
         Grammar.json(schema)
 
 
-@pytest.mark.parametrize("key_order", ["schema", "any"])
+@pytest.mark.parametrize("key_order", ["required", "schema", "any"])
 def test_optional_properties_load_in_linear_work(key_order):
     schema = KINDS["optional_properties"](10_000)
     with at_most_calls(40 * 10_000):

@@ -58,7 +58,8 @@ def test_any_json():
 def test_keys_come_in_order_of_first_appearance():
     schema = {"anyOf": [{"properties": {"z": {}}}], "properties": {"a": {}}, "required": ["r"]}
     accepted = ['{"z":1,"a":1,"r":1,"x":1}', '{"r":1}']
-    assert_language(schema, accepted, ['{"a":1,"z":1,"r":1}', '{"x":1,"r":1}', '{"r":1,"r":1}'])
+    rejected = ['{"x":1,"r":1}', '{"r":1,"r":1}']
+    assert_language(schema, accepted, ['{"a":1,"z":1,"r":1}', *rejected], key_order="schema")
 
 
 def test_extra_keys():
@@ -337,7 +338,8 @@ def test_a_document_may_start_with_its_metadata(more):
     schema = {"properties": {"a": {"type": "integer"}}, **more}
     text = '{"$schema": "x", "$id": "y", "a": 1}'
     rejected = ['{"$schema": "x", "a": ""}', '{"$schema": "x", }', '{"x": 1, "a": 1}']
-    assert_language(schema, [text, '{"a": 1, "$schema": 1}'], rejected)
+    assert_language(schema, [text, '{"a": 1, "$schema": 1}'], rejected, key_order="schema")
+    assert_language(schema, [text, '{"x": 1, "a": 1}'], rejected[:2])
     assert_language(schema, [], [text], extra_keys=False)
     assert_language(schema | {"additionalProperties": {"type": "integer"}}, [], [text])
 

@@ -71,7 +71,7 @@ def record(required=(), closed=False, **properties):
         ),
     ],
 )
-@pytest.mark.parametrize("key_order", ["schema", "any"])
+@pytest.mark.parametrize("key_order", ["required", "schema", "any"])
 def test_no_spelling_hides_a_repeat(items, accepted, rejected, key_order):
     assert_language(unique(items), accepted, rejected, key_order=key_order)
 
@@ -122,7 +122,9 @@ def test_generated_items():
         items = rng.choice([*options, {"anyOf": options}, {"type": "array", "items": parts[0]}])
         schema = unique(items, minItems=3) | {"$defs": {"a": record(a=TAGS)}}
         try:
-            guide = json_guide(schema, vocabulary, key_order=rng.choice(["schema", "any"]))
+            guide = json_guide(
+                schema, vocabulary, key_order=rng.choice(["required", "schema", "any"])
+            )
         except GrammarError:
             continue
         if text := support.random_walk(guide, rng, wander=0, limit=300):

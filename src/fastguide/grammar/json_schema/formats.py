@@ -12,6 +12,7 @@ class Format(NamedTuple):
     narrow: str
     wide: str
     max_length: int | None = None
+    has_escapes: bool = False  # Whether a `narrow` string can hold what JSON has to escape.
 
 
 def lower(pattern: str) -> Expression:
@@ -169,8 +170,8 @@ FORMATS = {
     "time": Format(_LOCAL_TIME + OFFSET, _WIDE_TIME),
     "date-time": Format(f"{DATE}[Tt]{_LOCAL_TIME}{OFFSET}", f"{_WIDE_DATE}[Tt ]{_WIDE_TIME}"),
     "duration": Format(_duration(), "[+-]?[Pp][^]*"),
-    "email": Format(_email(""), _WIDE_EMAIL),
-    "idn-email": Format(_email(r"\x80-\u{10ffff}"), _WIDE_EMAIL),
+    "email": Format(_email(""), _WIDE_EMAIL, has_escapes=True),
+    "idn-email": Format(_email(r"\x80-\u{10ffff}"), _WIDE_EMAIL, has_escapes=True),
     "hostname": Format(_HOSTNAME, "[A-Za-z0-9.-]+", _MAX_HOSTNAME),
     "idn-hostname": Format(_IDN_HOSTNAME, r"[A-Za-z0-9.\x80-\u{10ffff}-]+", _MAX_HOSTNAME),
     "ipv4": _exactly(IPV4),
@@ -181,9 +182,11 @@ FORMATS = {
     "iri-reference": _iri(is_reference=True),
     "uri-template": Format(_uri_template(), _ANYTHING),
     "uuid": _exactly(f"{HEX}{{8}}(?:-{HEX}{{4}}){{3}}-{HEX}{{12}}"),
-    "json-pointer": _exactly(_POINTER),
-    "relative-json-pointer": Format(f"(?:[1-9]?[0-9])(?:#|{_POINTER})", "[0-9][^]*"),
-    "regex": Format(_regex(depth=3), _ANYTHING),
+    "json-pointer": Format(_POINTER, _POINTER, has_escapes=True),
+    "relative-json-pointer": Format(
+        f"(?:[1-9]?[0-9])(?:#|{_POINTER})", "[0-9][^]*", has_escapes=True
+    ),
+    "regex": Format(_regex(depth=3), _ANYTHING, has_escapes=True),
 }
 
 _SIGNED = {f"int{bits}": bits for bits in (8, 16, 32, 64, 128)} | {"int": 64}

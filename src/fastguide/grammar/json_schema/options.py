@@ -1,11 +1,15 @@
 """The options of `Grammar.json`."""
 
 from dataclasses import dataclass
+from typing import Literal, TypeAlias, get_args
 
 from fastguide import limits
 from fastguide.errors import LimitError
 from fastguide.grammar.input.files import Json
 from fastguide.grammar.json_schema.syntax import STYLES
+
+KeyOrder: TypeAlias = Literal["required", "schema", "any"]
+KEY_ORDERS = get_args(KeyOrder)
 
 # Keywords that only the schemas of Python types have.
 HIDDEN_CHECK = "pydantic"
@@ -28,7 +32,7 @@ class Options:
 
     whitespace: str = "flexible"
     extra_keys: bool | None = None
-    key_order: str = "schema"
+    key_order: str = "required"
     max_depth: int | None = None
     strict: bool = True
     is_python_type: bool = False
@@ -45,14 +49,19 @@ class Options:
             raise ValueError(f"whitespace must be one of {list(STYLES)}, got {self.whitespace!r}")
         if self.extra_keys is not None and not isinstance(self.extra_keys, bool):
             raise TypeError(f"extra_keys must be True, False or None, got {self.extra_keys!r}")
-        if self.key_order not in ("schema", "any"):
-            raise ValueError(f'key_order must be "schema" or "any", got {self.key_order!r}')
+        if self.key_order not in KEY_ORDERS:
+            raise ValueError(f"key_order must be one of {list(KEY_ORDERS)}, got {self.key_order!r}")
         if self.max_depth is not None and (type(self.max_depth) is not int or self.max_depth < 0):
             raise ValueError(f"max_depth must be None or an integer from 0, got {self.max_depth!r}")
         if (self.max_depth or 0) > limits.MAX_DEPTH:
             raise LimitError(
                 f"max_depth may be at most {limits.MAX_DEPTH}", hint="None sets no limit"
             )
+
+    @property
+    def has_distinct_extras(self) -> bool:
+        """Whether extra keys are remembered, so that none comes twice."""
+        return self.key_order == "any"
 
     @property
     def closes_objects(self) -> bool:

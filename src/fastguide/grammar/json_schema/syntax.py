@@ -48,6 +48,7 @@ class Style:
 
     is_xgrammar = False  # Whether scalars are spelled only as XGrammar spells them.
     is_untyped = False  # Whether a string can have the same text as another value.
+    has_json_strings = True
     boolean = BOOLEAN
     null = NULL
 
@@ -82,6 +83,10 @@ class Style:
         if values is ex.ANY_TEXT:
             return ANY_STRING
         return ex.concat(QUOTE, ex.text(values, kinds.QUOTED))
+
+    def verbatim_string(self, texts: Expression) -> Expression:
+        """The strings that hold one of these texts as it is, with no escape added."""
+        return ex.frame(QUOTE, ex.concat(ex.text(self.comparable(texts)), QUOTE))
 
     def comparable(self, values: Expression) -> Expression:
         """Those of the values that `captured_string` can spell."""
@@ -168,6 +173,40 @@ class Style:
                 return ex.NOTHING
             values = {key: value for key, value in values.items() if is_text(key)}
         return ex.fields(self.braces, values, required, other, unnamed)
+
+    def required_in_order(
+        self,
+        values: dict[str, Expression],
+        required: Container[str],
+        in_turn: Container[str],
+        other: Expression = ex.NOTHING,
+        unnamed: Expression = ex.NOTHING,
+    ) -> Expression:
+        """As `in_order`, but only some required members keep it, and the rest may stand anywhere.
+
+        Extra members wait for those `in_turn`, which they could otherwise put off for ever.
+        """
+        if all(map(in_turn.__contains__, values)):
+            return self.in_order(values, required, other, unnamed)
+        members = [
+            Member(
+                self.entry(key, value), int(key in required), 1, kinds.IN_TURN * (key in in_turn)
+            )
+            for key, value in values.items()
+        ]
+        if (extra := self.extra_member(values, other, unnamed)) is not ex.NOTHING:
+            members.append(Member(extra, flags=kinds.IN_TURN))
+        may_be_empty = not any(map(required.__contains__, values))
+        return self.object(self.any_order(members), may_be_empty)
+
+    def extra_member(
+        self, named: Iterable[str], other: Expression, unnamed: Expression
+    ) -> Expression:
+        """A member that matches `other`, or that has no such name and a value of `unnamed`."""
+        if unnamed is ex.NOTHING:
+            return other
+        keys = self.writable_keys(ex.complement(ex.words(filter(is_text, named))), is_free=True)
+        return ex.union(other, self.member(keys, unnamed))
 
     def open_document(self, values: dict[str, Expression], unnamed: Expression) -> Expression:
         """The outermost object, if it requires no key and admits any other.

@@ -24,6 +24,11 @@ def lower(pattern: str, is_pydantic: bool = False) -> Expression:
     return expression
 
 
+def unflattened(pattern: str) -> Expression:
+    """As `lower`, but with parts that can be rewritten."""
+    return whole_text(read(pattern, dialects.ECMA)[0], is_search=True)
+
+
 def whole(pattern: str) -> Expression:
     """The texts that are a match, which is how XGrammar reads a schema's pattern."""
     rest = _LEADING_FLAGS.sub("", pattern, count=1)

@@ -18,7 +18,7 @@ from sglang.srt.runtime_context import get_serving
 
 from fastguide import Guide, Vocabulary, limits
 from fastguide.integrations.host_checks import check_attributes, check_parameters
-from fastguide.integrations.request_grammar import Constraint
+from fastguide.integrations.request_grammar import Constraint, served_key_order
 from fastguide.integrations.sglang.grammar import GuidedRequest, Model
 
 _HOST = "SGLang"
@@ -76,6 +76,7 @@ class Backend(BaseGrammarBackend):  # type: ignore[misc]
         self._constraint = functools.partial(
             Constraint,
             whitespace="compact" if is_compact else "flexible",
+            key_order=served_key_order(),
             is_xgrammar=is_like_xgrammar,
         )
         # Under strict thinking, requests without a grammar have masks too.

@@ -10,8 +10,9 @@ from typing import Any, Literal
 from fastguide.grammar.cfg.source import read_text
 from fastguide.grammar.choice import read_choices
 from fastguide.grammar.json_schema import read_schema
+from fastguide.grammar.json_schema.options import KeyOrder
 from fastguide.grammar.tools.structural_tags import read_spec
-from fastguide.integrations.request_grammar import Constraint
+from fastguide.integrations.request_grammar import Constraint, served_key_order
 from fastguide.integrations.vllm.settings import SWITCH, is_on
 
 ANY_OBJECT = '{"type": "object"}'
@@ -49,7 +50,7 @@ def guided_args(
     structural_tag: Any = None,
     whitespace: Literal["flexible", "compact", "spaced"] | None = None,
     extra_keys: bool | None = None,
-    key_order: Literal["schema", "any"] | None = None,
+    key_order: KeyOrder | None = None,
     max_depth: int | None = None,
     after: str | None = None,
     finish: bool = False,
@@ -116,7 +117,7 @@ def read_constraint(extra_args: Mapping[str, Any] | None) -> Constraint | None:
         source if isinstance(source, str) else dumps(source),
         fields.get("whitespace", "flexible"),
         fields.get("extra_keys"),
-        fields.get("key_order", "schema"),
+        fields.get("key_order") or served_key_order(),
         fields.get("max_depth"),
         fields.get("python_type", False),
         fields.get("after"),

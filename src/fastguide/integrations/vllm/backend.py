@@ -16,7 +16,7 @@ from vllm.v1.structured_output.request import get_structured_output_key
 
 from fastguide import Guide, Matcher, allocate_bitmask, apply_bitmask
 from fastguide.grammar.tools.structural_tags import read_spec, schemas_in
-from fastguide.integrations.request_grammar import Constraint
+from fastguide.integrations.request_grammar import Constraint, served_key_order
 from fastguide.integrations.vllm.arguments import ANY_OBJECT, wants_finish
 from fastguide.integrations.vllm.metrics import metrics
 from fastguide.integrations.vllm.model import ServedModel
@@ -105,6 +105,7 @@ class Hooks(NamedTuple):
             text,
             "compact" if is_compact else "flexible",
             False if is_closed else None,
+            served_key_order(),
             is_xgrammar=self.is_like_xgrammar,
         )
 

@@ -49,8 +49,10 @@ def register() -> None:
         raise _incompatible_version(f"a grammar's methods differ in {sorted(changed)}")
 
     from fastguide import Vocabulary, choice_guide
+    from fastguide.integrations.request_grammar import served_key_order
     from fastguide.integrations.vllm import backend
 
+    served_key_order()  # A misspelt one stops the server, and not each request.
     finishes = is_on(FINISH)
     hooks = backend.Hooks(validate, finishes, is_on(LIKE_XGRAMMAR))
     # A first guide compiles the kernels, for which no request should have to wait.

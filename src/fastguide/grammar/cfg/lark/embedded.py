@@ -1,6 +1,7 @@
 """The parts of llguidance's dialect that are written in JSON."""
 
 import itertools
+from collections.abc import Mapping
 from typing import Any
 
 from fastguide.errors import GrammarError, with_context
@@ -9,6 +10,7 @@ from fastguide.grammar.cfg.lark.syntax import Part, Source
 from fastguide.grammar.cfg.substrings import substrings
 from fastguide.grammar.input.files import parse_json
 from fastguide.grammar.input.work import spend
+from fastguide.grammar.json_schema.options import KEY_ORDERS
 from fastguide.grammar.regex import tree
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
@@ -38,7 +40,12 @@ def lower_schema(given: object, name: str) -> Expression:
             raise GrammarError("expected an object")
         schema = json_schema.read_schema(given)[0]
         settings = schema.get("x-guidance") if isinstance(schema, dict) else None
-        options = json_schema.Options(_whitespace(settings), allows_point=False)
+        settings = settings if isinstance(settings, dict) else {}
+        key_order = settings.get("key_order", "required")
+        if key_order not in KEY_ORDERS:
+            raise GrammarError(f"the key_order of x-guidance must be one of {list(KEY_ORDERS)}")
+        whitespace = _whitespace(settings)
+        options = json_schema.Options(whitespace, key_order=str(key_order), allows_point=False)
         expression = json_schema.lower_schema(schema, options)[0]
         if expression is ex.NOTHING:
             raise json_schema.explain_unsatisfiable(schema, options)
@@ -47,8 +54,8 @@ def lower_schema(given: object, name: str) -> Expression:
     return expression
 
 
-def _whitespace(settings: object) -> str:
-    if not isinstance(settings, dict) or settings.get("whitespace_flexible", True):
+def _whitespace(settings: Mapping[str, object]) -> str:
+    if settings.get("whitespace_flexible", True):
         return "flexible"
     separators = settings.get("item_separator", ","), settings.get("key_separator", ":")
     if separators not in ((",", ":"), (", ", ": ")) or settings.get("whitespace_pattern"):

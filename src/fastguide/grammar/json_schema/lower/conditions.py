@@ -22,7 +22,7 @@ from fastguide.grammar.json_schema.lower.keys import with_closing
 from fastguide.grammar.json_schema.lower.objects import Objects
 from fastguide.grammar.json_schema.normalise import shapes
 from fastguide.grammar.json_schema.normalise.shapes import Condition, Schema, Shape
-from fastguide.ir import expression as ex
+from fastguide.ir import expression as ex, kinds
 from fastguide.ir.expression import Expression, Member
 
 _FEW_CONDITIONS = 3
@@ -31,7 +31,10 @@ _MANY_GROUPS = 11  # So many independent ones are sure to have too many combinat
 _MULTIPLYING_WORK = 60_000
 _MAX_STATES = 14_000
 _MAX_SHUFFLED_KEYS = 3
-_ABOUT_NAMED_KEYS = {"types", "properties", "required", "implied", "present", "choices", "sources"}
+_ABOUT_NAMED_KEYS = {
+    *("types", "properties", "required", "implied", "present"),
+    *("in_turn", "choices", "sources"),
+}
 
 
 class ManyConditions:
@@ -72,7 +75,7 @@ class ManyConditions:
         if math.prod(map(len, choices)) <= _FEW_ALTERNATIVES:  # Also if one cannot be met.
             return None
         groups = groups_of([*keys], choices)
-        is_ordered = self._objects.is_ordered(shape)
+        is_ordered = self._objects.key_order(shape) == "schema"
         # Otherwise some order of keys is lost, which multiplying out would keep.
         if not (is_ordered and keys.keys() <= declared.keys()) and len(groups) < _MANY_GROUPS:
             with self._normaliser.combinations.trial(_MULTIPLYING_WORK):
@@ -139,10 +142,8 @@ class _Form:
         more = ex.unordered(extras, style.before_next_key, style.close_object, 0, None)
         ends = more if extras else ex.NOTHING, style.close_object
         members = self._in_order(keys, choices, *ends, limit=_MAX_STATES)
-        if not self._objects.is_ordered(shape):
-            loose = (key for key in keys if key not in group_of)
-            entries = [Member(self._entry(key), int(shape.needs(key)), 1) for key in loose]
-            entries += map(self._block, groups)
+        if self._objects.key_order(shape) != "schema":
+            entries = self._blocks(keys, groups)
             blocks = ex.unordered(entries + extras, style.before_next_key, ends[1], 0, None)
             members = ex.union(members or ex.NOTHING, blocks)
         elif members is None:
@@ -152,12 +153,30 @@ class _Form:
         may_be_empty = not shape.min_properties and self._may_lack(keys, choices)
         return style.object(ex.concat(style.before_first_key, members), may_be_empty)
 
-    def _block(self, group: Group) -> Member:
+    def _blocks(self, keys: list[str], groups: list[Group]) -> list[Member]:
+        """A member for each group, and for each key in none. A group has its first key's turn."""
+        members = {
+            key: self._objects.named_member(self._shape, key, self._entry(key)) for key in keys
+        }
+        for group in groups:
+            in_turn = [key for key in group.keys if members[key].flags & kinds.IN_TURN]
+            leader = (in_turn or group.keys)[0]
+            members[leader] = self._block(group, in_turn)
+            for key in set(group.keys) - {leader}:
+                del members[key]
+        return [*members.values()]
+
+    def _block(self, group: Group, in_turn: list[str]) -> Member:
         is_small = len(group.keys) <= _MAX_SHUFFLED_KEYS
         orders = itertools.permutations(group.keys) if is_small else [group.keys]
-        entries = (self._in_order(keys, group.choices, ex.NOTHING, ex.BLANK) for keys in orders)
+        entries = (
+            self._in_order(keys, group.choices, ex.NOTHING, ex.BLANK)
+            for keys in orders
+            if [key for key in keys if key in in_turn] == in_turn
+        )
         is_needed = not self._may_lack(group.keys, group.choices)
-        return Member(ex.union(*filter(None, entries)), int(is_needed), 1)
+        flags = kinds.IN_TURN if in_turn else 0
+        return Member(ex.union(*filter(None, entries)), int(is_needed), 1, flags)
 
     def _may_lack(self, keys: Sequence[str], choices: list[Choice]) -> bool:
         return not any(map(self._shape.needs, keys)) and all(

@@ -1,5 +1,6 @@
 """What the parts of the lowering share: its settings, the depth limit, and scalars."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,8 +13,11 @@ from fastguide.grammar.json_schema.normalise.shapes import Schema, Shape
 from fastguide.grammar.json_schema.numbers import short_decimals
 from fastguide.grammar.json_schema.options import Options
 from fastguide.grammar.json_schema.resolve.references import Registry
+from fastguide.grammar.json_schema.styles.embedding import embed
+from fastguide.grammar.regex import ecma
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
+from fastguide.ir.program import preflatten
 
 NO_DEPTH_LIMIT = -1
 
@@ -31,7 +35,7 @@ class Context(NamedTuple):
         """
         if depth != NO_DEPTH_LIMIT:
             values = [value for value in values if _depth_of(value) <= depth]
-        is_ordered = self.options.key_order == "schema"
+        is_ordered = self.options.key_order != "any"
         return self.style.constants(values, is_ordered, allows_point and self.allows_point())
 
     def allows_point(self) -> bool:
@@ -43,7 +47,7 @@ def scalar_options(shape: Shape, allows_point: bool, style: syntax.Style) -> lis
     types = shape.types
     options = []
     if types & shapes.STRING:
-        options.append(style.string(string_values(shape)))
+        options.append(_strings(shape, style))
     if types & shapes.NUMBER:
         spellings = number_spellings(shape, allows_point)
         if style.is_xgrammar:
@@ -54,6 +58,24 @@ def scalar_options(shape: Shape, allows_point: bool, style: syntax.Style) -> lis
     if types & shapes.NULL:
         options.append(style.null)
     return options
+
+
+def _strings(shape: Shape, style: syntax.Style) -> Expression:
+    if shape.is_unescaped:
+        return style.verbatim_string(string_values(shape))
+    is_only_a_format = len(shape.patterns) == len(shape.escaped_formats) == 1 and not shape.excluded
+    # An escape makes a text longer than its value, so only an upper bound carries over to it.
+    if is_only_a_format and style.has_json_strings and shape.min_length <= 1:
+        texts = _with_escapes(*shape.escaped_formats)
+        return style.verbatim_string(string_values(shape.replace(patterns=(texts,))))
+    return style.string(string_values(shape))
+
+
+@functools.cache
+def _with_escapes(pattern: str) -> Expression:
+    """A format's strings as `json.dumps` writes them, less the quotes."""
+    strings = ecma.unflattened(f"^(?:{pattern})$")
+    return preflatten(embed(strings, ex.ANY_TEXT, has_escapes=True))
 
 
 def _as_xgrammar_spells(shape: Shape, spellings: Expression) -> Expression:

@@ -123,7 +123,7 @@ class _Lowering:
         identity, schema = self.normaliser.simplify(schema) if schema else ((), ())
         style = self.spelling.values
         if not schema and depth == NO_DEPTH_LIMIT and not style.is_untyped:
-            return _any_value(style, self.options.key_order)
+            return _any_value(style, self.options.has_distinct_extras)
         key = (identity, depth)
         if key in self._lowered:
             known = self._lowered[key] = self._lowered[key] or ex.rule()
@@ -171,23 +171,23 @@ class _Lowering:
 
 
 @functools.cache
-def prelude(whitespace: str, key_order: str) -> Prelude:
+def prelude(whitespace: str, has_distinct_keys: bool) -> Prelude:
     """The parts that nearly every schema has."""
     style = syntax.STYLES[whitespace]
     punctuation = [each for each in vars(style).values() if isinstance(each, Expression)]
     parts = *punctuation, *scalars(style)[True].values(), *scalars(style)[False].values()
-    return Prelude(_any_value(style, key_order), *parts)
+    return Prelude(_any_value(style, has_distinct_keys), *parts)
 
 
 @syntax.once_for_each_style
-def _any_value(style: syntax.Style, key_order: str) -> Expression:
+def _any_value(style: syntax.Style, has_distinct_keys: bool) -> Expression:
     value = ex.rule()
-    if key_order == "schema":
-        objects = style.in_order({}, (), unnamed=value)
-    else:
+    if has_distinct_keys:
         keys = style.writable_keys(ex.ANY_TEXT, is_free=True)
         member = Member(style.captured_member(keys, value), flags=kinds.DISTINCT)
         objects = style.object(style.any_order([member]), may_be_empty=True)
+    else:
+        objects = style.in_order({}, (), unnamed=value)
     others = [each for name, each in scalars(style)[True].items() if name != "integer"]
     ex.define(value, ex.union(*others, style.items(value, 0, None), objects))
     return value

@@ -28,15 +28,25 @@ class Objects:
         cases = self._cases(shape, classes, shape.witnesses, [])
         return ex.union(*[self._object(case, classes, extras, depth) for case, extras in cases])
 
-    def is_ordered(self, shape: Shape) -> bool:
-        return self._context.options.key_order == "schema" and not shape.has_any_order
+    def key_order(self, shape: Shape) -> str:
+        return "any" if shape.has_any_order else self._context.options.key_order
+
+    def named_member(self, shape: Shape, key: str, entry: Expression) -> Member:
+        """The member for a key that the shape names, with its place in the order."""
+        key_order = self.key_order(shape)
+        flags = 0
+        if key_order == "schema" and _is_declared(shape, key):
+            flags = kinds.IN_ORDER
+        elif key_order == "required" and key in shape.in_turn:
+            flags = kinds.IN_TURN
+        return Member(entry, int(shape.needs(key)), 1, flags)
 
     def other_members(self, shape: Shape, depth: int, named: Iterable[str]) -> list[Member]:
         """The members under other keys, for a shape that is closed already and has no witness."""
         members = []
         for each in self._classes.of(shape):
             keys = self._other_keys(each, named)
-            members += self._extra_entries(keys, each, [], not self.is_ordered(shape), depth)
+            members += self._extra_entries(keys, each, [], self.key_order(shape) == "any", depth)
         return [member for member in members if member.entry is not ex.NOTHING]
 
     def _cases(
@@ -81,18 +91,21 @@ class Objects:
         named = {key: value(member(shape, key), depth) for key in shape.named_keys()}
         needed = {**shape.required, **shape.present}
         is_counted = shape.min_properties > len(needed) or shape.max_properties is not None
-        is_ordered = self.is_ordered(shape)
-        if is_ordered and not (is_counted or extras or _has_loose_keys(shape, named)):
+        key_order = self.key_order(shape)
+        is_simple = not (is_counted or extras or _has_loose_keys(shape, named))
+        if is_simple and key_order == "schema":
             if is_root and not needed and not shape.rules:
                 return style.open_document(named, value((), depth))
             return style.in_order(named, needed, self._extra_member(classes, named, depth))
+        if is_simple and key_order == "required":
+            extra = self._extra_member(classes, named, depth)
+            return style.required_in_order(named, needed, shape.in_turn, extra)
 
-        entries = []
-        for key, each in named.items():
-            flags = kinds.IN_ORDER if is_ordered and _is_declared(shape, key) else 0
-            entries.append(Member(style.entry(key, each), int(key in needed), 1, flags))
+        entries = [
+            self.named_member(shape, key, style.entry(key, each)) for key, each in named.items()
+        ]
         # A repeated key must not count twice, or replace the value that a witness needs.
-        is_distinct = not is_ordered or bool(extras) or shape.min_properties > len(needed) + 1
+        is_distinct = key_order == "any" or bool(extras) or shape.min_properties > len(needed) + 1
         for number, key_class in enumerate(classes):
             musts = [values for chosen, values in extras if chosen == number]
             keys = self._other_keys(key_class, named)
@@ -115,12 +128,13 @@ class Objects:
 
         free = entry(())
         if not is_distinct or (free is ex.NOTHING and not musts):
-            return [Member(free)]
+            return [Member(free, flags=kinds.IN_TURN)]
         count = None if each.keys is ex.ANY_TEXT else count_texts(keys)
         if count is not None and count < len(musts):
             return [Member(ex.NOTHING, low=1)]
         required = [Member(entry(values), 1, 1, kinds.DISTINCT) for values in musts]
-        return [*required, Member(free, 0, count and count - len(musts), kinds.DISTINCT)]
+        flags = kinds.DISTINCT | kinds.IN_TURN
+        return [*required, Member(free, 0, count and count - len(musts), flags)]
 
     def _extra_member(
         self, classes: list[KeyClass], named: dict[str, Expression], depth: int

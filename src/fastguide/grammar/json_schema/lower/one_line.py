@@ -48,9 +48,10 @@ _KEYS_BY_INITIAL = [ex.concat(initial, ex.ANY_TEXT) for initial in _INITIALS]
 _KNOWN_FIELDS = frozenset(
     (
         *("types", "values", "excluded", "min_length", "max_length", "patterns"),
+        *("is_unescaped", "escaped_formats"),
         *("minimums", "maximums", "step", "avoided_steps", "is_machine_integer"),
         *("prefix_items", "items", "min_items", "max_items", "at_least", "at_most", "unique"),
-        *("properties", "required", "implied", "present", "rules", "witnesses"),
+        *("properties", "required", "implied", "present", "in_turn", "rules", "witnesses"),
         *("min_properties", "max_properties", "declared_patterns"),
         *("speaks_of_extras", "has_any_order", "conditions", "choices", "sources"),
     )

@@ -13,6 +13,7 @@ from fastguide.grammar.input.files import Json, JsonObject
 from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.lower.context import allows_point, inside, scalar_options
 from fastguide.grammar.json_schema.normalise import costs, shapes
+from fastguide.grammar.json_schema.normalise.key_order import keys_in_turn
 from fastguide.grammar.json_schema.normalise.keywords import TYPES, KeywordReader
 from fastguide.grammar.json_schema.normalise.normaliser import IN_PLACE, SIGNIFICANT, Normaliser
 from fastguide.grammar.json_schema.normalise.shapes import Schema, Shape
@@ -192,7 +193,7 @@ class Plain:
             return False
         if not {*map(type, properties), *map(type, required)} <= {str}:
             return False
-        return self._options.key_order == "schema" and properties.keys() >= set(required)
+        return self._options.key_order != "any" and properties.keys() >= set(required)
 
     def _object(self, place: Place, depth: int) -> Expression:
         value = place.keywords
@@ -205,9 +206,13 @@ class Plain:
             unnamed = self._value((), depth) if extras else ex.NOTHING
         else:
             unnamed = part(extras, place, "additionalProperties", depth)
-        if extras is True and place.parent is None and not value.get("required"):
+        required = set(listed := value.get("required", ()))
+        if self._options.key_order == "required":
+            in_turn = set(keys_in_turn(place, listed)) if listed else required
+            return self._style.required_in_order(named, required, in_turn, unnamed=unnamed)
+        if extras is True and place.parent is None and not required:
             return self._style.open_document(named, unnamed)
-        return self._style.in_order(named, set(value.get("required", ())), unnamed=unnamed)
+        return self._style.in_order(named, required, unnamed=unnamed)
 
 
 def _has_plain_items(value: JsonObject) -> bool:

@@ -157,11 +157,10 @@ class UniqueContainers:
         style = self._context.style
         depth = inside(self._depth)
         self._meter.charge(20 * len(later) + len(named))
-        flags = kinds.IN_ORDER if self._objects.is_ordered(shape) else 0
         members = []
         for key in later:
             value = self._context.value(self._line.member_schema(shape, key), depth)
-            members.append(Member(style.entry(key, value), int(shape.needs(key)), 1, flags))
+            members.append(self._objects.named_member(shape, key, style.entry(key, value)))
         if not one_line.is_full(shape):
             members += self._objects.other_members(shape, depth, named)
         return style.any_order(members) if members else ex.NOTHING

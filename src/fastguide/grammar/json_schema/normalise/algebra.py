@@ -101,7 +101,8 @@ class Algebra:
             return self._settle(shape)
         with self.normaliser.combinations.trial(_STRING_WORK):
             return self._settle(shape)
-        return [Shape(types=shapes.STRING, patterns=(self._strings(shape),))]
+        patterns = (self._strings(shape),)
+        return [Shape(types=shapes.STRING, patterns=patterns, is_unescaped=shape.is_unescaped)]
 
     def strings(self, schema: Schema) -> Expression:
         """The strings that satisfy a schema, as an expression over code points."""

@@ -152,7 +152,11 @@ def container_shape(value: JsonArray | JsonObject) -> Shape:
         members = {key: (constant(member),) for key, member in value.items()}
         keys = dict.fromkeys(value)
         return Shape(
-            types=shapes.OBJECT, properties=members, required=keys, max_properties=len(value)
+            types=shapes.OBJECT,
+            properties=members,
+            required=keys,
+            in_turn=keys,
+            max_properties=len(value),
         )
     items = tuple((constant(item),) for item in value)
     return Shape(types=shapes.ARRAY, prefix_items=items, min_items=len(value), max_items=len(value))

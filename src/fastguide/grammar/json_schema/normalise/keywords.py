@@ -14,6 +14,7 @@ from fastguide.grammar.input.files import Json, are_strings
 from fastguide.grammar.json_schema import formats
 from fastguide.grammar.json_schema.multiples import is_enforceable
 from fastguide.grammar.json_schema.normalise import costs, shapes
+from fastguide.grammar.json_schema.normalise.key_order import keys_in_turn
 from fastguide.grammar.json_schema.normalise.scalars import number_spellings
 from fastguide.grammar.json_schema.normalise.shapes import (
     NEVER,
@@ -34,6 +35,7 @@ from fastguide.grammar.json_schema.options import (
 )
 from fastguide.grammar.json_schema.resolve.places import UNDECLARED, Place
 from fastguide.grammar.json_schema.resolve.references import Registry
+from fastguide.grammar.json_schema.styles.guarded import needs_no_escapes
 from fastguide.grammar.regex import ecma
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
@@ -178,6 +180,9 @@ class KeywordReader:
 
     def _pattern(self, shape: Shape, keyword: Place, schema: Place) -> None:
         shape.patterns += (self.regex(keyword.value, keyword),)
+        # Python types state their formats as patterns.
+        if self._options.is_python_type and needs_no_escapes(shape.patterns[-1]):
+            shape.is_unescaped = True
 
     def _format(self, shape: Shape, keyword: Place, schema: Place) -> None:
         if not isinstance(keyword.value, str):
@@ -185,6 +190,10 @@ class KeywordReader:
         if known := formats.FORMATS.get(keyword.value):
             is_wide = schema.scope.is_wide
             shape.patterns += (formats.lower(known.wide if is_wide else known.narrow),)
+            if known.has_escapes and not is_wide:
+                shape.escaped_formats += (known.narrow,)
+            elif not is_wide:
+                shape.is_unescaped = True
             if known.max_length and not is_wide:
                 own = shape.max_length
                 shape.max_length = known.max_length if own is None else min(own, known.max_length)
@@ -202,6 +211,7 @@ class KeywordReader:
     def _number_text(self, shape: Shape, keyword: Place, schema: Place) -> None:
         if self._options.is_python_type:
             shape.patterns += (number_spellings(self.read(keyword), allows_point=False),)
+            shape.is_unescaped = True
 
     def _json_text(self, shape: Shape, keyword: Place, schema: Place) -> None:
         if self.json_text:
@@ -248,6 +258,7 @@ class KeywordReader:
 
     def _required(self, shape: Shape, keyword: Place, schema: Place) -> None:
         shape.required = key_list(keyword)
+        shape.in_turn = dict.fromkeys(keys_in_turn(schema, shape.required))
 
     def _pattern_properties(self, shape: Shape, keyword: Place, schema: Place) -> None:
         found = self.key_patterns(schema)

@@ -44,7 +44,7 @@ class Normaliser:
         )
         self._known: dict[Hashable, list[Shape] | None] = {}  # None while it is being worked out.
         self._targets: dict[Hashable, Place | None] = {}
-        self._is_ordered = options.key_order == "schema"
+        self._is_ordered = options.key_order != "any"
         self.combinations = combinations_meter()
         self.spend = self.combinations.charge
         self.charge = registry.meter.charge

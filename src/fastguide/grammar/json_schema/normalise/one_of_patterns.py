@@ -16,7 +16,7 @@ from fastguide.grammar.json_schema.normalise.shapes import Shape
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 
-_OF_STRINGS = {"types", "patterns", "min_length", "max_length"}
+_OF_STRINGS = {"types", "patterns", "min_length", "max_length", "is_unescaped", "escaped_formats"}
 _FEW_BRANCHES = 2
 _MAX_SEARCH = 200_000
 
@@ -44,7 +44,8 @@ def exactly_one(
     while len(halves) > 1:
         joined = [_join(a, b, meter) for a, b in zip(halves[::2], halves[1::2], strict=False)]
         halves = joined + halves[2 * len(joined) :]
-    strings = Shape(types=shapes.STRING, patterns=(halves[0].only_one,))
+    is_unescaped = all(shape.is_unescaped for branch in kept for shape in branch)
+    strings = Shape(types=shapes.STRING, patterns=(halves[0].only_one,), is_unescaped=is_unescaped)
     types = seen = 0  # Of other types, a branch has all the values or none.
     for ours, theirs in zip(map(_types, kept), map(_types, denied), strict=True):
         types = (types & ~theirs) | (ours & ~seen)

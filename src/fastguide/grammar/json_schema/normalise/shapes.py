@@ -73,6 +73,9 @@ class Shape:
     min_length: int = 0
     max_length: int | None = None
     patterns: tuple[Expression, ...] = ()
+    # A formatted string takes no needless escape, since one would let a model evade its format.
+    is_unescaped: bool = False  # One of the patterns is a format, and admits nothing to escape.
+    escaped_formats: tuple[str, ...] = ()  # The patterns of the other formats.
 
     prefix_items: tuple[Schema, ...] = ()
     items: Schema = ()
@@ -87,6 +90,7 @@ class Shape:
     # The same for keys that only a negated schema names. They have no place in the key order.
     implied: Mapping[str, Schema] = _NO_KEYS
     present: Mapping[str, None] = _NO_KEYS
+    in_turn: Mapping[str, None] = _NO_KEYS  # The required keys that keep their order by default.
     rules: tuple[Rule, ...] = ()  # Every such member has such a value.
     witnesses: tuple[Rule, ...] = ()  # Some such member has such a value.
     min_properties: int = 0
@@ -166,7 +170,7 @@ def _joined_members(a: Mapping[str, Schema], b: Mapping[str, Schema]) -> Mapping
 
 _LISTS = """
     minimums maximums avoided_steps patterns items at_least at_most rules witnesses
-    declared_patterns conditions sources
+    declared_patterns conditions sources escaped_formats
 """
 _MERGES: dict[str, Callable[..., object]] = {
     "types": operator.and_,
@@ -174,8 +178,9 @@ _MERGES: dict[str, Callable[..., object]] = {
     "step": common_step,
     "unique": lambda first, _: first,
     **dict.fromkeys(_LISTS.split(), _joined),
-    **dict.fromkeys(("excluded", "required", "present", "choices"), operator.or_),
+    **dict.fromkeys(("excluded", "required", "present", "in_turn", "choices"), operator.or_),
     **dict.fromkeys(("speaks_of_extras", "has_any_order", "is_machine_integer"), operator.or_),
+    "is_unescaped": operator.or_,
     **dict.fromkeys(("properties", "implied"), _joined_members),
     **dict.fromkeys(("min_length", "min_items", "min_properties"), max),
     **dict.fromkeys(("max_length", "max_items", "max_properties"), min),

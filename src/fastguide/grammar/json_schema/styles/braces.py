@@ -99,6 +99,10 @@ class Python(_Braces):
             self._between("'", narrowed(values, _NO_APOSTROPHE)),
         )
 
+    def verbatim_string(self, texts: Expression) -> Expression:
+        in_apostrophes = self._between("'", narrowed(texts, _NO_APOSTROPHE))
+        return ex.union(self._between('"', texts), in_apostrophes)
+
     def comparable(self, values: Expression) -> Expression:
         return narrowed(values, ex.intersection(UNESCAPED, self.unbarred))
 

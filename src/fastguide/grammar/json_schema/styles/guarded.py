@@ -101,8 +101,8 @@ class GuardedJson(Guarded):
     def string(self, values: Expression) -> Expression:
         if values is ex.ANY_TEXT:
             return self._any_string
-        if self.is_xgrammar and _needs_no_escapes(values):
-            return ex.concat(QUOTE, ex.text(self.comparable(values)), QUOTE)
+        if self.is_xgrammar and needs_no_escapes(values):
+            return self.verbatim_string(values)
         return self.captured_string(self.comparable(values))
 
     def comparable(self, values: Expression) -> Expression:
@@ -133,7 +133,7 @@ class GuardedJson(Guarded):
         if not self.barred:
             return super().in_order(values, required, other, unnamed)
         named = {key: each if self._can_spell(key) else ex.NOTHING for key, each in values.items()}
-        return super().in_order(named, required, _extra_member(self, values, other, unnamed))
+        return super().in_order(named, required, self.extra_member(values, other, unnamed))
 
     def _can_spell(self, value: str) -> bool:
         return self.is_writable(syntax.spell(value)[1:-1])
@@ -146,6 +146,11 @@ class GuardedJson(Guarded):
 
 class Unquoted(Guarded):
     """A style whose keys are not JSON strings, so that `ex.fields` cannot spell its objects."""
+
+    has_json_strings = False
+
+    def verbatim_string(self, texts: Expression) -> Expression:
+        return self.string(texts)
 
     def writable_keys(self, keys: Expression, is_free: bool) -> Expression:
         names = IDENTIFIER if is_free and self.is_xgrammar else _BARE_KEY
@@ -167,7 +172,7 @@ class Unquoted(Guarded):
         # From the end backwards: the members from here on, and what may follow an earlier one.
         members = ex.NOTHING
         rest = self.close_object
-        if (other := _extra_member(self, values, other, unnamed)) is not ex.NOTHING:
+        if (other := self.extra_member(values, other, unnamed)) is not ex.NOTHING:
             rest = ex.concat(ex.repeat(ex.concat(self.before_next_key, other)), rest)
             members = ex.concat(other, rest)
         may_end = True
@@ -186,17 +191,8 @@ def unreadable_key(key: str) -> UnsupportedError:
     )
 
 
-def _extra_member(
-    style: Style, named: dict[str, Expression], other: Expression, unnamed: Expression
-) -> Expression:
-    if unnamed is ex.NOTHING:
-        return other
-    keys = style.writable_keys(ex.complement(ex.words(filter(is_text, named))), is_free=True)
-    return ex.union(other, style.member(keys, unnamed))
-
-
 @memoize(maxsize=512)
-def _needs_no_escapes(values: Expression) -> bool:
+def needs_no_escapes(values: Expression) -> bool:
     if values.kind == kinds.LENGTH and values.operands[0] is ex.ANY_TEXT:
         return False
     return check_emptiness(ex.text(ex.intersection(values, ex.complement(UNESCAPED))))[0]
