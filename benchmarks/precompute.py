@@ -21,6 +21,7 @@ def main() -> None:
     parser.add_argument("--rival-every", type=int, default=20, help="of those, for outlines-core")
     parser.add_argument("--timeout", type=float, default=5, help="for outlines-core, in seconds")
     parser.add_argument("--failures", action="store_true", help="list the schemas that do not fit")
+    parser.add_argument("--key-order", default="required")
     arguments = parser.parse_args()
     if arguments.data is None:
         parser.exit(message="skipped: set --data or FASTGUIDE_DATA to a jsonschemabench checkout\n")
@@ -33,7 +34,9 @@ def main() -> None:
     for number, case in enumerate(inputs.maskbench_cases(arguments.data, arguments.every)):
         began, guide = perf_counter(), None
         with contextlib.suppress(GrammarError):
-            guide = json_guide(case.schema, tokenizer, extra_keys=False, max_depth=8)
+            guide = json_guide(
+                case.schema, tokenizer, extra_keys=False, max_depth=8, key_order=arguments.key_order
+            )
         if guide is None:
             outcomes["do not compile"] += 1
             continue

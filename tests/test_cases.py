@@ -25,6 +25,7 @@ TOO_MUCH_FOR_AN_FSM = {
     "lark-exponent-across-tokens",
     "lark-ambiguous-nullable",
     "metaschema-ref",
+    "many-conditions",
 }
 
 

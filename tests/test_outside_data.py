@@ -69,14 +69,16 @@ def test_maskbench_finishes_within_a_budget(key_order, every, data_folder):
             assert oracle.validator_of(case.schema).is_valid(json.loads(text)), (case.name, text)
 
 
-def test_maskbench_has_the_same_masks_when_precomputed(data_folder):
+@pytest.mark.parametrize(("key_order", "share"), [("schema", 0.8), ("required", 0.6)])
+def test_maskbench_has_the_same_masks_when_precomputed(key_order, share, data_folder):
     rng, vocabulary, fitted = random.Random(0), support.awkward_vocabulary(), []
     cases = list(inputs.maskbench_cases(data_folder, 29))
-    for _, guide in corpus.guides(cases, vocabulary, extra_keys=False, max_depth=8):
+    options = {"extra_keys": False, "max_depth": 8, "key_order": key_order}
+    for _, guide in corpus.guides(cases, vocabulary, **options):
         with contextlib.suppress(LimitError):
             fitted.append(guide.precompute(max_bytes=4 << 20))
             support.assert_fsm_follows(fitted[-1], guide, rng)
-    assert len(fitted) > 0.8 * len(cases)
+    assert len(fitted) > share * len(cases)
 
 
 def test_the_official_suite_is_sound_and_as_exact_as_listed(data_folder):

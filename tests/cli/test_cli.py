@@ -179,7 +179,7 @@ def test_a_file_of_prompts_to_json_lines(tmp_path, capsys):
     assert [each.pop("line") for each in records] == [1, 3, 5, 7, 9, 11]
     assert records[:3] == records[3:]
     assert records[0]["value"] == {"word": "time"}
-    assert "limit of 3 tokens" in records[0]["warning"]
+    assert "warning" not in records[0]  # The model would have ended there without the limit.
     assert "the prompt has" in records[1]["error"]
     assert (records[2]["id"], records[2]["value"]) == ("x", {"word": "much"})
     assert "2 of 6 prompts failed" in captured.err

@@ -78,20 +78,16 @@ def test_the_text_is_that_of_generate_with_the_same_guide(name, options):
     assert texts == models.tokenizer().batch_decode(new, skip_special_tokens=True)
 
 
-def test_a_tight_limit_gives_valid_values_and_warns_of_exactly_the_limited():
-    prompts, pattern = [f"Count to {n * n}" for n in range(200)], "[a-e]{1,9}[.]"
+def test_a_tight_limit_gives_valid_values_and_warns_of_exactly_those_that_it_changed():
+    prompts, pattern = [f"Count to {n * n}" for n in range(200)], re.compile("[a-e]{1,9}[.]")
     with warnings.catch_warnings(record=True, action="default") as caught:
         for _ in range(2):  # Python would show a warning only once.
-            values = generator_of()(prompts, re.compile(pattern), max_new_tokens=7, batch_size=100)
-    guide = regex_guide(pattern, models.tokenizer())
-    processor = guide.processor(max_new_tokens=7)
-    models.model().generate(
-        **models.inputs_of(prompts), logits_processor=[processor], max_new_tokens=7
-    )
-    limited = [row for row, each in enumerate(processor.was_limited) if each]
-    assert all(re.fullmatch(pattern, each) for each in values)
-    assert 0 < len(limited) < len(values) == 200
-    assert sorted(each.message.row for each in caught) == sorted(limited * 2)
+            values = generator_of()(prompts, pattern, max_new_tokens=7, batch_size=100)
+    unlimited = generator_of()(prompts, pattern, batch_size=100)
+    changed = [row for row, each in enumerate(values) if each != unlimited[row]]
+    assert all(map(pattern.fullmatch, values))
+    assert 0 < len(changed) < len(values) == 200
+    assert sorted(each.message.row for each in caught) == sorted(changed * 2)
     assert all(f"row {each.message.row}:" in str(each.message) for each in caught)
 
 

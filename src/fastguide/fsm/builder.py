@@ -65,8 +65,9 @@ def build(
     except LimitError as error:
         raise LimitError(
             f"the FSM is too large: {error.cause}",
-            hint='a smaller max_depth, whitespace="compact" or key_order="schema" can help, and so '
-            "can dropping a length bound beside a pattern, or uniqueItems over a large enum",
+            hint='an object with ten or more optional keys needs key_order="schema". A smaller '
+            'max_depth or whitespace="compact" can help, and so can dropping a length bound '
+            "beside a pattern, or uniqueItems over a large enum",
         ) from None
     actions = _contents(graph, "actions", layout.ACTION_LENGTH)
     return Tables(words, _start(graph.start, actions), depth)

@@ -10,10 +10,13 @@ from fastguide.automaton.arena import (
     descend,
     memo_get,
     memo_put,
+    pop,
+    push,
 )
-from fastguide.automaton.nodes import head_and_tail
+from fastguide.automaton.nodes import head_and_tail, pair
 from fastguide.automaton.search import HAS_SINGLE_BYTES
 from fastguide.automaton.transitions import try_step
+from fastguide.automaton.unordered import unfold
 from fastguide.fsm import layout
 from fastguide.fsm.counters import SEVERAL, Counts, counted_in, with_capped_count
 from fastguide.fsm.stack_depth import is_frame
@@ -104,6 +107,26 @@ def _is_call(guide: GuideTables, head: int, tail: int) -> bool:
 
 
 @linked
+def _without_last_key(arena: Arena, node: int) -> int:
+    """Unfold an UNORDERED node that ends a concatenation.
+
+    That node tells which member came last. Unfolded, it only tells which are left, so all the
+    orders of the same keys share their states.
+    """
+    base = arena.stack.size
+    last = node
+    while arena.nodes[last].kind == kinds.CONCAT:
+        push(arena, arena.nodes[last].left)
+        last = arena.nodes[last].right
+    if arena.nodes[last].kind == kinds.UNORDERED:
+        node = unfold(arena, last)
+        while arena.stack.size > base:
+            node = pair(arena, pop(arena), node)
+    arena.stack.size = base
+    return node
+
+
+@linked
 def _return_place(graph: Graph, tail: int, target: int) -> int:
     """Return the index in `returns` for going on with `tail`, whose entry is `target`."""
     arena = graph.guide.arena
@@ -124,6 +147,7 @@ def _enter(graph: Graph, node: int, counted_before: int) -> int:
     """
     arena = graph.guide.arena
     counts = graph.counts
+    node = _without_last_key(arena, node)
     if node <= EPSILON or arena.status:
         return RETURNING if node == EPSILON else layout.DEAD
     counted = EMPTY if counted_before == MISSING else counted_in(arena, counts, node)

@@ -13,6 +13,8 @@ T = TypeVar("T")
 MAX_INDENT = 64
 _METADATA_KEYS = ("$schema", "$id", "$comment")
 
+CONTROLS = "".join(map(chr, range(32)))
+UNESCAPED = ex.repeat(ex.chars(charset.complement(charset.of(CONTROLS + '\\"'))))
 QUOTE = ex.literal('"')
 NULL = ex.literal("null")
 BOOLEAN = ex.literals(["true", "false"])
@@ -64,7 +66,7 @@ class Style:
         self.comma = ex.concat(ex.literal(","), after_comma)
         self.colon = ex.concat(ex.literal(":"), after_colon)
         self.before_first_key = QUOTE
-        self.before_next_key = ex.concat(self.comma, QUOTE)
+        self.before_next_key = ex.frame(self.comma, QUOTE)
         # The punctuation of `ex.items` and `ex.fields`.
         self.brackets = ex.links(
             self.open_array, self.empty_array_end, ex.BLANK, ex.BLANK, self.comma, self.close_array

@@ -25,7 +25,8 @@ from fastguide.grammar.json_schema.normalise.scalars import (
     string_values,
 )
 from fastguide.grammar.json_schema.normalise.shapes import NEVER, Schema, Shape
-from fastguide.grammar.json_schema.styles.guarded import CONTROLS, UNESCAPED, none_of, one_of
+from fastguide.grammar.json_schema.styles.guarded import none_of, one_of
+from fastguide.grammar.json_schema.syntax import CONTROLS, UNESCAPED
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 

@@ -15,7 +15,7 @@ from fastguide.grammar.json_schema import formats
 from fastguide.grammar.json_schema.multiples import is_enforceable
 from fastguide.grammar.json_schema.normalise import costs, shapes
 from fastguide.grammar.json_schema.normalise.key_order import keys_in_turn
-from fastguide.grammar.json_schema.normalise.scalars import number_spellings
+from fastguide.grammar.json_schema.normalise.scalars import needs_no_escapes, number_spellings
 from fastguide.grammar.json_schema.normalise.shapes import (
     NEVER,
     Rule,
@@ -35,7 +35,6 @@ from fastguide.grammar.json_schema.options import (
 )
 from fastguide.grammar.json_schema.resolve.places import UNDECLARED, Place
 from fastguide.grammar.json_schema.resolve.references import Registry
-from fastguide.grammar.json_schema.styles.guarded import needs_no_escapes
 from fastguide.grammar.regex import ecma
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression

@@ -3,13 +3,15 @@
 import itertools
 from fractions import Fraction
 
+from fastguide.automaton.queries import check_emptiness
+from fastguide.caches import memoize
 from fastguide.grammar.json_schema.digits import ZEROS, digit
 from fastguide.grammar.json_schema.multiples import POINT_ZEROS, Forms, shortest_forms
 from fastguide.grammar.json_schema.normalise import shapes
 from fastguide.grammar.json_schema.normalise.shapes import Shape
 from fastguide.grammar.json_schema.numbers import Bound, common_step, limits_of, number
-from fastguide.grammar.json_schema.syntax import is_text
-from fastguide.ir import expression as ex
+from fastguide.grammar.json_schema.syntax import UNESCAPED, is_text
+from fastguide.ir import expression as ex, kinds
 from fastguide.ir.expression import Expression
 
 _ONE = Fraction(1)
@@ -25,6 +27,13 @@ def string_values(shape: Shape) -> Expression:
     if shape.min_length or shape.max_length is not None:
         return ex.with_length(values, shape.min_length, shape.max_length)
     return values
+
+
+@memoize(maxsize=512)
+def needs_no_escapes(values: Expression) -> bool:
+    if values.kind == kinds.LENGTH and values.operands[0] is ex.ANY_TEXT:
+        return False
+    return check_emptiness(ex.text(ex.intersection(values, ex.complement(UNESCAPED))))[0]
 
 
 def number_spellings(shape: Shape, allows_point: bool) -> Expression:

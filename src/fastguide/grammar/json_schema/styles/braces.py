@@ -6,9 +6,7 @@ from fastguide.errors import UnsupportedError
 from fastguide.grammar.input.files import Json
 from fastguide.grammar.json_schema.styles.embedding import embed
 from fastguide.grammar.json_schema.styles.guarded import (
-    CONTROLS,
     IDENTIFIER,
-    UNESCAPED,
     UNICODE_ESCAPE,
     Settings,
     Unquoted,
@@ -18,7 +16,7 @@ from fastguide.grammar.json_schema.styles.guarded import (
     string_body,
     unreadable_key,
 )
-from fastguide.grammar.json_schema.syntax import QUOTE, spell
+from fastguide.grammar.json_schema.syntax import CONTROLS, QUOTE, UNESCAPED, spell
 from fastguide.grammar.markers import avoiding, marker
 from fastguide.ir import charset, expression as ex, kinds
 from fastguide.ir.expression import Expression

@@ -3,17 +3,15 @@
 from collections.abc import Container
 from typing import NamedTuple
 
-from fastguide.automaton.queries import check_emptiness
-from fastguide.caches import memoize
 from fastguide.errors import UnsupportedError
 from fastguide.grammar.json_schema import syntax
+from fastguide.grammar.json_schema.normalise.scalars import needs_no_escapes
 from fastguide.grammar.json_schema.styles.embedding import embed
-from fastguide.grammar.json_schema.syntax import QUOTE, Gaps, Style, is_text
+from fastguide.grammar.json_schema.syntax import CONTROLS, QUOTE, UNESCAPED, Gaps, Style, is_text
 from fastguide.grammar.markers import avoiding
 from fastguide.ir import charset, expression as ex, kinds
 from fastguide.ir.expression import Expression
 
-CONTROLS = "".join(map(chr, range(32)))
 _IN_ESCAPES = '"/bfnrtu0123456789abcdefABCDEF'
 
 
@@ -51,7 +49,6 @@ def string_body(quote: str, escapes: Expression) -> Expression:
 
 
 UNICODE_ESCAPE, _SURROGATE_PAIR = _unicode_escapes()
-UNESCAPED = ex.repeat(none_of(CONTROLS + '\\"'))
 _JSON_BODY = string_body('"', ex.union(one_of('"\\/bfnrt'), UNICODE_ESCAPE, _SURROGATE_PAIR))
 
 _IDENTIFIER_START = "_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
@@ -189,10 +186,3 @@ def unreadable_key(key: str) -> UnsupportedError:
     return UnsupportedError(
         f"in this format, a reader cannot tell where {key!r} ends", hint="rename it"
     )
-
-
-@memoize(maxsize=512)
-def needs_no_escapes(values: Expression) -> bool:
-    if values.kind == kinds.LENGTH and values.operands[0] is ex.ANY_TEXT:
-        return False
-    return check_emptiness(ex.text(ex.intersection(values, ex.complement(UNESCAPED))))[0]
