@@ -32,6 +32,7 @@ nav:
   - tutorial.md
   - How to:
       - how-to/extracting.md
+      - how-to/right-answers.md
       - how-to/classifying.md
       - how-to/tools.md
       - how-to/streaming.md

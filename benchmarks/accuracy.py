@@ -7,6 +7,7 @@ Only from there on is the model run for it, by a plain loop that shares no code 
 import argparse
 import collections
 import datetime as dt
+import functools
 import json
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -46,7 +47,7 @@ class PlainLoop:
             if kept < len(self._read):
                 self._cache.crop(kept - len(self._read))
             given = torch.tensor([ids[kept:]])
-            output = self._model(given, past_key_values=self._cache, logits_to_keep=1)
+            output = self._model(given, cache=self._cache, logits_to_keep=1)
             self._read, self.known[tuple(ids)] = ids, output.logits[0, -1]
         return self.known[tuple(ids)]
 
@@ -250,16 +251,35 @@ def dates_and_numbers(bench: Bench, count: int) -> str:
     return report.table([*header, "wrong of those copied", "right values lost to errors"], rows)
 
 
+def descriptions(bench: Bench, data: Path, count: int) -> str:
+    """Prompts with no example, which do not name the keys."""
+    made = list(documents.documents(count, seed=1))
+    questions = list(answers.snips(data))[::4]
+    texts = [each.prompt.rpartition("\n\n")[0] for each in made]
+    texts += [each.chat[-1]["content"] for each in questions]
+    prompts = [f"Extract as JSON: {text}" for text in texts]
+    outputs = [each.typed for each in made] + [each.schema for each in questions]
+    rows = []
+    for describe in (False, True):
+        name = f"`describe={describe}`"
+        found = bench.kept(name, functools.partial(bench.ours, prompts, outputs, describe=describe))
+        judged = (list(judge(each, None, answer)) for each, answer in zip(made, found))  # noqa: B905
+        values = [(sum(v.outcome == "right" for v in each), len(each)) for each in judged]
+        slots = map(answers.slots_found, found[count:], (each.truth for each in questions))
+        rows.append([name, cell(values, share), cell(list(slots), f1)])
+    return report.table(["With no example", "dates and numbers, % right", "SNIPS slot F1"], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
-    parser.add_argument("--parts", nargs="+", default=["slots", "documents"])
+    parser.add_argument("--parts", nargs="+", default=["slots", "documents", "descriptions"])
     parser.add_argument("--bfcl-every", type=int, default=5, help="take every nth question")
     parser.add_argument("--documents", type=int, default=96)
     parser.add_argument("--store", type=Path, help="a file that keeps the answers, to resume a run")
     parser.add_argument("--data", type=Path, default=inputs.data_folder())
     arguments = parser.parse_args()
-    if arguments.data is None and "slots" in arguments.parts:
+    if arguments.data is None and arguments.parts != ["documents"]:
         parser.exit(message="skipped: set --data or FASTGUIDE_DATA to a folder with the samples\n")
     warnings.simplefilter("ignore", fastguide.RowWarning)
     report.print_setting("transformers", "xgrammar", "llguidance", "outlines-core")
@@ -268,6 +288,8 @@ def main() -> None:
         print(slots_and_calls(bench, arguments.data, arguments.bfcl_every), flush=True)
     if "documents" in arguments.parts:
         print(dates_and_numbers(bench, arguments.documents), flush=True)
+    if "descriptions" in arguments.parts:
+        print(descriptions(bench, arguments.data, arguments.documents // 2), flush=True)
 
 
 if __name__ == "__main__":

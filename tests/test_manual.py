@@ -1,7 +1,7 @@
 """The manual's pages run as they are written.
 
-A tiny random model stands in for the real one, but for the README and the tutorial, whose outputs
-are also checked on the model that they name.
+A tiny random model stands in for the real one, but for the README, the tutorial and the how-to
+pages, whose outputs are also checked on the model that they name.
 """
 
 import doctest
@@ -55,7 +55,9 @@ def test_a_page_runs(page, monkeypatch, capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", STAND_ALONE[:2], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page", [each for each in PAGES if each in STAND_ALONE], ids=lambda page: page.stem
+)
 def test_a_page_prints_what_it_shows_on_the_real_model(page, capsys):
     def show(message, category, *_):
         if category is fastguide.RowWarning:
@@ -67,7 +69,11 @@ def test_a_page_prints_what_it_shows_on_the_real_model(page, capsys):
         warnings.showwarning = show
         for code, shown in snippets:
             exec(compile(code, page, "exec", dont_inherit=True), names)
-            assert capsys.readouterr().out == shown
+            printed = capsys.readouterr().out
+            if ".stream(" in code:  # Its steps depend on timings, and only the last is sure.
+                assert printed.endswith("".join(shown.splitlines(keepends=True)[-1:]))
+            else:
+                assert printed == shown
 
 
 @pytest.mark.parametrize("name", [each for each in fastguide.__all__ if each != "limits"])

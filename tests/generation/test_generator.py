@@ -162,6 +162,19 @@ def test_the_schema_can_be_put_in_the_prompt():
     assert "passport" not in prompt_seen(lambda each: each("Who?", Person))
 
 
+def test_a_description_has_nested_keys_and_comes_before_the_text():
+    class Team(BaseModel):
+        members: Annotated[list[Person], Field(max_length=1)]
+        colour: Colour | None
+
+    class Tree(BaseModel):
+        twigs: Annotated[list["Tree"], Field(max_length=0, description="Left to right")]
+
+    seen = prompt_seen(lambda each: each("Who?", Team, describe=True))
+    assert re.search(r"- members.*\n  - name.*passport\n.*120.*\n- colour.*dark.*\n\nWho", seen)
+    assert "Left to right" in prompt_seen(lambda each: each("Who?", Tree, describe=True))
+
+
 def test_tools_can_be_put_in_the_prompt_of_a_template_that_ignores_them():
     def renew(passport: bool): ...
 
@@ -169,6 +182,12 @@ def test_tools_can_be_put_in_the_prompt_of_a_template_that_ignores_them():
     seen = prompt_seen(lambda each: each("Go.", tools, describe=True, template_options=ignored))
     assert "passport" in seen
     assert "passport" not in prompt_seen(lambda each: each("Go.", tools, template_options=ignored))
+
+
+def test_a_call_is_shown_to_the_model_though_its_template_ignores_calls():
+    call = {"function": {"name": "renew", "arguments": {"passport": 7}}}
+    chat = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "Done."}]
+    assert '{"passport": 7}' in prompt_seen(lambda each: each(chat, ["a", "b"]))
 
 
 def test_guides_are_kept_but_a_changed_schema_is_noticed(tmp_path):

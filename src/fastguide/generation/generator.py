@@ -11,7 +11,8 @@ from fastguide.errors import RowWarning, warn
 from fastguide.generation import workspaces
 from fastguide.generation.calls import logits_width
 from fastguide.generation.classifier import Classifier
-from fastguide.generation.guides import Guides, instruction_for, tools_of
+from fastguide.generation.guides import Guides, tools_of
+from fastguide.generation.instructions import Instruction, instruction_for
 from fastguide.generation.job import Job
 from fastguide.generation.prompts import Prompt, PromptEncoder, is_one_prompt
 from fastguide.generation.repair.documents import Documents
@@ -225,7 +226,7 @@ class Generator:
         """
         values = values_by_text(choices)
         batch_size = _positive(batch_size, "batch_size")
-        instruction = instruction_for(Grammar.choice(values)) if describe else ""
+        instruction = instruction_for(Grammar.choice(values)) if describe else Instruction()
         encoder = PromptEncoder(self.tokenizer, instruction, template_options or {})
         classifier = Classifier(self.model, encoder, self._guides, values, self._stop_ids)
         is_one = is_one_prompt(prompts)
@@ -275,7 +276,7 @@ class Generator:
         template_options = dict(template_options or {})
         if getattr(self.tokenizer, "chat_template", None) and (tools := tools_of(guide.grammar)):
             template_options.setdefault("tools", tools)
-        instruction = instruction_for(guide.grammar) if describe else ""
+        instruction = instruction_for(guide.grammar) if describe else Instruction()
         encoder = PromptEncoder(self.tokenizer, instruction, template_options)
         width = logits_width(self.model)
         limit = None if max_new_tokens is None else _positive(max_new_tokens, "max_new_tokens")

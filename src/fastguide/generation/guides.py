@@ -1,4 +1,4 @@
-"""From what a user asks a `Generator` for to a guide, and to what the prompt may say about it."""
+"""From what a user asks a `Generator` for to a guide."""
 
 import enum
 import json
@@ -99,24 +99,6 @@ def _is_schema(output: object) -> bool:
 
 def _is_word(value: object) -> bool:
     return isinstance(value.value if isinstance(value, enum.Enum) else value, str)
-
-
-def instruction_for(grammar: Grammar) -> str:
-    """What the model is told with `describe=True`."""
-    for part in leaves(grammar):
-        if isinstance(part.source, sources.JsonSource):
-            schema = json.dumps(part.source.schema, ensure_ascii=False)
-            return f"Answer with JSON that fits this schema:\n{schema}"
-    if tools := [json.dumps(each["function"], ensure_ascii=False) for each in tools_of(grammar)]:
-        return "\n".join(["You can call these tools:", *tools])
-    match source := grammar.source:
-        case sources.ChoiceSource():
-            return f"Answer with one of: {', '.join(source.texts)}"
-        case sources.RegexSource():
-            return f"Answer with text that matches this regex: {source.pattern}"
-        case sources.RulesSource():
-            return f"Answer with text of this grammar:\n{source.text}"
-    raise ValueError(f"describe=True cannot describe {grammar!r}; say it in the prompt")
 
 
 def tools_of(grammar: Grammar) -> list[dict[str, Any]]:

@@ -1,12 +1,15 @@
 """From texts and chats to a model's inputs."""
 
+import json
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
+from pydantic_core import to_jsonable_python
 
+from fastguide.generation.instructions import Instruction
 from fastguide.generation.kv_cache import shared_length
 from fastguide.vocabulary import Vocabulary
 
@@ -33,7 +36,7 @@ class PromptEncoder:
     """It leaves the tokenizer's own settings, such as its padding side, as they are."""
 
     def __init__(
-        self, tokenizer: Any, instruction: str, template_options: Mapping[str, Any]
+        self, tokenizer: Any, instruction: Instruction, template_options: Mapping[str, Any]
     ) -> None:
         self._processor = tokenizer
         self._tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
@@ -45,7 +48,8 @@ class PromptEncoder:
 
     def encode(self, prompt: Prompt) -> Encoded:
         if isinstance(prompt, str) and not self._has_template:
-            text = f"{prompt}\n\n{self._instruction}\n" if self._instruction else prompt
+            before, after = self._instruction
+            text = before + prompt + (after and f"{after}\n")
             return Encoded(self._tokenizer.encode(text) or [self._start_id()], text, True)
         chat = self._chat(
             [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
@@ -118,11 +122,18 @@ class PromptEncoder:
         if not self._has_template:
             raise ValueError("this tokenizer has no chat template; give the prompt as a str")
         chat = [dict(message) for message in given]
+        if "tool_calls" not in str(self._processor.chat_template):
+            chat = [_with_calls_as_text(message) for message in chat]
         last_asked = next((each for each in reversed(chat) if each["role"] == "user"), chat[0])
-        if self._instruction and isinstance(last_asked["content"], str):
-            last_asked["content"] += f"\n\n{self._instruction}"
-        elif self._instruction:
-            last_asked["content"] = [*last_asked["content"], *_parts(f"\n\n{self._instruction}")]
+        before, after = self._instruction
+        if isinstance(content := last_asked.get("content"), str):
+            last_asked["content"] = before + content + after
+        elif before or after:
+            last_asked["content"] = [
+                *_parts(before or None),
+                *_parts(content),
+                *_parts(after or None),
+            ]
         if self._processor is not self._tokenizer:  # A processor's template reads only parts.
             chat = [message | {"content": _parts(message.get("content"))} for message in chat]
         return chat
@@ -139,6 +150,20 @@ class PromptEncoder:
             **self._template_options,
             **options,
         )
+
+
+def _with_calls_as_text(message: dict[str, Any]) -> dict[str, Any]:
+    """For a template that would drop a message's calls. They are written in the default format."""
+    if not message.get("tool_calls"):
+        return message
+    lines = [_text_of(message.get("content"))]
+    for call in message["tool_calls"]:
+        function = call.get("function", call)
+        given = function.get("arguments", {})
+        arguments = json.loads(given) if isinstance(given, str) else to_jsonable_python(given)
+        written = json.dumps({"name": function["name"], "arguments": arguments}, ensure_ascii=False)
+        lines += ["<tool_call>", written, "</tool_call>"]
+    return message | {"content": "\n".join(filter(None, lines))}
 
 
 def _common_length(first: list[int], second: list[int]) -> int:

@@ -12,7 +12,7 @@ from fastguide.generation.healing import Start
 from fastguide.generation.output import Output
 from fastguide.generation.prompts import Encoded
 from fastguide.generation.repair.documents import Documents
-from fastguide.generation.repair.review import Review
+from fastguide.generation.repair.review import Review, Suspect
 from fastguide.generation.repair.second_pass import MOST_TOKENS, SecondPass
 from fastguide.generation.result import FieldScore, Result
 from fastguide.generation.transcript import Transcript
@@ -59,6 +59,7 @@ class Task:
         self.transcript = transcript = Transcript(self.start, self._new_matcher)
         self.error: Exception | None = None
         self._warning: RowWarning | None = None
+        self._unrepaired: ValueError | None = None
         self._passes = 0
         self._review: Review | None = None
         self._second_pass: SecondPass | None = None
@@ -126,15 +127,28 @@ class Task:
             is_at_limit = len(row.tokens) >= row.limit
             is_over = not (row.was_interrupted or is_at_limit)
             while self._review and (suspect := self._review.suspect(matcher.is_finished)):
-                assert self._second_pass is not None
                 before = bytes(transcript.data)
-                yield from self._second_pass.repair(suspect)
+                yield from self._repair(suspect, is_hurried=matcher.cut_at is not None)
                 is_over = is_over and transcript.data == before
                 matcher = transcript.matcher()
             is_over = is_over or matcher.is_finished or self._next_length(matcher) <= 0
             if is_at_limit and self._limit is None and not is_over and self._is_looping(matcher):
                 raise self._cut_off("since the model only repeats itself")
         yield from self._check_ending(matcher)
+        if self._unrepaired and not self._warning:
+            raise self._unrepaired
+
+    def _repair(self, suspect: Suspect, is_hurried: bool) -> Iterator[Output]:
+        """A value that the budget has forced is no error, since that gives a warning of its own."""
+        assert self._review is not None
+        assert self._second_pass is not None
+        try:
+            yield from self._second_pass.repair(suspect)
+        except ValueError as error:
+            if not is_hurried:
+                raise
+            self._unrepaired = self._unrepaired or error
+            self._review.close(suspect.value.end)
 
     def _has_suspect(self, row: Output) -> bool:
         self.transcript.follow(row)
