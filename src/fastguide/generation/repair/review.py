@@ -45,6 +45,8 @@ _ABSENT = re.compile(
 )
 _ZERO = re.compile(r"none|nil|nothing|free|no \D+", re.IGNORECASE)
 
+_THOUSANDS_COMMA = re.compile(r",(?=\d{3}(?!\d))")
+_YEAR = re.compile(rb'"(\d{4})-')
 _OTHER_UNITS = re.compile(r"cents?\b|pence|paise|minor|smallest|thousands|illions", re.IGNORECASE)
 
 
@@ -138,7 +140,8 @@ class Review:
         least = _SURE_TEXT
         if own is None:
             least = _SURE_NULL if self._is_in_the_prompt(suspect) else _LIKELY_NULL
-        if own == forced or not (answer.probability >= least or is_copied):
+        is_baseless = self._has_a_baseless_year(suspect, answer)
+        if own == forced or not (answer.probability >= least or is_copied or is_baseless):
             return Verdict.KEEP
         if own is None or _ABSENT.fullmatch(own) or _ZERO.fullmatch(own):
             is_right = forced == "null" or (forced == "0" and own and _ZERO.fullmatch(own))
@@ -146,7 +149,7 @@ class Review:
         readings = self._readings(suspect, own)
         if len(readings) == 1 and any(_are_equal(forced, each) for each in readings[0]):
             return Verdict.KEEP
-        if not (readings or is_copied) and self._is_in_the_prompt(suspect):
+        if not (readings or is_copied or is_baseless) and self._is_in_the_prompt(suspect):
             return Verdict.KEEP
         goes_on = own.startswith(forced)
         if suspect.doubt == Doubt.CUT_SHORT and not (goes_on or (is_copied and readings)):
@@ -162,6 +165,13 @@ class Review:
             raise unrepairable(suspect, f"{own!r}, which can mean {meanings}")
         fault = "is not allowed there" if readings else "has no value of that type"
         raise unrepairable(suspect, f"{own!r}, which {fault}")
+
+    def _has_a_baseless_year(self, suspect: Suspect, answer: Answer) -> bool:
+        """Whether a date's year is neither in the prompt nor in the model's own answer."""
+        year = _YEAR.match(suspect.text)
+        if not (year and answer.text and answer.probability):
+            return False
+        return year[1].decode() not in f"{self._document} {answer.text}"
 
     def _is_in_the_prompt(self, suspect: Suspect) -> bool:
         """Whether the forced value is a number that the prompt holds. A date is taken to be."""
@@ -182,18 +192,19 @@ class Review:
         return is_meant and _is_fought(steps)
 
     def _ungarbled(self, suspect: Suspect, text: bytes) -> bytes | None:
-        """The sum of money in the prompt, if a number has its digits but has moved its point."""
+        """The amount in the prompt, if a number has its digits but has moved its point."""
         digits = _significant(text.decode())
         alike = [each for each in self._mentions if _significant(each.digits) == digits]
-        if not _NUMBER.fullmatch(text) or len(alike) != 1 or len(digits) < 3:
-            return None
-        if not alike[0].currency or _OTHER_UNITS.search(
-            f"{suspect.value.pointer} {self._document}"
-        ):
+        if not _NUMBER.fullmatch(text) or len(alike) != 1:
             return None
         number = text.strip(b'"').decode()
+        is_a_sum = bool(alike[0].currency) and len(digits) >= 3
+        has_miscounted_zeros = not alike[0].is_exact and len(digits) >= 2 and "000" in number
+        may_have_other_units = _OTHER_UNITS.search(f"{suspect.value.pointer} {self._document}")
+        if may_have_other_units or number.startswith("-") or not (is_a_sum or has_miscounted_zeros):
+            return None
         readings = self._read_mention(suspect, alike[0])
-        if len(readings) != 1 or number.startswith("-") or _are_equal(number, readings[0][0]):
+        if len(readings) != 1 or any(_are_equal(number, each) for each in readings[0]):
             return None
         return self._first_fitting(suspect, readings[0])
 
@@ -295,7 +306,8 @@ def _significant(number: str) -> str:
 
 
 def _is_copy(number: str, mention: Mention) -> bool:
-    return mention.is_exact and _are_equal(number, mention.text.replace(",", ""))
+    written = _THOUSANDS_COMMA.sub("", mention.text)
+    return mention.is_exact and _are_equal(number, written)
 
 
 def _may_garble(number: str, mention: Mention) -> bool:
