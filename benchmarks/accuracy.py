@@ -236,19 +236,26 @@ def dates_and_numbers(bench: Bench, count: int) -> str:
     for name, values in judged.items():
         clear = [[v for v in each if v.was_copied and not v.is_error_due] for each in values]
         copied = [[v for v in each if v.was_copied] for each in values]
+        pairs = list(zip(judged[NO_REPAIR], values, strict=True))
         lost = [
-            (ours.outcome == "error", 1)
-            for before, after in zip(judged[NO_REPAIR], values, strict=True)
+            ours.outcome == "error"
+            for before, after in pairs
             for theirs, ours in zip(before, after, strict=True)
             if theirs.outcome == "right" and not theirs.is_error_due
         ]
-        errors = f"{sum(each for each, _ in lost)} of {len(lost)}" if name == "fastguide" else ""
+        lost_rows = [
+            after[0].outcome == "error"
+            for before, after in pairs
+            if all(v.outcome == "right" and not v.is_error_due for v in before)
+        ]
+        errors = [f"{sum(e)} of {len(e)}" * (name == "fastguide") for e in (lost, lost_rows)]
         wrong = f"{sum(v.outcome == 'wrong' for each in copied for v in each)}"
         all_values = percent(values, "right"), percent(values, "wrong")
         of_copied = percent(clear, "right"), f"{wrong} of {sum(map(len, copied))}"
-        rows.append([name, *all_values, *of_copied, errors])
+        rows.append([name, *all_values, *of_copied, *errors])
     header = ["Dates and numbers", "% right", "% wrong, with no error", "% right of those copied"]
-    return report.table([*header, "wrong of those copied", "right values lost to errors"], rows)
+    header += ["wrong of those copied", "right values lost to errors", "right rows lost"]
+    return report.table(header, rows)
 
 
 def descriptions(bench: Bench, data: Path, count: int) -> str:

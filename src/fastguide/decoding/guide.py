@@ -3,6 +3,7 @@
 import reprlib
 import threading
 import weakref
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
 from fastguide import stored
@@ -15,13 +16,16 @@ from fastguide.decoding.spelling import describe_unspellable_choices, with_missi
 from fastguide.decoding.token_reading import read_as_tokens
 from fastguide.errors import warn
 from fastguide.grammar import Grammar
-from fastguide.grammar.grammar import for_tokenizer
+from fastguide.grammar.grammar import with_tools
 from fastguide.grammar.joins import Part
 from fastguide.grammar.language import Language
+from fastguide.grammar.sources import ToolsSource
+from fastguide.grammar.tools.tool_calls import AUTO
 from fastguide.ir.expression import TokenSet
 from fastguide.masks.engine import UnspellableError
 from fastguide.vocabulary import Vocabulary
 from fastguide.vocabulary.readers import is_tokenizer
+from fastguide.vocabulary.vocabulary import checked_token_ids
 
 if TYPE_CHECKING:
     import torch
@@ -70,7 +74,7 @@ class Guide(NotIterable):
             )
         if not isinstance(prefix, (str, bytes)):
             raise TypeError(f"prefix must be a str or bytes, got {type(prefix).__name__}")
-        grammar = for_tokenizer(grammar, tokenizer)
+        grammar = with_tools(grammar, lambda tools: self._fitted(tools, tokenizer, eos_token_ids))
         self.grammar = grammar
         self.prefix = prefix
         self._leading_space = leading_space
@@ -277,6 +281,19 @@ class Guide(NotIterable):
         may_have_space = bool(self._leading_space or self._has_hidden_space)
         data = as_bytes(self.prefix) + as_bytes(text)
         return parse(self.grammar, self.vocabulary, self._read_part, data, partial, may_have_space)
+
+    def _fitted(self, tools: ToolsSource, tokenizer: object, stops: TokenIds) -> ToolsSource:
+        """The tools, in the format of this chat template and these stop tokens."""
+        from fastguide.templates import family_of  # It imports pydantic.
+
+        if tools.format in (None, AUTO):
+            tools = replace(tools, format=family_of(tokenizer, is_needed=tools.format == AUTO))
+        ids = self.vocabulary.eos_token_ids if stops is None else stops
+        ids = checked_token_ids(ids, len(self.vocabulary), "eos_token_ids")
+        names = [name for name, each in self.vocabulary.special_tokens.items() if each in ids]
+        family = tools.request.family
+        loosened = family.with_stops(names)
+        return tools if loosened == family else replace(tools, format=loosened)
 
     def _read_part(self, part: Part, data: bytes) -> dict[int, bool]:
         guide = self.verbatim

@@ -30,6 +30,8 @@ _REFUSED_OPTIONS = {
     "return_dict_in_generate": "use model.generate with a guide",
     "streamer": "use generator.stream",
 }
+_ONE_PLAIN_SEQUENCE = {"num_return_sequences": 1, "return_dict_in_generate": False}
+_OVER_THE_CONFIG = {"num_beams": 1, "use_cache": True}  # Training often leaves the cache off.
 _PROGRESS_DELAY = 2  # Seconds.
 
 
@@ -293,11 +295,13 @@ class Generator:
             repairs=repair,
             first_stage=max(FIRST_STAGE, options.get("min_new_tokens") or 0),
             documents=Documents(guide),
-            guide_to=self._guides.guide_to,
+            guides=self._guides,
         )
         return Job(self.model, terms, encoder, self._with_defaults(options), scores_stop)
 
     def _with_defaults(self, options: dict[str, Any]) -> dict[str, Any]:
+        unset = [name for name in (*_SAMPLING_OPTIONS, "do_sample") if options.get(name) is None]
+        options = {name: each for name, each in options.items() if name not in unset}
         if options.get("temperature") == 0:  # transformers refuses it, and users mean greedy.
             options = {
                 name: each for name, each in options.items() if name not in _SAMPLING_OPTIONS
@@ -306,9 +310,9 @@ class Generator:
         if "stop_strings" in options:
             options = {"tokenizer": getattr(self.tokenizer, "tokenizer", self.tokenizer)} | options
         if "generation_config" in options:
-            return options
+            return _ONE_PLAIN_SEQUENCE | options
         samples = any(name in options for name in _SAMPLING_OPTIONS)
-        return {"do_sample": samples, "use_cache": True} | options  # Training often leaves it off.
+        return _ONE_PLAIN_SEQUENCE | _OVER_THE_CONFIG | {"do_sample": samples} | options
 
 
 def _outcomes(

@@ -5,13 +5,14 @@ import json
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from fastguide.decoding.guide import Guide
 from fastguide.decoding.guide_cache import GuideCache
 from fastguide.grammar import Grammar, sources
 from fastguide.grammar.choice import literal_values
-from fastguide.grammar.grammar import with_max_ignored
+from fastguide.grammar.grammar import with_max_ignored, with_tools
 from fastguide.grammar.joins import leaves
 from fastguide.grammar.tools.functions import for_chat_template
 from fastguide.vocabulary import Vocabulary
@@ -37,6 +38,29 @@ class Guides:
             lambda: Guide(_grammar(output), self._tokenizer, eos_token_ids=self._stop_ids),
             len(repr(key)),
         )
+
+    def after(self, guide: Guide, prompt_end: str) -> Guide:
+        """The guide, whose tools' reply starts within or after a thought, as the prompt has it."""
+        if guide.compiler.default.language is None or guide.prefix:
+            return guide
+        tools = next(leaves(guide.grammar)).source
+        if not isinstance(tools, sources.ToolsSource):
+            return guide
+        thought = tools.request.family.thought
+        state = thought and thought.state_after(prompt_end)
+        if thought and not state and thought.usual_state == "open":  # An option has turned it off.
+            state = "closed"
+        if not state:
+            return guide
+
+        def in_that_state(each: sources.ToolsSource) -> sources.ToolsSource:
+            return replace(each, thought_state=state) if each is tools else each
+
+        def make() -> Guide:
+            grammar = with_tools(guide.grammar, in_that_state)
+            return Guide(grammar, guide.vocabulary, eos_token_ids=guide.eos_token_ids)
+
+        return self._cache.get((guide, state), make, 0)
 
 
 class _ByIdentity:

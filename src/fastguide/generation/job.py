@@ -3,16 +3,19 @@
 import collections
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import torch
 
+from fastguide.decoding.guide import Guide
 from fastguide.generation import routes
 from fastguide.generation.generate_loop import GenerateLoop
 from fastguide.generation.healing import Healer
 from fastguide.generation.loop import DecodingLoop
 from fastguide.generation.output import Output
-from fastguide.generation.prompts import Prompt, PromptEncoder
+from fastguide.generation.prompts import Encoded, Prompt, PromptEncoder
+from fastguide.generation.repair.documents import Documents
 from fastguide.generation.task import Task, Terms
 
 _Waiting: TypeAlias = dict[Output, Task]
@@ -36,7 +39,7 @@ class Job:
         self._model = model
         self._terms = terms
         self._encoder = encoder
-        self._healer = Healer(terms.guide, model.config.is_encoder_decoder)
+        self._by_guide: dict[Guide, tuple[Terms, Healer]] = {}
         self._scores_stop = scores_stop
         self._steady_length = routes.steady_length(model)
         self._options: dict[str, Any] = (
@@ -47,8 +50,9 @@ class Job:
     def task(self, number: int, prompt: Prompt) -> Task:
         encoded = self._encoder.encode(prompt)
         room = room_after(self._model, len(encoded.ids))
-        start = self._healer.start(encoded)
-        return Task(self._terms, number, encoded, start, room + len(encoded.ids) - len(start.ids))
+        terms, healer = self._terms_after(encoded)
+        start = healer.start(encoded)
+        return Task(terms, number, encoded, start, room + len(encoded.ids) - len(start.ids))
 
     def run(self, tasks: Sequence[Task], size: int, streams: bool = False) -> Iterator[list[Task]]:
         """Generate for `size` rows at a time, and yield tasks as they end.
@@ -81,6 +85,13 @@ class Job:
                 longest = max(unfinished.values(), key=lambda each: len(each.prompt.ids))
                 longest.error = error.with_traceback(None)
                 yield [unfinished.pop(longest.number)]
+
+    def _terms_after(self, prompt: Encoded) -> tuple[Terms, Healer]:
+        guide = self._terms.guides.after(self._terms.guide, prompt.before_reply)
+        if guide not in self._by_guide:
+            terms = replace(self._terms, guide=guide, documents=Documents(guide))
+            self._by_guide[guide] = terms, Healer(guide, self._model.config.is_encoder_decoder)
+        return self._by_guide[guide]
 
     def _enqueue(self, task: Task) -> None:
         """Put a task among those whose rows can share a call of `generate`."""

@@ -16,6 +16,8 @@ from fastguide.vocabulary import Vocabulary
 Chat: TypeAlias = Sequence[Mapping[str, Any]]
 Prompt: TypeAlias = str | Chat
 
+_END_TOKENS = 32  # Enough for the markers of a thought.
+
 
 @dataclass
 class Encoded:
@@ -24,6 +26,7 @@ class Encoded:
     is_plain_text: bool = False  # Whether the output goes on from the prompt, with no template.
     prefix: str = ""  # The start of the reply, if the chat ends with one.
     trimmed: str = ""  # The space at the end of the prefix that the template has left out.
+    before_reply: str = ""  # The last text that the template has written.
     media_chat: Chat | None = None  # If it has images. Their tensors are made for each batch.
 
 
@@ -64,7 +67,9 @@ class PromptEncoder:
         if prefix and not self._tokenizer.decode(ids[-len(prefix.encode()) :]).endswith(prefix[-1]):
             trimmed = prefix[len(prefix.rstrip()) :]  # Many templates trim a message.
         text = "\n".join(_text_of(message.get("content")) for message in chat)
-        return Encoded(ids, text, False, prefix, trimmed, chat if has_media else None)
+        end = self._tokenizer.decode(ids[-len(prefix.encode()) - _END_TOKENS :])
+        before_reply = end.rpartition(prefix.strip())[0] if prefix.strip() else end
+        return Encoded(ids, text, False, prefix, trimmed, before_reply, chat if has_media else None)
 
     def encode_reply(self, text: str, vocabulary: Vocabulary) -> list[int]:
         """The tokens of a whole reply, in which nothing is a special token."""

@@ -1,13 +1,14 @@
 """One prompt's way to its value. It may take several rows, each going on from the text so far."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from fastguide.decoding.guide import Guide
 from fastguide.decoding.matcher import Matcher, new_matcher
 from fastguide.errors import CutOffError, RowWarning, warn
+from fastguide.generation.guides import Guides
 from fastguide.generation.healing import Start
 from fastguide.generation.output import Output
 from fastguide.generation.prompts import Encoded
@@ -36,7 +37,7 @@ class Terms:
     repairs: bool
     first_stage: int
     documents: Documents
-    guide_to: Callable[[Grammar], Guide]
+    guides: Guides
 
 
 class Task:
@@ -247,7 +248,7 @@ class Task:
     def _free_row(self, grammar: Grammar, tokens: list[int]) -> Output:
         """A row under another grammar than the task's, for a second pass."""
         terms = self._terms
-        guide = terms.guide_to(grammar).verbatim
+        guide = terms.guides.guide_to(grammar).verbatim
         matcher = guide.matcher(eos_token_ids=terms.stop_ids, vocab_size=terms.width)
         return self._new_row(matcher, MOST_TOKENS, tokens)
 

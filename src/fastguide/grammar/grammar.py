@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, Literal, cast
 
 from fastguide import stored
+from fastguide.errors import warn
 from fastguide.grammar import free_text, json_schema, sources
 from fastguide.grammar.cfg import lark
 from fastguide.grammar.cfg.source import read_text, syntax_of
@@ -20,8 +21,8 @@ from fastguide.grammar.json_schema import Options
 from fastguide.grammar.json_schema.options import KeyOrder
 from fastguide.grammar.language import Language
 from fastguide.grammar.origin import Origin
-from fastguide.grammar.sources import Source
-from fastguide.grammar.tools import definitions, families, structural_tags, tool_calls
+from fastguide.grammar.sources import Source, ToolsSource
+from fastguide.grammar.tools import definitions, structural_tags
 
 _LARK_DIALECTS = ("lark", "llguidance")
 
@@ -254,7 +255,7 @@ class Grammar:
         cls,
         tools: Iterable[Mapping[str, object] | Callable[..., object]],
         *,
-        format: str = "hermes",
+        format: str | None = None,
         choice: str | Mapping[str, Any] = "auto",
         parallel: bool = True,
         reasoning: bool | Literal["auto"] = False,
@@ -267,8 +268,9 @@ class Grammar:
 
         Args:
             tools: OpenAI-style definitions, custom tools too, or annotated Python functions.
-            format: The model's family, such as `"qwen_3_coder"`. With `"auto"`, a guide takes it
-                from its tokenizer's chat template.
+            format: The model's family, such as `"qwen_3_coder"`. With `"auto"`, a guide works
+                it out from its tokenizer's chat template. By default it does so if that template
+                writes calls, and takes `"hermes"` otherwise.
             choice: `"auto"` admits text and calls, `"required"` only calls, and `"none"` only
                 text. A tool's name admits one call of that tool.
             parallel: Whether a reply may hold several calls.
@@ -291,7 +293,11 @@ class Grammar:
             raise ValueError(f'reasoning must be True, False or "auto", got {reasoning!r}')
         tools = list(tools) if isinstance(tools, Iterator) else tools
         described, mode = definitions.choose(definitions.read_tools(tools), choice)
+        if isinstance(choice, Mapping) and choice.get("disable_parallel_tool_use"):  # Anthropic's.
+            parallel = False
         source = sources.ToolsSource(described, format, mode, bool(parallel), reasoning, options)
+        if reasoning and source.request.family.thought is None:
+            warn(f"reasoning has no effect: models of the format {format!r} have no way to think")
         return _with_warning(from_source(source, Origin(tuple(tools))))
 
     @classmethod
@@ -393,15 +399,15 @@ def with_max_ignored(grammar: Grammar, most: int) -> Grammar:
     return _rewritten(grammar, bounded)
 
 
-def for_tokenizer(grammar: Grammar, tokenizer: object) -> Grammar:
-    """The grammar, with each `format="auto"` replaced by the family of the chat template."""
+def with_tools(grammar: Grammar, change: Callable[[ToolsSource], ToolsSource]) -> Grammar:
+    """The grammar, with the source of each `Grammar.tools` in it changed."""
 
-    def resolved(source: Source) -> Source:
-        if isinstance(source, sources.ToolsSource) and source.format == tool_calls.AUTO:
-            return replace(source, format=families.family_of(tokenizer))
+    def changed(source: Source) -> Source:
+        if isinstance(source, ToolsSource) and (new := change(source)) != source:
+            return new
         return source
 
-    return _rewritten(grammar, resolved)
+    return _rewritten(grammar, changed)
 
 
 def _rewritten(grammar: Part, change: Callable[[Source], Source]) -> Grammar:

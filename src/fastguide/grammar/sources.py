@@ -17,7 +17,7 @@ from fastguide.grammar.language import Language
 from fastguide.grammar.regex import python
 from fastguide.grammar.tools import structural_tags, tool_calls
 from fastguide.grammar.tools.definitions import Tool
-from fastguide.grammar.tools.tool_calls import Reasoning
+from fastguide.grammar.tools.forms import Family, Reasoning, ThoughtState, from_data, to_data
 from fastguide.ir import expression as ex
 from fastguide.ir.charset import CharSet
 from fastguide.ir.expression import Expression, NamedToken
@@ -255,28 +255,36 @@ class GbnfSource(RulesSource):
 class ToolsSource(Source):
     kind = "tools"
     tools: list[Tool]
-    format: str
+    format: str | Family | None
     mode: str
     parallel: bool
     reasoning: Reasoning
     options: Options
+    thought_state: ThoughtState = None  # Where the prompt is known.
+
+    @property
+    def request(self) -> tool_calls.Request:
+        family = tool_calls.family_named(self.format)
+        return tool_calls.Request(
+            self.tools, family, self.mode, self.parallel, self.reasoning, self.thought_state
+        )
 
     def lower(self) -> Lowered:
-        return Lowered(
-            *tool_calls.lower(
-                self.tools, self.format, self.mode, self.parallel, self.reasoning, self.options
-            )
-        )
+        return Lowered(*tool_calls.lower(self.request, self.options))
 
     def describe(self, depth: int) -> str:
         return self._call(list(map(tuple, self.tools)))
 
     def to_fields(self) -> Fields:
-        return super().to_fields() | {"tools": list(map(tuple, self.tools))}
+        return super().to_fields() | {
+            "tools": list(map(tuple, self.tools)),
+            "format": to_data(self.format),
+        }
 
     @classmethod
     def from_fields(cls, fields: Fields) -> Self:
-        return super().from_fields(fields | {"tools": list(map(Tool._make, fields["tools"]))})
+        tools = list(map(Tool._make, fields["tools"]))
+        return super().from_fields(fields | {"tools": tools, "format": from_data(fields["format"])})
 
 
 @dataclass(frozen=True)

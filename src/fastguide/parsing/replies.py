@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import regex
+from pydantic_core import to_jsonable_python
 
 from fastguide.caches import memoize
 from fastguide.grammar.json_schema import Options
@@ -15,17 +16,16 @@ from fastguide.grammar.json_schema.styles.markup_reader import read_elements
 from fastguide.grammar.json_schema.syntax import spell
 from fastguide.grammar.sources import ToolsSource
 from fastguide.grammar.tools import definitions
-from fastguide.grammar.tools.definitions import Tool
-from fastguide.grammar.tools.families import FAMILIES, Either, Family, Form, Pattern, Slot
-from fastguide.grammar.tools.tool_calls import Reasoning
+from fastguide.grammar.tools.forms import Either, Family, Form, Pattern, Slot
+from fastguide.grammar.tools.tool_calls import Request
 
-_READERS = {
+READERS = {
     "json": braces_reader.read_json,
     "json_line": braces_reader.read_json,
     "gemma": braces_reader.read_gemma,
+    "python": braces_reader.read_python,
     "pythonic": braces_reader.read_keywords,
 }
-_AFTER_NAME = r"(?=[\s<{(])"  # Where the arguments follow at once. One name may start another.
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,36 @@ class Reply:
     calls: list[ToolCall]
     reasoning: str | None = None
 
+    def to_message(self) -> dict[str, Any]:
+        """The reply as an assistant's message, to be added to a chat.
+
+        A call without an id gets one, which a tool's result can name as its `tool_call_id`.
+
+        Examples:
+            >>> Reply("Hello!", []).to_message()
+            {'role': 'assistant', 'content': 'Hello!'}
+        """
+        message: dict[str, Any] = {"role": "assistant", "content": self.text}
+        if self.reasoning:
+            message["reasoning_content"] = self.reasoning
+        # Harmony's templates read another key, and refuse it beside both text and calls.
+        if self.reasoning and not (self.text and self.calls):
+            message["thinking"] = self.reasoning
+        if self.calls:
+            message["tool_calls"] = [
+                {
+                    "id": call.id
+                    or f"call{number:05}",  # Mistral's templates want nine characters.
+                    "type": "function",
+                    "function": {
+                        "name": call.name,
+                        "arguments": to_jsonable_python(call.arguments),
+                    },
+                }
+                for number, call in enumerate(self.calls)
+            ]
+        return message
+
 
 def read_reply(source: ToolsSource, text: str, is_partial: bool) -> Reply:
     """Read a text that is in the grammar, or is the start of one that is.
@@ -78,8 +108,8 @@ def read_reply(source: ToolsSource, text: str, is_partial: bool) -> Reply:
     returns what it has so far.
     """
     cursor = Cursor(text, is_partial)
-    reader = _Reader(FAMILIES[source.format], source.tools, source.options, cursor)
-    thought = reader.thought(source.reasoning)
+    reader = _Reader(source.request, source.options, cursor)
+    thought = reader.thought()
     reader.read_answer()
     return Reply("".join(reader.texts).strip(), reader.calls, thought)
 
@@ -90,10 +120,13 @@ class _Call(NamedTuple):
     first: regex.Pattern[str]  # From the start of a block up to the arguments.
     next: regex.Pattern[str]  # The same, from the end of an earlier call.
     tail: str
+    has_arguments: bool
 
 
 class _Reader:
-    def __init__(self, family: Family, tools: list[Tool], options: Options, cursor: Cursor) -> None:
+    def __init__(self, request: Request, options: Options, cursor: Cursor) -> None:
+        tools, family = request.tools, request.family
+        self._request = request
         self._family = family
         self._options = options
         self._cursor = cursor
@@ -103,32 +136,53 @@ class _Reader:
         self.texts: list[str] = []
         self.calls: list[ToolCall] = []
 
-    def thought(self, reasoning: Reasoning) -> str | None:
+    def thought(self) -> str | None:
         cursor = self._cursor
         thought = self._family.thought
         if thought is None:
             return None
-        closing = _regex((thought.closing, thought.after))
-        if thought.may_close_at_once and reasoning is not True and cursor.take(rf"\n?{closing}"):
+        thinking = self._request.thinking
+        may_be_empty = thinking.skips and thought.empty is not None
+        if may_be_empty and cursor.take(
+            _regex((thought.empty or "", thought.closing, thought.after))
+        ):
             return None
-        # In a lenient family, text may start as a thought does, and never close it.
-        is_sure = reasoning or cursor.is_partial or thought.closing in cursor.text
-        is_open = is_sure and cursor.take(regex.escape(thought.opening))
-        if not is_open and not (reasoning is True and thought.prompt_may_open):
+        is_opened = self._has_own_thought() and cursor.take(
+            _regex((thought.before, thought.opening))
+        )
+        if not is_opened and not self._is_in_the_prompts_thought():
             return None
         text, is_closed = cursor.take_until(thought.closing)
         cursor.take(_regex(thought.after))
         return (text if is_closed else without_start_of([thought.opening], text)).strip()
 
+    def _has_own_thought(self) -> bool:
+        """In a lenient family, text may start as a thought does. A call in that is a real one."""
+        if self._request.thinking.opens:
+            return True
+        before, is_closed = self._before_closing()
+        has_call = any(each in before for each in self._family.triggers)
+        return self._family.is_lenient and (is_closed or self._cursor.is_partial) and not has_call
+
+    def _is_in_the_prompts_thought(self) -> bool:
+        thinking = self._request.thinking
+        if not (thinking.goes_on and thinking.skips):
+            return thinking.goes_on
+        before, is_closed = self._before_closing()
+        return is_closed and not any(each in before for each in self._request.barred)
+
+    def _before_closing(self) -> tuple[str, bool]:
+        assert self._family.thought is not None
+        before, closing, _ = self._cursor.text.partition(self._family.thought.closing)
+        return before, bool(closing)
+
     def read_answer(self) -> None:
         cursor = self._cursor
         family = self._family
+        cursor.take(_regex(family.before_text))
         while not cursor.is_at_end:
-            if family.text_may_precede:
-                cursor.take(_regex(family.before_text))
             found = self._find_block()
             if found is None:
-                cursor.take(_regex(family.before_text))
                 self._add_text(cursor.take_rest(), is_open=cursor.is_partial)
                 return
             self._add_text(cursor.text[cursor.position : found[0].start()], is_open=False)
@@ -168,40 +222,52 @@ class _Reader:
 
     def _read_call(self, head: regex.Match[str], way: _Call) -> None:
         self._cursor.position = head.end()
-        name = self._names[head["name"]]
-        arguments = self._arguments(self._tools[name])
+        found = head.groupdict()
+        arguments = self._arguments(found.get("name")) if way.has_arguments else {}
         tail = self._cursor.need(way.tail)
-        written = head.groupdict().get("id") or (tail and tail.groupdict().get("id"))
-        call_id = self._family.call_id.format(name=name, id=written) if written else None
+        found |= {group: each for group, each in (tail.groupdict() if tail else {}).items() if each}
+        if not found.get("name"):  # It follows the arguments, and has not come yet.
+            return
+        name = self._names[found["name"]]
+        call_id = (
+            self._family.call_id.format(name=name, id=found["id"]) if found.get("id") else None
+        )
         is_absent = arguments is braces_reader.ABSENT
         self.calls.append(ToolCall(name, {} if is_absent else arguments, call_id))
 
-    def _arguments(self, tool: Tool) -> Any:
+    def _arguments(self, spelled_name: str | None) -> Any:
         style = self._family.style
-        if style in _READERS:
-            return _READERS[style](self._cursor)
-        written = read_elements(self._cursor, MARKUPS[style])
+        if isinstance(style, str) and style in READERS:
+            return READERS[style](self._cursor)
+        markup = MARKUPS[style] if isinstance(style, str) else style
+        written = read_elements(self._cursor, markup)
         if not isinstance(written, Children):
             return written
-        _, schema, is_python_type = tool
+        assert spelled_name is not None
+        _, schema, is_python_type = self._tools[self._names[spelled_name]]
         options = replace(self._options, is_python_type=is_python_type)
         schema = definitions.ANY_INPUT if isinstance(schema, tuple) else schema
-        return Types(schema, options, is_nested=bool(MARKUPS[style].item)).arguments(written)
+        return Types(schema, options, markup).arguments(written)
 
 
 @memoize(maxsize=64)
 def _ways_to_call(family: Family, names: tuple[str, ...]) -> list[_Call]:
+    def filled(part: Form) -> str:
+        if not isinstance(part, Slot):
+            return _regex(part)
+        spellings = sorted(map(spell, names) if part is Slot.JSON_NAME else names, key=len)
+        return f"(?P<name>{'|'.join(map(regex.escape, reversed(spellings)))})(?![-.\\w])"
+
     ways = []
     for form in family.calls:
-        first, last = (index for index, part in enumerate(form) if isinstance(part, Slot))
-        spellings = map(spell, names) if form[first] is Slot.JSON_NAME else names
-        name = "|".join(map(regex.escape, sorted(spellings, key=len, reverse=True)))
-        between = _regex(form[first + 1 : last]) or _AFTER_NAME
-        head = f"{_regex(form[:first])}(?P<name>{name}){between}"
+        has_arguments = Slot.ARGUMENTS in form
+        cut = form.index(Slot.ARGUMENTS) if has_arguments else len(form)
+        head = "".join(map(filled, form[:cut]))
+        tail = r"\s*?" * has_arguments + "".join(map(filled, form[cut + 1 :]))
         opened = regex.compile(_regex(family.opening) + head)
-        separated = regex.compile(_regex(family.separator) + head)
-        ways.append(_Call(opened, separated, r"\s*?" + _regex(form[last + 1 :])))
-    return ways
+        separated = regex.compile(_regex(family.separator or "") + head)
+        ways.append(_Call(opened, separated, tail, has_arguments))
+    return sorted(ways, key=lambda way: way.has_arguments)  # The other may be the start of one.
 
 
 def _regex(form: Form) -> str:

@@ -14,7 +14,7 @@ import regex
 from fastguide.grammar import sources
 from fastguide.grammar.choice import values_by_text
 from fastguide.grammar.joins import Concat, Join, Part, Repeat, Union
-from fastguide.grammar.json_schema.styles.braces_reader import json_so_far
+from fastguide.grammar.json_schema import exact_json
 from fastguide.grammar.tools.functions import with_types
 from fastguide.parsing.mismatch import explain_mismatch, next_characters
 from fastguide.parsing.replies import Reply, read_reply
@@ -67,7 +67,7 @@ def _value(piece: Piece, data: bytes, is_partial: bool) -> Any:
             parts = [part for part in piece.parts if not _is_filler(part.grammar)]
             return _joined(source, [_value(part, data, is_partial) for part in parts])
         case sources.JsonSource() if is_partial:
-            return json_so_far(text, None)
+            return exact_json.plain(exact_json.read(text)[0])
         case sources.RegexSource() if "(?P<" in source.pattern:
             found = regex.fullmatch(source.pattern, text, _flags(source), partial=piece.is_open)
             return found.groupdict() if found and found.re.groupindex else text
@@ -75,7 +75,14 @@ def _value(piece: Piece, data: bytes, is_partial: bool) -> Any:
             return _reply(grammar, source, text, is_partial)
     if grammar.origin and not piece.is_open:
         return _reader(grammar)(text)
-    return pydantic_core.from_json(text) if isinstance(source, sources.JsonSource) else text
+    return _plain_data(text) if isinstance(source, sources.JsonSource) else text
+
+
+def _plain_data(text: str) -> Any:
+    try:
+        return pydantic_core.from_json(text)
+    except ValueError:  # It stops at 200 levels.
+        return exact_json.plain(exact_json.loads(text))
 
 
 def _joined(source: Join, values: list[Any]) -> Any:
@@ -91,9 +98,9 @@ def _joined(source: Join, values: list[Any]) -> Any:
 def _reply(grammar: Part, source: sources.ToolsSource, text: str, is_partial: bool) -> Reply:
     reply = read_reply(source, text, is_partial)
     has_python_types = any(tool.is_python_type for tool in source.tools)
-    if is_partial or not (grammar.origin and has_python_types):
-        return reply
-    tools: Any = grammar.origin.get()
+    tools: Any = (
+        grammar.origin.get() if grammar.origin and has_python_types and not is_partial else ()
+    )
     calls = [
         replace(call, arguments=with_types(tools, call.name, call.arguments))
         for call in reply.calls

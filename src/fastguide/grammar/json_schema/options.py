@@ -1,7 +1,7 @@
 """The options of `Grammar.json`."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 from fastguide import limits
 from fastguide.errors import LimitError
@@ -40,7 +40,8 @@ class Options:
     # The rest are for servers, tool calls and structural tags.
     is_xgrammar: bool = False  # Admit only what XGrammar's reading of the schema does.
     allows_point: bool = True  # Whether an integer may be written `1.0`, where its draft allows.
-    style: str = "json"
+    style: Any = "json"  # The name of one in `styles/`, or a `Markup`.
+    has_both_words: bool = False  # Whether `None` and `null` will both do, and so for booleans.
     excludes: tuple[str, ...] = ()  # Texts that no string or key may hold.
     max_whitespace: int | None = None  # The longest run, where that is less than the style's own.
 

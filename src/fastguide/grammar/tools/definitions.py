@@ -13,6 +13,7 @@ INPUT = "input"
 """The one argument of a custom tool, under the name that vLLM gives it."""
 
 _MODES = ("auto", "required", "none")
+_ANTHROPIC_MODES = {"auto": "auto", "any": "required", "none": "none"}
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 _MISNOMERS = ("params", "arguments", "args", "schema", "properties", "required", "format")
 _OF_RESULTS = ("outputSchema", "output_schema", "response", "returns", "return")
@@ -48,6 +49,8 @@ def choose(tools: list[Tool], choice: str | Mapping[str, Any]) -> tuple[list[Too
             tool.name: tool for each in allowed.get("tools", ()) for tool in _named(tools, each)
         }
         return choose(list(listed.values()), allowed.get("mode", "auto"))
+    if isinstance(choice, Mapping) and choice.get("type") in _ANTHROPIC_MODES:
+        return choose(tools, _ANTHROPIC_MODES[choice["type"]])
     if isinstance(choice, str) and choice in _MODES:
         if choice == "required" and not tools:
             raise GrammarError("a call is required, but there are no tools")

@@ -1,69 +1,9 @@
-"""How each family of models writes a tool call, as data.
+"""The formats of tool calls that have a name."""
 
-A *form* is a text, a slot, an `Either`, a `Pattern`, or a tuple of forms in a row. Parts of a text
-like `<name>` may be special tokens.
-"""
+from dataclasses import replace
 
-import enum
-from dataclasses import dataclass, replace
-from typing import TypeAlias
-
-from fastguide.errors import GrammarError
 from fastguide.grammar.markers import BAR, DSML, MINIMAX
-
-
-class Slot(enum.Enum):
-    NAME = enum.auto()  # The tool's name, as it is.
-    JSON_NAME = enum.auto()  # The same, as a JSON string.
-    ARGUMENTS = enum.auto()
-
-
-class Either:
-    def __init__(self, *options: "Form") -> None:
-        self.options = options
-
-
-@dataclass(frozen=True)
-class Pattern:
-    regex: str
-    is_id: bool = False  # It is the id of its call.
-
-
-Form: TypeAlias = "str | Slot | Either | Pattern | tuple[Form, ...]"
-
-
-@dataclass(frozen=True)
-class Thought:
-    opening: str = "<think>"
-    closing: str = "</think>"
-    after: Form = Pattern(r"\n{0,2}")
-    prompt_may_open: bool = True
-    may_close_at_once: bool = False  # A reply without reasoning may start with `closing`.
-
-
-@dataclass(frozen=True)
-class Family:
-    """Calls come in a block: `opening`, the calls with a `separator` between them, `closing`."""
-
-    calls: tuple[tuple[Form, ...], ...]  # The ways to write one: a name's slot, then `ARGUMENTS`.
-    triggers: tuple[str, ...]  # Each block starts with one, and text holds none.
-    style: str = "json"  # Of the arguments.
-    opening: Form = ""
-    separator: Form = ""
-    closing: Form = ""
-    lead: Form = ""  # Before a block that no text precedes.
-    markers: tuple[str, ...] = ()  # A reader would misread these, so no text or string holds one.
-    thought: Thought | None = Thought()
-    text_may_precede: bool = True  # Otherwise a reply is text or calls, as its start tells.
-    text_may_follow: bool = True
-    before_text: Form = ""
-    after_text: Form = ""
-    ending: Form = ""
-    is_lenient: bool = False  # An integer may be written `1.0`, and text may hold a thought.
-    call_id: str = "{id}"  # How its chat template wants the id that the model wrote.
-    sorts_keys: bool = False  # Its chat template does, so keys may come in any order.
-    clues: tuple[str, ...] = ()  # A chat template with all of these is of this family.
-
+from fastguide.grammar.tools.forms import Either, Family, Form, Pattern, Slot, Thought
 
 NAME, JSON_NAME, ARGUMENTS = Slot
 _SPACE = Either("", " ")
@@ -83,14 +23,12 @@ def _json_in_tags(gap: str) -> Family:
     return Family(calls, ("<tool_call>",), separator=_NEWLINE, markers=_TOOL_CALL)
 
 
-def _function_elements(style: str, gap: str, clues: tuple[str, ...]) -> Family:
+def _function_elements(style: str, gap: str) -> Family:
     opening = f"<tool_call>{gap}<function="
     closing = f"{gap}</function>{gap}</tool_call>"
     call = opening, NAME, ">", ARGUMENTS, closing
     markers = (*_TOOL_CALL, "<function=", "</function>")
-    return Family(
-        (call,), ("<tool_call>",), style, separator=_NEWLINE, markers=markers, clues=clues
-    )
+    return Family((call,), ("<tool_call>",), style, separator=_NEWLINE, markers=markers)
 
 
 def _deepseek(name: str) -> str:
@@ -109,7 +47,6 @@ _DEEPSEEK_V3_1 = Family(
     opening=_CALLS_BEGIN,
     closing=_CALLS_END,
     markers=(_CALLS_BEGIN, _CALLS_END, _CALL_BEGIN, _CALL_END, _SEP),
-    clues=(_CALLS_BEGIN,),
 )
 
 
@@ -123,7 +60,6 @@ def _dsml(style: str, block: str, invoke: str, text_may_follow: bool) -> Family:
         lead=Either("", "\n\n"),
         markers=(f"<{DSML}", f"</{DSML}"),
         text_may_follow=text_may_follow,
-        clues=(DSML, f"{block}>"),
     )
 
 
@@ -146,10 +82,12 @@ _LLAMA3 = Family(
 )
 _ID_MEMBER = (",", _SPACE, '"id":', _SPACE, '"', _MISTRAL_ID, '"')
 _CALL_ID = Either("", ("[CALL_ID]", _MISTRAL_ID))
-_CONSTRAIN = "<|constrain|>json<|message|>"
+_CONTENT_TYPE = Either("", (_SPACE, "<|constrain|>", _SPACE, "json"), " json"), "<|message|>"
+_CHANNEL = "<|channel|>", Either("commentary", "analysis")
+_K3_BEFORE_TEXT = Either("", "<|open|>response<|sep|>")
+_K3_AFTER_TEXT = "<|close|>response<|sep|>"
 _K3_TOOLS = "<|open|>tools<|sep|>"
 
-# `format="auto"` takes the first whose clues fit, so the more particular come first.
 FAMILIES = {
     "minimax_m3": Family(
         calls=((f'{MINIMAX}<invoke name="', NAME, '">', ARGUMENTS, f"{MINIMAX}</invoke>\n"),),
@@ -158,8 +96,7 @@ FAMILIES = {
         opening=f"{MINIMAX}<tool_call>\n",
         closing=f"{MINIMAX}</tool_call>",
         markers=(MINIMAX,),
-        thought=Thought("<mm:think>", "</mm:think>", may_close_at_once=True),
-        clues=(MINIMAX,),
+        thought=Thought("<mm:think>", "</mm:think>", empty=_NEWLINE),
     ),
     "minimax": Family(
         calls=(('<invoke name="', NAME, '">\n', ARGUMENTS, "</invoke>\n"),),
@@ -169,8 +106,7 @@ FAMILIES = {
         closing="</minimax:tool_call>",
         lead=Pattern(r"\n{0,3}"),
         markers=("<minimax:tool_call>", "</minimax:tool_call>", "<invoke name=", "</invoke>"),
-        thought=Thought(may_close_at_once=True),
-        clues=("<minimax:tool_call>",),
+        thought=Thought(empty=_NEWLINE),
     ),
     "kimi_k3": Family(
         calls=(
@@ -186,10 +122,11 @@ FAMILIES = {
         markers=("<|open|>", "<|close|>", "<|sep|>"),
         thought=Thought("<|open|>think<|sep|>", "<|close|>think<|sep|>", after=""),
         text_may_follow=False,
-        before_text=Either("", "<|open|>response<|sep|>"),
-        after_text="<|close|>response<|sep|>",
+        lead=(_K3_BEFORE_TEXT, _K3_AFTER_TEXT),
+        before_text=_K3_BEFORE_TEXT,
+        after_text=_K3_AFTER_TEXT,
+        bridge=_K3_AFTER_TEXT,
         ending="<|close|>message<|sep|>",
-        clues=("<|open|>", "<|sep|>"),
     ),
     "kimi": Family(
         calls=(
@@ -203,7 +140,6 @@ FAMILIES = {
         closing="<|tool_calls_section_end|>",
         markers=("<|tool_call",),
         call_id="functions.{name}:{id}",
-        clues=("<|tool_calls_section_begin|>",),
     ),
     "cohere": Family(
         calls=(
@@ -223,7 +159,6 @@ FAMILIES = {
         closing="</cofl:tool_calls>",
         markers=("<cofl:", "</cofl:"),
         thought=Thought("<|START_THINKING|>", "<|END_THINKING|>", after=""),
-        clues=("<cofl:tool_call",),
     ),
     "gemma_4": Family(
         calls=(("<|tool_call>call:", NAME, ARGUMENTS, "<tool_call|>"),),
@@ -232,28 +167,26 @@ FAMILIES = {
         markers=("<|tool_call>", "<tool_call|>", "<|channel>", "<channel|>"),
         thought=Thought("<|channel>thought\n", "<channel|>", after=""),
         sorts_keys=True,
-        clues=("<|tool_call>",),
     ),
     # Its last marker is a stop token for most hosts, and so may be left to them.
     "harmony": Family(
         calls=(
-            ("<|channel|>commentary to=functions.", NAME, _SPACE, _CONSTRAIN, ARGUMENTS),
-            (
-                *(" to=functions.", NAME, "<|channel|>commentary "),
-                *(Either(_CONSTRAIN, "json<|message|>"), ARGUMENTS),
-            ),
+            (*_CHANNEL, " to=functions.", NAME, *_CONTENT_TYPE, ARGUMENTS),
+            (" to=functions.", NAME, *_CHANNEL, *_CONTENT_TYPE, ARGUMENTS),
         ),
         triggers=(),
-        separator="<|call|><|start|>assistant",
+        separator=(Either("<|call|>", "<|end|>"), "<|start|>assistant"),
         closing=Either("<|call|>", ""),
         markers=("<|start|>", "<|end|>", "<|channel|>", "<|message|>", "<|call|>", "<|return|>"),
         thought=Thought(
-            "<|channel|>analysis<|message|>", "<|end|>", "<|start|>assistant", prompt_may_open=False
+            "<|channel|>analysis<|message|>",
+            "<|end|>",
+            after="<|start|>assistant",
+            prompt_may_open=False,
         ),
-        text_may_precede=False,
-        before_text="<|channel|>final<|message|>",
+        before_text=("<|channel|>", Either("final", "commentary"), "<|message|>"),
+        bridge="<|end|><|start|>assistant",
         after_text=Either("<|return|>", "<|end|>", ""),
-        clues=("<|channel|>", "commentary"),
     ),
     "glm_4_7": Family(
         calls=(("<tool_call>", NAME, ARGUMENTS, "</tool_call>"),),
@@ -261,7 +194,6 @@ FAMILIES = {
         style="glm_xml",
         separator=_NEWLINE,
         markers=(*_TOOL_CALL, "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"),
-        clues=("<tool_call>", "<arg_key>"),
     ),
     "deepseek_v3_2": _dsml("deepseek_xml", "function_calls", "invoke", text_may_follow=True),
     "deepseek_v4": _dsml("deepseek_xml", "tool_calls", "invoke", text_may_follow=False),
@@ -272,15 +204,14 @@ FAMILIES = {
             (f"{_CALL_BEGIN}function{_SEP}", NAME, "\n```json\n", ARGUMENTS, "\n```", _CALL_END),
         ),
         separator="\n",
-        clues=(_CALLS_BEGIN, "```json"),
     ),
     "deepseek_v3_1": _DEEPSEEK_V3_1,
-    "mimo": _function_elements("mimo_xml", "", ("<tool_call><function=",)),
-    "qwen_3_5": _function_elements("qwen_xml", "\n", ("<tool_call>", "<function=", "<think>")),
-    "qwen_3_coder": _function_elements("qwen_xml", "\n", ("<tool_call>", "<function=")),
-    "exaone": replace(_json_in_tags(""), clues=('<tool_call>{"name"', "<think>")),
-    "qwen_3": replace(_json_in_tags("\n"), clues=('<tool_call>\n{"name"', "<think>")),
-    "hermes": replace(_HERMES, clues=(*_TOOL_CALL, '"name"', '"arguments"')),
+    "mimo": _function_elements("mimo_xml", ""),
+    "qwen_3_5": _function_elements("qwen_xml", "\n"),
+    "qwen_3_coder": _function_elements("qwen_xml", "\n"),
+    "exaone": _json_in_tags(""),
+    "qwen_3": _json_in_tags("\n"),
+    "hermes": _HERMES,
     "qwen": _HERMES,
     "mistral-v11": Family(
         calls=(("[TOOL_CALLS]", NAME, _CALL_ID, "[ARGS]", ARGUMENTS),),
@@ -288,7 +219,6 @@ FAMILIES = {
         thought=Thought("[THINK]", "[/THINK]", after="", prompt_may_open=False),
         text_may_follow=False,
         is_lenient=True,
-        clues=("[TOOL_CALLS]", "[ARGS]"),
     ),
     "mistral": Family(
         calls=(("{", *_loose_members("arguments"), Either("", _ID_MEMBER), "}"),),
@@ -299,38 +229,17 @@ FAMILIES = {
         thought=None,
         text_may_follow=False,
         is_lenient=True,
-        clues=("[TOOL_CALLS]",),
     ),
     "pythonic": Family(
         calls=((NAME, ARGUMENTS),),
-        triggers=("[",),
+        triggers=("[", "<|python_tag|>"),
         style="pythonic",
-        opening="[",
+        opening=(Either("", "<|python_tag|>"), "["),
         separator=(",", _SPACE),
         closing="]",
         thought=None,
         text_may_precede=False,
-        clues=("[func_name1(",),
     ),
-    "llama": replace(_LLAMA3, is_lenient=False, clues=("<|start_header_id|>", '"parameters"')),
+    "llama": replace(_LLAMA3, is_lenient=False),
     "llama3": _LLAMA3,
 }
-
-
-def family_of(tokenizer: object) -> str:
-    """The name of the family whose calls the chat template writes."""
-    template = getattr(tokenizer, "chat_template", None)
-    if isinstance(template, dict):
-        template = template.get("tool_use", template.get("default"))
-    way_out = f"name one of {', '.join(sorted(FAMILIES))}"
-    if not isinstance(template, str):
-        raise GrammarError(
-            'format="auto" needs a tokenizer with a chat template', hint=f"{way_out}"
-        )
-    template = template.replace("\\n", "\n").replace('\\"', '"')  # As Jinja reads its strings.
-    for name, family in FAMILIES.items():
-        if family.clues and all(clue in template for clue in family.clues):
-            return name
-    raise GrammarError(
-        'format="auto" finds no known tool calls in the chat template', hint=f"{way_out}"
-    )

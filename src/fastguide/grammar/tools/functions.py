@@ -2,12 +2,12 @@
 
 import functools
 import inspect
-import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from pydantic import TypeAdapter
 
+from fastguide.grammar.json_schema import exact_json
 from fastguide.grammar.tools import definitions
 
 
@@ -35,9 +35,12 @@ def with_types(tools: Iterable[object], name: str, arguments: dict[str, Any]) ->
     for tool in map(definitions.unwrap, tools):
         function = definitions.parameters_of(tool)
         if inspect.isroutine(function) and definitions.name_of(tool) == name:
-            typed: dict[str, Any] = _validator_of(function).validate_json(json.dumps(arguments))
+            typed: dict[str, Any] = _validator_of(function).validate_json(
+                exact_json.dumps(arguments)
+            )
             return typed
-    return arguments
+    plain: dict[str, Any] = exact_json.plain(arguments)
+    return plain
 
 
 def _validator_of(function: Callable[..., object]) -> TypeAdapter[Any]:

@@ -72,7 +72,7 @@ def _plain(context: Context, shape: Shape, depth: int) -> Expression:
 
 def _unique(context: Context, shape: Shape, depth: int) -> Expression | None:
     algebra = context.algebra
-    if shape.prefix_items:
+    if shape.prefix_items and not context.style.is_untyped:
         arrays = list_values(context, [shape.replace(types=shapes.ARRAY)], _MAX_LISTED_TUPLES)
         if arrays is not None:
             return context.constants(arrays, depth + (depth >= 0))

@@ -7,6 +7,7 @@ from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.digits import ZEROS
 from fastguide.grammar.json_schema.lower.context import Context
 from fastguide.grammar.json_schema.lower.listing import list_values
+from fastguide.grammar.json_schema.lower.lookalikes import without_lookalikes
 from fastguide.grammar.json_schema.lower.one_line import NotRegularError
 from fastguide.grammar.json_schema.lower.unique_containers import UniqueContainers, layouts
 from fastguide.grammar.json_schema.multiples import POINT_ZEROS
@@ -30,6 +31,9 @@ def distinct_members(
     values as equal texts, apart from those of an `enum`.
     """
     positions = [context.algebra.shapes(schema) for schema in schemas]
+    if context.style.is_untyped:
+        validator = context.algebra.validator
+        positions = [without_lookalikes(each, validator, False, True) for each in positions]
     if len(schemas) == 1:
         positions = [_with_few_listed(context, positions[0])]
     unlisted = [shape for each in positions for shape in each if shape.values is None]

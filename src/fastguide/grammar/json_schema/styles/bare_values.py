@@ -3,21 +3,27 @@
 As in other readers, a text is a string only if its schema admits no other reading of it.
 """
 
-import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import regex
 
 from fastguide.grammar.input.files import Json
-from fastguide.grammar.json_schema import Options
+from fastguide.grammar.json_schema import Options, exact_json
 from fastguide.grammar.json_schema.normalise import shapes
 from fastguide.grammar.json_schema.normalise.algebra import Algebra
 from fastguide.grammar.json_schema.normalise.complement import container_shape
 from fastguide.grammar.json_schema.normalise.normaliser import Normaliser
 from fastguide.grammar.json_schema.normalise.shapes import Schema, Shape
 from fastguide.grammar.json_schema.resolve.references import Registry
-from fastguide.grammar.json_schema.styles.braces_reader import ABSENT, WORDS, json_so_far
+from fastguide.grammar.json_schema.styles.braces_reader import (
+    ABSENT,
+    WORDS,
+    json_so_far,
+    read_python,
+)
+from fastguide.grammar.json_schema.styles.cursor import Cursor
+from fastguide.grammar.json_schema.styles.markup import Markup
 
 _NO_STRING = regex.compile(rf"\s*(?:[\[{{].*|-?[\d.eE+-]+|{'|'.join(WORDS)})\s*", regex.DOTALL)
 
@@ -25,6 +31,7 @@ _NO_STRING = regex.compile(rf"\s*(?:[\[{{].*|-?[\d.eE+-]+|{'|'.join(WORDS)})\s*"
 class Bare(NamedTuple):
     text: str
     is_closed: bool
+    is_string: bool = False  # Whether its markup has said so.
 
 
 class Children(list[tuple[str, Any]]):
@@ -32,14 +39,15 @@ class Children(list[tuple[str, Any]]):
 
 
 class Types:
-    """With `is_nested`, arrays and objects are elements too, and an empty text may be either."""
+    """Where a markup has items, an empty text may be an array or an object."""
 
-    def __init__(self, schema: Json, options: Options, is_nested: bool) -> None:
+    def __init__(self, schema: Json, options: Options, markup: Markup) -> None:
         registry = Registry(schema, {})
         self._algebra = Algebra(Normaliser(registry, options))
         self._validator = self._algebra.validator
         self._root = (registry.root,)
-        self._is_nested = is_nested
+        self._markup = markup
+        self._is_nested = bool(markup.item)
 
     def arguments(self, children: Children) -> Any:
         return self._value(children, self._root)
@@ -47,6 +55,8 @@ class Types:
     def _value(self, written: Bare | Children, schema: Schema) -> Any:
         if isinstance(written, Children):
             readings = list(self._containers(written, schema))
+        elif written.is_string:
+            return written.text
         elif written.is_closed:
             readings = [*self._other_readings(written.text), written.text]
         else:
@@ -59,13 +69,13 @@ class Types:
     def _other_readings(self, text: str) -> list[Any]:
         if self._is_nested and not text:
             return [[], {}]
-        if text.strip() in WORDS and text.strip() != "None":
-            return [WORDS[text.strip()]]
+        if text.strip() == "None" and not self._markup.has_python_words:
+            return []
         if not _NO_STRING.fullmatch(text):
             return []
         try:
-            value = json.loads(text, parse_constant=_refuse)
-        except (ValueError, RecursionError):
+            value = read_bare(text, self._markup)
+        except (ValueError, SyntaxError, RecursionError):
             return []
         return [] if self._is_nested and isinstance(value, list | dict) else [value]
 
@@ -102,5 +112,18 @@ class Types:
         return ABSENT if is_in_doubt else text
 
 
-def _refuse(word: str) -> None:
-    raise ValueError(f"{word} is not JSON")
+def read_bare(text: str, markup: Markup) -> Any:
+    """The value of an element's whole text, if that is no string."""
+    text = text.strip()
+    if text in WORDS:
+        return WORDS[text]
+    try:
+        return exact_json.loads(text)
+    except ValueError:
+        if not (markup.has_python_values and text.startswith(("[", "{"))):
+            raise
+    cursor = Cursor(text, is_partial=False)
+    value = read_python(cursor)
+    if cursor.has_failed or not (cursor.is_at_end and text.endswith(("]", "}"))):
+        raise ValueError("it is neither JSON nor a value of Python")
+    return value

@@ -23,7 +23,9 @@ from fastguide.ir.expression import Expression
 
 GEMMA_QUOTE = '<|"|>'
 _APOSTROPHE = ex.literal("'")
-_PYTHON_ESCAPES = ex.union(one_of("\"'\\bfnrt"), UNICODE_ESCAPE)
+_HEX_DIGIT = one_of("0123456789abcdefABCDEF")
+_BYTE_ESCAPE = ex.concat(one_of("x"), _HEX_DIGIT, _HEX_DIGIT)
+_PYTHON_ESCAPES = ex.union(one_of("\"'\\bfnrt"), UNICODE_ESCAPE, _BYTE_ESCAPE)
 _NO_APOSTROPHE = ex.repeat(none_of(CONTROLS + "\\'"))
 # Python reads two of JSON's escapes otherwise: that of a slash, and a pair of surrogates.
 _SAME_AS_IN_JSON = ex.repeat(
@@ -78,9 +80,6 @@ class Gemma(_Braces):
 class Python(_Braces):
     """`{"city": 'Oslo', "exact": True}`, which `ast.literal_eval` reads."""
 
-    boolean = ex.literals(["True", "False"])
-    null = ex.literal("None")
-
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._any_string = ex.union(
@@ -112,8 +111,8 @@ class Python(_Braces):
             write(each) for each in values if self.is_writable(each) for write in (spell, repr)
         )
 
-    def scalars(self, values: list[Json]) -> Expression:
-        return ex.literals(map(repr, values))
+    def _spell_scalar(self, value: Json) -> str:
+        return repr(value)
 
     def entry(self, key: str, value: Expression) -> Expression:
         return ex.concat(self.strings([key]), self.colon, value)

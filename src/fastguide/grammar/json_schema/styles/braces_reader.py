@@ -2,12 +2,11 @@
 
 import ast
 import enum
-import json
 from typing import Any
 
-import pydantic_core
 import regex
 
+from fastguide.grammar.json_schema import exact_json
 from fastguide.grammar.json_schema.styles.braces import GEMMA_QUOTE
 from fastguide.grammar.json_schema.styles.cursor import Cursor
 
@@ -22,27 +21,25 @@ ABSENT = _Absent.ABSENT
 WORDS = {"true": True, "True": True, "false": False, "False": False, "null": None, "None": None}
 _WORD = "|".join(WORDS)
 _NUMBER = r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?"
-_PYTHON_STRING = r"""(["'])((?:(?!\1)[^\\]|\\u[0-9a-fA-F]{4}|\\[^u])*+)"""
+_PYTHON_STRING = r"""(["'])((?:(?!\1)[^\\]|\\(?:u\w{4}|x\w\w|[^ux]))*+)"""
 
 
 def read_json(cursor: Cursor) -> Any:
-    try:
-        value, cursor.position = json.JSONDecoder().raw_decode(cursor.text, cursor.position)
-    except json.JSONDecodeError:
-        return json_so_far(cursor.take_rest())
+    value, cursor.position = exact_json.read(cursor.text, cursor.position, ABSENT)
     return value
 
 
-def json_so_far(text: str, absent: object = ABSENT) -> Any:
-    """The value in the start of a JSON text, or `absent` if none has begun, as in `tru`."""
-    try:
-        return pydantic_core.from_json(text, allow_partial="trailing-strings")
-    except ValueError:
-        return absent
+def json_so_far(text: str) -> Any:
+    """The value in the start of a JSON text, or `ABSENT` if none has begun, as in `tru`."""
+    return exact_json.read(text, absent=ABSENT)[0]
 
 
 def read_gemma(cursor: Cursor) -> Any:
     return _Gemma(cursor).value()
+
+
+def read_python(cursor: Cursor) -> Any:
+    return _Python(cursor).value()
 
 
 def read_keywords(cursor: Cursor) -> Any:
@@ -72,7 +69,7 @@ class _Reader:
         if word := cursor.take(_WORD):
             return WORDS[word[0]]
         if number := cursor.take(_NUMBER):
-            return json.loads(number[0])
+            return exact_json.loads(number[0])
         return self.string()
 
     def members(self, closing: str, key_pattern: str | None) -> dict[str, Any]:

@@ -10,6 +10,7 @@ class Cursor:
         self.text = text
         self.is_partial = is_partial
         self.position = 0
+        self.has_failed = False  # Whether something that had to come did not.
 
     @property
     def is_at_end(self) -> bool:
@@ -26,6 +27,7 @@ class Cursor:
         """Move past a regex that must come. If it does not match, the text ends within it."""
         match = self.take(pattern)
         if not match:
+            self.has_failed = True
             self.take_rest()
         return match
 

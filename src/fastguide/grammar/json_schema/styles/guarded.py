@@ -4,6 +4,7 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from fastguide.errors import UnsupportedError
+from fastguide.grammar.input.files import Json
 from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.normalise.scalars import needs_no_escapes
 from fastguide.grammar.json_schema.styles.embedding import embed
@@ -58,13 +59,17 @@ IDENTIFIER = ex.concat(
 _IN_BARE_KEY = charset.union(
     charset.of(_IDENTIFIER_START + "0123456789-.$@#/+"), charset.between("\xc0", "\u167f")
 )
-_BARE_KEY = ex.repeat(ex.chars(charset.union(_IN_BARE_KEY, charset.between("\u3001", "\ud7ff"))), 1)
+_KEY_CHARACTER = ex.chars(charset.union(_IN_BARE_KEY, charset.between("\u3001", "\ud7ff")))
+_BARE_KEY = ex.concat(
+    _KEY_CHARACTER, ex.repeat(ex.concat(ex.optional(one_of(" ")), _KEY_CHARACTER))
+)
 
 
 class Settings(NamedTuple):
     gaps: Gaps
     barred: frozenset[str]  # No string or key may hold one of these, as it is written.
     is_xgrammar: bool
+    has_both_words: bool = False
 
 
 class Guarded(Style):
@@ -145,6 +150,19 @@ class Unquoted(Guarded):
     """A style whose keys are not JSON strings, so that `ex.fields` cannot spell its objects."""
 
     has_json_strings = False
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._has_both_words = settings.has_both_words
+        self.boolean = Unquoted.scalars(self, [True, False])
+        self.null = Unquoted.scalars(self, [None])
+
+    def scalars(self, values: list[Json]) -> Expression:
+        writers = (syntax.spell, repr) if self._has_both_words else (self._spell_scalar,)
+        return ex.literals({write(each) for each in values for write in writers})
+
+    def _spell_scalar(self, value: Json) -> str:
+        return syntax.spell(value)
 
     def verbatim_string(self, texts: Expression) -> Expression:
         return self.string(texts)

@@ -4,12 +4,10 @@ An element's closing tag counts as its parent's punctuation, as a comma does in 
 an object is never empty, which members in any order need.
 """
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from fastguide.errors import UnsupportedError
 from fastguide.grammar.input.files import Json
-from fastguide.grammar.json_schema import syntax
 from fastguide.grammar.json_schema.styles.embedding import embed
 from fastguide.grammar.json_schema.styles.guarded import (
     Settings,
@@ -22,7 +20,8 @@ from fastguide.grammar.markers import DSML, MINIMAX, avoiding, with_special_toke
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression
 
-_TYPES = ("string", "number", "boolean", "null", "array", "object")
+TYPES = ("string", "number", "boolean", "null", "array", "object")
+CDATA = "<![CDATA[", "]]>"
 ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"}
 _NEWLINE = ex.literal("\n")
 _NOT_NEWLINE = none_of("\n")
@@ -37,27 +36,32 @@ class Markup(NamedTuple):
     opening: str
     after_key: str
     closing: str  # Where it has `{key}`, only keys that the schema names can be written.
-    barred: tuple[str, ...]  # What a reader would take for markup, if a string held it.
+    barred: tuple[str, ...]  # What XGrammar keeps out of strings, and what we do beside an `item`.
     head: str = ""  # `{type}` stands for the name of the value's type.
-    type_names: Mapping[str, str] = {}  # Where they are not JSON Schema's.
+    type_names: tuple[str, ...] = TYPES  # Its own name for each of those.
     item: str = ""  # What opens an item of an array. Without it, arrays and objects are in JSON.
     is_padded: bool = False  # A reader drops one line break at each end of a value.
     has_gap_after_key: bool = False
     entities: str = ""  # The characters that a key holds as XML's entities.
-    has_python_booleans: bool = False  # Its chat template writes `True`, and readers take that.
+    has_python_words: bool = False  # Its chat template writes `True` and `None`.
+    has_python_values: bool = False  # It writes arrays and objects as Python prints them.
+    has_cdata: bool = False  # A string may stand in XML's `<![CDATA[...]]>`.
+
+    def name_of(self, json_type: str) -> str:
+        return self.type_names[TYPES.index(json_type)]
 
 
 def _dsml(element: str) -> Markup:
     opening = f"<{DSML}{element}"
     closing = f"</{DSML}{element}>"
-    names = dict.fromkeys(_TYPES, "false") | {"string": "true"}
+    names = ("true", *["false"] * 5)
     return Markup(f'{opening} name="', '"', closing, (opening, closing), ' string="{type}">', names)
 
 
 _QWEN = Markup("<parameter=", ">", "</parameter>", ("<parameter=", "</parameter>"))
 
 MARKUPS = {
-    "qwen_xml": _QWEN._replace(is_padded=True, has_python_booleans=True),
+    "qwen_xml": _QWEN._replace(is_padded=True, has_python_words=True),
     "mimo_xml": _QWEN,
     "minimax_xml": Markup(
         '<parameter name="', '">', "</parameter>", ("<parameter name=", "</parameter>")
@@ -76,8 +80,7 @@ MARKUPS = {
     ),
     "cohere_xml": Markup(
         *('<cofl:value name="', '"', "</cofl:value>", ("</cofl:value>",), ' type="{type}">'),
-        type_names=dict.fromkeys(_TYPES, "json")
-        | {"string": "raw", "array": "list", "object": "dict"},
+        type_names=("raw", "json", "json", "json", "list", "dict"),
         item="<cofl:value",
         entities='&<>"',
     ),
@@ -100,16 +103,15 @@ class Elements(Unquoted):
             self.gap = ex.optional(_NEWLINE)
         self._padding = ex.optional(_NEWLINE) if markup.is_padded and has_gaps else ex.BLANK
         self._heads = {
-            name: with_special_tokens(markup.head.format(type=markup.type_names.get(name, name)))
-            for name in _TYPES
+            name: with_special_tokens(markup.head.format(type=markup.name_of(name)))
+            for name in TYPES
         }
         self._values = avoiding(self.barred, markup.closing.partition("{")[0])
         self._any_string = ex.concat(self._heads["string"], ex.text(self._values))
-        booleans = ["true", "false"]
-        if markup.has_python_booleans and not settings.is_xgrammar:
-            booleans += ["True", "False"]
-        self.boolean = self.typed("boolean", ex.literals(booleans))
-        self.null = self.typed("null", syntax.NULL)
+        self.boolean = self.typed("boolean", self.boolean)
+        self.null = self.typed("null", self.null)
+        if markup.has_cdata:
+            self._allow_cdata()
 
         before_name, repeats_key, after_name = markup.closing.partition("{key}")
         self._before_repeated_key = with_special_tokens(before_name) if repeats_key else None
@@ -157,11 +159,12 @@ class Elements(Unquoted):
         return self.typed("number", text)
 
     def scalars(self, values: list[Json]) -> Expression:
-        by_type: dict[str, list[str]] = {}
+        by_type: dict[str, list[Json]] = {}
         for value in values:
             name = "null" if value is None else "boolean" if type(value) is bool else "number"
-            by_type.setdefault(name, []).append(syntax.spell(value))
-        return ex.union(*[self.typed(name, ex.literals(each)) for name, each in by_type.items()])
+            by_type.setdefault(name, []).append(value)
+        spell = super().scalars
+        return ex.union(*[self.typed(name, spell(each)) for name, each in by_type.items()])
 
     def array(self, items: Expression, may_be_empty: bool) -> Expression:
         items = ex.concat(self._before_item, items)
@@ -189,6 +192,13 @@ class Elements(Unquoted):
                 "properties and allow no others"
             )
         return ex.concat(ex.text(keys), self.colon, value)
+
+    def _allow_cdata(self) -> None:
+        opening, closing = CDATA
+        self._values = ex.intersection(self._values, avoiding(frozenset({opening})))
+        content = ex.text(avoiding(frozenset({closing}), closing))
+        section = ex.concat(ex.literal(opening), content, ex.literal(closing))
+        self._any_string = self.typed("string", ex.union(ex.text(self._values), section))
 
     def _padded(self, content: Expression) -> Expression:
         return ex.concat(self._heads["string"], _NEWLINE, content, _NEWLINE)

@@ -1,14 +1,13 @@
 """Reading arguments in the styles that write each one as an element."""
 
-import json
 from typing import Any
 
 import regex
 
-from fastguide.grammar.json_schema.styles.bare_values import Bare, Children
+from fastguide.grammar.json_schema.styles.bare_values import Bare, Children, read_bare
 from fastguide.grammar.json_schema.styles.braces_reader import ABSENT, json_so_far
 from fastguide.grammar.json_schema.styles.cursor import Cursor
-from fastguide.grammar.json_schema.styles.markup import ENTITIES, Markup
+from fastguide.grammar.json_schema.styles.markup import CDATA, ENTITIES, Markup
 
 
 def read_elements(cursor: Cursor, markup: Markup) -> dict[str, Any] | Children:
@@ -42,26 +41,31 @@ class _Reader:
         return children
 
     def _content(self, type_name: str | None) -> Any:
-        names = self._markup.type_names
-        if self._markup.item and type_name in (names.get("array"), names.get("object")):
+        name_of = self._markup.name_of
+        if self._markup.item and type_name in (None, name_of("array"), name_of("object")):
             children = self.children()
             if children or type_name:
                 self._cursor.need(rf"\s*{self._closing}")
                 if type_name is None:
                     return children
-                is_array = type_name == names["array"]
+                is_array = type_name == name_of("array")
                 return [value for _, value in children] if is_array else dict(children)
+        if self._markup.has_cdata and self._cursor.take(r"\n?" + regex.escape(CDATA[0])):
+            text, _ = self._cursor.take_until(CDATA[1])
+            self._text()
+            return Bare(text, is_closed=True, is_string=True) if type_name is None else text
         text, is_closed = self._text()
         if type_name is None:
             return Bare(text, is_closed)
-        if type_name == names.get("string", "string"):
+        if type_name == name_of("string"):
             return text
-        return json.loads(text) if is_closed else json_so_far(text)
+        return read_bare(text, self._markup) if is_closed else json_so_far(text)
 
     def _text(self) -> tuple[str, bool]:
         text, is_closed = self._cursor.take_until(self._closing_start)
         if "{key}" in self._markup.closing:
             self._cursor.need("[^>]*>")
+        if "{key}" in self._markup.closing and self._markup.item:
             # The namespace of an element that is not yet open.
             text = text.partition(self._markup.barred[0])[0]
         if self._markup.is_padded:
