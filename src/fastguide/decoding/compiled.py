@@ -115,6 +115,7 @@ class Compiler:
         self.vocabulary = vocabulary
         self.eos_token_ids = vocabulary.eos_token_ids
         self.eos_token_ids = self.stop_ids(eos_token_ids)
+        self.has_chosen_stops = eos_token_ids is not None
         named = source.named if isinstance(source, Language) else ()
         self.named = resolve(named, vocabulary)
         self._source = source

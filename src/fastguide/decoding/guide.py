@@ -42,7 +42,8 @@ class Guide(NotIterable):
     Args:
         grammar: The texts to allow.
         tokenizer: A tokenizer, a multimodal processor or a `Vocabulary`.
-        eos_token_ids: The id or ids that end a sequence; by default the tokenizer's.
+        eos_token_ids: The id or ids that end a sequence; by default the tokenizer's, and within
+            transformers' `generate` that call's.
         leading_space: Also allow one space before the text. By default, only where decoding drops
             that space, as SentencePiece does.
         prefix: The start of the text, which the prompt ends with. The model writes the rest.
@@ -103,7 +104,7 @@ class Guide(NotIterable):
         """This guide, for a host that decodes the output with the prompt, and so hides no space."""
         if self._has_hidden_space and self._verbatim is None:
             self._verbatim = Guide(
-                self.grammar, self.vocabulary, eos_token_ids=self.eos_token_ids, leading_space=False
+                self.grammar, self.vocabulary, eos_token_ids=self._chosen_stops, leading_space=False
             )
         return self._verbatim or self
 
@@ -306,11 +307,15 @@ class Guide(NotIterable):
         names = {name: token for name, token in specials if token not in self.eos_token_ids}
         return read_as_tokens(guide.matcher(), self.vocabulary, data, names)
 
+    @property
+    def _chosen_stops(self) -> TokenIds:
+        return self.eos_token_ids if self.compiler.has_chosen_stops else None
+
     def __getstate__(self) -> stored.Fields:
         return stored.pack(
             grammar=self.grammar,
             tokenizer=self.vocabulary,
-            eos_token_ids=self.eos_token_ids,
+            eos_token_ids=self._chosen_stops,
             leading_space=self._leading_space,
             prefix=self.prefix,
         )
@@ -326,7 +331,7 @@ class Guide(NotIterable):
         return Guide(
             self.grammar,
             self.vocabulary,
-            eos_token_ids=self.eos_token_ids,
+            eos_token_ids=self._chosen_stops,
             leading_space=self._leading_space,
             prefix=as_bytes(self.prefix) + as_bytes(prefix) if self.prefix else prefix,
         )

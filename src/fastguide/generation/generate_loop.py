@@ -1,13 +1,15 @@
 """Extending rows with `model.generate`, for the calls that the decoding loop leaves."""
 
+import itertools
 import math
 import queue
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, cast
 
 import torch
+import transformers as hf
 
 from fastguide.decoding.hf.processor import MatcherProcessor
 from fastguide.decoding.matcher import Matcher
@@ -29,6 +31,11 @@ class GenerateLoop:
         self._processor = _ScoringProcessor([row.matcher for row in rows])
         self._outputs: queue.SimpleQueue[torch.Tensor | None] | None = None
         self._is_cancelled = threading.Event()
+        # These run within ours, since the padding after them could pass for a stop token.
+        self._criteria = hf.StoppingCriteriaList(options.get("stopping_criteria") or ())
+        if strings := self._setting("stop_strings"):
+            self._criteria.append(hf.StopStringCriteria(options["tokenizer"], strings))
+        self._stopped_at: dict[int, int] = {}  # By row: its length when one of those ended it.
 
     def run(self) -> torch.Tensor:
         """Extend the rows to their ends, and return what `generate` does."""
@@ -53,7 +60,7 @@ class GenerateLoop:
     def _generate(self) -> torch.Tensor:
         options = self._options.copy()
         options["logits_processor"] = [*(options.get("logits_processor") or ()), self._processor]
-        options["stopping_criteria"] = [*(options.get("stopping_criteria") or ()), self._is_over]
+        options |= {"stopping_criteria": [self._is_over], "stop_strings": None}
         output: torch.Tensor = self._model.generate(*self._inputs, **options)
         return output
 
@@ -62,6 +69,7 @@ class GenerateLoop:
         for number, (row, tokens) in enumerate(zip(self._rows, written, strict=True)):
             if row.was_interrupted:  # What follows is padding.
                 continue
+            del tokens[self._stopped_at.get(number, len(tokens)) :]
             for length in range(len(row.tokens) + 1, len(tokens) + 1):
                 logprob, mass = self._processor.scores_of(number, tokens[:length])
                 row.logprobs.append(logprob)
@@ -77,26 +85,32 @@ class GenerateLoop:
             row.settle()
             row.passes = min(len(row.tokens), self._processor.passes)
 
-    def _is_over(self, input_ids: torch.Tensor, scores: object, **_: object) -> torch.Tensor:
+    def _is_over(self, input_ids: torch.Tensor, scores: Any, **_: object) -> torch.Tensor:
         """A row ends at its own stop tokens, even those that `generate` does not know."""
         rows = self._rows
         written = input_ids[:, self._processor.prompt_length or input_ids.shape[1] :].tolist()
         self._processor.note_choices(written)
+        is_stopped = self._criteria(cast(torch.LongTensor, input_ids), scores).tolist()
         if len(written) == len(rows) and not self._has_drafts:
+            for number in itertools.compress(itertools.count(), is_stopped):
+                self._stopped_at.setdefault(number, len(written[number]))
             (self._outputs.put if self._outputs else self._extend)(input_ids.clone())
         is_over = []
         for index, token in enumerate(input_ids[:, -1].tolist()):
             row = rows[index * len(rows) // len(written)]
             has_ended = row.was_interrupted or token in row.matcher.eos_token_ids
-            is_over.append(has_ended or self._is_cancelled.is_set())
+            is_over.append(has_ended or is_stopped[index] or self._is_cancelled.is_set())
         return torch.tensor(is_over, device=input_ids.device)
 
     @property
     def _has_drafts(self) -> bool:
         """Whether `generate` drafts, and so also asks about tokens that it may yet reject."""
-        config = self._options.get("generation_config") or self._model.generation_config
         names = "assistant_model", "assistant_early_exit", "prompt_lookup_num_tokens", "use_mtp"
-        return any(self._options.get(name, getattr(config, name, None)) for name in names)
+        return any(map(self._setting, names))
+
+    def _setting(self, name: str) -> Any:
+        config = self._options.get("generation_config") or self._model.generation_config
+        return self._options.get(name, getattr(config, name, None))
 
 
 class _ScoringProcessor(MatcherProcessor):

@@ -307,7 +307,8 @@ class Generator:
                 name: each for name, each in options.items() if name not in _SAMPLING_OPTIONS
             }
             options["do_sample"] = False
-        if "stop_strings" in options:
+        config = options.get("generation_config") or self.model.generation_config
+        if options.get("stop_strings", config.stop_strings):
             options = {"tokenizer": getattr(self.tokenizer, "tokenizer", self.tokenizer)} | options
         if "generation_config" in options:
             return _ONE_PLAIN_SEQUENCE | options

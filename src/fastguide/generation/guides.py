@@ -4,6 +4,7 @@ import enum
 import json
 import os
 import re
+import weakref
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -14,10 +15,13 @@ from fastguide.grammar import Grammar, sources
 from fastguide.grammar.choice import literal_values
 from fastguide.grammar.grammar import with_max_ignored, with_tools
 from fastguide.grammar.joins import leaves
+from fastguide.grammar.json_schema.options import AS_OF_NOW
 from fastguide.grammar.tools.functions import for_chat_template
 from fastguide.vocabulary import Vocabulary
 
 MAX_IGNORED = 16  # A line break and a deep indent.
+
+_made_from_now: "weakref.WeakKeyDictionary[Guide, bool]" = weakref.WeakKeyDictionary()
 
 
 class Guides:
@@ -33,11 +37,14 @@ class Guides:
         if isinstance(output, Guide):
             return output
         key = _key(output)
-        return self._cache.get(
-            key,
-            lambda: Guide(_grammar(output), self._tokenizer, eos_token_ids=self._stop_ids),
-            len(repr(key)),
-        )
+        guide = self._cache.get(key, lambda: self._new_guide(output), len(repr(key)))
+        if guide not in _made_from_now:
+            _made_from_now[guide] = not isinstance(output, Grammar) and _depends_on_now(guide)
+            return guide
+        return self._new_guide(output) if _made_from_now[guide] else guide
+
+    def _new_guide(self, output: object) -> Guide:
+        return Guide(_grammar(output), self._tokenizer, eos_token_ids=self._stop_ids)
 
     def after(self, guide: Guide, prompt_end: str) -> Guide:
         """The guide, whose tools' reply starts within or after a thought, as the prompt has it."""
@@ -115,6 +122,11 @@ def _grammar(output: Any) -> Grammar:
     ):
         return Grammar.choice(output)
     return Grammar.json(output, extra_keys=False if _is_schema(output) else None)
+
+
+def _depends_on_now(guide: Guide) -> bool:
+    source = guide.grammar.source
+    return isinstance(source, sources.JsonSource) and AS_OF_NOW in json.dumps(source.schema)
 
 
 def _is_schema(output: object) -> bool:

@@ -1,10 +1,16 @@
 """What a grammar has been lowered to. The packages above take their automata from here."""
 
+import collections
+import weakref
 from collections.abc import Mapping
 
 from fastguide.automaton.automaton import Automaton
 from fastguide.ir.expression import Expression, Named, Resolved, TokenSet, concat, literals
 from fastguide.ir.program import Prelude, flatten
+
+# The parts of a joined grammar never use theirs, and each takes a quarter of a megabyte.
+_MOST_SPARES = 16
+_with_spares: "collections.deque[weakref.ref[Language]]" = collections.deque()
 
 
 class Language:
@@ -31,6 +37,9 @@ class Language:
         automaton = self.automaton()
         self.named = tuple(automaton.named)
         self._spare = [automaton]
+        _with_spares.append(weakref.ref(self))
+        if len(_with_spares) > _MOST_SPARES and (oldest := _with_spares.popleft()()):
+            oldest._spare = []  # noqa: SLF001
         return not automaton.matches_nothing
 
     def after_optional_space(self) -> "Language":

@@ -179,10 +179,13 @@ class Engine:
             earned = _CREDIT_PER_MASK * (self.shared.lexemes.masks_made - self._masks_seen)
             self._credit = min(self._credit + earned, _MAX_CREDIT)
             self._masks_seen = self.shared.lexemes.masks_made
+            work_before = self.work_done
             try:
                 while True:
-                    is_rationed = not self._is_slow and self._credit < limits.WORK_PER_CALL
-                    work = self._credit if is_rationed else limits.WORK_PER_CALL
+                    # A run that has made room goes on from where it was, so their work adds up.
+                    left = max(limits.WORK_PER_CALL - (self.work_done - work_before), 1)
+                    is_rationed = not self._is_slow and self._credit < left
+                    work = self._credit if is_rationed else left
                     result = self._run(work, kernel, *arguments)
                     if result >= 0 or (result == OUT_OF_WORK and is_rationed):
                         break

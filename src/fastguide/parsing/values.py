@@ -1,29 +1,33 @@
 """From a text to the value that it stands for."""
 
+import contextlib
 import functools
-import re
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
-import pydantic
 import pydantic_core
-import regex
 
+from fastguide.caches import memoize
 from fastguide.grammar import sources
 from fastguide.grammar.choice import values_by_text
 from fastguide.grammar.joins import Concat, Join, Part, Repeat, Union
 from fastguide.grammar.json_schema import exact_json
-from fastguide.grammar.tools.functions import with_types
+from fastguide.grammar.regex.groups import NamedGroups
+from fastguide.grammar.tools.functions import function_named
 from fastguide.parsing.mismatch import explain_mismatch, next_characters
 from fastguide.parsing.replies import Reply, read_reply
 from fastguide.parsing.split import Piece, ReadTokens, Splitter
+from fastguide.parsing.typed import TypedReader
 from fastguide.vocabulary import Vocabulary
 
 _MAX_BLANK_STATES = 1_000
 
 _readers: "weakref.WeakKeyDictionary[Part, Callable[[str], Any]]" = weakref.WeakKeyDictionary()
+_arguments_readers: "weakref.WeakKeyDictionary[Part, dict[str, TypedReader | None]]" = (
+    weakref.WeakKeyDictionary()
+)
 _non_whitespace: "weakref.WeakKeyDictionary[Part, bool]" = weakref.WeakKeyDictionary()
 
 
@@ -67,10 +71,9 @@ def _value(piece: Piece, data: bytes, is_partial: bool) -> Any:
             parts = [part for part in piece.parts if not _is_filler(part.grammar)]
             return _joined(source, [_value(part, data, is_partial) for part in parts])
         case sources.JsonSource() if is_partial:
-            return exact_json.plain(exact_json.read(text)[0])
-        case sources.RegexSource() if "(?P<" in source.pattern:
-            found = regex.fullmatch(source.pattern, text, _flags(source), partial=piece.is_open)
-            return found.groupdict() if found and found.re.groupindex else text
+            return _plain_data(text, is_partial=True)
+        case sources.RegexSource() if (groups := _groups_of(source.pattern, source.flags)).names:
+            return groups.of(text, piece.is_open)
         case sources.ToolsSource():
             return _reply(grammar, source, text, is_partial)
     if grammar.origin and not piece.is_open:
@@ -78,11 +81,12 @@ def _value(piece: Piece, data: bytes, is_partial: bool) -> Any:
     return _plain_data(text) if isinstance(source, sources.JsonSource) else text
 
 
-def _plain_data(text: str) -> Any:
-    try:
-        return pydantic_core.from_json(text)
-    except ValueError:  # It stops at 200 levels.
-        return exact_json.plain(exact_json.loads(text))
+def _plain_data(text: str, is_partial: bool = False) -> Any:
+    """pydantic's parser is quicker, but stops at 200 levels, and drops a number that is not whole."""
+    if not text.endswith(tuple(".eE+-")):
+        with contextlib.suppress(ValueError):
+            return pydantic_core.from_json(text, allow_partial=is_partial and "trailing-strings")
+    return exact_json.plain(exact_json.read(text)[0])
 
 
 def _joined(source: Join, values: list[Any]) -> Any:
@@ -97,15 +101,25 @@ def _joined(source: Join, values: list[Any]) -> Any:
 
 def _reply(grammar: Part, source: sources.ToolsSource, text: str, is_partial: bool) -> Reply:
     reply = read_reply(source, text, is_partial)
-    has_python_types = any(tool.is_python_type for tool in source.tools)
-    tools: Any = (
-        grammar.origin.get() if grammar.origin and has_python_types and not is_partial else ()
-    )
-    calls = [
-        replace(call, arguments=with_types(tools, call.name, call.arguments))
-        for call in reply.calls
-    ]
+    calls = []
+    for call in reply.calls:
+        read = None if is_partial else _arguments_reader(grammar, source, call.name)
+        arguments = (
+            read(exact_json.dumps(call.arguments)) if read else exact_json.plain(call.arguments)
+        )
+        calls.append(replace(call, arguments=arguments))
     return replace(reply, calls=calls)
+
+
+def _arguments_reader(grammar: Part, source: sources.ToolsSource, name: str) -> TypedReader | None:
+    """A Python function's arguments get its types, and its defaults are filled in."""
+    known = _arguments_readers.setdefault(grammar, {})
+    if name not in known:
+        tool = next(each for each in source.tools if each.name == name)
+        given: Any = grammar.origin.get() if grammar.origin and tool.is_python_type else ()
+        function = function_named(given, name)
+        known[name] = function and TypedReader(function, tool.schema, source.options)
+    return known[name]
 
 
 def _reader(grammar: Part) -> Callable[[str], Any]:
@@ -116,14 +130,14 @@ def _reader(grammar: Part) -> Callable[[str], Any]:
         if isinstance(grammar.source, sources.ChoiceSource):
             _readers[grammar] = values_by_text(given).__getitem__
         else:
-            is_adapter = isinstance(given, pydantic.TypeAdapter)
-            _readers[grammar] = (given if is_adapter else pydantic.TypeAdapter(given)).validate_json
+            source = cast(sources.JsonSource, grammar.source)
+            _readers[grammar] = TypedReader(given, source.schema, source.options)
     return _readers[grammar]
 
 
-def _flags(source: sources.RegexSource) -> int:
-    """Its flags for `regex`, which numbers them as `re` does, but for ASCII."""
-    return source.flags & ~re.ASCII | (regex.ASCII if source.flags & re.ASCII else 0)
+@memoize(maxsize=256)
+def _groups_of(pattern: str, flags: int) -> NamedGroups:
+    return NamedGroups(pattern, flags)
 
 
 def _is_filler(grammar: Part) -> bool:

@@ -90,8 +90,12 @@ def _read_transformers(tokenizer: Any) -> Contents:
         tokens, _, specials = _read_sentencepiece_backend(tokenizer)
     else:
         raise _unreadable(f"{type(tokenizer).__name__} decodes in Python code of its own")
-    specials.update(zip(tokenizer.all_special_tokens, tokenizer.all_special_ids, strict=True))
     eos = tokenizer.eos_token_id
+    named = dict(zip(tokenizer.all_special_tokens, tokenizer.all_special_ids, strict=True))
+    pad = tokenizer.pad_token_id
+    if pad not in (None, eos) and tokenizer.decode([pad], skip_special_tokens=True):
+        named.pop(tokenizer.pad_token, None)  # An ordinary token that also serves as padding.
+    specials |= named
     return _contents(tokens, [] if eos is None else [eos], specials)
 
 

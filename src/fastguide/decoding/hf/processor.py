@@ -20,8 +20,9 @@ from fastguide.decoding.hf.call_stack import (
     current_pipeline_call,
 )
 from fastguide.decoding.hf.row_tracker import RowTracker
-from fastguide.decoding.hf.warnings import GenerateWarnings, NotIterable
+from fastguide.decoding.hf.warnings import GenerateWarnings, NotIterable, stop_ids_of
 from fastguide.decoding.matcher import Matcher, new_matcher
+from fastguide.decoding.named_tokens import ids_in
 from fastguide.decoding.row import GuideLike
 from fastguide.errors import LimitError
 
@@ -77,7 +78,8 @@ class GuideProcessor(NotIterable):
         guides: One guide for every row, or a list with one for each prompt. None leaves a prompt
             unguided. A prompt's guide covers all its beams and returned sequences.
         max_new_tokens: A budget. Each text is complete within it, its stop token included.
-        eos_token_ids: The id or ids that end a sequence; by default each guide's.
+        eos_token_ids: The id or ids that end a sequence; by default each guide's, or if it was given
+            none, those of the call of `generate`.
         precompute: Move to precomputed FSMs once they are ready, if the grammars fit and there is
             no budget. A greedy or sampled step then reads nothing back from the device.
 
@@ -149,6 +151,7 @@ class GuideProcessor(NotIterable):
         self._pipeline_call: object | None = None
         self._earlier: list[_Outcome] = []  # Of that pipeline call's batches before the last.
         self._watch: GenerateWarnings | None = None
+        self._stops_in_use: Sequence[TokenIds] = self._stop_ids
 
     def __call__(self, input_ids: "torch.Tensor", scores: "torch.Tensor") -> "torch.Tensor":
         """Return a masked copy of the scores, in which no guided row is all -inf.
@@ -211,7 +214,12 @@ class GuideProcessor(NotIterable):
         is_later_batch = pipeline_call is not None and pipeline_call is self._pipeline_call
         self._earlier = self._outcomes() if is_later_batch else []
         self._pipeline_call = pipeline_call
-        self._watch = GenerateWarnings(call, self._guides, self._stop_ids)
+        theirs = stop_ids_of(call.variables["generation_config"])
+        self._stops_in_use = [
+            _adopted(guide, theirs) if guide and chosen is None else chosen
+            for guide, chosen in zip(self._guides, self._stop_ids, strict=True)
+        ]
+        self._watch = GenerateWarnings(call, self._guides, self._stops_in_use)
         all_guides = [
             each._guides if isinstance(each, GuideProcessor) else [cast(GuideLike, each)]  # noqa: SLF001
             for each in call.variables["logits_processor"]
@@ -236,6 +244,7 @@ class GuideProcessor(NotIterable):
             self._pipeline_call = None
             self._earlier = []
             self._watch = None
+            self._stops_in_use = self._stop_ids
         (count, length) = input_ids.shape
         width = shape[1]
         loop = call.loop if call else None
@@ -271,11 +280,23 @@ class GuideProcessor(NotIterable):
 
     def _add_rows(self, batch: Batch) -> list[int]:
         """Add a row for each guide. Return keys, which are equal for rows that can swap places."""
-        for guide, stop_ids in zip(self._guides, self._stop_ids, strict=True):
+        for guide, stop_ids in zip(self._guides, self._stops_in_use, strict=True):
             if guide and self._pipeline_call:  # A pipeline decodes the output with its prompt.
                 guide = guide.verbatim
             batch.append(guide, max_tokens=self._budget, eos_token_ids=stop_ids)
         return list(map(id, self._guides))
+
+
+def _adopted(guide: GuideLike, theirs: set[int]) -> TokenIds:
+    """The stop ids of a call of `generate`, for a guide that was given none.
+
+    A marker of the grammar stays allowed in its place, where `generate` then stops.
+    """
+    compiler = guide.compiler
+    named = {each for found in compiler.named.values() for each in ids_in(found)}
+    named.difference_update(compiler.eos_token_ids)
+    known = sorted(each for each in theirs - named if 0 <= each < len(compiler.vocabulary))
+    return None if compiler.has_chosen_stops or not known else known
 
 
 class MatcherProcessor(GuideProcessor):

@@ -14,6 +14,8 @@ KEY_ORDERS = get_args(KeyOrder)
 # Keywords that only the schemas of Python types have.
 HIDDEN_CHECK = "pydantic"
 """Marks a check that pydantic makes, but that its schema does not express."""
+AS_OF_NOW = "The bound of this time is the moment at which its grammar was made."
+"""A `$comment`, which tells a cache not to keep the grammar."""
 NUMBER_TEXT = "pydanticNumber"
 """The string spells a number that satisfies this schema."""
 JSON_TEXT = "pydanticJson"

@@ -12,6 +12,7 @@ from fastguide.grammar.input import size
 from fastguide.grammar.input.files import Json, JsonObject, is_yaml, parse_json
 from fastguide.grammar.json_schema.lint.dialects import standardise
 from fastguide.grammar.json_schema.lint.mistakes import describe_mistakes, why_anything_is_valid
+from fastguide.grammar.json_schema.lint.respelling import respell
 from fastguide.grammar.json_schema.lint.survey import survey
 
 # What the APIs of model providers wrap a schema in, by the wrapper's `type`.
@@ -82,6 +83,8 @@ def _review(document: JsonObject) -> str | None:
     found = survey(document)
     if not found.unusual:
         return None
+    while respell(found):  # What has been moved may hold more.
+        found = survey(document)
     standardise(found)
     return describe_mistakes(document, found)
 

@@ -15,7 +15,7 @@ class NotFiniteError(Exception):
 
 
 class Group(tree.Sequence):
-    """A capturing group. Only trees with a `Reference` need these."""
+    """A capturing group. Only trees with a `Reference` need these, and those that find groups."""
 
     def __init__(self, number: int, body: Node) -> None:
         super().__init__([body])
@@ -95,7 +95,7 @@ class _Expansion:
         if isinstance(node, Group) and node.number == self._number:
             if any(isinstance(inner, Group) for inner in _nodes(items[0])):
                 raise NotFiniteError("its group holds another")
-            return [(tree.text(value), value) for value in _texts(items[0])]
+            return [(Group(node.number, tree.text(value)), value) for value in _texts(items[0])]
         if isinstance(node, tree.Choice):
             return [case for option in items for case in self._captures(option)]
         if isinstance(node, tree.Repeat) and (node.low, node.high) == (0, 1):

@@ -127,7 +127,7 @@ class ClassReader:
             except (KeyError, TypeError, UnicodeError):
                 raise self.invalid(start, f"no character is named {match[1]!r}") from None
         if match := self.take_match(_PROPERTY):
-            if (members := unicode.standard_class(f"\\p{{{match[3] or match[4]}}}")) is None:
+            if (members := self.dialect.named_class(f"\\p{{{match[3] or match[4]}}}")) is None:
                 raise self.invalid(start, f"unknown Unicode property \\{match[0]}")
             return _negated(self.folded(members), (match[1] == "P") != bool(match[2]))
         return None

@@ -15,6 +15,9 @@ class Dialect:
     shorthand: Callable[[str], CharSet]
     r"""From `d`, `s` or `w` to the members of `\d`, `\s` or `\w`."""
 
+    named_class: Callable[[str], CharSet | None] = unicode.standard_class
+    r"""From the like of `\p{Greek}` to its members, if it is known."""
+
     spaces: CharSet | None = None
     r"""The members of `\s`, if no flag changes them."""
     dot: tree.Node = tree.NOT_NEWLINE
@@ -52,14 +55,15 @@ ECMA = Dialect(
     has_open_minimum=False,
     unset_group=tree.EMPTY,
 )
-# pydantic checks a pattern with Rust's engine or with Python's, and its schema does not say which.
 PYDANTIC = replace(
     ECMA,
-    shorthand=unicode.rust_class,
+    shorthand=lambda letter: unicode.pydantic_class("\\" + letter) or (),
+    named_class=unicode.pydantic_class,
     has_empty_class=False,
     has_class_operations=None,
     unset_group=tree.NOTHING,
 )
+PYDANTIC_RE = replace(PYTHON, subject=ECMA.subject, dot=ECMA.dot, dollar=tree.END)
 
 XGRAMMAR = replace(PYTHON, spaces=unicode.ECMA_CLASSES["s"], has_full_class=True)
 

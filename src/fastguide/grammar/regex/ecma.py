@@ -13,6 +13,9 @@ from fastguide.grammar.regex.reader import read
 from fastguide.ir.expression import Expression
 from fastguide.ir.program import preflatten
 
+FOR_RE = "(?#re)"
+"""The start of a Python type's pattern that pydantic checks with `re`, and not with Rust's engine."""
+
 _LEADING_FLAGS = re.compile(r"(?:\(\?[a-zA-Z]+\))*")
 
 
@@ -37,5 +40,9 @@ def whole(pattern: str) -> Expression:
 
 @counted(maxsize=512)
 def _lower(pattern: str, is_pydantic: bool) -> tuple[Expression, tuple[str, ...]]:
-    root, warnings = read(pattern, dialects.PYDANTIC if is_pydantic else dialects.ECMA)
+    dialect = dialects.PYDANTIC if is_pydantic else dialects.ECMA
+    if is_pydantic and pattern.startswith(FOR_RE):
+        # Where nothing negates them, the narrower `.` and `$` keep line breaks out of a value.
+        dialect = dialects.PYTHON if "(?!" in pattern or "(?<!" in pattern else dialects.PYDANTIC_RE
+    root, warnings = read(pattern, dialect)
     return preflatten(whole_text(root, is_search=True)), warnings

@@ -37,9 +37,9 @@ class Nfa:
         self.behind_starts = 0  # The bits that begin a text.
         self._set_numbers: dict[Node, int] = {}
         self._behind_ends: dict[Node, int] = {}
-        self.start = self._compile(root, MATCH)
+        self.start = self.compile(root, MATCH)
 
-    def _add(self, operation: int, argument: object, *following: int) -> int:
+    def add(self, operation: int, argument: object, *following: int) -> int:
         spend(_INSTRUCTION_WORK)
         self.code.append((operation, argument, following))
         return len(self.code) - 1
@@ -47,46 +47,46 @@ class Nfa:
     def _number(self, members: CharSet) -> int:
         return self.sets.setdefault(members, len(self.sets))
 
-    def _compile(self, node: Node, then: int) -> int:
+    def compile(self, node: Node, then: int) -> int:
         """Add a node's instructions, which lead on to `then`, and return the first."""
         spend(1)
         match node:
             case tree.Chars():
                 if node not in self._set_numbers:
                     self._set_numbers[node] = self._number(node.members)
-                return self._add(TAKE, self._set_numbers[node], then)
+                return self.add(TAKE, self._set_numbers[node], then)
             case tree.Text():
                 for character in reversed(node.string):
-                    then = self._add(TAKE, self._number((ord(character), ord(character) + 1)), then)
+                    then = self.add(TAKE, self._number((ord(character), ord(character) + 1)), then)
                 return then
             case tree.Sequence():
                 for item in reversed(node.children):
-                    then = self._compile(item, then)
+                    then = self.compile(item, then)
                 return then
             case tree.Choice():
-                return self._add(FORK, None, *[self._compile(each, then) for each in node.children])
+                return self.add(FORK, None, *[self.compile(each, then) for each in node.children])
             case tree.Repeat():
                 return self._repeat(node, then)
             case tree.Look(is_ahead=True):
-                return self._add(AHEAD, (node.is_negated, self._compile(node.body, MATCH)), then)
+                return self.add(AHEAD, (node.is_negated, self.compile(node.body, MATCH)), then)
             case tree.Look():
-                return self._add(BEHIND, (node.is_negated, self._behind(node.body)), then)
+                return self.add(BEHIND, (node.is_negated, self._behind(node.body)), then)
         raise UnsupportedError("it has &, ~ or an import where only a plain regex can stand")
 
     def _repeat(self, node: tree.Repeat, after: int) -> int:
         then = after
         for _ in range(1 if node.high is None else node.high - node.low):
-            fork = self._add(FORK, None)
+            fork = self.add(FORK, None)
             again = fork if node.high is None else then
             if node.body.shortest:
-                body = self._compile(node.body, again)
+                body = self.compile(node.body, again)
             else:
-                end = self._add(ROUND_END, fork, again, after)
-                body = self._add(ROUND, fork, self._compile(node.body, end))
+                end = self.add(ROUND_END, fork, again, after)
+                body = self.add(ROUND, fork, self.compile(node.body, end))
             self.code[fork] = (FORK, None, (after, body) if node.is_lazy else (body, after))
             then = fork
         for _ in range(node.low):
-            then = self._compile(node.body, then)
+            then = self.compile(node.body, then)
         return then
 
     def _behind(self, body: Node) -> int:

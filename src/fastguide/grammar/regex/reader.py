@@ -51,22 +51,36 @@ class Regex(NamedTuple):
 
 def read(pattern: str, dialect: Dialect, flags: int = 0) -> Regex:
     reader = _Reader(pattern, dialect, flags)
+    return Regex(_whole(reader), tuple(dict.fromkeys(reader.warnings)))
+
+
+def read_with_groups(pattern: str, dialect: Dialect, flags: int) -> tuple[Node, dict[int, str]]:
+    """A tree that has a `Group` for each named group, and their names by number."""
+    reader = _Reader(pattern, dialect, flags, keeps_names=True)
+    return _whole(reader), reader.names
+
+
+def _whole(reader: "_Reader") -> Node:
     node = reader.alternatives()
-    if reader.position < len(pattern):
+    if reader.position < len(reader.pattern):
         raise reader.invalid(reader.position, "unbalanced parenthesis")
     if reader.references:
         try:
-            node = written_out(node, dialect.unset_group)
+            node = written_out(node, reader.dialect.unset_group)
         except NotFiniteError as error:
             what = "a back-reference"
             way_out = f"{error}, so write out the texts it may repeat"
             raise reader.unsupported(reader.references[0], what, way_out) from None
-    return Regex(node, tuple(dict.fromkeys(reader.warnings)))
+    return node
 
 
 class _Reader(ClassReader):
-    def __init__(self, pattern: str, dialect: Dialect, flags: int) -> None:
+    def __init__(
+        self, pattern: str, dialect: Dialect, flags: int, keeps_names: bool = False
+    ) -> None:
         super().__init__(pattern, dialect, flags)
+        self.names: dict[int, str] = {}
+        self._keeps_names = keeps_names
         self.references: list[int] = []  # Their positions.
         self._keeps_groups = _REFERENCE.search(pattern) is not None
         self._group_count = 0
@@ -196,7 +210,8 @@ class _Reader(ClassReader):
             return tree.Look(body, is_ahead=True, is_negated=kind == "!")
         if kind in ("<=", "<!"):
             return self._lookbehind(start, body, is_negated=kind == "<!")
-        return Group(number, body) if number and self._keeps_groups else body
+        is_kept = self._keeps_groups or (self._keeps_names and number in self.names)
+        return Group(number, body) if number and is_kept else body
 
     def _opening(self) -> tuple[str, int]:
         """What follows `(?`, and the group's number if it captures."""
@@ -211,6 +226,7 @@ class _Reader(ClassReader):
         self._group_count += 1
         if opening:
             self._group_numbers[opening[2] or opening[3]] = self._group_count
+            self.names[self._group_count] = opening[2] or opening[3]
         return "", self._group_count
 
     def _change_flags(self, change: re.Match[str]) -> None:

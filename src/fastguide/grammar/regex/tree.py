@@ -226,6 +226,13 @@ def word_boundary(word: Node, is_negated: bool) -> Node:
     )
 
 
+def has_lazy_repeat(root: Node) -> bool:
+    nodes = [root]
+    for node in nodes:
+        nodes += node.children
+    return any(isinstance(node, Repeat) and node.is_lazy for node in nodes)
+
+
 def nonempty(node: Node) -> Node:
     """The texts of a node without looks, but for the empty one."""
     if node.shortest:

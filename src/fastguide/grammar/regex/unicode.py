@@ -78,6 +78,30 @@ def standard_class(escape: str) -> CharSet | None:
         return None
 
 
+@counted(maxsize=256)
+def pydantic_class(escape: str) -> CharSet | None:
+    """As `standard_class`, but in the version of Unicode that pydantic's own engine has."""
+    from pydantic_core import SchemaError, SchemaValidator, core_schema
+
+    try:
+        has_member, has_other = (
+            SchemaValidator(core_schema.str_schema(pattern=f"[{sign}{escape}]")).isinstance_python
+            for sign in ("", "^")
+        )
+    except SchemaError:
+        return None
+    guess = standard_class(escape) or ()
+    pending = [*charset.ranges(guess), *charset.ranges(charset.complement(guess))]
+    members = []
+    for start, end in pending:
+        text = _all_code_points()[start:end].encode(errors="ignore").decode()  # Drops surrogates.
+        if not has_other(text):
+            members += [(start, end)] if text else []
+        elif has_member(text):
+            pending += [(start, (start + end) // 2), ((start + end) // 2, end)]
+    return charset.from_ranges(members)
+
+
 @functools.cache
 def _case_pairs(is_ascii: bool, is_python: bool) -> list[tuple[int, int]]:
     """Every two code points that are the same but for their case, in both orders, sorted."""

@@ -1,5 +1,6 @@
 """Reading tools, and the choice among them, as the providers' APIs define them."""
 
+import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -81,6 +82,11 @@ def unwrap(tool: object) -> Any:
         tool = tool.model_dump(exclude_none=True)
     if isinstance(tool, Mapping):
         tool = tool["function"] if callable(tool.get("function")) else _unwrapped(tool)
+    is_wrapped = hasattr(tool, "__wrapped__") or not inspect.isroutine(tool)
+    if callable(tool) and is_wrapped and not isinstance(tool, type):
+        from fastguide.grammar.json_schema.python_types.adapters import as_function
+
+        return as_function(tool)
     return tool
 
 

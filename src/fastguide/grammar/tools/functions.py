@@ -1,13 +1,10 @@
 """What tools say beyond their grammar: descriptions for a prompt, and the types of arguments."""
 
-import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pydantic import TypeAdapter
-
-from fastguide.grammar.json_schema import exact_json
+from fastguide.grammar.json_schema.python_types.adapters import adapter_of, as_function
 from fastguide.grammar.tools import definitions
 
 
@@ -20,7 +17,7 @@ def _definition(given: object) -> dict[str, Any]:
     tool = definitions.unwrap(given)
     name, schema, is_python_type = definitions.read_tool(tool, 0)
     if is_python_type:  # Our own schema spells out checks, at a length that would not help a model.
-        schema = TypeAdapter(definitions.parameters_of(tool)).json_schema()
+        schema = adapter_of(definitions.parameters_of(tool)).json_schema()
     description = tool.get("description") if isinstance(tool, Mapping) else tool.__doc__
     description = inspect.cleandoc(description or "")
     if isinstance(schema, tuple):
@@ -30,28 +27,10 @@ def _definition(given: object) -> dict[str, Any]:
     return {"name": name, "description": description, "parameters": schema}
 
 
-def with_types(tools: Iterable[object], name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-    """A call's arguments. A Python function's get its types, and its defaults are filled in."""
+def function_named(tools: Iterable[object], name: str) -> Any:
+    """A stand-in that returns the arguments of that tool, or None if it is no Python function."""
     for tool in map(definitions.unwrap, tools):
         function = definitions.parameters_of(tool)
         if inspect.isroutine(function) and definitions.name_of(tool) == name:
-            typed: dict[str, Any] = _validator_of(function).validate_json(
-                exact_json.dumps(arguments)
-            )
-            return typed
-    plain: dict[str, Any] = exact_json.plain(arguments)
-    return plain
-
-
-def _validator_of(function: Callable[..., object]) -> TypeAdapter[Any]:
-    """Make the validator of a function's arguments.
-
-    pydantic validates a function's arguments by calling it, so it gets a stand-in.
-    """
-
-    @functools.wraps(function)
-    def collect(**arguments: object) -> dict[str, object]:
-        return arguments
-
-    stand_in: Any = collect
-    return TypeAdapter(stand_in)
+            return as_function(function)
+    return None

@@ -188,7 +188,10 @@ def check_may_be_empty(root: tree.Node) -> None:
 
 @counted(maxsize=512)
 def _matches(regex: str) -> terminals.Terminal:
-    forms, warnings = terminals.first_matches(_root(regex))
+    root = _root(regex)
+    # A lazy part or a lookaround shows that its writer counts on where the first match ends.
+    is_ordered = root.has_looks or tree.has_lazy_repeat(root)
+    forms, warnings = (terminals.first_matches if is_ordered else terminals.all_matches)(root)
     return terminals.Terminal(forms, _read(regex).warnings + warnings)
 
 

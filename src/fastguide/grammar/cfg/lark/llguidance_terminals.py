@@ -48,13 +48,13 @@ class LlguidanceTerminals:
         parts = [self._regex_of(terminal) for terminal in (rule, ending) if terminal]
         with Naming(rule):
             regex = _without_looks(tree.sequence(parts))
-            if regex.shortest == 0:
-                self.warnings.append(f"{rule} is lazy and can be empty, so it always is")
+            if regex.longest == 0:
                 return ex.BLANK
+            may_be_empty, regex = regex.shortest == 0, tree.nonempty(regex)
             word = Terminal.of_regex(terminals.without_starts(regex, regex, may_equal=True))
         word.regex = regex
         word.is_lazy = True
-        return word
+        return ex.optional(word) if may_be_empty else word
 
     def ignored(self, body: Body) -> Machine:
         regex = self._regex_of(body)
@@ -117,7 +117,7 @@ class LlguidanceTerminals:
             written = re.escape(string_of(part, scope))
         root, warnings = _read(f"(?{flags}){written}" if flags else written)
         self.warnings += [f"{describe(Body(part, scope))} {warning}" for warning in warnings]
-        if "?" in written and _has_lazy_repeat(root):
+        if "?" in written and tree.has_lazy_repeat(root):
             self.lazy_repeats.append(describe(Body(part, scope)))
         return terminals.without_pasted_anchors(root)
 
@@ -159,10 +159,3 @@ def _without_looks(regex: Node) -> Node:
             "it has an assertion beside &, ~ or lazy", hint="write it with & and ~ alone"
         )
     return regex
-
-
-def _has_lazy_repeat(root: Node) -> bool:
-    nodes = [root]
-    for node in nodes:
-        nodes += node.children
-    return any(isinstance(node, tree.Repeat) and node.is_lazy for node in nodes)

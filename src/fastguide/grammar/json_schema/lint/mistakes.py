@@ -43,7 +43,7 @@ _SYNONYMS = {
 }
 _FORMAT_SYNONYMS = {"url": "uri", "guid": "uuid", "timestamp": "date-time", "ip-address": "ipv4"}
 
-_VALUE_TYPES: dict[str, tuple[type, ...]] = {
+VALUE_TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(names.CONSTRAINING, (dict, bool)),
     **dict.fromkeys(names.NAMING | {"dependentRequired"}, (dict,)),
     **dict.fromkeys(names.COUNTS | names.BY_TYPE["number"], (int, float)),
@@ -80,7 +80,7 @@ def why_anything_is_valid(root: JsonObject) -> str | None:
 
     None if the root constrains, or does not look as if it were meant to.
     """
-    if not names.CONSTRAINING.isdisjoint(root):
+    if not names.CONSTRAINING.isdisjoint(root) or names.UNLESS_NEGATED in root:
         return None
     if "openapi" in root or "swagger" in root or "asyncapi" in root:
         folder = "definitions" if "swagger" in root else "components/schemas"
@@ -173,7 +173,7 @@ def _meant_keyword(schema: JsonObject, key: str) -> str | None:
     """A keyword that the schema lacks, and that could take this value."""
     for keyword in _candidates(key[:_MAX_NAME]):
         if _suits(keyword, schema) and keyword != key:
-            is_possible = type(schema[key]) in _VALUE_TYPES[keyword] and keyword not in schema
+            is_possible = type(schema[key]) in VALUE_TYPES[keyword] and keyword not in schema
             return keyword if is_possible else None
     return None
 

@@ -26,6 +26,7 @@ from fastguide.grammar.json_schema.normalise.tags import possible_overlaps
 from fastguide.grammar.json_schema.normalise.unevaluated import UNEVALUATED
 from fastguide.grammar.json_schema.normalise.xgrammar import XGrammarReader
 from fastguide.grammar.json_schema.options import Options
+from fastguide.grammar.json_schema.resolve.keyword_names import UNLESS_NEGATED
 from fastguide.grammar.json_schema.resolve.places import Place
 from fastguide.grammar.json_schema.resolve.references import Registry
 
@@ -165,6 +166,9 @@ class Normaliser:
     def _all_of(self, keyword: Place, is_tracked: bool) -> list[Shape]:
         return self.shapes(tuple(_branches(keyword)), is_tracked)
 
+    def _unless_negated(self, keyword: Place, is_tracked: bool) -> list[Shape]:
+        return _ANYTHING if keyword.scope.is_wide else self._shapes_at(keyword, False)
+
     def _any_of(self, keyword: Place, is_tracked: bool) -> list[Shape]:
         result: list[Shape] = []
         for branch in _branches(keyword):
@@ -258,6 +262,7 @@ class Normaliser:
 
     APPLICATORS: ClassVar[dict[str, Callable[["Normaliser", Place, bool], list[Shape]]]] = {
         "allOf": _all_of,
+        UNLESS_NEGATED: _unless_negated,
         "anyOf": _any_of,
         "oneOf": _one_of,
         "not": _not,

@@ -10,17 +10,19 @@ import re
 from collections.abc import Hashable
 from typing import Any
 
-from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
+from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import PydanticOmit, SchemaValidator, ValidationError, to_jsonable_python
 
 from fastguide.errors import UnsupportedError
 from fastguide.grammar.json_schema.options import HIDDEN_CHECK, JSON_TEXT, NUMBER_TEXT
 from fastguide.grammar.json_schema.python_types import core, numbers, strings
+from fastguide.grammar.json_schema.python_types.adapters import adapter_of
 from fastguide.grammar.json_schema.python_types.checks import LateChecks, both, refused
 from fastguide.grammar.json_schema.python_types.core import CoreSchema
 from fastguide.grammar.json_schema.python_types.fields import Field, alias_paths, describe_fields
 from fastguide.grammar.json_schema.python_types.times import TIME_TYPES, describe_time
+from fastguide.grammar.regex.ecma import FOR_RE
 
 _BY_KIND = {
     **dict.fromkeys(TIME_TYPES, describe_time),
@@ -29,6 +31,13 @@ _BY_KIND = {
 }
 _SCALAR_TYPES = {"string", "integer", "number", "boolean", "null"}
 _PLAIN_VALUES = {str, int, bool, type(None)}
+_PASSING_ON = (
+    "union",
+    "nullable",
+    "default",
+    "literal",
+    *(f"{each}-field" for each in ("model", "dataclass", "typed-dict")),
+)
 _FREE_FORMATS = (None, "password", "path", "binary")
 _FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x", re.ASCII: "a"}
 
@@ -40,8 +49,7 @@ def describe(python_type: Any) -> JsonSchemaValue:
             f"got an instance of {type(python_type).__name__}"
         )
     try:
-        adapter = python_type if isinstance(python_type, TypeAdapter) else TypeAdapter(python_type)
-        return adapter.json_schema(schema_generator=_Generator)
+        return adapter_of(python_type).json_schema(schema_generator=_Generator)
     except (PydanticUserError, PydanticUndefinedAnnotation) as error:
         cause = error.message.splitlines()[0]
         raise UnsupportedError(f"pydantic cannot describe {python_type!r}: {cause}") from error
@@ -106,6 +114,9 @@ class _Generator(GenerateJsonSchema):
             return described | self._mapping_checks(schema)
         if kind in ("int", "float", "str"):
             return self._with_own_constraints(schema, described)
+        if self._may_hide_constraints(schema):
+            bare = {key: each for key, each in schema.items() if key not in ("metadata", "ref")}
+            return both(described, self.generate_inner(bare))
         return described
 
     def definitions_schema(self, schema: CoreSchema) -> JsonSchemaValue:
@@ -139,10 +150,14 @@ class _Generator(GenerateJsonSchema):
         return dict(numbers.COMPLEX)
 
     def str_schema(self, schema: CoreSchema) -> JsonSchemaValue:
+        if isinstance(getattr(schema.get("pattern"), "pattern", ""), bytes):
+            return refused("a pattern of bytes, which no string matches")
         described = super().str_schema(schema)
         if isinstance(pattern := schema.get("pattern"), re.Pattern):
             flags = "".join(letter for flag, letter in _FLAGS.items() if pattern.flags & flag)
-            described["pattern"] = (f"(?{flags})" if flags else "") + pattern.pattern
+            described["pattern"] = FOR_RE + (f"(?{flags})" if flags else "") + pattern.pattern
+        elif pattern and schema.get("regex_engine", self._config.regex_engine) == "python-re":
+            described["pattern"] = FOR_RE + pattern
         more = [strings.ASCII] if schema.get("ascii_only") else []
         if self._checks.strips(schema) and ("pattern" in described or described.get("minLength")):
             more.append(strings.STRIPPED)
@@ -185,9 +200,27 @@ class _Generator(GenerateJsonSchema):
         lost.pop("type", None)
         return both(described, lost)
 
+    def _may_hide_constraints(self, schema: CoreSchema) -> bool:
+        """Whether the user has changed its JSON Schema, which pydantic never validates with."""
+        metadata = schema.get("metadata", {})
+        functions = metadata.get("pydantic_js_functions", ())
+        modules = {getattr(each, "__module__", "").partition(".")[0] for each in functions}
+        is_changed = (
+            metadata.get("pydantic_js_extra")
+            or modules - {"pydantic"}
+            or metadata.get("pydantic_js_annotation_functions")
+        )
+        holds_constraints = schema["type"] in (*core.OPTIONS, *_PASSING_ON)
+        return bool(is_changed) and holds_constraints and not self._is_converted
+
     def chain_schema(self, schema: CoreSchema) -> JsonSchemaValue:
         """Describe a chain: a string's constraints after a validator are steps of their own."""
         first, *checks = schema["steps"]
+        owner = getattr(first.get("function", {}).get("function"), "__self__", None)
+        if any(each.__module__.startswith("pydantic.v1") for each in getattr(owner, "__mro__", ())):
+            raise UnsupportedError(
+                f"{owner!r} is a model of pydantic v1", hint="derive it from pydantic.BaseModel"
+            )
         if first["type"] == "any" and [check.get("cls") for check in checks] == [Hashable]:
             return _hashable()
         more = self._checks.chain(first, checks)

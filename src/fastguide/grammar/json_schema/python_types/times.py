@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from fastguide.errors import warn
 from fastguide.grammar.input.files import JsonObject
 from fastguide.grammar.json_schema.formats import DATE, MINUTE, OFFSET
-from fastguide.grammar.json_schema.options import HIDDEN_CHECK
+from fastguide.grammar.json_schema.options import AS_OF_NOW, HIDDEN_CHECK
 from fastguide.grammar.json_schema.python_types import digit_patterns as digits
 from fastguide.grammar.json_schema.python_types.core import BOUNDS, CoreSchema
 from fastguide.grammar.json_schema.python_types.strings import matching
@@ -36,7 +36,12 @@ def describe_time(schema: CoreSchema) -> JsonObject:
     given = [name for name in BOUNDS if schema.get(name) is not None]
     bounds = [(name, TypeAdapter(TIME_TYPES[kind]).validate_python(schema[name])) for name in given]
     if schema.get("now_op"):
-        bounds.append(_bound_from_now(schema))
+        return {"$comment": AS_OF_NOW, **_describe(schema, [*bounds, _bound_from_now(schema)])}
+    return _describe(schema, bounds)
+
+
+def _describe(schema: CoreSchema, bounds: list[tuple[str, Any]]) -> JsonObject:
+    kind = schema["type"]
     if kind == "timedelta":
         return _durations(bounds)
     if kind == "date":

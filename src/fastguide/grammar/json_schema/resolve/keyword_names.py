@@ -6,8 +6,12 @@ DEFINITIONS = frozenset(("$defs", "definitions"))
 NAMING = DEFINITIONS | {"properties", "patternProperties", "dependencies", "dependentSchemas"}
 """Each holds an object whose members are schemas."""
 
+UNLESS_NEGATED = "fastguideUnlessNegated"
+"""Holds a schema that applies only where it narrows the output."""
+
 APPLYING = frozenset(
     (
+        UNLESS_NEGATED,
         *("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "contentSchema"),
         *("items", "prefixItems", "additionalItems", "contains", "unevaluatedItems"),
         *("additionalProperties", "propertyNames", "unevaluatedProperties"),
@@ -59,7 +63,7 @@ ANNOTATIONS = frozenset(
         *("$schema", "$vocabulary", "$id", "id", "$anchor", "$dynamicAnchor", "$recursiveAnchor"),
     )
 )
-KNOWN = CONSTRAINING | ANNOTATIONS | DEFINITIONS
+KNOWN = CONSTRAINING | {UNLESS_NEGATED} | ANNOTATIONS | DEFINITIONS
 
 PRIVATE_PREFIXES = ("_", "x-", "X-")
 """How authors mark a keyword of their own, or switch a standard one off."""
