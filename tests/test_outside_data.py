@@ -10,7 +10,7 @@ import pytest
 
 from fastguide import GrammarError, LimitError, json_guide
 from fastguide.grammar.json_schema import read_schema
-from harness import corpus, inputs, samplers, suite
+from harness import corpus, inputs, samplers, suite, templates
 from tests import oracle, support
 
 pytestmark = pytest.mark.filterwarnings("ignore:the schema (constrains less|allows any)")
@@ -79,6 +79,17 @@ def test_maskbench_has_the_same_masks_when_precomputed(key_order, share, data_fo
             fitted.append(guide.precompute(max_bytes=4 << 20))
             support.assert_fsm_follows(fitted[-1], guide, rng)
     assert len(fitted) > share * len(cases)
+
+
+@pytest.mark.slow
+def test_real_chat_templates_round_trip(data_folder):
+    if not (paths := sorted(data_folder.glob("chat_templates/*/*.jinja"))):
+        pytest.skip("the data folder has no chat_templates/")
+    tokenizer = support.hub_tokenizer(inputs.SMOLLM)
+    texts = {path.read_text("utf-8") for path in paths}
+    outcomes = [templates.judge(text, tokenizer).outcome for text in texts]
+    assert "wrong" not in outcomes
+    assert outcomes.count("round trip") >= max(19 * outcomes.count("refused"), 1)
 
 
 def test_the_official_suite_is_sound_and_as_exact_as_listed(data_folder):

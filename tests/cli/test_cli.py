@@ -152,7 +152,7 @@ def test_a_schema_in_yaml_or_in_python(option, tmp_path, monkeypatch):
 
 
 def test_a_warning_has_no_python_in_it(capsys):
-    assert main(["check", "--json", '{"type": "string", "maxlength": 2}']) == 0
+    assert main(["check", "--json", '{"type": "string", "maxLenght": 2}']) == 0
     assert re.fullmatch(
         "(?s)fastguide: warning: the schema .*maxLength.[?]\n", capsys.readouterr().err
     )

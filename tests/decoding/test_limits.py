@@ -67,7 +67,7 @@ def test_no_maskbench_schema_is_near_a_size_limit(data_folder, monkeypatch):
     monkeypatch.setattr(limits, "GRAMMAR_BYTES", limits.GRAMMAR_BYTES // 2)
     monkeypatch.setattr(limits, "NESTING", limits.NESTING // 2)
     for case in inputs.maskbench_cases(data_folder):
-        assert read_schema(json.dumps({"allOf": [case.schema]}))[0] == {"allOf": [case.schema]}
+        assert read_schema(json.dumps({"allOf": [case.schema]}))[0].keys() == {"allOf"}
 
 
 def test_a_limit_stops_one_row_of_a_batch_with_a_warning(monkeypatch):

@@ -80,7 +80,9 @@ def test_a_guide_for_a_tokenizer_of_nearly_the_same_size(names):
 
 def test_stop_ids_that_differ_from_those_of_generate():
     assert "generate goes on" in complaints([guide_to("a", eos_token_ids=0)])
-    assert "stops at the token 10" in complaints([guide_to("a")], eos_token_id=[10, STOP])
+    assert "stops at the token 10" in complaints(
+        [guide_to("a", eos_token_ids=STOP)], eos_token_id=[10, STOP]
+    )
     assert not complaints([guide_to("a", eos_token_ids=[0, STOP])], suppress_tokens=[0])
 
 

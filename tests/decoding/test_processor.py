@@ -1,5 +1,6 @@
 """The processor on the call patterns of `generate`, scripted. `test_transformers` runs models."""
 
+import copy
 import threading
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 from fastguide import GuideProcessor, choice_guide
 from fastguide.device import buffers
 from tests import support
+from tests.generation import models
 
 A, B, C, AB, STOP = range(5)
 
@@ -103,3 +105,20 @@ def test_an_assistant_of_another_width_does_not_disturb_the_main_model(guide):
 def test_bad_guides(guides):
     with pytest.raises(TypeError):
         GuideProcessor(guides)
+
+
+def test_within_generate_a_guide_stops_as_the_model_does():
+    guide, inputs = choice_guide(["yes"], models.tokenizer()), models.inputs_of(["No"])
+    output = models.model().generate(
+        **inputs, logits_processor=[guide], eos_token_id=7, max_new_tokens=9
+    )
+    *text, stop = output[0, inputs.input_ids.shape[1] :].tolist()
+    assert (models.tokenizer().decode(text), stop) == ("yes", 7)
+
+
+def test_a_padding_token_that_decodes_is_still_text():
+    tokenizer = copy.deepcopy(models.tokenizer())
+    tokenizer.pad_token_id = tokenizer.convert_tokens_to_ids("!")
+    assert list(choice_guide(["!"], tokenizer).matcher().allowed_tokens()) == [
+        tokenizer.pad_token_id
+    ]

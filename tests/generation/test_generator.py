@@ -1,6 +1,7 @@
 """The `Generator`, on tiny random models. `test_transformers` runs it on real ones."""
 
 import copy
+import datetime
 import enum
 import json
 import re
@@ -9,10 +10,11 @@ from typing import Annotated, Literal
 
 import pytest
 import torch
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field, FutureDate, field_validator
 
 from fastguide import CutOffError, Generator, Grammar, RowWarning, json_guide, regex_guide
 from fastguide.generation.slot_passes import SlotPasses
+from fastguide.grammar.json_schema.python_types import times
 from tests import support
 from tests.generation import models
 
@@ -171,7 +173,10 @@ def test_a_description_has_nested_keys_and_comes_before_the_text():
         twigs: Annotated[list["Tree"], Field(max_length=0, description="Left to right")]
 
     seen = prompt_seen(lambda each: each("Who?", Team, describe=True))
-    assert re.search(r"- members.*\n  - name.*passport\n.*120.*\n- colour.*dark.*\n\nWho", seen)
+    assert re.search(
+        r"- members.*\n  - name.*passport\n.*120.*\n- colour.*dark.*\n\nWho.*\n\n.*members, colour",
+        seen,
+    )
     assert "Left to right" in prompt_seen(lambda each: each("Who?", Tree, describe=True))
 
 
@@ -188,6 +193,57 @@ def test_a_call_is_shown_to_the_model_though_its_template_ignores_calls():
     call = {"function": {"name": "renew", "arguments": {"passport": 7}}}
     chat = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "Done."}]
     assert '{"passport": 7}' in prompt_seen(lambda each: each(chat, ["a", "b"]))
+
+
+@pytest.mark.parametrize("reasoning", [False, True, "auto"])
+@pytest.mark.parametrize("is_open", [False, True])
+def test_a_reply_starts_within_or_after_the_thought_of_its_prompt(is_open, reasoning):
+    def now(): ...
+
+    tokenizer = copy.deepcopy(models.tokenizer())
+    tokenizer.chat_template += "<think>{% if not enable_thinking %}</think>{% endif %}"
+    call = '<tool_call>{"name": "now", "arguments": {}}</tool_call>'
+    chat = [
+        {"role": "user", "content": "When?"},
+        {"role": "assistant", "content": "Hm.</think>" * is_open + call},
+    ]
+    tokenizer.chat_template = tokenizer.chat_template.replace(
+        "{{ message.role }}: ",
+        "{{ message.role }}: {% if message.role == 'assistant' %}<think>"
+        "{% if not enable_thinking %}</think>{% endif %}{% endif %}",
+    )
+    tools = Grammar.tools([now], format="hermes", choice="now", reasoning=reasoning)
+    generator = Generator(models.model(), tokenizer)
+    reply = generator(chat, tools, template_options={"enable_thinking": is_open})
+    assert (reply.text, reply.reasoning, len(reply.calls)) == ("", "Hm." if is_open else None, 1)
+
+
+def test_nothing_in_a_models_config_ends_greedy_decoding():
+    model, pattern = copy.deepcopy(models.model()), re.compile("[a-z ]{20}")
+    greedy = Generator(model, models.tokenizer())("Who?", pattern)
+    saved = {"num_beams": 4, "num_return_sequences": 2, "return_dict_in_generate": True}
+    vars(model.generation_config).update(saved)
+    assert Generator(model, models.tokenizer())("Who?", pattern, temperature=None) == greedy
+
+
+def test_each_row_that_stop_strings_cut_gets_a_warning():
+    prompts, pattern = [f"Count to {n}" for n in range(12)], re.compile("[a-e]{1,9}")
+    whole = generator_of()(prompts, pattern)
+    with pytest.warns(RowWarning) as caught:
+        cut = generator_of()(prompts, pattern, stop_strings=["e"])
+    changed = {row for row, each in enumerate(cut) if each != whole[row]}
+    assert changed
+    assert changed <= {each.message.row for each in caught}
+
+
+@pytest.mark.filterwarnings("ignore:the future")
+def test_a_kept_guide_does_not_keep_its_day(monkeypatch):
+    generator = generator_of()
+    for year in 2030, 2040:
+        bound = "gt", datetime.date(year, 1, 1)
+        monkeypatch.setattr(times, "_bound_from_now", lambda _, bound=bound: bound)
+        guide = generator._guides.guide_to(FutureDate)
+        assert guide.accepts('"2035-01-01"') == (year == 2030)
 
 
 def test_guides_are_kept_but_a_changed_schema_is_noticed(tmp_path):

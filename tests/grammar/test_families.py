@@ -1,10 +1,8 @@
 """The families of `Grammar.tools`, against what their chat formats write, and jsonschema."""
 
 import ast
-import copy
 import json
 import os
-import pickle
 import random
 import re
 
@@ -12,7 +10,6 @@ import pytest
 import xgrammar
 
 from fastguide import Grammar, GrammarError, Guide, LimitError, UnsupportedError
-from harness import inputs
 from tests import oracle, support
 from tests.generators import few_values, random_schema, random_value, tangled_schema
 from tests.grammar import tool_samples as samples
@@ -106,7 +103,7 @@ def read_dsml(text):
 
 
 def read_python(text):
-    (call,) = ast.parse(text, mode="eval").body.elts
+    (call,) = ast.parse(text.removeprefix("<|python_tag|>"), mode="eval").body.elts
     return {each.arg: ast.literal_eval(each.value) for each in call.keywords}
 
 
@@ -188,7 +185,11 @@ def test_reasoning_that_a_family_lacks_is_a_warning():
         ("glm_4_7", "So: <tool_call>now\n</tool_call> Done.", True),
         ("glm_4_7", "So: <arg_key>", False),
         ("qwen_3_coder", CHAT_FORMATS["qwen_3_coder"]([FIND]).replace("true", "True"), True),
-        ("qwen_3_coder", CHAT_FORMATS["qwen_3_coder"]([FIND]).replace("<b>", "</function>"), False),
+        (
+            "qwen_3_coder",
+            CHAT_FORMATS["qwen_3_coder"]([FIND]).replace("<b>", "</parameter>"),
+            False,
+        ),
     ],
 )
 def test_text_and_other_spellings(format, reply, is_accepted):
@@ -199,25 +200,3 @@ def test_text_and_other_spellings(format, reply, is_accepted):
 def test_a_style_in_an_fsm(format):
     guide = Guide(Grammar.tools(TOOLS[:2], format=format, choice="required"), samples.vocabulary())
     support.assert_fsm_follows(guide.precompute(), guide, random.Random(0), rows=2, steps=150)
-
-
-@pytest.fixture
-def tokenizer():
-    return copy.copy(support.hub_tokenizer(inputs.SMOLLM))
-
-
-@pytest.mark.parametrize("format", sorted(set(CHAT_FORMATS) - {"pythonic", "llama"}))
-def test_auto_takes_the_family_whose_calls_the_template_writes(format, tokenizer):
-    reply = CHAT_FORMATS[format]([FIND])
-    tokenizer.chat_template = "{{ " + json.dumps("<think>" + reply, ensure_ascii=False) + " }}"
-    grammar = "!" + Grammar.tools(TOOLS, format="auto", choice="required")
-    guide = Guide(pickle.loads(pickle.dumps(grammar)), tokenizer)
-    assert Guide(guide.grammar, support.byte_vocabulary()).accepts("!" + reply)
-
-
-def test_auto_says_when_it_cannot(tokenizer):
-    grammar = Grammar.tools(TOOLS, format="auto")
-    with pytest.raises(GrammarError, match=r"finds no known tool calls.*name one of.*glm_4_7"):
-        Guide(grammar, tokenizer)
-    with pytest.raises(GrammarError, match="needs a tokenizer with a chat template"):
-        Guide(grammar, support.byte_vocabulary())

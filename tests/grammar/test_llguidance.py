@@ -119,9 +119,10 @@ def test_a_grammar_that_lark_can_read_keeps_its_meaning():
         )
         return list(filter(guide.accepts, ["1", "12"]))
 
-    with pytest.warns(UserWarning, match="MONTH at line 2, column 1 never matches '10'"):
-        assert months("start: MONTH\nMONTH: /[1-9]|1[0-2]/") == ["1"]
-    assert months("start: MONTH\nMONTH: /[1-9]|1[0-2]/", syntax="llguidance") == ["1", "12"]
+    assert months("start: MONTH\nMONTH: /[1-9]|1[0-2]/") == ["1", "12"]
+    with pytest.warns(UserWarning, match="never matches"):
+        assert months("start: /[0-9]+?/") == ["1"]
+    assert months("start: /[0-9]+?/", syntax="llguidance") == ["1", "12"]
     assert months("start: MONTH{1}\nMONTH: /[1-9]|1[0-2]/") == ["1", "12"]
     with pytest.warns(UserWarning, match="has a lazy repeat, which does not end it early"):
         assert months("start: /[0-9]*?/") == ["1", "12"]

@@ -16,7 +16,7 @@ from tests import support
 from tests.generators import random_regex
 
 STRINGS = ['"a"', '"b"', '"ab"', '"c"']
-REGEXES = ["/a+/", "/a|ab/", "/ab|a/", "/[ab]+?c/", "/b+c?/", '"A"i', "/ ?a/", "/(a|ab)(c|bc)?/"]
+REGEXES = ["/a+/", "/ab|a/", "/[ab]+?c/", "/b+c?/", '"A"i', "/ ?a/", "/(ab|a)(bc|c)?/"]
 COUNT = 100
 IGNORED = ["", "", '%ignore " "', "%ignore / +/", '%ignore /c[^ ]*/\n%ignore " "', "%ignore / b?/"]
 
@@ -104,12 +104,13 @@ def test_generated_grammars_agree_with_earley(syntax):
 
 
 @pytest.mark.filterwarnings("ignore:the terminal .* never matches")
-def test_a_terminal_matches_what_re_match_consumes_whole():
+def test_only_a_terminal_with_a_lazy_part_or_a_lookaround_stops_at_its_first_match():
     rng, texts = random.Random(0), texts_over("abé", 5)
     atoms = ["a", "b", "ab", "[ab]", "[^a]", ".", "(?:|a)", "a??", "b*?", ".+?", "(?:.(?<!b))"]
     for _ in range(COUNT):
         pattern = rng.choice("ab.") + random_regex(rng, atoms)
-        matches = ((text, re.match(pattern, text)) for text in texts)
+        find = re.match if re.search(r"[?*+]\?|<!", pattern) else re.fullmatch
+        matches = ((text, find(pattern, text)) for text in texts)
         expected = [text for text, match in matches if match and match.end() == len(text)]
         assert list(filter(guide_for(f"start: /{pattern}/").accepts, texts)) == expected, pattern
 

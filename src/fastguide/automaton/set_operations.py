@@ -10,6 +10,8 @@ from fastguide.automaton.nodes import concat, head_and_tail, intern, pair, split
 from fastguide.ir import kinds
 from fastguide.native import kernel, linked
 
+_FEW_MEMBERS = 16  # Sorting so few is part of the work that their caller counts.
+
 
 @kernel
 def push_members(arena: Arena, index: int, kind: int) -> None:
@@ -41,6 +43,8 @@ def _sort_members(arena: Arena, base: int, by_head: bool) -> None:
     gap = stack.size - base
     while gap > 1:
         gap = gap // 3 + 1
+        if stack.size - base > _FEW_MEMBERS and not spend(arena, (stack.size - base) >> 2):
+            return
         for position in range(base + gap, stack.size):
             member = stack[position]
             hole = position

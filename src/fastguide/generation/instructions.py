@@ -1,14 +1,17 @@
 """What a prompt says about the output, with `describe=True`."""
 
 import json
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fastguide.generation.guides import tools_of
 from fastguide.grammar import Grammar, sources
 from fastguide.grammar.joins import leaves
+from fastguide.grammar.json_schema.python_types.adapters import adapter_of
 
 _MOST_LINES = 500  # Shared definitions can make an outline far longer than its schema.
+_PLAIN_LINE = re.compile(r"- [^:(]*(?:\([-\w]+(?: or null)?\))?")  # The mask will tell as much.
 _OUTLINED = {"type", "properties", "required", "items", "description", "$ref", "anyOf", "format"}
 _UNSAID = {"title", "default", "additionalProperties", "$defs", "definitions", "$schema", "$id"}
 
@@ -21,10 +24,11 @@ class Instruction(NamedTuple):
 
 
 def instruction_for(grammar: Grammar) -> Instruction:
-    """A schema goes before the user's text, since a small model copies from what it read last."""
     for part in leaves(grammar):
         if isinstance(part.source, sources.JsonSource):
-            return Instruction(before=f"{_describe_schema(part.source.schema)}\n\n")
+            # Our own schema of a type spells out checks, at a length that would not help a model.
+            given = part.origin and adapter_of(part.origin.get()).json_schema()
+            return _describe_schema(given or part.source.schema)
     if tools := [_spell(each["function"]) for each in tools_of(grammar)]:
         return Instruction(before="\n".join(["You can call these tools:", *tools, "\n"]))
     match source := grammar.source:
@@ -43,20 +47,25 @@ class _NoOutlineError(Exception):
     pass
 
 
-def _describe_schema(schema: Any) -> str:
+def _describe_schema(schema: Any) -> Instruction:
+    """Only the keys' names follow the user's text, since a small model copies what it read last."""
     try:
         top = _Outline(schema).entry(schema, ())
     except _NoOutlineError:
-        return f"Answer with JSON that fits this schema:\n{_spell(schema)}"
+        return Instruction(before=f"Answer with JSON that fits this schema:\n{_spell(schema)}\n\n")
     kind = f" ({', '.join(top.notes)})" if top.notes else ""
-    heading = f"Answer in JSON{kind}{', with these keys:' if top.lines else '.'}"
-    return "\n".join(filter(None, [top.description, heading, *top.lines]))
+    names = f", with the keys {', '.join(top.keys)}" if top.keys else ""
+    is_telling = not all(map(_PLAIN_LINE.fullmatch, top.lines))
+    lines = [top.description, *(["The answer's keys:", *top.lines] if is_telling else [])]
+    before = "\n".join(filter(None, lines))
+    return Instruction(before and f"{before}\n\n", f"\n\nAnswer in JSON{kind}{names}.")
 
 
 class _Entry(NamedTuple):
     notes: list[str]  # Its type, and other constraints.
     description: str
     lines: list[str]  # For its keys, or for those of its items.
+    keys: Sequence[str] = ()  # Its own.
 
 
 class _Outline:
@@ -84,14 +93,19 @@ class _Outline:
         notes += _constraints(schema)
         described = (schema.get("description"), *(each.description for each in (item, *options)))
         description = " ".join(map(str, filter(None, described)))
-        return _Entry([*filter(None, notes)], description, groups[0] if groups else [])
+        return _Entry(
+            [*filter(None, notes)],
+            description,
+            groups[0] if groups else [],
+            [*schema.get("properties", ())],
+        )
 
     def _keys(self, schema: Mapping[str, Any], within: tuple[str, ...]) -> Iterator[str]:
         for key, value in schema.get("properties", {}).items():
             self._lines_left -= 1
             if self._lines_left < 0:
                 raise _NoOutlineError
-            notes, description, lines = self.entry(value, within)
+            notes, description, lines, _ = self.entry(value, within)
             line = f"- {key}" + (f" ({', '.join(notes)})" if notes not in ([], ["string"]) else "")
             yield f"{line}: {description}" if description else line
             yield from (f"  {each}" for each in lines)

@@ -169,7 +169,11 @@ class _Reader:
         if not (thinking.goes_on and thinking.skips):
             return thinking.goes_on
         before, is_closed = self._before_closing()
-        return is_closed and not any(each in before for each in self._request.barred)
+        thought = self._family.thought
+        may_close = self._cursor.is_partial and thought and thought.usual_state == "open"
+        return bool(is_closed or may_close) and not any(
+            map(before.__contains__, self._request.barred)
+        )
 
     def _before_closing(self) -> tuple[str, bool]:
         assert self._family.thought is not None

@@ -82,7 +82,7 @@ def _value(piece: Piece, data: bytes, is_partial: bool) -> Any:
 
 
 def _plain_data(text: str, is_partial: bool = False) -> Any:
-    """pydantic's parser is quicker, but stops at 200 levels, and drops a number that is not whole."""
+    """pydantic's parser is quicker, but stops at 200 levels, and drops a number like `1.`."""
     if not text.endswith(tuple(".eE+-")):
         with contextlib.suppress(ValueError):
             return pydantic_core.from_json(text, allow_partial=is_partial and "trailing-strings")

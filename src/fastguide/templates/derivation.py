@@ -63,11 +63,12 @@ class Derivation:
         is_framed = bool(self._before_text.strip() or bridge.strip() or lead.strip())
         if not (trigger or is_framed):
             raise MismatchError("nothing marks the start of a call")
+        is_distinct = len(trigger) >= _SHORTEST_TRIGGER or bool(MARKER.match(trigger))
         frames = (bridge, self.text_end, self.calls_end)
         markers = {*MARKER.findall(f"{opening} {call} {closing}"), *map(first_word, frames)}
         family = Family(
             calls=(self._form(call), *self._without_arguments(lead + opening, call, closing)),
-            triggers=(trigger,) if len(trigger) >= _SHORTEST_TRIGGER or not is_framed else (),
+            triggers=(trigger,) if is_distinct or not is_framed else (),
             style=self._style,
             has_both_words=True,
             opening=self._form(opening) if opening else "",
@@ -76,7 +77,7 @@ class Derivation:
             lead=_loose(lead),
             markers=tuple(sorted(filter(None, markers))),
             thought=self._turns.thought,
-            text_may_precede=is_framed or len(trigger) >= _SHORTEST_TRIGGER,
+            text_may_precede=is_framed or is_distinct,
             ending=self._ending(),
             call_id=self._call_id(call),
             sorts_keys=self._sorts_keys(),

@@ -50,7 +50,6 @@ def test_a_document_that_allows_anything(schema, advice):
 @pytest.mark.parametrize(
     ("part", "meant"),
     [
-        (STRING | {"maxlength": 3}, "maxLength"),
         (STRING | {"maxLenght": 3}, "maxLength"),
         (STRING | {"max\u200bLength": 3}, "maxLength"),
         (STRING | {"max": 3}, "maxLength"),
@@ -60,10 +59,10 @@ def test_a_document_that_allows_anything(schema, advice):
         (STRING | {"format": "datetime"}, "date-time"),
         (STRING | {"format": "URL"}, "uri"),
         ({"type": "object", "propertes": {}}, "properties"),
-        ({"any_of": [STRING]}, "anyOf"),
+        ({"anyOff": [STRING]}, "anyOf"),
         ({"ref": "#"}, "$ref"),
         ({"type ": "string"}, "type"),
-        ({"type": "array", "max_items": 3}, "maxItems"),
+        ({"type": "array", "max_item": 3}, "maxItems"),
         ({"type": "array", "max_length": 3}, "maxItems"),
         ({"type": ["array", "null"], "minLength": 3}, "minItems"),
         ({"type": "array", "item": STRING}, "items"),
@@ -94,13 +93,13 @@ def test_fields_and_keywords_at_the_wrong_level():
 
 
 def test_tools_tags_and_documents_are_reviewed_too():
-    schema = with_field(STRING | {"maxlength": 3})
+    schema = with_field(STRING | {"maxLenght": 3})
     for message in (
         warning_of(Grammar.tools, [{"name": "f", "parameters": schema}]),
         warning_of(Grammar.structural_tag, {"type": "json_schema", "json_schema": schema}),
         warning_of(Grammar.json, {"$ref": "a.json"}, documents={"a.json": schema}),
     ):
-        assert "#/properties/a: 'maxlength'" in message
+        assert "#/properties/a: 'maxLenght'" in message
 
 
 @pytest.mark.parametrize(
@@ -124,7 +123,7 @@ def test_annotations_and_data_stay_quiet(schema):
 
 
 def test_a_warning_is_short_and_cannot_forge_a_line():
-    slip = STRING | {"maxlength": 1}
+    slip = STRING | {"maxLenght": 1}
     schema = {"properties": {f"{n}\nERROR" + "x" * 9000: dict(slip) for n in range(50)}}
     lines = warning_of(Grammar.json, schema).splitlines()
     assert len(lines) == 7

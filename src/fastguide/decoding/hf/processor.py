@@ -78,8 +78,8 @@ class GuideProcessor(NotIterable):
         guides: One guide for every row, or a list with one for each prompt. None leaves a prompt
             unguided. A prompt's guide covers all its beams and returned sequences.
         max_new_tokens: A budget. Each text is complete within it, its stop token included.
-        eos_token_ids: The id or ids that end a sequence; by default each guide's, or if it was given
-            none, those of the call of `generate`.
+        eos_token_ids: The id or ids that end a sequence; by default each guide's. A guide that
+            was given none takes those of the call of `generate`.
         precompute: Move to precomputed FSMs once they are ready, if the grammars fit and there is
             no budget. A greedy or sampled step then reads nothing back from the device.
 

@@ -14,7 +14,7 @@ from fastguide.ir.expression import Expression
 from fastguide.ir.program import preflatten
 
 FOR_RE = "(?#re)"
-"""The start of a Python type's pattern that pydantic checks with `re`, and not with Rust's engine."""
+"""The start of a pattern that pydantic checks with `re`, and not with Rust's engine."""
 
 _LEADING_FLAGS = re.compile(r"(?:\(\?[a-zA-Z]+\))*")
 

@@ -38,12 +38,15 @@ class NamedGroups:
         for number, position in _in_order(found[0] if found else None):
             if name := self.names.get(abs(number)):
                 starts[number] = position
-                values[name] = text[position:] if number > 0 else text[starts[-number] : position]
+                is_end = number < 0
+                values[name] = (
+                    text[starts[-number] : position] if is_end else text[position:] or None
+                )
         return values
 
 
 class _Program(nfa.Nfa):
-    """A `FORK` with an argument marks an end of a group. A `BEHIND` has a body, as an `AHEAD` has."""
+    """A `FORK` with an argument marks an end of a group. A `BEHIND` has a body to run."""
 
     def __init__(self, root: Node) -> None:
         super().__init__(root)

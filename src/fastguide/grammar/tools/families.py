@@ -75,6 +75,7 @@ _TYPE_MEMBER = ('"type":', _SPACE, '"function",', _SPACE)
 _LLAMA3 = Family(
     calls=(("{", Either("", _TYPE_MEMBER), *_loose_members("parameters"), "}"),),
     triggers=('{"name":', '{"type": "function"', '{"type":"function"', "<|python_tag|>"),
+    sure_signs=('"parameters":', "<|python_tag|>"),
     opening=Either("", "<|python_tag|>"),
     separator=Either(";", "; ", "\n"),
     thought=None,

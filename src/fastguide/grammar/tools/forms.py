@@ -66,6 +66,7 @@ class Family:
     calls: tuple[tuple[Form, ...], ...]  # The ways to write one. With no `ARGUMENTS`, it has none.
     triggers: tuple[str, ...]  # Each block starts with one, and text holds none.
     style: str | Markup = "json"  # Of the arguments.
+    sure_signs: tuple[str, ...] = ()  # If any, text that no call can follow avoids only these.
     has_both_words: bool = False  # As in `Options`.
     opening: Form = ""
     separator: "Form | None" = ""  # None if a block has only one call.

@@ -74,11 +74,11 @@ class Request(NamedTuple):
 
     @property
     def barred(self) -> frozenset[str]:
-        """What the text of an answer cannot hold. Where no call can come, it may look like one."""
+        """What the text of an answer cannot hold."""
         family = self.family
-        barred = {*family.markers, *(each for each in family.triggers if each.startswith("<"))}
-        if self.tools and family.text_may_precede:
-            barred.update(family.triggers)
+        barred = set(family.markers)
+        if family.text_may_precede:
+            barred.update(family.triggers if self.tools else family.sure_signs or family.triggers)
         if family.thought and (self.reasoning or self.thought_state or not family.is_lenient):
             barred |= {family.thought.opening, family.thought.closing}
         return frozenset(barred)
@@ -226,9 +226,7 @@ class _Reply:
             rest = ex.union(_form(family.after_text), then_calls)
             return ex.union(ex.concat(text, rest), self.only_calls())
         if not family.text_may_precede:
-            starts = ex.concat(
-                ex.words(family.triggers if self._request.tools else ()), ex.ANY_TEXT
-            )
+            starts = ex.concat(ex.words(family.triggers), ex.ANY_TEXT)
             text = ex.intersection(avoiding(self._barred), ex.complement(starts))
             return ex.union(ex.text(text), self.only_calls())
         if not self._request.tools:

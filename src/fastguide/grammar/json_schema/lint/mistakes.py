@@ -125,12 +125,12 @@ class _Reviewer:
         return {step for pointer in self._found.pointers for step in pointer.split("/")}
 
     def _known_keyword(self, schema: JsonObject, key: str, value: Json) -> Iterator[str]:
-        if not _suits(key, schema):
+        if not suits(key, schema):
             if meant := _meant_keyword(schema, key):
                 kind = _quote(schema["type"])
                 yield f"{key!r} does not apply to the type {kind}; did you mean {meant!r}?"
         elif key == "format" and isinstance(value, str):
-            if _suits("pattern", schema) and (meant := _meant_format(value[:_MAX_NAME])):
+            if suits("pattern", schema) and (meant := _meant_format(value[:_MAX_NAME])):
                 yield f"the format {_quote(value)} is unknown; did you mean {meant!r}?"
         elif key == "required" and isinstance(value, list | tuple):
             yield from self._required_names(value, schema.get("properties"))
@@ -160,7 +160,7 @@ def _is_private(key: object) -> bool:
     return not isinstance(key, str) or key.startswith(names.PRIVATE_PREFIXES)
 
 
-def _suits(keyword: str, schema: JsonObject) -> bool:
+def suits(keyword: str, schema: JsonObject) -> bool:
     """Whether the keyword says something about a type that the schema allows."""
     given = schema.get("type")
     if keyword in names.FOR_ANY_TYPE or given is None:
@@ -172,7 +172,7 @@ def _suits(keyword: str, schema: JsonObject) -> bool:
 def _meant_keyword(schema: JsonObject, key: str) -> str | None:
     """A keyword that the schema lacks, and that could take this value."""
     for keyword in _candidates(key[:_MAX_NAME]):
-        if _suits(keyword, schema) and keyword != key:
+        if suits(keyword, schema) and keyword != key:
             is_possible = type(schema[key]) in VALUE_TYPES[keyword] and keyword not in schema
             return keyword if is_possible else None
     return None
@@ -205,7 +205,7 @@ def _meant_format(name: str) -> str | None:
 
 def _lacks_fields(schema: JsonObject) -> bool:
     said = names.CONSTRAINING.intersection(schema) - {"type", "required", "additionalProperties"}
-    return not said and _suits("properties", schema)
+    return not said and suits("properties", schema)
 
 
 def _is_field(key: str, value: Json) -> bool:

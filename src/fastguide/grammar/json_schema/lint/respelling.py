@@ -9,7 +9,7 @@ from typing import Any
 
 from fastguide.grammar.input.files import JsonObject
 from fastguide.grammar.json_schema.lint.dialects import standard_type
-from fastguide.grammar.json_schema.lint.mistakes import VALUE_TYPES
+from fastguide.grammar.json_schema.lint.mistakes import VALUE_TYPES, suits
 from fastguide.grammar.json_schema.lint.survey import Survey
 from fastguide.grammar.json_schema.resolve import keyword_names as names
 
@@ -41,6 +41,8 @@ def respell(found: Survey) -> bool:
 def _keyword_for(key: object, schema: Any) -> str | None:
     keyword = _BY_LETTERS.get(_SEPARATOR.sub("", key).lower()) if isinstance(key, str) else None
     if keyword is None or keyword in schema or type(schema[key]) not in VALUE_TYPES[keyword]:
+        return None
+    if not suits(keyword, schema):  # As `max_length` on an array, which gets a warning.
         return None
     return None if keyword == "type" and not standard_type(schema[key]) else keyword
 

@@ -33,7 +33,7 @@ def as_function(given: Callable[..., object]) -> Any:
     inner: Any = inspect.unwrap(given, stop=lambda each: isinstance(each, functools.partial))
     bound: dict[str, object] = {}
     if isinstance(inner, functools.partial):
-        bound = inner.keywords
+        given, bound = inner, inner.keywords
         signature = inspect.signature(functools.partial(inner.func, *inner.args, **bound))
         inner = inspect.unwrap(inner.func)
     else:

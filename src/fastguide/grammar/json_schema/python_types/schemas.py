@@ -12,7 +12,13 @@ from typing import Any
 
 from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core import PydanticOmit, SchemaValidator, ValidationError, to_jsonable_python
+from pydantic_core import (
+    PydanticOmit,
+    SchemaError,
+    SchemaValidator,
+    ValidationError,
+    to_jsonable_python,
+)
 
 from fastguide.errors import UnsupportedError
 from fastguide.grammar.json_schema.options import HIDDEN_CHECK, JSON_TEXT, NUMBER_TEXT
@@ -31,13 +37,7 @@ _BY_KIND = {
 }
 _SCALAR_TYPES = {"string", "integer", "number", "boolean", "null"}
 _PLAIN_VALUES = {str, int, bool, type(None)}
-_PASSING_ON = (
-    "union",
-    "nullable",
-    "default",
-    "literal",
-    *(f"{each}-field" for each in ("model", "dataclass", "typed-dict")),
-)
+_WITHOUT_OWN_SCHEMA = ("function", "any", "chain", "definitions", "json-or", "lax-or")
 _FREE_FORMATS = (None, "password", "path", "binary")
 _FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x", re.ASCII: "a"}
 
@@ -53,6 +53,9 @@ def describe(python_type: Any) -> JsonSchemaValue:
     except (PydanticUserError, PydanticUndefinedAnnotation) as error:
         cause = error.message.splitlines()[0]
         raise UnsupportedError(f"pydantic cannot describe {python_type!r}: {cause}") from error
+    except SchemaError as error:
+        cause = " ".join(str(error).split())
+        raise UnsupportedError(f"pydantic cannot validate {python_type!r}: {cause}") from error
     except PydanticOmit:
         raise UnsupportedError(f"pydantic leaves {python_type!r} out of its schemas") from None
 
@@ -111,7 +114,7 @@ class _Generator(GenerateJsonSchema):
             return _checked_by_function(described, function)
         if kind in core.MAPPINGS:
             described.pop("propertyNames", None)
-            return described | self._mapping_checks(schema)
+            described = described | self._mapping_checks(schema)
         if kind in ("int", "float", "str"):
             return self._with_own_constraints(schema, described)
         if self._may_hide_constraints(schema):
@@ -150,8 +153,6 @@ class _Generator(GenerateJsonSchema):
         return dict(numbers.COMPLEX)
 
     def str_schema(self, schema: CoreSchema) -> JsonSchemaValue:
-        if isinstance(getattr(schema.get("pattern"), "pattern", ""), bytes):
-            return refused("a pattern of bytes, which no string matches")
         described = super().str_schema(schema)
         if isinstance(pattern := schema.get("pattern"), re.Pattern):
             flags = "".join(letter for flag, letter in _FLAGS.items() if pattern.flags & flag)
@@ -210,7 +211,7 @@ class _Generator(GenerateJsonSchema):
             or modules - {"pydantic"}
             or metadata.get("pydantic_js_annotation_functions")
         )
-        holds_constraints = schema["type"] in (*core.OPTIONS, *_PASSING_ON)
+        holds_constraints = not schema["type"].startswith(_WITHOUT_OWN_SCHEMA)
         return bool(is_changed) and holds_constraints and not self._is_converted
 
     def chain_schema(self, schema: CoreSchema) -> JsonSchemaValue:
