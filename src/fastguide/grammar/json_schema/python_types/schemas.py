@@ -198,8 +198,14 @@ class _Generator(GenerateJsonSchema):
             return described
         own = getattr(self, schema["type"] + "_schema")(schema)
         lost = {key: value for key, value in own.items() if described.get(key) != value}
-        lost.pop("type", None)
+        if self._is_converted:
+            lost.pop("type", None)
+        elif "type" in lost and schema["type"] != "str" and not self._is_strict(schema):
+            lost = {"anyOf": [own, {"type": "string", NUMBER_TEXT: own}]}
         return both(described, lost)
+
+    def _is_strict(self, schema: CoreSchema) -> bool:
+        return bool(schema.get("strict", self._config.strict))
 
     def _may_hide_constraints(self, schema: CoreSchema) -> bool:
         """Whether the user has changed its JSON Schema, which pydantic never validates with."""
