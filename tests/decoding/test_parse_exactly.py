@@ -1,12 +1,15 @@
 """What a guide accepts, `parse` reads exactly. `FASTGUIDE_FUZZ` multiplies the random cases."""
 
+import collections
 import datetime
 import itertools
 import json
 import os
+import pathlib
 import random
 import re
 import typing
+import uuid
 import warnings
 from decimal import Decimal
 from typing import Annotated, Any, Literal
@@ -142,6 +145,8 @@ LEAVES = [
     Annotated[bytes, Field(pattern="^a+$")],
     Annotated[str, Field(pattern=r"^\w\W$")],
     Annotated[str, Field(pattern=re.compile(r"^(?!\d)\w{1,3}$"))],
+    Annotated[int, pydantic.AfterValidator(int), Field(le=7)],
+    *(pathlib.PurePosixPath, uuid.UUID, collections.deque[bool], typing.Sequence[bool]),
     Annotated[int, Field(le=5, json_schema_extra={"maximum": 500})],
 ]
 

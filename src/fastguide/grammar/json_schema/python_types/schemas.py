@@ -37,7 +37,10 @@ _BY_KIND = {
 }
 _SCALAR_TYPES = {"string", "integer", "number", "boolean", "null"}
 _PLAIN_VALUES = {str, int, bool, type(None)}
-_WITHOUT_OWN_SCHEMA = ("function", "any", "chain", "definitions", "json-or", "lax-or")
+_WITHOUT_OWN_SCHEMA = ("function-before", "function-wrap", "function-plain", "any", "definitions")
+_DESCRIBING_FUNCTIONS = ("pydantic_js_functions", "pydantic_js_annotation_functions")
+# `pydantic.json_schema` has the annotations by which users replace a description.
+_OWN_MODULES = re.compile(r"pydantic\.(?!json_schema)")
 _FREE_FORMATS = (None, "password", "path", "binary")
 _FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x", re.ASCII: "a"}
 
@@ -97,6 +100,18 @@ class _Generator(GenerateJsonSchema):
     def _with_hidden_checks(
         self, schema: CoreSchema, described: JsonSchemaValue
     ) -> JsonSchemaValue:
+        if schema["type"] in ("int", "float", "str") and not core.unknown_part(schema):
+            return self._with_own_constraints(schema, described)
+        described = self._with_checks_of_its_kind(schema, described)
+        if not self._may_hide_constraints(schema):
+            return described
+        bare = {key: each for key, each in schema.items() if key != "ref"}
+        bare["metadata"] = {key: _pydantics_own(schema, key) for key in _DESCRIBING_FUNCTIONS}
+        return both(described, self.generate_inner(bare))
+
+    def _with_checks_of_its_kind(
+        self, schema: CoreSchema, described: JsonSchemaValue
+    ) -> JsonSchemaValue:
         kind = schema["type"]
         function = core.own_function(schema)
         if unknown := core.unknown_part(schema):
@@ -114,12 +129,7 @@ class _Generator(GenerateJsonSchema):
             return _checked_by_function(described, function)
         if kind in core.MAPPINGS:
             described.pop("propertyNames", None)
-            described = described | self._mapping_checks(schema)
-        if kind in ("int", "float", "str"):
-            return self._with_own_constraints(schema, described)
-        if self._may_hide_constraints(schema):
-            bare = {key: each for key, each in schema.items() if key not in ("metadata", "ref")}
-            return both(described, self.generate_inner(bare))
+            return described | self._mapping_checks(schema)
         return described
 
     def definitions_schema(self, schema: CoreSchema) -> JsonSchemaValue:
@@ -210,14 +220,11 @@ class _Generator(GenerateJsonSchema):
     def _may_hide_constraints(self, schema: CoreSchema) -> bool:
         """Whether the user has changed its JSON Schema, which pydantic never validates with."""
         metadata = schema.get("metadata", {})
-        functions = metadata.get("pydantic_js_functions", ())
-        modules = {getattr(each, "__module__", "").partition(".")[0] for each in functions}
-        is_changed = (
-            metadata.get("pydantic_js_extra")
-            or modules - {"pydantic"}
-            or metadata.get("pydantic_js_annotation_functions")
+        is_changed = metadata.get("pydantic_js_extra") or any(
+            metadata.get(key, []) != _pydantics_own(schema, key) for key in _DESCRIBING_FUNCTIONS
         )
-        holds_constraints = not schema["type"].startswith(_WITHOUT_OWN_SCHEMA)
+        first_step = schema.get("steps", [schema])[0]
+        holds_constraints = first_step["type"] not in _WITHOUT_OWN_SCHEMA
         return bool(is_changed) and holds_constraints and not self._is_converted
 
     def chain_schema(self, schema: CoreSchema) -> JsonSchemaValue:
@@ -365,6 +372,12 @@ class _Generator(GenerateJsonSchema):
         properties = named["properties"] | unpacked["properties"]
         required = named.get("required", []) + unpacked.get("required", [])
         return named | {"properties": properties, "required": required}
+
+
+def _pydantics_own(schema: CoreSchema, key: str) -> list[Any]:
+    """The describing functions under a key of the metadata that belong to pydantic's own types."""
+    functions = schema.get("metadata", {}).get(key, ())
+    return [each for each in functions if _OWN_MODULES.match(getattr(each, "__module__", ""))]
 
 
 def _checked_by_function(described: JsonSchemaValue, function: str | None) -> JsonSchemaValue:
