@@ -281,7 +281,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     parser.add_argument("--parts", nargs="+", default=["slots", "documents", "descriptions"])
-    parser.add_argument("--bfcl-every", type=int, default=5, help="take every nth question")
+    parser.add_argument("--bfcl-every", type=int, default=10, help="take every nth question")
     parser.add_argument("--documents", type=int, default=96)
     parser.add_argument("--store", type=Path, help="a file that keeps the answers, to resume a run")
     parser.add_argument("--data", type=Path, default=inputs.data_folder())
