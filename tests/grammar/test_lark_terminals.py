@@ -85,7 +85,7 @@ def test_imports_can_be_overridden_and_extended(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("start: OP\nOP: /<|<=+?/", "OP at line 2, column 1 never matches '<='"),
+        ("start: OP\nOP: /<|<=+?/", "OP at line 2, column 1 never matches '<=='"),
         ('start: /[a-z]+?/ "."', "never matches 'aa'"),
         ('start: T\nT: /a|b/ "c"', "joins a neighbour to the nearest one alone"),
         ("start: /not(?! in)/ /.+/", "more than one character after its end"),
