@@ -234,6 +234,7 @@ class OutlinesCore:
 ENGINES: dict[str, Callable[[Any, NDArray[np.int32]], Engine]] = {
     "fastguide": Fastguide,
     "fastguide-fresh": Fastguide,  # MaskBench gives it a new process for each schema.
+    "fastguide-schema-order": partial(Fastguide, key_order="schema"),
     "fastguide-any-order": partial(Fastguide, key_order="any"),
     "llguidance": LLGuidance,
     "glrmask-fast-masks": partial(GLRMask, strategy="FAST_MASKS"),

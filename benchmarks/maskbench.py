@@ -197,7 +197,7 @@ def print_results(results: dict[str, dict[str, Result]]) -> None:
 
 def save_chart(path: Path, results: dict[str, dict[str, Result]]) -> None:
     """Over the schemas that all the engines in it pass. The slow ones ran on too few."""
-    engines = [name for name in results if name not in (*SLOW_ENGINES, "fastguide-any-order")]
+    engines = [name for name in results if name not in SLOW_ENGINES and not name.endswith("-order")]
     shared = [
         n for n in results["fastguide"] if all(results[e][n].outcome == "passed" for e in engines)
     ]

@@ -52,8 +52,20 @@ def test_groups_grow_while_they_stream():
     assert values == [{"a": "a", "b": None}, {"a": "ab", "b": None}, {"a": "ab", "b": "12"}]
 
 
+def has_empty_rounds(parsed):
+    """Whether a part that can match nothing is repeated, in a tree from `re`'s own parser."""
+    if not isinstance(parsed, tuple | list | re._parser.SubPattern):
+        return False
+    match parsed:
+        case (re._parser.MAX_REPEAT | re._parser.MIN_REPEAT, (_, _, body)) if not body.getwidth()[
+            0
+        ]:
+            return True
+    return any(map(has_empty_rounds, parsed))
+
+
 def test_random_groups_are_those_of_re():
-    rng, checked = random.Random(0), 0
+    rng, checked, other_rounds = random.Random(0), 0, 0
     for _ in range(100 * SCALE):
         names = (f"(?P<g{number}>" for number in itertools.count())
         pattern = generators.random_regex(rng, generators.SMALL_ATOMS, assertions=True)
@@ -66,12 +78,12 @@ def test_random_groups_are_those_of_re():
         for text in filter(None, (support.random_walk(guide, rng, 5, 40) for _ in range(8))):
             theirs, ours = re.fullmatch(pattern, text).groupdict(), guide.parse(text)
             # Engines differ on whether a round that matches nothing counts.
-            assert {k: v for k, v in ours.items() if v and theirs[k]} == {
-                k: v for k, v in theirs.items() if v and ours[k]
-            }, (pattern, text)
+            assert ours == theirs or has_empty_rounds(re._parser.parse(pattern)), (pattern, text)
+            other_rounds += any(v and theirs[k] and v != theirs[k] for k, v in ours.items())
             assert ours["all"] == text
             checked += 1
     assert checked > 300 * SCALE
+    assert other_rounds <= checked // 100
 
 
 def test_a_decimal_keeps_all_its_digits():

@@ -1,7 +1,8 @@
 """The named groups of a text that a regex matches, as `re.fullmatch` would give them.
 
 It backtracks as `re` does, but never tries one instruction twice at one place. So its time grows
-only with the lengths of the regex and the text.
+only with the lengths of the regex and the text. It also means that a repeated part which can match
+nothing may end with another round than it does in `re`.
 """
 
 from typing import TypeAlias
