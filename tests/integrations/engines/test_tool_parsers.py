@@ -9,7 +9,8 @@ from transformers import AutoTokenizer
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.tool_parsers import ToolParserManager, structural_tag_registry
 
-from fastguide import Grammar
+from fastguide import Grammar, Guide
+from fastguide.grammar.tools.families import FAMILIES
 from tests.grammar import tool_samples as samples
 from tests.grammar.tool_samples import TOOLS
 from tests.integrations.engines.cases import MODEL
@@ -37,7 +38,7 @@ PARSERS = {
 }
 # These formats say that `12` is a string, but vLLM still makes it an integer if the schema has one.
 COERCED = ("deepseek_v3_2", "deepseek_v4", "deepseek_v4_1", "gemma_4")
-WALKS = 60 * int(os.environ.get("FASTGUIDE_FUZZ", 1))
+WALKS = 80 * int(os.environ.get("FASTGUIDE_FUZZ", 1))
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +48,12 @@ def tokenizer():
     return tokenizer
 
 
+def has_quoted_marker(reply, format):
+    """vLLM splits a reply at its markers, even at one within a string."""
+    arguments = json.dumps([call.arguments for call in reply.calls], ensure_ascii=False)
+    return any(marker in arguments for marker in (*FAMILIES[format].markers, "<parameter"))
+
+
 @pytest.mark.parametrize(("format", "parser"), PARSERS.items())
 def test_random_calls_are_read_back(format, parser, tokenizer):
     demands = samples.DEMANDING["properties"] | ({"either": {}} if format in COERCED else {})
@@ -54,9 +61,14 @@ def test_random_calls_are_read_back(format, parser, tokenizer):
     tools = [samples.tool(name, schema) for name, schema in schemas.items()]
     request, called = ChatCompletionRequest(messages=[], model="m", tools=tools), set()
     grammar = Grammar.tools(tools, format=format, choice="required")
-    for text in samples.walks(grammar, WALKS):
+    parse = Guide(grammar, samples.vocabulary()).parse
+    walks = samples.walks(grammar, WALKS)
+    texts = [text for text in walks if not has_quoted_marker(parse(text), format)]
+    assert len(texts) > WALKS / 2
+    for text in texts:
         reader = ToolParserManager.get_tool_parser(parser)(tokenizer, request.tools)
-        calls = reader.extract_tool_calls(text, request).tool_calls
+        # The server skips this special token as it decodes.
+        calls = reader.extract_tool_calls(text.removeprefix("<|python_tag|>"), request).tool_calls
         assert calls, text
         for call in calls:
             schema = schemas[call.function.name] | {"additionalProperties": False}
