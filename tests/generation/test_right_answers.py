@@ -57,6 +57,15 @@ def test_a_documents_own_spellings_are_converted(options):
     assert generator_of()(CENSUS, Census, **options) == PARIS
 
 
+def test_a_repair_does_not_depend_on_drafts():
+    generator = Generator(generator_of().model, generator_of().tokenizer)
+    undrafted = generator.generate(CENSUS, Census, max_time=999.0)
+    for _ in range(6):  # Drafts get longer as the guide learns.
+        result = generator.generate(CENSUS, Census)
+        assert result.token_ids == undrafted.token_ids
+        assert result.logprobs == pytest.approx(undrafted.logprobs, abs=1e-3)
+
+
 @pytest.mark.parametrize(
     ("key", "kind", "spelling", "value"),
     [

@@ -133,9 +133,7 @@ class _Question:
         self._length = 0  # Of those, up to the value's end.
 
     def is_answered(self, row: Output) -> bool:
-        if (found := self._read(row)) is None:
-            return _probability(self.steps[1:]) < _HOPELESS
-        return found[1] == self._forced or bool(self.rest.strip())
+        return self._is_enough(self._read(row))
 
     def answer(self, row: Output) -> Answer:
         found = self._read(row)
@@ -158,14 +156,25 @@ class _Question:
         return steps
 
     def _read(self, row: Output) -> re.Match[bytes] | None:
-        steps = map(Step, row.tokens, row.logprobs, row.allowed_mass)
-        self.steps = [each for each in steps if each.token not in row.matcher.eos_token_ids]
-        self._pieces = [spelling_of(each.token, self._vocabulary) for each in self.steps]
-        written = self._given + b"".join(self._pieces)
-        found = _ANSWER.match(written)
-        self.rest = written[found.end() :] if found else b""
-        self._length = len(written) - len(self._given) - len(self.rest)
+        """Take steps until they are enough. How many more the row has depends on its drafts."""
+        self.steps = []
+        self._pieces = []
+        found = None
+        for step in map(Step, row.tokens, row.logprobs, row.allowed_mass):
+            if step.token in row.matcher.eos_token_ids or self._is_enough(found):
+                break
+            self.steps.append(step)
+            self._pieces.append(spelling_of(step.token, self._vocabulary))
+            written = self._given + b"".join(self._pieces)
+            found = _ANSWER.match(written)
+            self.rest = written[found.end() :] if found else b""
+            self._length = len(written) - len(self._given) - len(self.rest)
         return found
+
+    def _is_enough(self, found: re.Match[bytes] | None) -> bool:
+        if found is None:
+            return _probability(self.steps[1:]) < _HOPELESS
+        return found[1] == self._forced or bool(self.rest.strip())
 
 
 def _probability(steps: Sequence[Step]) -> float:
