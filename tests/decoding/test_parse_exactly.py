@@ -57,10 +57,9 @@ def has_empty_rounds(parsed):
     if not isinstance(parsed, tuple | list | re._parser.SubPattern):
         return False
     match parsed:
-        case (re._parser.MAX_REPEAT | re._parser.MIN_REPEAT, (_, _, body)) if not body.getwidth()[
-            0
-        ]:
-            return True
+        case (re._parser.MAX_REPEAT | re._parser.MIN_REPEAT, (_, _, body)):
+            shortest, _ = body.getwidth()
+            return shortest == 0 or has_empty_rounds(body)
     return any(map(has_empty_rounds, parsed))
 
 
