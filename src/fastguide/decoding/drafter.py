@@ -23,6 +23,8 @@ class Drafter:
         batch: Its rows may come and go. An unguided row gets no drafts.
         tokenizer: That of the batch's guides.
         shared: Learn together with the other shared drafters of this tokenizer in the process.
+        learns_values: With False, it learns keys, punctuation and layout, but never the text of a
+            value or a prompt. One row's drafts then cannot give away that of another row.
 
     Examples:
         >>> batch = Batch([regex_guide("The end", tokenizer)])
@@ -33,10 +35,12 @@ class Drafter:
         'The end'
     """
 
-    def __init__(self, batch: Batch, tokenizer: object, *, shared: bool = False) -> None:
+    def __init__(
+        self, batch: Batch, tokenizer: object, *, shared: bool = False, learns_values: bool = True
+    ) -> None:
         if not isinstance(batch, Batch):
             raise TypeError(f"expected a Batch and then a tokenizer, got {type(batch).__name__}")
-        memory = memory_for(Vocabulary.from_tokenizer(tokenizer), shared)
+        memory = memory_for(Vocabulary.from_tokenizer(tokenizer), shared, bool(learns_values))
         self._batch = batch
         self._rows = RowDrafter(batch.rows, memory)
 
@@ -55,6 +59,7 @@ class Drafter:
         rows: "Ids | None" = None,
         min_chance: float = 0.05,
         costs: ArrayLike | None = None,
+        tree: bool = False,
     ) -> Drafts:
         """Learn from the rows' new tokens, and draft their next ones. The rows do not move.
 
@@ -65,9 +70,10 @@ class Drafter:
             min_chance: A row's drafts end where their chance falls below this.
             costs: What a forward pass costs with 0, 1, 2 and more drafts in all. It then keeps the
                 likeliest drafts, as many as give the most tokens for their cost.
+            tree: Let the drafts branch, where another token is likelier than a longer chain.
 
         Returns:
-            `token_ids` and `chances`, of `[rows, max_drafts]`, and the `counts` of drafts by row.
+            `token_ids`, `chances` and `parents`, of `[rows, max_drafts]`, and `counts` by row.
         """
         total = len(self._batch.rows.current().rows)  # This reads what FSMs have taken.
         chosen = np.arange(total)
@@ -83,5 +89,5 @@ class Drafter:
         if costs is not None and not (times.ndim == 1 and times.size and times.min() > 0):
             raise ValueError("costs must be a list of numbers above 0")
         drafts = Drafts.allocate(len(chosen), operator.index(width))
-        self._rows.propose(chosen, limits, float(min_chance), times, drafts)
+        self._rows.propose(chosen, limits, float(min_chance), times, drafts, bool(tree))
         return drafts

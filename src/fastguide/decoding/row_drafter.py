@@ -28,8 +28,9 @@ from fastguide.vocabulary.trie import Trie
 NO_COSTS: NDArray[np.float32] = np.zeros(0, np.float32)
 
 _lock = new_lock(Rank.DRAFTS)
-_primed: "weakref.WeakKeyDictionary[Vocabulary, Memory]" = weakref.WeakKeyDictionary()
-_shared: "weakref.WeakKeyDictionary[Vocabulary, Memory]" = weakref.WeakKeyDictionary()
+# Each by vocabulary, and then by whether the memory learns values.
+_primed: "weakref.WeakKeyDictionary[Vocabulary, dict[bool, Memory]]" = weakref.WeakKeyDictionary()
+_shared: "weakref.WeakKeyDictionary[Vocabulary, dict[bool, Memory]]" = weakref.WeakKeyDictionary()
 clearers.append(_shared.clear)
 
 
@@ -39,11 +40,13 @@ class Drafts(NamedTuple):
     token_ids: NDArray[np.int64]
     chances: NDArray[np.float32]  # That a draft and all before it are right.
     counts: NDArray[np.int64]
+    parents: NDArray[np.int64]  # The column of the draft before it, or -1 for a first draft.
 
     @classmethod
     def allocate(cls, rows: int, width: int) -> "Drafts":
         shape = rows, width
-        return cls(np.empty(shape, np.int64), np.empty(shape, np.float32), np.empty(rows, np.int64))
+        token_ids, parents = np.empty((2, *shape), np.int64)
+        return cls(token_ids, np.empty(shape, np.float32), np.empty(rows, np.int64), parents)
 
 
 class RowDrafter:
@@ -73,12 +76,14 @@ class RowDrafter:
         min_chance: float,
         costs: NDArray[np.float32],
         drafts: Drafts,
+        branches: bool = False,
     ) -> None:
         """Fill the first rows of `drafts`."""
         if len(self._sources) < len(self._rows.list):
             self._add_sources()
         walk = self._walk
-        given = self._rows.all.addresses, self._addresses, rows, limits, min_chance, costs, *drafts
+        addresses = self._rows.all.addresses, self._addresses
+        given = *addresses, rows, limits, min_chance, branches, costs, *drafts
         goes_on = False
         while True:
             with _lock:
@@ -107,26 +112,28 @@ class RowDrafter:
             self._addresses = np.array([*map(ctypes.addressof, self._sources)], np.int64)
 
 
-def memory_for(vocabulary: Vocabulary, is_shared: bool) -> Memory:
+def memory_for(vocabulary: Vocabulary, is_shared: bool, learns_values: bool = True) -> Memory:
     """The one that the process shares, or a new one. Each starts with what the primer teaches."""
-    memory = _shared.get(vocabulary) if is_shared else None
-    if memory is None:
-        memory = Memory(vocabulary.tables.trie, _primed_memory(vocabulary))
-    return _shared.setdefault(vocabulary, memory) if is_shared else memory
+    memories = _shared.setdefault(vocabulary, {}) if is_shared else {}
+    if learns_values not in memories:
+        primed = _primed_memory(vocabulary, learns_values)
+        memories.setdefault(learns_values, Memory(vocabulary.tables.trie, learns_values, primed))
+    return memories[learns_values]
 
 
-def _primed_memory(vocabulary: Vocabulary) -> Memory:
+def _primed_memory(vocabulary: Vocabulary, learns_values: bool) -> Memory:
     """Return a memory that has learnt the lessons which the vocabulary can spell.
 
     It never changes.
     """
-    if vocabulary not in _primed:
-        memory = Memory(vocabulary.tables.trie)
+    memories = _primed.setdefault(vocabulary, {})
+    if learns_values not in memories:
+        memory = Memory(vocabulary.tables.trie, learns_values)
         for lesson in primer.lessons():
             with contextlib.suppress(ValueError):
                 _teach(memory, vocabulary, lesson)
-        _primed[vocabulary] = memory
-    return _primed[vocabulary]
+        memories[learns_values] = memory
+    return memories[learns_values]
 
 
 def _teach(memory: Memory, vocabulary: Vocabulary, lesson: primer.Lesson) -> None:

@@ -14,7 +14,15 @@ from fastguide.drafts.source import (
     slot_of_bytes,
     token_at,
 )
-from fastguide.drafts.token_classes import AFTER_SPACE, DIGIT, NO_TEXT, QUOTE, SPACE, UPPER
+from fastguide.drafts.structure import (
+    ANYWHERE,
+    HIDDEN,
+    IN_KEY,
+    IN_VALUE,
+    is_punctuation,
+    is_structure,
+)
+from fastguide.drafts.token_classes import DIGIT, QUOTE, SPACE, UPPER
 from fastguide.native import (
     F32,
     I32,
@@ -63,6 +71,7 @@ class Guess(Record):
     kind: I64
     digest: I64
     state: I64  # A hash of the guide and the state.
+    zone: I64
     last_class: I64
     longest_match: I64
     contexts: Table[U32]
@@ -72,6 +81,26 @@ class Guess(Record):
     def __init__(self) -> None:
         features = FEATURES * MAX_CANDIDATES
         super().__init__(contexts=CONTEXTS, candidates=MAX_CANDIDATES, features=features)
+
+
+@kernel
+def zone_at(memory: Memory, tail: Tail, kind: int) -> int:
+    """The zone of a token that a mask of this kind allows. A key of the model's own is a value."""
+    if memory.learns_values:
+        return ANYWHERE
+    return IN_VALUE if tail.nesting.zone == IN_KEY and kind > LISTED else tail.nesting.zone
+
+
+@kernel
+def as_learnt(memory: Memory, zone: int, token: int) -> int:
+    """The token, or HIDDEN if the memory may not keep it for all guides."""
+    return token if is_punctuation(zone, memory.token_traits[token]) else HIDDEN
+
+
+@kernel
+def as_learnt_in_guide(memory: Memory, zone: int, token: int) -> int:
+    """The token, or HIDDEN if the memory may not keep it even for its own guide."""
+    return token if is_structure(zone, memory.token_traits[token]) else HIDDEN
 
 
 @kernel
@@ -247,11 +276,16 @@ def find_candidates(
     summary = memory.summaries[mask]
     guess.mask = mask
     guess.kind = summary.kind
-    guess.digest = summary.digest
-    guess.state = state
-    guess.last_class = memory.token_classes[tail.last] % AFTER_SPACE if tail.last >= 0 else NO_TEXT
+    guess.zone = zone_at(memory, tail, summary.kind)
+    if tail.last_in_guide == HIDDEN:  # Within a value, the state and the mask can tell its text.
+        guess.digest = summary.kind
+        guess.state = mix(tail.anchor, HIDDEN)
+    else:
+        guess.digest = summary.digest
+        guess.state = tail.anchor = state
+    guess.last_class = tail.last_class
     guess.longest_match = guess.candidates.size = 0
-    guess.contexts[STATE_AND_TOKEN] = mix(state, tail.last)
+    guess.contexts[STATE_AND_TOKEN] = mix(guess.state, tail.last_in_guide)
     guess.contexts[TWO_TOKENS] = mix(mix(guess.kind >= STRING, tail.before_last), tail.last)
     guess.contexts[MASK_AND_TOKEN] = mix(guess.digest + tail.indent, tail.last)
     guess.contexts[MASK] = guess.digest

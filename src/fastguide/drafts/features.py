@@ -4,7 +4,7 @@ One with `guess.state` learns about one guide. The others carry over to every gu
 """
 
 from fastguide.automaton.arena import mix
-from fastguide.drafts.candidates import FEATURES, Candidate, Guess
+from fastguide.drafts.candidates import FEATURES, Candidate, Guess, as_learnt, as_learnt_in_guide
 from fastguide.drafts.mask_summaries import LISTED, NUMBER
 from fastguide.drafts.memory import Memory, weight_index
 from fastguide.drafts.source import NOWHERE, CopySource, Tail
@@ -53,14 +53,14 @@ def _origin(source: CopySource, tail: Tail, candidate: Candidate) -> int:
 
 
 @kernel
-def _describe_others(tail: Tail, guess: Guess) -> None:
+def _describe_others(memory: Memory, tail: Tail, guess: Guess) -> None:
     """List the features that tell how often no candidate is right."""
     run = _scale(tail.run) if tail.kind == guess.kind else 0
     match = _pair(_scale(guess.longest_match), tail.cursor == NOWHERE)
     _note(guess, 0, 1, guess.kind, guess.last_class, run)
     _note(guess, 0, 2, guess.kind, guess.last_class, match)
     _note(guess, 0, 3, guess.digest, guess.last_class, 0)
-    _note(guess, 0, 4, guess.state, guess.last_class, 0)
+    _note(guess, 0, 4, guess.state, guess.last_class * memory.learns_values, 0)
 
 
 @kernel
@@ -70,10 +70,10 @@ def _describe_word(
     """List the features of a word of the message that could start a value."""
     candidate = guess.candidates[index]
     before = candidate.word_before
-    is_after_word = (
-        before > 0xFF
-    )  # Then its last two bits are that word's class. Else it is a byte.
+    # After a word, its last two bits are that word's class. After a mark, it is that byte.
+    is_after_word = before > 0xFF
     before_class = before & 3 if is_after_word else 4 + memory.byte_classes[before]
+    before = before if memory.learns_values else before_class
     classes = _pair(memory.token_classes[candidate.token], before_class)
     left = _scale((source.message_end - candidate.place) >> 2)
     _note(guess, index, 10, guess.kind, origin, _scale(candidate.word_rank))
@@ -116,32 +116,33 @@ def _describe_copy(
 def _describe(memory: Memory, source: CopySource, tail: Tail, guess: Guess, index: int) -> None:
     """List a candidate's features, of which there are at most FEATURES."""
     candidate = guess.candidates[index]
-    token = candidate.token
-    token_class = memory.token_classes[token]
+    token = as_learnt(memory, guess.zone, candidate.token)
+    token_in_guide = as_learnt_in_guide(memory, guess.zone, candidate.token)
+    token_class = memory.token_classes[candidate.token]
     is_content = token_class % AFTER_SPACE <= DIGIT
     origin = _origin(source, tail, candidate)
     _note(guess, index, 30, _pair(guess.kind, guess.last_class), token_class, candidate.is_hint)
     _note(guess, index, 31, guess.kind, is_content, candidate.counts)
     _note(guess, index, 32, _pair(guess.kind, candidate.is_hint), origin, is_content)
     _note(guess, index, 33, _pair(max(guess.kind, LISTED), guess.last_class), tail.indent, token)
-    _note(guess, index, 34, guess.state, token, 0)
+    _note(guess, index, 34, guess.state, token_in_guide, 0)
     if guess.kind >= NUMBER:
         _note(guess, index, 35, guess.kind, candidate.word_rank > 0, token)
     if candidate.word_rank:
         _describe_word(memory, source, guess, index, origin)
         return
-    _note(guess, index, 36, guess.state, tail.last, token)
+    _note(guess, index, 36, guess.state, tail.last_in_guide, token_in_guide)
     _note(guess, index, 37, tail.indent, tail.last, token)
     if not is_content:  # An object tends to close once the message has been used up.
         left = _scale((source.message_end - max(tail.furthest, source.message_start)) >> 1)
         _note(guess, index, 38, token, left, 0)
-        _note(guess, index, 39, guess.state, token, _pair(left, tail.run > 1))
+        _note(guess, index, 39, guess.state, token_in_guide, _pair(left, tail.run > 1))
     if candidate.place != NOWHERE:
         _describe_copy(memory, source, tail, guess, index)
 
 
 @kernel
 def describe_all(memory: Memory, source: CopySource, tail: Tail, guess: Guess) -> None:
-    _describe_others(tail, guess)
+    _describe_others(memory, tail, guess)
     for index in range(1, guess.candidates.size):
         _describe(memory, source, tail, guess, index)

@@ -4,6 +4,7 @@ import numpy as np
 
 from fastguide.automaton.arena import mix
 from fastguide.drafts.splitting import SCRATCH_WORDS
+from fastguide.drafts.structure import token_traits
 from fastguide.drafts.token_classes import byte_classes, token_classes
 from fastguide.masks.mask_table import MaskTable
 from fastguide.native import F32, I32, I64, U8, U32, Record, Table, kernel, record
@@ -60,13 +61,15 @@ class Memory(Record):
     scratch: Table[I32]
     byte_classes: Table[U8]
     token_classes: Table[U8]
+    token_traits: Table[U8]
     weights: Table[Weight]  # By the hash of a feature.
     outcomes: Table[Outcome]  # By the hash of a context, in sets of WAYS.
     guides: Table[SeenGuide]  # By serial.
     guide_count: I64
     vocab_size: I64
+    learns_values: I64  # If not, it learns structure alone.
 
-    def __init__(self, trie: Trie, taught_by: "Memory | None" = None) -> None:
+    def __init__(self, trie: Trie, learns_values: bool, taught_by: "Memory | None" = None) -> None:
         capacity = min(max(_MASK_BYTES // (4 * trie.row_words), 2), _MAX_MASKS)
         super().__init__(
             summaries=capacity,
@@ -77,6 +80,8 @@ class Memory(Record):
         self.link("masks", MaskTable(trie.row_words, capacity))
         self.store("byte_classes", byte_classes())
         self.store("token_classes", token_classes(trie))
+        self.store("token_traits", token_traits(trie))
+        self.learns_values = learns_values
         self.vocab_size = self.token_classes.size
         self.attach("guides", np.zeros(_GUIDES, self.table_dtypes["guides"]))
         self.guide_count = taught_by.guide_count if taught_by else 0

@@ -7,19 +7,29 @@ call returns, Python does that one thing, and the next call goes on from there.
 import ctypes
 
 from fastguide.automaton.arena import mix
-from fastguide.drafts.candidates import Guess, find_candidates
+from fastguide.drafts.candidates import (
+    MAX_CANDIDATES,
+    Guess,
+    as_learnt,
+    as_learnt_in_guide,
+    find_candidates,
+    zone_at,
+)
 from fastguide.drafts.mask_summaries import NUMBER, summarised_mask
 from fastguide.drafts.memory import Memory, guide_number
 from fastguide.drafts.ranking import rank, train
 from fastguide.drafts.source import (
     NEWLINE,
     NOWHERE,
+    ROOT,
     CopySource,
+    Drafted,
     Tail,
     index_up_to,
     start_tail,
     write_token,
 )
+from fastguide.drafts.structure import HIDDEN, Nesting, read_byte
 from fastguide.drafts.token_classes import AFTER_SPACE, DIGIT
 from fastguide.masks.batch_step import DONE, copy_row, row_in
 from fastguide.masks.history import NO_STEP, move_use
@@ -51,7 +61,9 @@ NEEDS_MASK, NEEDS_TAKE, NEEDS_ROOM = range(3)
 
 _SURE = 0.98
 _FIRST_ROOM = 1024
-_TAIL_WORDS = ctypes.sizeof(Tail) // 4
+_TAIL_WORDS = Tail.nesting.offset // 4  # type: ignore[attr-defined]
+_NESTING_WORDS = ctypes.sizeof(Nesting) // 4
+_DRAFT_WORDS = ctypes.sizeof(Drafted) // 4
 _source_at = record_at(CopySource)
 
 
@@ -65,11 +77,14 @@ class Walk(Record):
     guess: Guess
     tail: Tail  # The row's, with its drafts.
     min_chance: F64
+    branches: I64  # Whether the drafts form a tree, and not one chain.
     status: I64  # For `reserve`.
     index: I64  # Of the row that it is at.
     is_placed: I64  # Whether the fork is where the row's next mask is wanted.
     is_drafting: I64
-    chance: F64  # That all the row's drafts so far are right.
+    at: I64  # The draft that the fork has taken last, or ROOT.
+    drafts: Table[Drafted]  # The row's so far. Each is at most as likely as the one before.
+    frontier: Table[Drafted]  # The tokens that could be drafted next.
     token: I64  # With NEEDS_TAKE, the one that the fork is to take.
     written: I64  # After NEEDS_MASK, the address of the fork's mask. Otherwise 0.
     unread: Table[I32]  # The steps that the row has taken since the last call, the newest first.
@@ -77,7 +92,8 @@ class Walk(Record):
     kept: Table[I32]  # The same, at the best rate so far.
 
     def __init__(self, memory: Memory, moves: TokenMoves, fork: Row) -> None:
-        super().__init__(unread=_FIRST_ROOM, ranked=_FIRST_ROOM, kept=_FIRST_ROOM)
+        tables = "drafts", "frontier", "unread", "ranked", "kept"
+        super().__init__(**dict.fromkeys(tables, _FIRST_ROOM))
         for name, each in (("memory", memory), ("moves", moves), ("fork", fork)):
             self.link(name, each)
         self.link("guess", Guess())
@@ -93,20 +109,23 @@ def _has_room(walk: Walk, source: CopySource, end: int) -> bool:
 @linked
 def _extend(walk: Walk, source: CopySource, tail: Tail, token: int, kind: int, place: int) -> None:
     """Add a token, which a mask of this kind allowed, and which copies a place or NOWHERE."""
+    memory = walk.memory
     start = tail.end
-    tail.end = write_token(source, walk.memory.trie, start, token)
-    for position in range(start, tail.end):
-        if source.places[position].byte == NEWLINE:
-            tail.indent = token
+    zone = zone_at(memory, tail, kind)
+    tail.end = write_token(source, memory.trie, start, token)
     tail.before_last = tail.last
-    tail.last = token
+    tail.last = as_learnt(memory, zone, token)
+    tail.last_in_guide = as_learnt_in_guide(memory, zone, token)
+    tail.last_class = memory.token_classes[token] % AFTER_SPACE
+    for position in range(start, tail.end):
+        if source.places[position].byte == NEWLINE and tail.last != HIDDEN:
+            tail.indent = token
+        if not memory.learns_values:
+            read_byte(tail.nesting, source.places[position].byte)
     tail.run = tail.run + 1 if tail.kind == kind else 1
     tail.kind = kind
     tail.cursor = NOWHERE if place == NOWHERE else place + tail.end - start
-    if (
-        NOWHERE < place < source.prompt_end
-        and walk.memory.token_classes[token] % AFTER_SPACE <= DIGIT
-    ):
+    if NOWHERE < place < source.prompt_end and tail.last_class <= DIGIT:
         if kind >= NUMBER:
             tail.value_cursor = tail.cursor
             if tail.cursor <= source.message_end:
@@ -183,6 +202,7 @@ def _learn(walk: Walk, source: CopySource, row: Row) -> int:
         if number < source.drafts.size and source.drafts[number].token != token:
             source.drafts.size = 0
         if number < source.drafts.size and source.drafts[number].is_sure:
+            tail.anchor = source.drafts[number].anchor
             _read(walk, source, token, source.drafts[number].kind, source.drafts[number].place)
         elif token < walk.memory.vocab_size:
             if not walk.is_placed:
@@ -205,44 +225,116 @@ def _learn(walk: Walk, source: CopySource, row: Row) -> int:
     return DONE
 
 
-@linked
-def _draft(
-    walk: Walk, source: CopySource, row: Row, most: int, tokens: int, chances: int, count: int
-) -> int:
-    """Extend a row's drafts. The last three are the addresses of them and of their count."""
-    fork = walk.fork
-    if not walk.is_drafting:
-        copy_row(row, fork)
-        own = words_at(address_of_record(source.tail))
-        copy_words(words_at(address_of_record(walk.tail)), own, _TAIL_WORDS)
-        source.drafts.size = 0
-        source.drafted_at = source.length
-        walk.chance = 1.0
-        walk.is_drafting = True
-    while longs_at(count)[0] < most and fork.status == RUNNING:
+@kernel
+def _copy_draft(target: Drafted, source: Drafted) -> None:
+    words = words_at(address_of_record(source))
+    copy_words(words_at(address_of_record(target)), words, _DRAFT_WORDS)
+
+
+@kernel
+def _go_to_root(walk: Walk, source: CopySource, row: Row) -> None:
+    copy_row(row, walk.fork)
+    tail = words_at(address_of_record(source.tail))
+    copy_words(words_at(address_of_record(walk.tail)), tail, _TAIL_WORDS)
+    nesting = words_at(address_of_record(source.tail.nesting))
+    copy_words(words_at(address_of_record(walk.tail.nesting)), nesting, _NESTING_WORDS)
+    walk.at = ROOT
+
+
+@kernel
+def _go_to_newest(walk: Walk, source: CopySource) -> int:
+    """Move the fork on to the newest draft, from one of those that lead to it."""
+    while walk.at != walk.drafts.size - 1:
         if not _has_room(walk, source, walk.tail.end):
             return NEEDS_ROOM
-        best = _guess(walk, source, walk.tail)
-        if best == DECLINED:
-            return NEEDS_MASK
-        candidate = walk.guess.candidates[best]
-        walk.token = candidate.token
-        walk.chance *= candidate.chance
-        if not best or walk.chance < walk.min_chance or is_stop(fork.stops, walk.token):
-            break
-        longs_at(tokens)[longs_at(count)[0]] = walk.token
-        floats_at(chances)[longs_at(count)[0]] = walk.chance
-        longs_at(count)[0] += 1
-        if source.drafts.size < source.drafts.capacity:
-            drafted = source.drafts[append(source.drafts)]
-            drafted.token = candidate.token
-            drafted.kind = walk.guess.kind
-            drafted.place = candidate.place
-            drafted.is_sure = candidate.chance > _SURE
-        _extend(walk, source, walk.tail, candidate.token, walk.guess.kind, candidate.place)
-        if take_cached(walk.moves, fork, walk.token) < 0:
+        step = walk.drafts.size - 1
+        while walk.drafts[step].parent != walk.at:
+            step = walk.drafts[step].parent
+        draft = walk.drafts[step]
+        walk.tail.anchor = draft.anchor
+        _extend(walk, source, walk.tail, draft.token, draft.kind, draft.place)
+        walk.at = step
+        walk.token = draft.token
+        if take_cached(walk.moves, walk.fork, draft.token) < 0:
             return NEEDS_TAKE
     return DONE
+
+
+@kernel
+def _offer(walk: Walk, index: int) -> None:
+    """Put one of the fork's candidates on the frontier, if it is likely enough."""
+    candidate = walk.guess.candidates[index]
+    chance = candidate.chance * (1.0 if walk.at == ROOT else walk.drafts[walk.at].chance)
+    if not index or chance < walk.min_chance or is_stop(walk.fork.stops, candidate.token):
+        return
+    draft = walk.frontier[append(walk.frontier)]
+    draft.anchor = walk.tail.anchor
+    draft.token = candidate.token
+    draft.kind = walk.guess.kind
+    draft.place = candidate.place
+    draft.is_sure = candidate.chance > _SURE
+    draft.parent = walk.at
+    draft.chance = chance
+
+
+@kernel
+def _draft_the_likeliest(walk: Walk, source: CopySource) -> None:
+    """Move a token from the frontier to the drafts."""
+    best = 0
+    for index in range(1, walk.frontier.size):
+        if walk.frontier[index].chance > walk.frontier[best].chance:
+            best = index
+    draft = walk.drafts[append(walk.drafts)]
+    _copy_draft(draft, walk.frontier[best])
+    walk.frontier.size -= 1
+    _copy_draft(walk.frontier[best], walk.frontier[walk.frontier.size])
+    is_in_first_chain = draft.parent + 1 == source.drafts.size == walk.drafts.size - 1
+    if is_in_first_chain and source.drafts.size < source.drafts.capacity:
+        _copy_draft(source.drafts[append(source.drafts)], draft)
+
+
+@linked
+def _draft(walk: Walk, source: CopySource, row: Row, most: int) -> int:
+    """Fill `walk.drafts` for a row. The next is always the likeliest token after any of them."""
+    if not walk.is_drafting:
+        _go_to_root(walk, source, row)
+        walk.drafts.size = walk.frontier.size = source.drafts.size = 0
+        source.drafted_at = source.length
+        walk.is_drafting = True
+    while walk.drafts.size < most:
+        if not (reserve(walk, walk.drafts, 1) and reserve(walk, walk.frontier, MAX_CANDIDATES)):
+            return NEEDS_ROOM
+        result = _go_to_newest(walk, source)
+        if result != DONE:
+            return result
+        if walk.fork.status == RUNNING:
+            best = _guess(walk, source, walk.tail)
+            if best == DECLINED:
+                return NEEDS_MASK
+            if walk.branches:
+                for index in range(walk.guess.candidates.size):
+                    _offer(walk, index)
+            else:
+                _offer(walk, best)
+        if not walk.frontier.size:
+            break
+        _draft_the_likeliest(walk, source)
+        if walk.drafts[walk.drafts.size - 1].parent != walk.at:
+            _go_to_root(walk, source, row)
+    return DONE
+
+
+@kernel
+def _write_drafts(
+    walk: Walk, index: int, tokens: ArrayObject, chances: ArrayObject, parents: ArrayObject
+) -> None:
+    width = longs_at(tokens.shape)[1]
+    for position in range(width):
+        cell = index * width + position
+        is_drafted = position < walk.drafts.size
+        longs_at(tokens.address)[cell] = walk.drafts[position].token if is_drafted else -1
+        floats_at(chances.address)[cell] = walk.drafts[position].chance if is_drafted else 0
+        longs_at(parents.address)[cell] = walk.drafts[position].parent if is_drafted else ROOT
 
 
 @kernel
@@ -291,10 +383,12 @@ def propose(
     rows: ArrayObject,
     limits: ArrayObject,
     min_chance: float,
+    branches: bool,
     costs: ArrayObject,
     tokens: ArrayObject,
     chances: ArrayObject,
     counts: ArrayObject,
+    parents: ArrayObject,
 ) -> int:
     """Learn and draft for `rows`. Returns DONE, or what Python is to do for `rows[walk.index]`.
 
@@ -304,6 +398,7 @@ def propose(
     if not goes_on:
         walk.index = walk.is_placed = walk.is_drafting = walk.written = walk.unread.size = 0
         walk.min_chance = min_chance
+        walk.branches = branches
     width = longs_at(tokens.shape)[1]
     count = longs_at(rows.shape)[0]
     if not (reserve(walk, walk.ranked, count) and reserve(walk, walk.kept, count)):
@@ -312,22 +407,17 @@ def propose(
         index = walk.index
         number = longs_at(rows.address)[index]
         row = row_in(all_rows, number)
-        own_tokens = tokens.address + 8 * index * width
-        own_chances = chances.address + 4 * index * width
         if not walk.is_drafting:
-            longs_at(counts.address)[index] = 0
-            for position in range(width):
-                longs_at(own_tokens)[position] = -1
-                floats_at(own_chances)[position] = 0
+            walk.drafts.size = 0
         if row.status != UNGUIDED and row.vocab_size <= walk.memory.vocab_size:
             source = _source_at(longs_at(sources.address)[number])
             result = DONE if walk.is_drafting else _learn(walk, source, row)
             if result == DONE:
-                limit = min(longs_at(limits.address)[index], width)
-                own_count = counts.address + 8 * index
-                result = _draft(walk, source, row, limit, own_tokens, own_chances, own_count)
+                result = _draft(walk, source, row, min(longs_at(limits.address)[index], width))
             if result != DONE:
                 return result
+        _write_drafts(walk, index, tokens, chances, parents)
+        longs_at(counts.address)[index] = walk.drafts.size
         walk.index += 1
         walk.is_drafting = False
         walk.written = 0

@@ -2,13 +2,23 @@
 
 import math
 
-from fastguide.drafts.candidates import CONTEXTS, FEATURES, MARKS, MASK, Guess
+from fastguide.drafts.candidates import (
+    CONTEXTS,
+    FEATURES,
+    MARKS,
+    MASK,
+    STATE_AND_TOKEN,
+    Guess,
+    as_learnt,
+    as_learnt_in_guide,
+)
 from fastguide.drafts.features import describe_all
 from fastguide.drafts.mask_summaries import LISTED
 from fastguide.drafts.memory import Memory, count_outcome
 from fastguide.drafts.source import CopySource, Tail
+from fastguide.drafts.structure import HIDDEN
 from fastguide.drafts.token_classes import AFTER_SPACE, DIGIT
-from fastguide.native import linked
+from fastguide.native import kernel, linked
 
 _RATE = 0.3
 _FIRST_SQUARES = 0.1
@@ -52,8 +62,18 @@ def train(memory: Memory, guess: Guess, token: int) -> int:
             weight = memory.weights[guess.features[FEATURES * index + position]]
             weight.squares = min(weight.squares + error * error, _MAX_SQUARES)
             weight.value += _RATE * error / math.sqrt(_FIRST_SQUARES + weight.squares)
+    _count_outcomes(memory, guess, token)
+    return right
+
+
+@kernel
+def _count_outcomes(memory: Memory, guess: Guess, token: int) -> None:
+    if as_learnt_in_guide(memory, guess.zone, token) == HIDDEN:
+        return
+    count_outcome(memory, guess.contexts[STATE_AND_TOKEN], token)
+    if as_learnt(memory, guess.zone, token) == HIDDEN:
+        return
     is_content = memory.token_classes[token] % AFTER_SPACE <= DIGIT
-    for order in range(CONTEXTS):
+    for order in range(STATE_AND_TOKEN + 1, CONTEXTS):
         if not is_content or order < MASK or (order != MARKS and guess.kind <= LISTED):
             count_outcome(memory, guess.contexts[order], token)
-    return right

@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 from fastguide.automaton.arena import mix
 from fastguide.drafts.memory import Memory
 from fastguide.drafts.splitting import LONGEST_WORD, first_token
-from fastguide.drafts.token_classes import UPPER
+from fastguide.drafts.structure import Nesting, start_nesting
+from fastguide.drafts.token_classes import NO_TEXT, UPPER
 from fastguide.masks.history import NO_STEP
 from fastguide.native import (
+    F32,
     I32,
     I64,
     U8,
@@ -28,6 +30,7 @@ from fastguide.native.addresses import array_entry
 from fastguide.vocabulary.trie import NO_TOKEN, Trie
 
 NOWHERE = -1
+ROOT = -1
 SHORT = 2
 LONG = 5
 """Places are indexed by so many bytes before them."""
@@ -57,8 +60,11 @@ class Tail(Record):
     """How an output ends. Drafting extends a copy."""
 
     end: I64  # Of the text.
-    last: I64  # Token.
+    last_in_guide: I64  # The last token, or HIDDEN if it is no structure.
+    last: I64  # The same, but a key is HIDDEN too.
     before_last: I64
+    last_class: I64
+    anchor: I64  # A hash of the guide and of its state after the last token of structure.
     cursor: I64  # Where the last token was copied up to, or NOWHERE if it was not copied.
     value_cursor: I64  # The same for the last copied token of any value.
     key_cursor: I64  # And for the last of those that the grammar lists.
@@ -66,16 +72,24 @@ class Tail(Record):
     run: I64  # How many tokens in a row have had that kind.
     indent: I64  # The last token with a line break, or 0.
     furthest: I64  # The end of all that values have copied from the message.
+    nesting: Nesting
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.link("nesting", Nesting())
 
 
 @record
 class Drafted(Record):
-    """What is needed to read a draft that the row has taken, without ranking it again."""
+    """A token, with what is needed to read it without ranking it again."""
 
+    anchor: I64  # The tail's, before it.
     token: I32
     kind: I32  # Of its mask.
     place: I32  # Where it is copied from, or NOWHERE.
     is_sure: I32  # Whether its chance was so high that there is nothing to learn.
+    parent: I32  # The draft before it, or ROOT.
+    chance: F32  # That it and all before it are right.
 
 
 @record
@@ -89,7 +103,7 @@ class CopySource(Record):
     tail: Tail
     head: I64  # The last step of the row's history that it has read, of which it holds a use.
     length: I64  # The row's length there.
-    drafts: Table[Drafted]  # The first of the last ones.
+    drafts: Table[Drafted]  # The last ones, as far as they form one chain.
     drafted_at: I64  # The row's length then.
     places: Table[Place]
     newest: Table[I32]  # By hash, the last place: SHORT ones in the first half, then LONG ones.
@@ -163,9 +177,11 @@ def index_up_to(source: CopySource, end: int) -> None:
 @kernel
 def start_tail(tail: Tail, end: int) -> None:
     tail.end = end
-    tail.last = tail.before_last = NO_TOKEN
+    tail.last_in_guide = tail.last = tail.before_last = NO_TOKEN
+    tail.last_class = NO_TEXT
+    start_nesting(tail.nesting)
     tail.cursor = tail.value_cursor = tail.key_cursor = NOWHERE
-    tail.kind = tail.run = tail.indent = tail.furthest = 0
+    tail.kind = tail.run = tail.indent = tail.furthest = tail.anchor = 0
 
 
 @array_entry

@@ -119,7 +119,7 @@ class DecodingLoop:
         least_chance = self._passes.costs.least_chance(unread, count)
         costs = self._passes.costs.with_drafts(unread, most * count)
         self._drafter.propose(self._slots, np.array(limits), least_chance, costs, self._drafts)
-        tokens, _, counts = self._drafts
+        tokens, _, counts, _ = self._drafts
         for index, row in enumerate(self._running.values()):
             if row.expected and not row.tokens:
                 expected = row.expected[: limits[index]]
@@ -143,7 +143,7 @@ class DecodingLoop:
     def _load_masks(self, drafts: list[list[int]], payload: NDArray[np.int32]) -> list[int]:
         """Send the masks, with the payload. Return the positions at which a limit left none."""
         count = len(drafts) + sum(map(len, drafts))
-        tokens, _, counts = self._drafts
+        tokens, _, counts, _ = self._drafts
         positions = self._guided.with_drafts(self._selection, tokens, counts, count)
         self._inputs.load(positions, payload)
         if not self._guided.history.has_errors:
