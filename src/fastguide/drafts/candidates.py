@@ -5,6 +5,7 @@ from fastguide.drafts.mask_summaries import LISTED, NUMBER, STRING, allows, mask
 from fastguide.drafts.memory import MAX_HINTS, WAYS, Memory, first_outcome
 from fastguide.drafts.source import (
     LONG,
+    NEWLINE,
     NOWHERE,
     SHORT,
     CopySource,
@@ -59,6 +60,7 @@ class Candidate(Record):
     counts: I32  # Two bits for each context: how usual it is there.
     word_rank: I32  # From 1, if it starts a word of the message that could start this value.
     word_before: U32  # A hash of the word before that one, or the mark before it.
+    length_before: I32  # Of that word.
     feature_count: I32
     chance: F32
 
@@ -223,12 +225,16 @@ def _add_word_ends(memory: Memory, source: CopySource, tail: Tail, guess: Guess)
 def _add_value_starts(memory: Memory, source: CopySource, tail: Tail, guess: Guess) -> None:
     """The words of the prompt's last message. They are ranked from the last copied value on."""
     start, end, cursor = _window(source, tail)
-    word = before = rank = 0
+    word = before = length = rank = 0
     for place in range(start, end):
         byte = source.places[place].byte
         kind = memory.byte_classes[byte]
         if kind > DIGIT:
-            before = word if word else before if kind == SPACE else byte
+            if word and byte != NEWLINE:
+                before = word
+            elif kind != SPACE or byte == NEWLINE:
+                before = byte
+                length = 0
             word = 0
             continue
         if not word and (kind == DIGIT or guess.kind != NUMBER):
@@ -240,6 +246,8 @@ def _add_value_starts(memory: Memory, source: CopySource, tail: Tail, guess: Gue
                 candidate.place = place
                 candidate.word_rank = 1 + rank if is_ahead else 1
                 candidate.word_before = before
+                candidate.length_before = length
+        length = length + 1 if word else 1
         word = mix(word, byte) & ~3 | (word & 3 if word else kind + 1)  # With its first class.
 
 

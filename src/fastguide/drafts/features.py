@@ -11,6 +11,7 @@ from fastguide.drafts.source import NOWHERE, CopySource, Tail
 from fastguide.drafts.token_classes import AFTER_SPACE, DIGIT
 from fastguide.native import kernel, linked
 
+_LONG_WORD = 5  # Shorter ones, such as "to" and "the", often lead up to a value.
 _NEAR = 200  # Bytes after the last key, within which a schema in the prompt has the next.
 
 # Where a candidate is copied from. After the last key there are three origins, by distance.
@@ -73,7 +74,8 @@ def _describe_word(
     # After a word, its last two bits are that word's class. After a mark, it is that byte.
     is_after_word = before > 0xFF
     before_class = before & 3 if is_after_word else 4 + memory.byte_classes[before]
-    before = before if memory.learns_values else before_class
+    if not memory.learns_values:
+        before = _pair(before_class, min(candidate.length_before, _LONG_WORD))
     classes = _pair(memory.token_classes[candidate.token], before_class)
     left = _scale((source.message_end - candidate.place) >> 2)
     _note(guess, index, 10, guess.kind, origin, _scale(candidate.word_rank))
