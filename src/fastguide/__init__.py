@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from fastguide.decoding.batch import Batch as Batch
     from fastguide.decoding.bitmask import allocate_bitmask as allocate_bitmask
     from fastguide.decoding.drafter import Drafter as Drafter
+    from fastguide.decoding.row_drafter import Drafts as Drafts
     from fastguide.decoding.guide import Guide as Guide
     from fastguide.decoding.hf.processor import GuideProcessor as GuideProcessor
     from fastguide.decoding.logits import apply_bitmask as apply_bitmask, mask_logits as mask_logits
@@ -46,6 +47,7 @@ __all__, __getattr__ = exports(
         "decoding.bitmask": "allocate_bitmask",
         "caches": "cache_info clear_caches",
         "decoding.drafter": "Drafter",
+        "decoding.row_drafter": "Drafts",
         "decoding.guide": "Guide",
         "decoding.logits": "apply_bitmask mask_logits",
         "decoding.matcher": "Matcher",

@@ -88,6 +88,6 @@ class Drafter:
         times = NO_COSTS if costs is None else np.ascontiguousarray(costs, np.float32)
         if costs is not None and not (times.ndim == 1 and times.size and times.min() > 0):
             raise ValueError("costs must be a list of numbers above 0")
-        drafts = Drafts.allocate(len(chosen), operator.index(width))
+        drafts = Drafts.empty(len(chosen), operator.index(width))
         self._rows.propose(chosen, limits, float(min_chance), times, drafts, bool(tree))
         return drafts

@@ -35,7 +35,14 @@ clearers.append(_shared.clear)
 
 
 class Drafts(NamedTuple):
-    """Row `i` has `counts[i]` drafts. After them, its ids are -1 and its chances 0."""
+    """What `Drafter.propose` returns.
+
+    Row `i` has `counts[i]` drafts. After them, its ids are -1 and its chances 0.
+
+    Examples:
+        >>> Drafts.empty(1, 2).token_ids.tolist()
+        [[-1, -1]]
+    """
 
     token_ids: NDArray[np.int64]
     chances: NDArray[np.float32]  # That a draft and all before it are right.
@@ -43,10 +50,11 @@ class Drafts(NamedTuple):
     parents: NDArray[np.int64]  # The column of the draft before it, or -1 for a first draft.
 
     @classmethod
-    def allocate(cls, rows: int, width: int) -> "Drafts":
+    def empty(cls, rows: int, width: int) -> "Drafts":
+        """Room for `width` drafts in each row, and none in it."""
         shape = rows, width
-        token_ids, parents = np.empty((2, *shape), np.int64)
-        return cls(token_ids, np.empty(shape, np.float32), np.empty(rows, np.int64), parents)
+        token_ids, parents = np.full((2, *shape), -1, np.int64)
+        return cls(token_ids, np.zeros(shape, np.float32), np.zeros(rows, np.int64), parents)
 
 
 class RowDrafter:
@@ -104,7 +112,7 @@ class RowDrafter:
                 walk.written = address_of(self._mask)
 
     def learn(self, rows: Integers) -> None:
-        self.propose(rows, rows, 1.0, NO_COSTS, Drafts.allocate(len(rows), 0))
+        self.propose(rows, rows, 1.0, NO_COSTS, Drafts.empty(len(rows), 0))
 
     def _add_sources(self) -> None:
         if (missing := len(self._rows.list) - len(self._sources)) > 0:

@@ -62,7 +62,7 @@ class DecodingLoop:
         self._guided.extend([self._guided.new_row(None, None, None) for _ in range(passes.slots)])
         self._drafter = RowDrafter(self._guided, memory_for(vocabulary, is_shared=True))
         self._inputs = PassInputs(vocabulary, width, call.input_ids.device)
-        self._drafts = Drafts.allocate(passes.slots, MAX_DRAFTS)  # Of the running rows, in order.
+        self._drafts = Drafts.empty(passes.slots, MAX_DRAFTS)  # Of the running rows, in order.
         self._waiting = collections.deque(rows)
         self._running: dict[int, Output] = {}  # By slot, in order.
         self._slots = NO_TOKENS  # The same slots, and their rows of the batch.

@@ -1,11 +1,12 @@
 """A request's grammar as plain data, and the guides that a server's requests share."""
 
+import contextlib
 import hashlib
 import json
 import os
 from collections.abc import Callable
 from time import perf_counter
-from typing import Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple
 
 from fastguide import Grammar, GrammarError, Guide, Vocabulary
 from fastguide.caches import clearers, reporters
@@ -15,8 +16,10 @@ from fastguide.grammar.input.size import check_size
 from fastguide.grammar.json_schema import Options, read_schema
 from fastguide.grammar.json_schema.options import KEY_ORDERS, KeyOrder
 from fastguide.grammar.sources import JsonSource, XGrammarRegexSource
+from fastguide.integrations.switches import is_on
 
 KEY_ORDER = "FASTGUIDE_KEY_ORDER"
+EXTRA_KEYS = "FASTGUIDE_EXTRA_KEYS"
 
 _served = GuideCache()
 reporters["served_guides"] = _served.info
@@ -39,6 +42,7 @@ class Constraint(NamedTuple):
     after: str | None = None  # Free text comes first, up to this marker.
     reserve: int = 0
     is_xgrammar: bool = False  # Read a schema or a regex as XGrammar does.
+    prefers_closed: bool = False  # Without `extra_keys`, close objects if any value then fits.
 
     def digest(self) -> bytes:
         return hashlib.sha256(json.dumps(self).encode()).digest()
@@ -57,15 +61,10 @@ class Constraint(NamedTuple):
     def _answer(self) -> Grammar:
         match self.kind:
             case "json":
-                options = Options(
-                    whitespace=self.whitespace,
-                    extra_keys=self.extra_keys,
-                    key_order=self.key_order,
-                    max_depth=self.max_depth,
-                    is_python_type=self.is_python_type,
-                    is_xgrammar=self.is_xgrammar,
-                )
-                return from_source(JsonSource(read_schema(self.text)[0], options))
+                if self.prefers_closed and self.extra_keys is None:
+                    with contextlib.suppress(GrammarError):
+                        return self._json(extra_keys=False)
+                return self._json(self.extra_keys)
             case "regex" if self.is_xgrammar:
                 check_size(len(self.text), "regex")
                 return from_source(XGrammarRegexSource(self.text))
@@ -82,13 +81,25 @@ class Constraint(NamedTuple):
             key_order=self.key_order,
         )
 
+    def _json(self, extra_keys: bool | None) -> Grammar:
+        options = Options(
+            whitespace=self.whitespace,
+            extra_keys=extra_keys,
+            key_order=self.key_order,
+            max_depth=self.max_depth,
+            is_python_type=self.is_python_type,
+            is_xgrammar=self.is_xgrammar,
+        )
+        return from_source(JsonSource(read_schema(self.text)[0], options))
 
-def served_key_order() -> KeyOrder:
-    """The order of keys for the requests that name none."""
+
+def served_constraint(kind: str, text: str, **options: Any) -> Constraint:
+    """A constraint that has the server's own settings, where `options` name no others."""
     key_order = os.environ.get(KEY_ORDER) or "required"
     if key_order not in KEY_ORDERS:
         raise ValueError(f"{KEY_ORDER} must be one of {list(KEY_ORDERS)}, got {key_order!r}")
-    return cast(KeyOrder, key_order)
+    defaults: dict[str, Any] = {"key_order": key_order, "prefers_closed": not is_on(EXTRA_KEYS)}
+    return Constraint(kind, text, **defaults | options)
 
 
 def served_guide(

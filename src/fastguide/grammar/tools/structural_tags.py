@@ -4,7 +4,7 @@ import copy
 import json
 import marshal
 import os
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from fastguide.errors import GrammarError, LimitError, UnsupportedError, with_context
@@ -26,7 +26,7 @@ _Lowered: TypeAlias = tuple[Expression, tuple[str, ...]]
 
 _EXACT_MARSHAL = 2  # Later versions write equal values differently, by whether they are shared.
 _LONGEST_CHARACTER = 4  # In bytes, each of which may be a token.
-_SCHEMA_KEYS = ("json_schema", "schema")
+_LANGUAGE_KEYS = ("json_schema", "schema", "pattern", "grammar")
 _COUNTS = {"optional": (0, 1), "star": (0, None), "plus": (1, None)}
 _JSON_TYPES = {str: "a string", list: "an array", dict: "an object", bool: "a boolean"}
 _RUN_OF_WHITESPACE = MAX_INDENT + 2  # The longest that "flexible" admits.
@@ -47,15 +47,17 @@ def read_spec(spec: object) -> Json:
     raise TypeError(f"a structural tag is a dict, JSON text or a Path, got {type(spec).__name__}")
 
 
-def schemas_in(spec: Json) -> Iterator[Json]:
-    """Each schema that a tag holds."""
+def holds_other_languages(spec: Json) -> bool:
+    """Whether a tag holds a schema, a regex or a grammar."""
     parts = [spec]
     for part in parts:
         if isinstance(part, dict):
-            yield from (part[key] for key in _SCHEMA_KEYS if key in part)
-            parts += [value for key, value in part.items() if key not in _SCHEMA_KEYS]
+            if not part.keys().isdisjoint(_LANGUAGE_KEYS):
+                return True
+            parts += part.values()
         elif isinstance(part, list):
             parts += part
+    return False
 
 
 def lower(spec: Json, options: json_schema.Options) -> _Lowered:

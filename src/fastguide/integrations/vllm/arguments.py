@@ -12,8 +12,9 @@ from fastguide.grammar.choice import read_choices
 from fastguide.grammar.json_schema import read_schema
 from fastguide.grammar.json_schema.options import KeyOrder
 from fastguide.grammar.tools.structural_tags import read_spec
-from fastguide.integrations.request_grammar import Constraint, served_key_order
-from fastguide.integrations.vllm.settings import SWITCH, is_on
+from fastguide.integrations.request_grammar import Constraint, served_constraint
+from fastguide.integrations.switches import is_on
+from fastguide.integrations.vllm.settings import FINISH, SWITCH
 
 ANY_OBJECT = '{"type": "object"}'
 
@@ -112,17 +113,9 @@ def read_constraint(extra_args: Mapping[str, Any] | None) -> Constraint | None:
     if kind == "json_object":
         kind = "json"
         source = ANY_OBJECT
-    return Constraint(
-        kind,
-        source if isinstance(source, str) else dumps(source),
-        fields.get("whitespace", "flexible"),
-        fields.get("extra_keys"),
-        fields.get("key_order") or served_key_order(),
-        fields.get("max_depth"),
-        fields.get("python_type", False),
-        fields.get("after"),
-        fields.get("reserve", 0),
-    )
+    options = {name: fields[name] for name in _OPTIONS.keys() & fields.keys() - {"finish"}}
+    options["is_python_type"] = options.pop("python_type", False)
+    return served_constraint(kind, source if isinstance(source, str) else dumps(source), **options)
 
 
 def constraint_of(params: Any) -> Constraint | None:
@@ -136,8 +129,12 @@ def constraint_of(params: Any) -> Constraint | None:
     return read_constraint(fields)
 
 
-def wants_finish(extra_args: Mapping[str, Any]) -> bool:
-    return bool(extra_args.get(_PREFIX + "finish"))
+def has_budget(params: Any) -> bool:
+    """Whether a request's text must be complete within its `max_tokens`."""
+    fields = params.extra_args or {}
+    if (fields.get("kv_transfer_params") or {}).get("do_remote_decode"):
+        return False  # This server only reads the prompt, and is given one token for that.
+    return bool(fields.get(_PREFIX + "finish") or (params.structured_outputs and is_on(FINISH)))
 
 
 def _read_fields(extra_args: Mapping[str, Any]) -> dict[str, Any]:

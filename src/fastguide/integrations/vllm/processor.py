@@ -1,15 +1,14 @@
 """The logits processor, for whichever of vLLM's two interfaces the engine uses."""
 
-import functools
 import importlib
 import os
-import threading
 from typing import Any
 
 import torch
 from vllm.tokenizers import cached_tokenizer_from_config
 
 from fastguide import limits
+from fastguide.integrations.vllm.admission import add_check
 from fastguide.integrations.vllm.arguments import constraint_of
 from fastguide.integrations.vllm.batch_update import BatchUpdates
 from fastguide.integrations.vllm.metrics import metrics
@@ -21,13 +20,9 @@ FSM_BYTES = "FASTGUIDE_VLLM_FSM_BYTES"
 _INTERFACES = ("vllm.v1.worker.gpu.sample.logits_processor", "vllm.v1.sample.logits_processor")
 
 
-@functools.lru_cache(maxsize=4096)
-def _validation_of(digest: bytes) -> threading.Event:
-    """Return the event for a grammar's validation.
-
-    It is set once the grammar with this digest has compiled. The grammar's text is not kept.
-    """
-    return threading.Event()
+def _admit(model: ServedModel, params: Any, prompt_length: int) -> None:
+    if constraint := constraint_of(params):
+        model.admit(constraint, params, prompt_length)
 
 
 def _uses_fsms() -> bool:
@@ -55,29 +50,23 @@ class VLLMGuideProcessor(*_base_classes()):  # type: ignore[misc]
 
     def __init__(self, vllm_config: Any, *runner_arguments: Any) -> None:
         tokenizer = cached_tokenizer_from_config(vllm_config.model_config)
-        model = ServedModel.of(vllm_config, tokenizer)
+        model = ServedModel(vllm_config, tokenizer)
         if len(runner_arguments) == 1:
             (states,) = runner_arguments
-            has_drafts = bool(vllm_config.num_speculative_tokens)
-            precomputes = _uses_fsms() and not has_drafts
+            max_drafts = vllm_config.num_speculative_tokens
+            precomputes = _uses_fsms() and not max_drafts
             self._requests = Requests(model, states.max_num_reqs, states.device, precomputes)
-            self._slots = Slots(self._requests, states, has_drafts)
+            self._slots = Slots(self._requests, states, max_drafts)
         else:
             self._requests = Requests(model, 1, runner_arguments[0], False)
             self._batch = BatchUpdates(self._requests)
 
     @classmethod
     def validate_params(cls, sampling_params: Any) -> None:
-        """Compile a request's grammar. This is the one place where a request can be refused."""
+        """Check a request's fields. Its grammar is compiled once its prompt is known."""
         try:
-            constraint = constraint_of(sampling_params)
-            if constraint is None:
-                return
-            if sampling_params.structured_outputs is not None:
+            if constraint_of(sampling_params) and sampling_params.structured_outputs is not None:
                 raise ValueError("a guided_* field cannot be combined with structured outputs")
-            if not (validation := _validation_of(constraint.digest())).is_set():
-                constraint.grammar()
-                validation.set()
         except ValueError:
             metrics.count("refusals")
             raise
@@ -97,3 +86,7 @@ class VLLMGuideProcessor(*_base_classes()):  # type: ignore[misc]
 
     def apply(self, logits: torch.Tensor, ctx: Any = None) -> torch.Tensor:
         return self._batch.apply(logits) if ctx is None else self._slots.apply(logits, ctx)
+
+
+# The front process imports this module only if the server has been given the processor.
+add_check(_admit)

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from fastguide import Batch
 from fastguide.integrations import FAILURES
-from fastguide.integrations.vllm.arguments import constraint_of, wants_finish
+from fastguide.integrations.vllm.arguments import constraint_of
 from fastguide.integrations.vllm.metrics import metrics
 from fastguide.integrations.vllm.model import ServedModel
 from fastguide.integrations.vllm.settings import logger
@@ -33,9 +35,7 @@ class Requests:
         try:
             constraint = constraint_of(params)
             guide = constraint and model.guide(constraint, params)
-            budget = None
-            if guide and wants_finish(params.extra_args):
-                budget = model.budget(guide, params, prompt_length)
+            budget = guide and model.budget(params, prompt_length)
             self.batch.reset(row, guide, max_tokens=budget, eos_token_ids=model.stop_ids(params))
         except Exception as error:
             _log_failure(error)
@@ -46,7 +46,7 @@ class Requests:
     def step(
         self,
         logits: torch.Tensor,
-        token_ids: torch.Tensor | Sequence[int] | Sequence[Sequence[int]] | None,
+        token_ids: torch.Tensor | NDArray[np.integer] | Sequence[int] | None,
         rows: Any,
         drafts: Sequence[Sequence[int]] | None = None,
     ) -> torch.Tensor:

@@ -11,16 +11,10 @@ from pathlib import Path
 SWITCH = "FASTGUIDE_VLLM_BACKEND"
 FINISH = "FASTGUIDE_VLLM_FINISH"
 LIKE_XGRAMMAR = "FASTGUIDE_VLLM_LIKE_XGRAMMAR"
+DRAFT_METHOD = "fastguide"
 _METRICS_FOLDER = "_FASTGUIDE_VLLM_METRICS"
 
 logger = logging.getLogger("vllm.fastguide")  # Only the loggers under "vllm" have a handler.
-
-
-def is_on(variable: str) -> bool:
-    value = os.environ.get(variable, "").lower()
-    if value not in ("", "0", "false", "1", "true"):
-        raise ValueError(f"{variable} must be 1 or 0, got {value!r}")
-    return value in ("1", "true")
 
 
 def metrics_folder() -> tuple[Path, bool]:

@@ -6,24 +6,24 @@ from typing import Any
 import numpy as np
 import torch
 
+from fastguide.integrations.vllm.new_tokens import NewTokens
 from fastguide.integrations.vllm.requests import Requests
 
 
 class Slots:
     """A slot is the same row of the batch. vLLM never says when a request ends."""
 
-    def __init__(self, requests: Requests, request_states: Any, has_drafts: bool) -> None:
+    def __init__(self, requests: Requests, request_states: Any, max_drafts: int) -> None:
         self._requests = requests
         self._states = request_states
-        self._has_drafts = has_drafts
+        self._has_drafts = max_drafts > 0
+        self._new_tokens = NewTokens(request_states, max_drafts)
         self._is_guided = np.zeros(request_states.max_num_reqs, bool)
         self._known = np.zeros(request_states.max_num_reqs, np.int64)  # Tokens, with the prompt.
-        self._drafts: dict[int, list[int]] = {}  # Those of each slot's last step.
 
     def add(self, slot: int, params: Any) -> bool:
         self._known[slot] = prompt_length = int(self._states.prompt_len.np[slot])
         self._is_guided[slot] = is_guided = self._requests.admit(slot, params, prompt_length)
-        self._drafts[slot] = []
         return is_guided
 
     def apply(self, logits: torch.Tensor, context: Any) -> torch.Tensor:
@@ -44,24 +44,22 @@ class Slots:
         return self._requests.step(logits, None, rows)
 
     def _apply_with_drafts(self, logits: torch.Tensor, context: Any) -> torch.Tensor:
-        """Read from the device how many drafts each request has and had accepted, and mask."""
-        read = torch.stack([context.expanded_local_pos, context.pos, context.input_ids])
-        offsets, positions, ids = read.cpu().numpy()
-        slots = context.idx_mapping_np
+        """Read from the device each request's drafts and newest tokens, and mask.
+
+        The last step's drafts would not do for those tokens, since another rank may have run it.
+        """
+        columns = context.expanded_local_pos, context.pos, context.input_ids
+        gathered = self._new_tokens.gather(context.idx_mapping)
+        read = torch.cat([*columns, gathered.flatten()]).cpu().numpy()
+        offsets, positions, ids, ends = np.split(read, len(logits) * np.arange(1, 4))
         starts = np.flatnonzero(offsets == 0)
-        rows, new = self._sampled_rows(slots, positions[starts] + 1)
-        tokens = []
-        drafts = []
-        ids = ids.tolist()
+        lengths = positions[starts] + 1
+        rows, gained = self._sampled_rows(context.idx_mapping_np, lengths)
+        tokens, is_unknown = self._new_tokens.select(ends.reshape(gathered.shape), gained)
+        for index in np.flatnonzero(is_unknown):
+            self._sync(rows[index], lengths[index])
         spans = itertools.pairwise([*starts.tolist(), len(ids)])
-        for row, count, (start, end) in zip(rows.tolist(), new.tolist(), spans, strict=True):
-            earlier = self._drafts.get(row, [])
-            is_known = 0 < count <= len(earlier) + 1
-            if count and not is_known:
-                self._sync(row, positions[start] + 1)
-            tokens.append([*earlier[: count - 1], ids[start]] if is_known else [])
-            drafts.append(ids[start + 1 : end])
-            self._drafts[row] = drafts[-1]
+        drafts = [ids[start + 1 : end].tolist() for start, end in spans]
         return self._requests.step(logits, tokens, rows, drafts)
 
     def _sampled_rows(self, slots: Any, lengths: Any) -> tuple[Any, Any]:
