@@ -6,6 +6,7 @@ scheduler that it has on a GPU. With `STANDALONE_RUNNER=1` it uses the runner th
 without Triton, which is quick, but takes no drafts and no logits processor.
 """
 
+import dataclasses
 import importlib.util
 import os
 import sys
@@ -17,11 +18,15 @@ from typing import Any
 def interpret_triton() -> None:
     os.environ.update(TRITON_INTERPRET="1", VLLM_USE_V2_MODEL_RUNNER="1")
     import triton.backends
-    from triton.runtime.interpreter import InterpreterBuilder
+    from triton.runtime.interpreter import InterpreterBuilder, interpreter_builder
 
     # vLLM takes Triton to work on a CPU if it has a backend of that name.
     driver = types.SimpleNamespace(is_active=lambda: False)
     triton.backends.backends["cpu"] = types.SimpleNamespace(driver=driver, compiler=None)
+
+    # These checks take a fifth of the time, and the interpreter does nothing with their results.
+    options = interpreter_builder.options
+    interpreter_builder.options = dataclasses.replace(options, sanitize_overflow=False)
 
     # The interpreter gives a scalar condition `&` a vector an integer type, and then refuses it.
     load = InterpreterBuilder.create_masked_load

@@ -10,11 +10,11 @@ if TYPE_CHECKING:
     from fastguide.decoding.batch import Batch as Batch
     from fastguide.decoding.bitmask import allocate_bitmask as allocate_bitmask
     from fastguide.decoding.drafter import Drafter as Drafter
-    from fastguide.decoding.row_drafter import Drafts as Drafts
     from fastguide.decoding.guide import Guide as Guide
     from fastguide.decoding.hf.processor import GuideProcessor as GuideProcessor
     from fastguide.decoding.logits import apply_bitmask as apply_bitmask, mask_logits as mask_logits
     from fastguide.decoding.matcher import Matcher as Matcher
+    from fastguide.decoding.row_drafter import Drafts as Drafts
     from fastguide.decoding.sampling import sample_tokens as sample_tokens
     from fastguide.decoding.shortcuts import (
         choice_guide as choice_guide,

@@ -14,7 +14,6 @@ import weakref
 
 
 class Rank(enum.IntEnum):
-    SERVER = enum.auto()  # What a host's adapter keeps between requests.
     GUIDE_CACHE = enum.auto()  # The guides that a server or a generator keeps.
     VOCABULARIES = enum.auto()  # Which tokenizer or pickle has which vocabulary.
     FSM_WORKER = enum.auto()  # The thread that builds FSMs in the background.

@@ -39,7 +39,7 @@ for options in ({"max_tokens": 3}, {"precompute": True}, {"precompute": "backgro
 fastguide.Drafter(batch, vocabulary).propose(2)
 guide(torch.zeros(1, 1, dtype=torch.long), torch.zeros(1, 1 << 20))
 fastguide.Grammar.regex("(?:a|" * 80 + "b" + ")*c" * 80 + "(?=d)d")  # It needs a deep stack.
-assert taken == set(locks.Rank) - {locks.Rank.SERVER, locks.Rank.METRICS}, taken  # For vLLM alone.
+assert taken == set(locks.Rank) - {locks.Rank.METRICS}, taken  # For vLLM alone.
 """
 
 

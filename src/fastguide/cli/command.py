@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import importlib.util
 import io
 import sys
 import warnings
@@ -36,7 +37,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     parser = _parser()
-    arguments = parser.parse_args(argv)
+    arguments, others = parser.parse_known_args(argv)
+    if arguments.command == "serve":
+        return _serve(others, not arguments.no_drafts)
+    if others:
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
     if arguments.command == "warmup":
         return _warm_up()
     has_file = arguments.command == "generate" and arguments.prompts is not None
@@ -102,8 +107,31 @@ def _parser() -> argparse.ArgumentParser:
         "text", metavar="TEXT", nargs="?", type=as_utf8, help="or - for standard input"
     )
 
+    serve = commands.add_parser(
+        "serve",
+        help="start vLLM with fastguide",
+        usage="fastguide serve MODEL [--no-drafts] [vLLM's flags]",
+        description="Start vLLM with fastguide's backend and drafter, and a tool parser that fits "
+        "the model. All other flags go to `vllm serve`.",
+        allow_abbrev=False,
+    )
+    serve.add_argument("--no-drafts", action="store_true", help="leave speculative decoding off")
+
     commands.add_parser("warmup", help="compile the kernels now, as for an image")
     return parser
+
+
+def _serve(flags: list[str], wants_drafts: bool) -> int:
+    if not flags:
+        complain("serve needs a model, as in: fastguide serve " + DEFAULT_MODEL)
+        return _BAD_INPUT
+    if not importlib.util.find_spec("vllm"):
+        complain("serve needs vLLM in the same environment; run pip install vllm")
+        return _BAD_INPUT
+    from fastguide.integrations.vllm.launch import serve
+
+    serve(flags, wants_drafts, complain)
+    return 0
 
 
 def _warm_up() -> int:

@@ -61,7 +61,7 @@ NEEDS_MASK, NEEDS_TAKE, NEEDS_ROOM = range(3)
 
 _SURE = 0.98
 _FIRST_ROOM = 1024
-_TAIL_WORDS = Tail.nesting.offset // 4  # type: ignore[attr-defined]
+_TAIL_WORDS = Tail.nesting.offset // 4
 _NESTING_WORDS = ctypes.sizeof(Nesting) // 4
 _DRAFT_WORDS = ctypes.sizeof(Drafted) // 4
 _source_at = record_at(CopySource)

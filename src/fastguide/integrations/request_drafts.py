@@ -17,7 +17,7 @@ _ENDINGS = FAILURES | {"stopped"}
 
 
 class RequestDrafter:
-    """Learns no request's values. A fault in it costs drafts, and never reaches the server.
+    """Drafts for rows that come and go. It learns no request's values.
 
     A row without a guide follows free text, so that its drafts are copied from its context.
     """
@@ -44,11 +44,12 @@ class RequestDrafter:
             self._is_free = np.append(self._is_free, False)
         try:
             self._batch.reset(row, guide or self._free_text)
-            self._drafter.start(row, np.array(context[-MAX_CONTEXT:], np.int64))
         except Exception as error:
-            self._logger.warning("fastguide drafts nothing for a request: %r", error)
-            self._batch.reset(row, None)
+            self._logger.warning("fastguide drafts for a request without its grammar: %r", error)
+            guide = None
+            self._batch.reset(row, self._free_text)
         self._is_free[row] = guide is None
+        self._drafter.start(row, np.array(context[-MAX_CONTEXT:], np.int64))
 
     def release(self, row: int) -> None:
         """Let go of a row's guide and text."""
@@ -65,16 +66,11 @@ class RequestDrafter:
             return []
         refused = []
         for row in rows.tolist():
-            if statuses[row] in _ENDINGS and self._is_free[row]:  # As after bytes that are no UTF-8.
+            if statuses[row] in _ENDINGS and self._is_free[row]:  # As after broken UTF-8.
                 self._batch.reset(row, self._free_text)
             elif statuses[row] in FAILURES:
                 refused.append(row)
         return refused
 
     def propose(self, rows: NDArray[np.integer], most: int, tree: bool = False) -> Drafts:
-        try:
-            return self._drafter.propose(most, rows=rows, min_chance=_MIN_CHANCE, tree=tree)
-        except Exception as error:
-            self._logger.warning("fastguide drafts nothing for a step: %r", error)
-            self.forget()
-            return Drafts.empty(len(rows), most)
+        return self._drafter.propose(most, rows=rows, min_chance=_MIN_CHANCE, tree=tree)

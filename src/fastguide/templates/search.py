@@ -50,6 +50,15 @@ def family_of(tokenizer: Any, is_needed: bool) -> Family | str | None:
     return family
 
 
+def sample_call(tokenizer: Any, name: str) -> str | None:
+    """A turn in which a tokenizer's template calls a tool of this name, if it writes calls."""
+    template = Template(tokenizer)
+    if not template.writes_calls:
+        return None
+    turn = Turns(template, str(tokenizer.chat_template)).answer(Turn(calls=ONE_CALL))
+    return (turn or "").replace(NAMES[0], name)
+
+
 @memoize(maxsize=16)
 def _find(renderer: _Renderer) -> Family | str | None:
     template = Template(renderer.tokenizer.pop())

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -17,9 +17,11 @@ from sglang.srt.parser.reasoning_parser import ReasoningParser
 from sglang.srt.runtime_context import get_serving
 
 from fastguide import Guide, Vocabulary, limits
+from fastguide.grammar.cfg.source import syntax_of
 from fastguide.integrations.host_checks import check_attributes, check_parameters
-from fastguide.integrations.request_grammar import Constraint, served_key_order
-from fastguide.integrations.sglang.grammar import GuidedRequest, Model
+from fastguide.integrations.request_grammar import served_constraint
+from fastguide.integrations.sglang.grammar import FINISH, GuidedRequest, Model
+from fastguide.integrations.switches import is_on
 
 _HOST = "SGLang"
 _ANY_JSON = "$$ANY$$"
@@ -70,13 +72,10 @@ class Backend(BaseGrammarBackend):  # type: ignore[misc]
         is_like_xgrammar: bool = False,
     ) -> None:
         super().__init__(cache_limit_bytes=limits.GUIDE_CACHE_BYTES)
-        vocabulary = Vocabulary.from_tokenizer(tokenizer)
-        usable = sorted(each for each in stop_ids or () if each < min(width, len(vocabulary)))
-        self._model = model = Model(vocabulary, width, tuple(usable) or vocabulary.eos_token_ids)
+        self._model = model = Model.of(tokenizer, width, stop_ids)
         self._constraint = functools.partial(
-            Constraint,
+            served_constraint,
             whitespace="compact" if is_compact else "flexible",
-            key_order=served_key_order(),
             is_xgrammar=is_like_xgrammar,
         )
         # Under strict thinking, requests without a grammar have masks too.
@@ -97,6 +96,38 @@ class Backend(BaseGrammarBackend):  # type: ignore[misc]
     def dispatch_structural_tag(self, key_string: str) -> BaseGrammarObject:
         return self._request("structural_tag", key_string)
 
+    def reserve_framing_tokens(self, token_ids: Sequence[int]) -> None:
+        """Make these special tokens, which no text can hold."""
+        old = self._model.vocabulary
+        names = {text.decode(): each for each in token_ids if (text := old.tokens[each])}
+        if names:
+            vocabulary = Vocabulary(
+                old.tokens,
+                old.eos_token_ids,
+                special_tokens={**old.special_tokens, **names},
+                encode=old.encode,
+                hides_first_space=old.hides_first_space,
+            )
+            self._model = self._model._replace(vocabulary=vocabulary)
+
+    def compile_framed_grammar(
+        self, grammar: GuidedRequest, frame: Callable[[dict[str, Any]], dict[str, Any]]
+    ) -> BaseGrammarObject:
+        """Put an answer's grammar into the structural tag of a model's whole turn."""
+        kind, text = grammar.constraint.kind, grammar.constraint.text
+        content: dict[str, Any]
+        if kind == "json":
+            content = {"type": "json_schema", "json_schema": json.loads(text)}
+        elif kind == "regex":
+            content = {"type": "regex", "pattern": text}
+        elif kind == "grammar":
+            syntax = "ebnf" if syntax_of(text) == "gbnf" else "lark"
+            content = {"type": "grammar", "grammar": text, "syntax": syntax}
+        else:
+            tag = json.loads(text)
+            content = tag.get("format", tag)
+        return self._request("structural_tag", json.dumps(frame(content)))
+
     def _request(self, kind: str, text: str) -> BaseGrammarObject:
         try:
             if kind == "structural_tag":
@@ -106,11 +137,12 @@ class Backend(BaseGrammarBackend):  # type: ignore[misc]
             return InvalidGrammarObject(str(error))
 
     def _compile(self, kind: str, text: str) -> GuidedRequest:
-        grammar = self._constraint(kind, text).grammar()
+        constraint = self._constraint(kind, text)
+        grammar = constraint.grammar()
         model = self._model
         # SGLang decodes a reply after its prompt, where a first space would show.
         guide = Guide(grammar, model.vocabulary, eos_token_ids=model.stop_ids, leading_space=False)
-        return GuidedRequest(guide, model, kind)
+        return GuidedRequest(guide, model, constraint)
 
     def _warm_up(self) -> None:
         """Compile the kernels now. In a request, that would count towards SGLang's time-out."""
@@ -120,6 +152,8 @@ class Backend(BaseGrammarBackend):  # type: ignore[misc]
         request.apply_vocab_mask(logits := torch.zeros((1, width), device="cpu"), mask)
         request.accept_token(int(logits.argmax()))
         request.rollback(1)
+        if is_on(FINISH):
+            request.guide.min_tokens()
 
 
 def _with_a_schema(part: dict[str, Any]) -> dict[str, Any]:

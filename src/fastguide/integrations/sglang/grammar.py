@@ -1,15 +1,26 @@
 """One request's guide, as SGLang's scheduler drives it."""
 
-from collections.abc import Sequence
+import functools
+import logging
+import weakref
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from sglang.srt.constrained.base_grammar_backend import BaseGrammarObject, GrammarStats
+from sglang.srt.runtime_context import get_spec
 from sglang.srt.utils.device import is_pin_memory_available
 
 from fastguide import Guide, Vocabulary, apply_bitmask
+from fastguide.integrations.request_budget import RequestBudget
+from fastguide.integrations.request_grammar import Constraint
+from fastguide.integrations.switches import is_on
+
+FINISH = "FASTGUIDE_SGLANG_FINISH"
+
+logger = logging.getLogger("sglang.fastguide")
 
 _LEAST_BYTES = 1 << 20  # SGLang asks only a new guide for its size, and guides grow with use.
 
@@ -18,6 +29,12 @@ class Model(NamedTuple):
     vocabulary: Vocabulary
     width: int
     stop_ids: tuple[int, ...]
+
+    @classmethod
+    def of(cls, tokenizer: Any, width: int, stop_ids: Iterable[int] | None) -> "Model":
+        vocabulary = Vocabulary.from_tokenizer(tokenizer)
+        usable = sorted(each for each in stop_ids or () if each < min(width, len(vocabulary)))
+        return cls(vocabulary, width, tuple(usable) or vocabulary.eos_token_ids)
 
     def allocate_vocab_mask(self, vocab_size: int, batch_size: int, device: Any) -> torch.Tensor:
         """Allocate a bitmask for a batch.
@@ -35,21 +52,45 @@ class GuidedRequest(BaseGrammarObject):  # type: ignore[misc]
     So a fault in filling a mask is kept, and raised at the next token.
     """
 
-    def __init__(self, guide: Guide, model: Model, kind: str, is_cached: bool = False) -> None:
+    def __init__(
+        self, guide: Guide, model: Model, constraint: Constraint, is_cached: bool = False
+    ) -> None:
         super().__init__()
-        self._guide = guide
+        self.guide = guide
+        self.constraint = constraint
+        self.tokens: list[int] = []
         self._model = model
-        self._kind = kind
-        self._matcher = guide.matcher(vocab_size=model.width)
+        self._new_matcher = functools.partial(guide.matcher, vocab_size=model.width)
+        self._matcher = self._new_matcher()
+        self._budget: RequestBudget | None = None
         self._fault: str | None = None
-        self.grammar_stats = GrammarStats(dispatch_type=kind, is_cache_hit=is_cached)
+        self.grammar_stats = GrammarStats(dispatch_type=constraint.kind, is_cache_hit=is_cached)
 
     def copy(self) -> "GuidedRequest":
         """A new request with the same guide. SGLang copies only what has taken no token."""
-        return GuidedRequest(self._guide, self._model, self._kind, is_cached=True)
+        return GuidedRequest(self.guide, self._model, self.constraint, is_cached=True)
+
+    def keep_budget_of(self, request: Any) -> None:
+        """Finish within a request's tokens, if it is to. One that has too few is refused."""
+        params = request.sampling_params
+        if not (is_on(FINISH) or (params.custom_params or {}).get("guided_finish")):
+            return
+        try:
+            self._new_matcher(max_tokens=params.max_new_tokens)
+        except ValueError as error:
+            request.set_finish_with_abort(str(error))
+            return
+        reference = weakref.proxy(request)
+        self._budget = RequestBudget(
+            params.max_new_tokens,
+            self._new_matcher,
+            lambda: len(reference.output_ids),
+            get_spec().speculative_num_draft_tokens or 0,
+            logger,
+        )
 
     def memory_size_bytes(self) -> int:
-        return max(self._guide.nbytes, _LEAST_BYTES)
+        return max(self.guide.nbytes, _LEAST_BYTES)
 
     def is_terminated(self) -> bool:
         """Whether a stop token has been taken.
@@ -64,6 +105,7 @@ class GuidedRequest(BaseGrammarObject):  # type: ignore[misc]
         try:
             if self._fault is None and self._matcher.advance(token):
                 self.current_token = token
+                self.tokens.append(token)
                 return
         except Exception as error:
             raise ValueError(f"fastguide cannot go on: {error}") from None
@@ -82,6 +124,7 @@ class GuidedRequest(BaseGrammarObject):  # type: ignore[misc]
     def rollback(self, k: int) -> None:
         self._matcher.rollback(k)
         if k:
+            del self.tokens[-k:]
             self._fault = None
 
     def allocate_vocab_mask(self, vocab_size: int, batch_size: int, device: Any) -> torch.Tensor:
@@ -101,6 +144,8 @@ class GuidedRequest(BaseGrammarObject):  # type: ignore[misc]
 
     def fill_row(self, bitmask: NDArray[np.int32], row: int) -> None:
         try:
+            if self._budget:
+                self._matcher = self._budget.fit(self._matcher, self.tokens)
             self._matcher.fill_bitmask(bitmask, row)
         except Exception as error:
             self._fault = str(error) or repr(error)
@@ -118,3 +163,9 @@ class GuidedRequest(BaseGrammarObject):  # type: ignore[misc]
         `min_new_tokens` has banned the stop tokens by now, and they may be all that is left.
         """
         apply_bitmask(logits, vocab_mask, override_bans=True)
+
+
+def guided_request_of(request: Any) -> GuidedRequest | None:
+    """Our grammar for one of SGLang's requests. For a reasoning model, it is in a wrapper."""
+    grammar = getattr(request.grammar, "grammar", request.grammar)
+    return grammar if isinstance(grammar, GuidedRequest) else None

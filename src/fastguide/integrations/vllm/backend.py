@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
 from fastguide import GrammarError, Matcher, allocate_bitmask
+from fastguide.integrations.request_budget import RequestBudget
 from fastguide.integrations.vllm.admission import may_fall_back
 from fastguide.integrations.vllm.bans import Bans
 from fastguide.integrations.vllm.metrics import metrics
@@ -55,23 +56,17 @@ def grammar_for(request: Any, owner: Any) -> "_Grammar | None":
     new_matcher = functools.partial(
         guide.matcher, eos_token_ids=model.stop_ids(params), vocab_size=model.width
     )
-    grammar = _Grammar(new_matcher, len(model.vocabulary), params.ignore_eos)
+    grammar = _Grammar(new_matcher(), len(model.vocabulary), params.ignore_eos)
     if (budget := model.budget(params, request.num_prompt_tokens)) is not None:
+        reference = weakref.proxy(request)
         drafts = config.num_speculative_tokens
-        grammar.find_budget = functools.partial(_left_of, budget, weakref.ref(request), drafts)
+        grammar.budget = RequestBudget(
+            budget, new_matcher, lambda: reference.num_output_tokens, drafts, logger
+        )
     settings = config.structured_outputs_config
     if not settings.reasoning_parser or settings.enable_in_reasoning:  # A thought has no mask.
         grammar.bans = Bans.taken_from(request, model.width)
     return grammar
-
-
-def _left_of(budget: int, reference: Callable[[], Any], drafts: int, taken: int) -> int:
-    """Return the part of a request's budget that its grammar has, which has taken some tokens.
-
-    Only now is it known how long the model has reasoned. It may have ended among drafts.
-    """
-    written: int = reference().num_output_tokens
-    return budget - (written and written + drafts) + taken
 
 
 class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
@@ -80,16 +75,13 @@ class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
     # vLLM fills one tensor for ever, and a numpy array is much quicker to check.
     view: tuple[torch.Tensor | None, NDArray[np.int32]] = (None, allocate_bitmask(0, 1))
 
-    def __init__(
-        self, new_matcher: Callable[..., Matcher], vocab_size: int, ignores_stop: bool
-    ) -> None:
-        self._new_matcher = new_matcher
-        self._matcher = new_matcher()
+    def __init__(self, matcher: Matcher, vocab_size: int, ignores_stop: bool) -> None:
+        self._matcher = matcher
         self._vocab_size = vocab_size
         self._ignores_stop = ignores_stop
         self._tokens: list[int] = []
         self._has_failed = False
-        self.find_budget: Callable[[int], int] | None = None  # At the first mask.
+        self.budget: RequestBudget | None = None
         self.bans: Bans | None = None
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
@@ -132,8 +124,8 @@ class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
         if tensor is not bitmask:
             _, rows = _Grammar.view = bitmask, bitmask.numpy()
         try:
-            if self.find_budget:
-                self._start_budget(self.find_budget)
+            if self.budget:
+                self._matcher = self.budget.fit(self._matcher, self._tokens)
             if 32 * rows.shape[1] >= self._vocab_size:
                 self._matcher.fill_bitmask(rows, batch_index)
             else:  # The tokenizer has more tokens than the model.
@@ -156,20 +148,6 @@ class _Grammar(StructuredOutputGrammar):  # type: ignore[misc]
     def reset(self) -> None:
         self._has_failed = False
         self.rollback(len(self._tokens))
-
-    def _start_budget(self, find_budget: Callable[[int], int]) -> None:
-        """The budget was enough at admission. If a thought has spent it, the text is cut off."""
-        self.find_budget = None
-        try:
-            matcher = self._new_matcher(max_tokens=find_budget(len(self._tokens)))
-        except GrammarError:  # Such as a limit on work, which says nothing about the budget.
-            raise
-        except ValueError:
-            matcher = None
-        if matcher and all(map(matcher.advance, self._tokens)):
-            self._matcher = matcher
-        else:
-            logger.warning("fastguide cannot finish a request: its thought has left too few tokens")
 
     def _fail(self, error: Exception) -> None:
         logger.error("fastguide failed a request: %r", error)

@@ -35,7 +35,7 @@ class Requests:
         try:
             constraint = constraint_of(params)
             guide = constraint and model.guide(constraint, params)
-            budget = guide and model.budget(params, prompt_length)
+            budget = model.budget(params, prompt_length) if guide else None
             self.batch.reset(row, guide, max_tokens=budget, eos_token_ids=model.stop_ids(params))
         except Exception as error:
             _log_failure(error)
