@@ -35,7 +35,7 @@ test-host-llama_cpp test-host-mlx_lm: test-host-%: wheel-in-%
 	$(FASTGUIDE_HOSTS)/$*/bin/python $(HOST_TESTS)/test_$*.py
 
 test-host-sglang: wheel-in-sglang
-	tests/integrations/hosts/on_loopback $(FASTGUIDE_HOSTS)/sglang/bin/python $(HOST_TESTS)/test_sglang.py
+	tests/integrations/hosts/on_loopback $(FASTGUIDE_HOSTS)/sglang/bin/python $(HOST_TESTS)/test_sglang{,_drafts}.py
 
 test-host-vllm test-host-vllm_drafts test-host-lmdeploy: test-host-%: $(VLLM_VENV)/.ready
 	$(VLLM_VENV)/bin/python $(HOST_TESTS)/test_$*.py

@@ -65,6 +65,13 @@ def _mask_with_torch(module: Any) -> None:
     module.StructuredOutputsWorker.apply_grammar_bitmask = apply
 
 
+def _sample_with_torch(module: Any) -> None:
+    """Use vLLM's own CPU version of its sampling kernel too. Drafts are verified by other ones."""
+    from vllm.v1.worker.cpu.gumbel import gumbel_sample
+
+    module.gumbel_sample = gumbel_sample
+
+
 class _AfterImport:
     """Changes modules as they are imported, since importing vLLM takes long."""
 
@@ -90,5 +97,6 @@ if __name__ == "sitecustomize":
     _CHANGES = {
         "vllm.platforms.cpu": _adapt_platform,
         "vllm.v1.worker.gpu.structured_outputs": _mask_with_torch,
+        "vllm.v1.worker.gpu.sample.sampler": _sample_with_torch,
     }
     sys.meta_path.insert(0, _AfterImport(_CHANGES))

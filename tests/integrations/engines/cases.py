@@ -32,3 +32,24 @@ CASES = [
     ("grammar", SUM, lark.Lark(SUM).parse),
     ("grammar", PAIR, re.compile("<[a-c],[x-z]>").fullmatch),
 ]
+
+TRIP = {
+    "type": "object",
+    "properties": {
+        "traveller": {"type": "string"},
+        "destination": {"type": "string"},
+        "number_of_nights": {"type": "integer"},
+    },
+    "required": ["traveller", "destination", "number_of_nights"],
+    "additionalProperties": False,
+}
+TRIPS = [
+    "Marta Kowalczyk stays in Buenos Aires for 12 nights.",
+    "Book 3 nights in Kuala Lumpur for Daniel Okafor.",
+    "Priya Raman is off to Reykjavik, for 5 nights.",
+]
+
+
+def trip_prompt(tokenizer, text):
+    chat = [{"role": "user", "content": f"{text} Give the trip as JSON."}]
+    return tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_dict=False)

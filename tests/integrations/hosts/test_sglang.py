@@ -18,7 +18,7 @@ import requests as http
 import torch
 from transformers import AutoTokenizer
 
-from fastguide import limits, regex_guide
+from fastguide import Vocabulary, limits, regex_guide
 from tests.integrations.conformance import (
     COSTLY,
     OTHER_STOP,
@@ -34,6 +34,11 @@ from tests.integrations.hosts import support
 os.environ.update(SGLANG_USE_CPU_ENGINE="1", SGLANG_HOST_IP="127.0.0.1", GLOO_SOCKET_IFNAME="lo")
 
 from sglang.srt.constrained.base_grammar_backend import BaseGrammarObject, InvalidGrammarObject
+from sglang.srt.entrypoints.openai.protocol import Tool
+from sglang.srt.function_call.function_call_parser import FunctionCallParser
+from sglang.srt.managers import tokenizer_manager
+from sglang.srt.parser import answer_frame
+from sglang.srt.plugins import load_plugins
 from sglang.srt.sampling.grammar_mask import build_grammar_mask, build_verify_grammar_mask
 
 from fastguide.integrations.sglang.backend import Backend, new_backend
@@ -103,6 +108,8 @@ def params_of(request, temperature):
     if kind:
         name = {"json": "json_schema", "grammar": "ebnf"}.get(kind, kind)
         params[name] = source if isinstance(source, str) else json.dumps(source)
+    if request.finish:
+        params["custom_params"] = {"guided_finish": True}
     return params | {"min_new_tokens": request.max_tokens if request.bans_stop else 0}
 
 
@@ -116,7 +123,6 @@ def post(server, **body):
 
 class TestConformance(Conformance):
     lacks = {  # noqa: RUF012
-        "test_a_budget_ends_a_text_that_would_be_cut_off": "a backend is not told max_new_tokens",
         "test_a_limit_in_the_middle_of_a_text_is_an_error": "it is tested in this process, below",
     }
 
@@ -142,6 +148,29 @@ def test_a_bad_grammar_fails_alone_among_others(server):
         first, bad, last = (pool.submit(send, each) for each in ("[0-9]{40}", "a{2,1}", "ok"))
     assert "invalid regex" in str(bad.exception())
     assert re.fullmatch("[0-9]{40}ok", first.result() + last.result())
+
+
+def test_a_budget_that_is_too_small_is_refused(server):
+    params = params_of(Request("regex", "[0-9]{30}", max_tokens=5, finish=True), 0)
+    for _ in "compiled", "cached":
+        with pytest.raises(ValueError, match="a budget of 5 tokens is too small"):
+            post(server, text="Go", sampling_params=params)
+
+
+def test_a_budget_counts_the_thinking(client):
+    reply = client.chat.completions.create(
+        model="any",
+        messages=CHAT,
+        max_tokens=16,
+        logit_bias={"504": 100},
+        extra_body={
+            "regex": "(The){1,99}!",
+            "custom_params": {"thinking_budget": 4, "guided_finish": True},
+            "chat_template_kwargs": {"enable_thinking": True},
+        },
+    ).choices[0]
+    assert reply.message.reasoning_content == "The" * 4
+    assert re.fullmatch("(The){3,}!", reply.message.content)
 
 
 def test_a_response_format_follows_the_thinking(client):
@@ -238,13 +267,61 @@ def test_a_tool_without_a_schema_takes_any_json(backend):
     assert isinstance(backend.dispatch_structural_tag("{"), InvalidGrammarObject)
 
 
-def test_a_schema_is_closed_only_when_it_is_read_like_xgrammar(backend):
+def test_a_schema_is_closed_unless_the_server_allows_extra_keys(backend, monkeypatch):
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     schema = json.dumps({"type": "object", "properties": {"a": {"type": "integer"}}})
-    closed = Backend(tokenizer, WIDTH, {STOP}, is_like_xgrammar=True)
-    for text, expected in ('{"a": 1}', [True, True]), ('{"a": 1, "b": 2}', [True, False]):
-        grammars = backend.dispatch_json(schema), closed.dispatch_json(schema)
-        assert [each.try_accept_tokens(tokenizer.encode(text)) for each in grammars] == expected
+    extra = tokenizer.encode('{"a": 1, "b": 2}')
+    assert backend.dispatch_json(schema).try_accept_tokens(tokenizer.encode('{"a": 1}'))
+    assert not backend.dispatch_json(schema).try_accept_tokens(extra)
+    monkeypatch.setenv("FASTGUIDE_EXTRA_KEYS", "1")
+    assert backend.dispatch_json(schema).try_accept_tokens(extra)
+
+
+@pytest.mark.parametrize(("name", "is_asked"), [("fastguide", True), ("llguidance", False)])
+def test_the_chat_route_asks_for_the_tags_that_it_builds_for_xgrammar(name, is_asked, monkeypatch):
+    load_plugins()
+    context = SimpleNamespace(config_leaf=lambda _: name)
+    monkeypatch.setattr(tokenizer_manager, "get_context", lambda: context)
+    told = tokenizer_manager.TokenizerManager.config_value(None, "grammar_backend")
+    assert (told == "xgrammar") == is_asked
+
+
+@pytest.fixture(scope="module")
+def wide_tokenizer():
+    """It has a token for each id that Inkling's formats name, and they spell their names."""
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    names = {each: name for name, each in answer_frame.INKLING_SPECIAL_TOKEN_IDS.items()}
+    ids = range(len(tokenizer), max(names) + 1)
+    tokens = [
+        *Vocabulary.from_tokenizer(tokenizer).tokens,
+        *(names.get(n, "").encode() for n in ids),
+    ]
+    return Vocabulary([each or None for each in tokens], STOP, encode=tokenizer.encode)
+
+
+@pytest.mark.parametrize("parser", ["kimi_k3", "inkling"])
+def test_those_tags_compile(parser, wide_tokenizer):
+    tool = Tool(type="function", function={"name": "save", "parameters": PERSON})
+    kind, tag = FunctionCallParser([tool], parser).get_structure_constraint("auto")
+    backend = Backend(wide_tokenizer, len(wide_tokenizer), {STOP})
+    grammar = backend.dispatch_structural_tag(json.dumps(tag.model_dump(by_alias=True)))
+    assert kind == "structural_tag"
+    assert grammar.guide.min_tokens() > 0
+
+
+def test_an_answer_is_framed_and_holds_no_framing_token(wide_tokenizer):
+    frame, ids = answer_frame.InklingAnswerFrame(), answer_frame.INKLING_SPECIAL_TOKEN_IDS
+    backend = Backend(wide_tokenizer, len(wide_tokenizer), {STOP})
+    backend.reserve_framing_tokens(frame.framing_token_ids())
+    framed = backend.compile_framed_grammar(
+        backend.dispatch_json('{"type": "string"}'),
+        lambda content: frame.structural_tag(content, in_answer_block=False, max_think_tokens=-1),
+    )
+    start = [ids[answer_frame.MESSAGE_MODEL], ids[answer_frame.CONTENT_TEXT]]
+    end, encode = ids[answer_frame.END_MESSAGE], wide_tokenizer.encode
+    assert not framed.try_accept_tokens(encode('"a"'))
+    assert not framed.try_accept_tokens([*start, *encode('"a'), end])
+    assert framed.try_accept_tokens([*start, *encode('"a"'), end, STOP])
 
 
 def test_a_changed_base_class_fails_at_the_start(monkeypatch):
