@@ -5,6 +5,8 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
 VLLM_VENV ?= .venv-vllm
+# That environment has the oldest vLLM that is supported. The newest is put before it.
+NEWEST_VLLM := PYTHONPATH=$(abspath $(VLLM_VENV))/newest-vllm
 ENGINE_TESTS := $(VLLM_VENV)/bin/pytest --confcutdir tests/integrations/engines
 
 # The folder with an environment for each of the other hosts.
@@ -24,12 +26,12 @@ test: $(VENV)/.test
 test-slow: $(VENV)/.test
 	$(BIN)/pytest -m slow
 
-# A process can hold only one of vLLM's two runners.
 test-vllm: $(VLLM_VENV)/.ready
-	$(ENGINE_TESTS) tests/integrations/engines
-	$(ENGINE_TESTS) tests/integrations/engines/test_offline.py --interface slot
+	$(NEWEST_VLLM) $(ENGINE_TESTS) tests/integrations/engines
+	$(ENGINE_TESTS) tests/integrations/engines/test_{backend,batch_update}.py
 
-test-hosts: $(HOSTS:%=test-host-%) test-host-vllm test-host-vllm_drafts test-host-lmdeploy
+test-hosts: $(HOSTS:%=test-host-%) test-host-vllm test-host-vllm_drafts test-host-oldest_vllm \
+	test-host-lmdeploy
 
 test-host-llama_cpp test-host-mlx_lm: test-host-%: wheel-in-%
 	$(FASTGUIDE_HOSTS)/$*/bin/python $(HOST_TESTS)/test_$*.py
@@ -37,8 +39,14 @@ test-host-llama_cpp test-host-mlx_lm: test-host-%: wheel-in-%
 test-host-sglang: wheel-in-sglang
 	tests/integrations/hosts/on_loopback $(FASTGUIDE_HOSTS)/sglang/bin/python $(HOST_TESTS)/test_sglang{,_drafts}.py
 
-test-host-vllm test-host-vllm_drafts test-host-lmdeploy: test-host-%: $(VLLM_VENV)/.ready
-	$(VLLM_VENV)/bin/python $(HOST_TESTS)/test_$*.py
+test-host-vllm test-host-vllm_drafts: test-host-%: $(VLLM_VENV)/.ready
+	$(NEWEST_VLLM) $(VLLM_VENV)/bin/python $(HOST_TESTS)/test_$*.py
+
+test-host-oldest_vllm: $(VLLM_VENV)/.ready
+	$(VLLM_VENV)/bin/python $(HOST_TESTS)/test_vllm.py
+
+test-host-lmdeploy: $(VLLM_VENV)/.ready
+	$(VLLM_VENV)/bin/python $(HOST_TESTS)/test_lmdeploy.py
 
 # vLLM pins the oldest numba, lark and transformers that fastguide supports.
 test-floors: $(VLLM_VENV)/.ready
@@ -57,7 +65,7 @@ bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.refresh
 
 bench-vllm: $(VLLM_VENV)/.ready
-	$(VLLM_VENV)/bin/python -m benchmarks.refresh vLLM
+	$(NEWEST_VLLM) $(VLLM_VENV)/bin/python -m benchmarks.refresh vLLM
 
 bench-hosts: $(VENV)/.bench $(HOSTS:%=wheel-in-%)
 	$(BIN)/python -m benchmarks.refresh 'Other hosts'

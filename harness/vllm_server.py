@@ -8,11 +8,10 @@ import subprocess
 import sys
 import tempfile
 import time
-import types
 import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 PROCESSOR = "fastguide.integrations.vllm:VLLMGuideProcessor"
 ENVIRONMENT = {
@@ -44,40 +43,23 @@ def is_cpu_only() -> bool:
     return not torch.cuda.is_available()
 
 
-def use_slot_interface() -> None:
-    """Run engines in this process, on the runner that needs Triton, with Triton's interpreter."""
-    os.environ.update(ENVIRONMENT, VLLM_ENABLE_V1_MULTIPROCESSING="0")
-    os.environ.update(TRITON_INTERPRET="1", VLLM_USE_V2_MODEL_RUNNER="1")
-    import triton.backends
-    from triton.runtime.interpreter import InterpreterBuilder
-
-    # vLLM takes Triton to work on a CPU if it has a backend of that name.
-    driver = types.SimpleNamespace(is_active=lambda: False)
-    triton.backends.backends["cpu"] = types.SimpleNamespace(driver=driver, compiler=None)
-
-    # The interpreter gives a scalar condition `&` a vector an integer type, and then refuses it.
-    load = InterpreterBuilder.create_masked_load
-
-    def load_with_booleans(builder: Any, pointers: Any, mask: Any, *others: Any) -> Any:
-        mask.data = mask.data.astype(bool)
-        return load(builder, pointers, mask, *others)
-
-    InterpreterBuilder.create_masked_load = load_with_booleans
-
-
 @contextlib.contextmanager
 def serve(
-    model: str, flags: Sequence[str] = (), environment: Mapping[str, str] = {}
+    model: str,
+    flags: Sequence[str] = (),
+    environment: Mapping[str, str] = {},
+    program: str = "vllm",
 ) -> Iterator[Server]:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    command = [str(Path(sys.executable).parent / "vllm"), "serve", model]
+    command = [str(Path(sys.executable).parent / program), "serve", model]
     command += ["--host", "127.0.0.1", "--port", str(port)]
     variables = {**ENVIRONMENT, **os.environ, **environment}
     if is_cpu_only():
         command += ["--dtype", "float32", "--enforce-eager", "--max-model-len", "512"]
-        variables["VLLM_USE_V2_MODEL_RUNNER"] = "0"
+        command += ["--max-num-seqs", "16", "--max-num-batched-tokens", "512"]
+        variables |= {"VLLM_ENABLE_V1_MULTIPROCESSING": "1", "ASYNC_SCHEDULING": "1"}
     # The server is killed, so it cannot remove its own temporary files.
     with tempfile.TemporaryDirectory() as folder, open(Path(folder) / "server.log", "wb") as log:
         variables["TMPDIR"] = folder

@@ -16,6 +16,8 @@ from fastguide.integrations.vllm import guided_args
 from fastguide.integrations.vllm.arguments import read_constraint
 from tests import support
 
+OPEN = {"type": "object", "properties": {"a": {"type": "integer"}}}
+
 
 class Pet(BaseModel):
     legs: int
@@ -25,6 +27,9 @@ class Pet(BaseModel):
     ("fields", "accepted", "rejected"),
     [
         ({"json": Pet}, '{"legs": 4}', '{"legs": 4, "name": 1}'),
+        ({"json": OPEN}, '{"a": 1}', '{"a": 1, "b": 2}'),
+        ({"json": OPEN | {"additionalProperties": True}}, '{"a": 1, "b": 2}', '{"a": ""}'),
+        ({"json": OPEN | {"minProperties": 2}}, '{"a": 1, "b": 2}', '{"a": 1}'),
         ({"json": Pet, "extra_keys": True}, '{"legs": 4, "name": 1}', '{"legs": 4.0}'),
         ({"json": True, "max_depth": 1, "whitespace": "compact"}, "[1,2]", "[[1]]"),
         ({"json": {"type": "null"}, "after": "</t>"}, "hm</t>\nnull", "null"),

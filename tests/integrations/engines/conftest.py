@@ -1,13 +1,7 @@
 import os
 
-from harness.vllm_server import ENVIRONMENT, use_slot_interface
+from harness.vllm_server import ENVIRONMENT
 
-
-def pytest_addoption(parser):
-    parser.addoption("--interface", choices=["batch-update", "slot"], default="batch-update")
-
-
-def pytest_configure(config):
-    os.environ.update(ENVIRONMENT, VLLM_USE_V2_MODEL_RUNNER="0")
-    if config.getoption("--interface") == "slot":
-        use_slot_interface()
+# The newest vLLM has set the last variable already. The oldest is tested on its other runner.
+os.environ.update(ENVIRONMENT, VLLM_ENABLE_V1_MULTIPROCESSING="0")
+os.environ.setdefault("VLLM_USE_V2_MODEL_RUNNER", "0")

@@ -1,39 +1,72 @@
-"""A real engine in this process, with so little memory that it chunks prompts and preempts."""
+"""Real engines in this process, with so little memory that they chunk prompts and preempt.
+
+They schedule asynchronously, as on a GPU. One has our drafter, and one has none.
+"""
 
 import json
-import os
 import re
 
 import pytest
 from pydantic import BaseModel, Field
 from vllm import LLM, SamplingParams
 from vllm.exceptions import VLLMValidationError
+from vllm.sampling_params import StructuredOutputsParams
 
-from fastguide.integrations.vllm import guided_args
+from fastguide.integrations.vllm import guided_args, plugin
 from harness.vllm_server import CPU_OPTIONS, PROCESSOR
-from tests.integrations.engines.cases import CASES, MODEL
+from tests.integrations.engines.cases import CASES, MODEL, TRIP, TRIPS, trip_prompt
 
 PROMPT = "Ada Lovelace is 36. Her record is "
 BLOCK = 32
 
 
-@pytest.fixture(scope="module")
-def llm(request):
-    is_slot = request.config.getoption("--interface") == "slot"
+@pytest.fixture(scope="module", autouse=True)
+def environment():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(os.environ, "VLLM_ENABLE_V1_MULTIPROCESSING", "0")
-        llm = LLM(
-            MODEL,
-            logits_processors=[PROCESSOR],
-            **CPU_OPTIONS | {"max_model_len": 4 * BLOCK},
-            block_size=BLOCK,
-            num_gpu_blocks_override=7,
-            max_num_seqs=6,
-            max_num_batched_tokens=BLOCK,
-            enable_prefix_caching=False,
-        )
-    assert llm.llm_engine.vllm_config.use_v2_model_runner == is_slot
+        patch.setenv("ASYNC_SCHEDULING", "1")
+        patch.setenv(plugin.SWITCH, "1")
+        plugin.register()
+        yield
+
+
+def new_llm(**options):
+    llm = LLM(
+        MODEL,
+        logits_processors=[PROCESSOR],
+        **CPU_OPTIONS | {"max_model_len": 4 * BLOCK},
+        block_size=BLOCK,
+        num_gpu_blocks_override=7,
+        max_num_seqs=6,
+        max_num_batched_tokens=2 * BLOCK,
+        enable_prefix_caching=False,
+        disable_log_stats=False,
+        **options,
+    )
+    assert type(llm.llm_engine.engine_core.engine_core.scheduler).__name__ == "AsyncScheduler"
     return llm
+
+
+@pytest.fixture(scope="module")
+def llm():
+    return new_llm()
+
+
+@pytest.fixture(scope="module")
+def drafting_llm():
+    return new_llm(speculative_config={"method": "fastguide", "num_speculative_tokens": 6})
+
+
+def count_of(name, llm):
+    return sum(each.value for each in llm.get_metrics() if each.name == f"vllm:{name}")
+
+
+def structured(max_tokens=40, temperature=0.8, options=None, **outputs):
+    return SamplingParams(
+        max_tokens=max_tokens,
+        temperature=temperature,
+        structured_outputs=StructuredOutputsParams(**outputs),
+        **options or {},
+    )
 
 
 def generate(llm, *params, prompt=PROMPT):
@@ -55,14 +88,44 @@ def test_a_mixed_batch_is_valid_and_leaves_its_unguided_row_alone(llm):
     plain = SamplingParams(max_tokens=8, temperature=0)
     (alone,) = generate(llm, plain)
     params = [guided(**{kind: source}, whitespace="spaced") for kind, source, _ in CASES]
+    params += [
+        structured(**{kind: source}, disable_any_whitespace=True) for kind, source, _ in CASES
+    ]
     outputs = generate(llm, *params[:2], plain, *params[2:], plain)
     assert outputs.pop().token_ids == outputs.pop(2).token_ids == alone.token_ids
-    for output, (_, _, is_valid) in zip(outputs, CASES, strict=True):
+    for output, (_, _, is_valid) in zip(outputs, 2 * CASES, strict=True):
         assert output.finish_reason == "stop"
         assert is_valid(output.text)
 
 
-def test_preempted_requests_go_on_where_they_were(llm, monkeypatch):
+def test_drafts_leave_the_output_as_it_is_and_save_passes(llm, drafting_llm):
+    prompts = [{"prompt_token_ids": trip_prompt(llm.get_tokenizer(), each)} for each in TRIPS]
+    params = [structured(60, 0, json=TRIP), guided(60, 0, json=TRIP), structured(60, 0, json=TRIP)]
+    before = count_of("spec_decode_num_accepted_tokens", drafting_llm)
+    plain, drafted = (
+        [result.outputs[0].token_ids for result in each.generate(prompts, params, use_tqdm=False)]
+        for each in (llm, drafting_llm)
+    )
+    assert plain == drafted
+    accepted = count_of("spec_decode_num_accepted_tokens", drafting_llm) - before
+    assert accepted > 0.55 * sum(map(len, plain))
+
+
+def test_samples_budgets_and_bans_hold_among_drafts(drafting_llm):
+    finishing = {"extra_args": {"guided_finish": True}}
+    *texts, banned = generate(
+        drafting_llm,
+        structured(8, options=finishing, regex="[0-9]{3,99}!"),
+        guided(8, regex="[0-9]{3,99}!", finish=True),
+        structured(options={"bad_words": ["7"]}, regex="7[67]{4}"),
+    )
+    assert all(re.fullmatch("[0-9]{3,}!", each.text) for each in texts)
+    assert banned.text == "76666"
+
+
+@pytest.mark.parametrize("engine", ["llm", "drafting_llm"])
+def test_preempted_requests_go_on_where_they_were(engine, request, monkeypatch):
+    llm = request.getfixturevalue(engine)
     scheduler, resumed = llm.llm_engine.engine_core.engine_core.scheduler, []
     preempt = scheduler._preempt_request
 
@@ -72,7 +135,8 @@ def test_preempted_requests_go_on_where_they_were(llm, monkeypatch):
 
     monkeypatch.setattr(scheduler, "_preempt_request", watch)
     patterns = [f"{letter}[0-9]{{6}}-[0-9]{{6}}{letter}" for letter in "abc"]
-    outputs = generate(llm, *(guided(regex=each) for each in patterns), prompt="one two " * 29)
+    params = guided(regex=patterns[0]), structured(regex=patterns[1]), guided(regex=patterns[2])
+    outputs = generate(llm, *params, prompt="one two " * (27 if engine == "drafting_llm" else 29))
     assert any(resumed)
     assert all(map(re.fullmatch, patterns, (output.text for output in outputs)))
 
@@ -110,17 +174,17 @@ def test_a_budget_closes_the_document_after_some_thinking(llm):
     assert isinstance(json.loads(output.text.partition("</t>")[2]), dict)
 
 
-def test_a_request_that_cannot_go_on_is_stopped_and_the_engine_lives(llm):
-    unspellable, fine = generate(llm, guided(regex="\x04"), guided(choice=["ok"]))
-    assert (unspellable.text, fine.text) == ("", "ok")
-
-
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
         ({"guided_regex": "("}, "invalid regex"),
         ({"guided_json": json.dumps({"type": 1})}, "#/type"),
         ({"guided_jsno": "{}"}, "guided_jsno is not known"),
+        ({"guided_regex": "\x04"}, "cannot spell"),
+        (
+            {"guided_regex": "[0-9]{20}", "guided_finish": True},
+            "a budget of 16 tokens is too small",
+        ),
     ],
 )
 def test_bad_grammars_are_refused_at_the_door(llm, fields, message):

@@ -1,20 +1,14 @@
-"""The private names that the plugin relies on, in the vLLM that runs here and in the newest."""
-
-import os
-import subprocess
-import sys
-from pathlib import Path
+"""The private names that the plugin relies on."""
 
 import pytest
-import vllm
 from vllm.v1.structured_output import StructuredOutputManager
 
 from fastguide.integrations.vllm import plugin
-from tests.integrations.engines.install import NEWEST_VLLM
 
 
 def test_it_refuses_to_start_where_the_hook_has_changed(monkeypatch):
     monkeypatch.setattr(StructuredOutputManager, "_create_grammar", lambda self, job, more: None)
+    monkeypatch.delenv(plugin.SWITCH, raising=False)
     plugin.register()
     monkeypatch.setenv(plugin.SWITCH, "1")
     with pytest.raises(RuntimeError, match=r"does not fit this vLLM.*--logits-processors"):
@@ -24,9 +18,8 @@ def test_it_refuses_to_start_where_the_hook_has_changed(monkeypatch):
         plugin.register()
 
 
-@pytest.mark.parametrize("version", [vllm.__version__, NEWEST_VLLM])
-def test_the_loader_and_the_manager(version):
-    paths = ["."] + [str(Path(sys.prefix) / "newest-vllm")] * (version == NEWEST_VLLM)
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths), plugin.SWITCH: "1"}
-    command = [sys.executable, "-m", "tests.integrations.engines.drive_manager", version]
-    subprocess.run(command, env=environment, check=True, timeout=300)
+def test_a_setting_without_the_backend_is_a_warning(monkeypatch):
+    monkeypatch.delenv(plugin.SWITCH, raising=False)
+    monkeypatch.setenv(plugin.LIKE_XGRAMMAR, "1")
+    with pytest.warns(UserWarning, match="no effect without FASTGUIDE_VLLM_BACKEND=1"):
+        plugin.register()

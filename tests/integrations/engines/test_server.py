@@ -1,7 +1,10 @@
-"""`vllm serve`, with the `openai` client, in both modes."""
+"""Servers in both modes, with the `openai` client. The backend's is that of the serving page."""
 
 import json
+import re
+import shlex
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import openai
 import pytest
@@ -11,10 +14,7 @@ from harness import vllm_server
 from tests.integrations.engines.cases import CASES, MODEL, PERSON, fits
 
 CHAT = [{"role": "user", "content": "Ada is 36. Describe her as JSON."}]
-BACKEND_FLAGS = [
-    *("--enable-auto-tool-choice", "--tool-call-parser", "hermes"),
-    *("--structured-outputs-config", '{"backend": "xgrammar", "disable_any_whitespace": true}'),
-]
+PAGE = (Path(__file__).parents[3] / "docs/how-to/serving.md").read_text()
 
 
 def client_of(server):
@@ -32,29 +32,47 @@ class Mode:
         return self.complete(server, extra_body=self.body(kind, source), **options).message.content
 
     def test_concurrent_requests_are_valid_and_leave_an_unguided_one_alone(self, server):
-        alone = self.complete(server, max_tokens=16)
+        alone = self.complete(server, max_tokens=8)
         with ThreadPoolExecutor(2 * len(CASES) + 1) as pool:
             texts = [
                 (is_valid, pool.submit(self.text, server, kind, source, temperature=heat))
                 for heat in (0, 1)
                 for kind, source, is_valid in CASES
             ]
-            among = pool.submit(self.complete, server, max_tokens=16)
+            among = pool.submit(self.complete, server, max_tokens=8)
         assert all(is_valid(text.result()) for is_valid, text in texts)
         assert among.result().message.content == alone.message.content
 
-    def test_an_object_is_closed_within_forty_tokens(self, server):
+    def test_an_object_is_closed_within_twenty_tokens(self, server):
         body = self.body("json_object", True)
         body.setdefault("vllm_xargs", {})["guided_finish"] = True
         story = [{"role": "user", "content": "Tell a long story about a dragon, in JSON."}]
-        reply = self.complete(server, extra_body=body, max_tokens=40, messages=story)
+        reply = self.complete(server, extra_body=body, max_tokens=20, messages=story)
         assert reply.finish_reason == "stop"
         assert isinstance(json.loads(reply.message.content), dict)
 
     def test_the_server_answers_after_a_bad_schema(self, server):
-        with pytest.raises(openai.BadRequestError):
-            self.text(server, "json", {"type": "nonsense"})
+        role = {"type": "string", "not": {"const": "admin"}}
+        properties = {"role": role, "x": {"type": "string", "enum": [1]}}
+        schema = {"type": "object", "properties": properties, "required": ["role", "x"]}
+        with pytest.raises(openai.BadRequestError, match="#/properties/x"):
+            self.text(server, "json", schema)
         assert self.text(server, "choice", ["alive"]) == "alive"
+
+    def test_a_budget_that_is_too_small_is_refused(self, server):
+        body = self.body("regex", "[0-9]{9}")
+        body.setdefault("vllm_xargs", {})["guided_finish"] = True
+        with pytest.raises(openai.BadRequestError, match="a budget of 5 tokens is too small"):
+            self.complete(server, extra_body=body, max_tokens=5)
+
+    def test_the_model_invents_no_keys(self, server):
+        properties = {"name": {"type": "string"}, "age": {"type": "integer"}}
+        schema = {"type": "object", "properties": properties, "required": ["name", "age"]}
+        assert list(json.loads(self.text(server, "json", schema))) == ["name", "age"]
+
+    def test_the_grammar_wins_over_bad_words(self, server):
+        body = self.body("regex", "7[67]") | {"bad_words": ["7"]}
+        assert self.complete(server, extra_body=body).message.content == "76"
 
     def test_metrics_count_hits_compiles_and_refusals(self, server):
         self.text(server, "regex", "first")
@@ -110,36 +128,37 @@ class TestProcessor(Mode):
 class TestBackend(Mode):
     @pytest.fixture(scope="class")
     def server(self):
-        with vllm_server.serve(
-            MODEL, BACKEND_FLAGS, {"FASTGUIDE_VLLM_BACKEND": "1", "FASTGUIDE_VLLM_FINISH": "1"}
-        ) as server:
+        program, _, model = shlex.split(re.search("^fastguide serve .*", PAGE, re.M)[0])
+        # Each draft takes long to verify in Triton's interpreter.
+        with vllm_server.serve(model, ["--spec-tokens", "4"], program=program) as server:
             yield server
 
     def body(self, kind, source):
-        return {"structured_outputs": {kind: source}}
+        return {"structured_outputs": {kind: source, "disable_any_whitespace": True}}
 
-    def test_response_format_with_the_engines_whitespace(self, server):
-        schema = {"type": "json_schema", "json_schema": {"name": "person", "schema": PERSON}}
-        text = self.complete(server, response_format=schema).message.content
-        assert fits(PERSON)(text)
-        assert text == json.dumps(json.loads(text), separators=(",", ":"))
-        anything = self.complete(server, response_format={"type": "json_object"}, max_tokens=5)
-        assert isinstance(json.loads(anything.message.content), dict)
+    def test_the_serving_page_as_it_is_written(self, server):
+        names = {}
+        for block in re.findall("```python\n(.*?)```", PAGE, re.S):
+            exec(block.replace("http://localhost:8000/v1", server.url), names)
+        assert isinstance(names["person"], names["Person"])
+        assert names["call"].name == "get_weather"
+        assert fits(names["weather"]["parameters"])(names["call"].arguments)
+        totals = {name.partition("{")[0]: value for name, value in server.metrics().items()}
+        assert totals["vllm:spec_decode_num_accepted_tokens_total"] > 0
+        assert "fastguide serves structured outputs" in server.log.read_text()
 
-    @pytest.mark.parametrize(
-        "choice", ["required", {"type": "function", "function": {"name": "f"}}]
-    )
-    def test_tool_calls(self, server, choice):
-        tools = [
-            {"type": "function", "function": {"name": "f", "parameters": PERSON, "strict": True}}
-        ]
-        reply = self.complete(
-            server, tools=tools, tool_choice=choice, parallel_tool_calls=False, max_tokens=120
+    def test_a_named_tool_is_enforced_in_a_stream_though_it_is_not_strict(self, server):
+        tool = {"type": "function", "function": {"name": "f", "parameters": PERSON}}
+        chunks = client_of(server).chat.completions.create(
+            model=MODEL,
+            messages=CHAT,
+            temperature=0,
+            tools=[tool],
+            tool_choice={"type": "function", "function": {"name": "f"}},
+            stream=True,
         )
-        assert reply.message.tool_calls, reply
-        (call,) = reply.message.tool_calls
-        assert call.function.name == "f"
-        assert fits(PERSON)(call.function.arguments)
+        calls = [call for chunk in chunks for call in chunk.choices[0].delta.tool_calls or ()]
+        assert fits(PERSON)("".join(call.function.arguments or "" for call in calls))
 
     def test_a_client_can_see_that_its_fields_would_be_ignored(self, server):
         with pytest.raises(RuntimeError, match=r"ignores guided_\* fields"):

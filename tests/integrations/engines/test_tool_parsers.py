@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import jsonschema
 import pytest
@@ -11,6 +12,9 @@ from vllm.tool_parsers import ToolParserManager, structural_tag_registry
 
 from fastguide import Grammar, Guide
 from fastguide.grammar.tools.families import FAMILIES
+from fastguide.integrations.vllm import tool_parsers
+from fastguide.templates import sample_call
+from harness import inputs
 from tests.grammar import tool_samples as samples
 from tests.grammar.tool_samples import TOOLS
 from tests.integrations.engines.cases import MODEL
@@ -38,6 +42,8 @@ PARSERS = {
 }
 # These formats say that `12` is a string, but vLLM still makes it an integer if the schema has one.
 COERCED = ("deepseek_v3_2", "deepseek_v4", "deepseek_v4_1", "gemma_4")
+MARKER = r"<[^<>\s]+>|\[[A-Z_]+\]"
+STOP = r"<\|(im_end|eot_id|message_sep)\|>\s*$"
 WALKS = 80 * int(os.environ.get("FASTGUIDE_FUZZ", 1))
 
 
@@ -76,6 +82,31 @@ def test_random_calls_are_read_back(format, parser, tokenizer):
             assert jsonschema.Draft202012Validator(schema).is_valid(arguments), (text, arguments)
             called.add(call.function.name)
     assert called == schemas.keys()
+
+
+def test_each_parser_that_serve_may_choose_exists():
+    assert set(tool_parsers._PARSERS.values()) <= set(ToolParserManager.list_registered())
+
+
+@pytest.mark.skipif(not inputs.data_folder(), reason="needs FASTGUIDE_DATA")
+def test_the_parser_that_serve_chooses_reads_the_templates_own_call():
+    tokenizer, examples = AutoTokenizer.from_pretrained(MODEL), {}
+    for path in sorted(inputs.data_folder().glob("chat_templates/*/*.jinja")):
+        tokenizer.chat_template = path.read_text()
+        if (call := sample_call(tokenizer, "save")) and (
+            parser := tool_parsers.tool_parser_for(tokenizer)
+        ):
+            examples[call] = parser
+    tokenizer.add_tokens(sorted({*re.findall(MARKER, "".join(examples)), *samples.SPECIALS}))
+    tools = [samples.tool("save", samples.object_of(zqa={"type": "string"}))]
+    request = ChatCompletionRequest(messages=[], model="m", tools=tools)
+    for call, parser in examples.items():
+        if parser != "openai":
+            reader = ToolParserManager.get_tool_parser(parser)(tokenizer, request.tools)
+            (read,) = reader.extract_tool_calls(re.sub(STOP, "", call), request).tool_calls
+            assert read.function.name == "save", (parser, call)
+            assert json.loads(read.function.arguments) == {"zqa": "zyvalue"}, (parser, call)
+    assert len(set(examples.values())) >= 20
 
 
 @pytest.mark.parametrize("model", sorted(structural_tag_registry._VLLM_STRUCTURAL_TAG_REGISTRY))

@@ -7,7 +7,8 @@ import pytest
 
 from harness.vllm_server import CPU_OPTIONS, ENVIRONMENT, PROCESSOR
 
-os.environ.update(ENVIRONMENT, VLLM_USE_V2_MODEL_RUNNER="0", VLLM_ENABLE_V1_MULTIPROCESSING="0")
+os.environ.update(ENVIRONMENT, VLLM_ENABLE_V1_MULTIPROCESSING="0", ASYNC_SCHEDULING="1")
+os.environ.setdefault("VLLM_USE_V2_MODEL_RUNNER", "0")  # The newest vLLM has set it already.
 os.environ["FASTGUIDE_VLLM_BACKEND"] = "1"
 
 from vllm import LLM, SamplingParams
@@ -20,7 +21,7 @@ from tests.integrations.conformance import Conformance, Reply
 
 @pytest.fixture(scope="module")
 def llm(model_folder):
-    return LLM(str(model_folder), logits_processors=[PROCESSOR], **CPU_OPTIONS)
+    return LLM(str(model_folder), logits_processors=[PROCESSOR], max_num_seqs=8, **CPU_OPTIONS)
 
 
 class Mode(Conformance):

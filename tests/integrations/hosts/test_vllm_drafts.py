@@ -1,8 +1,4 @@
-"""N-gram drafts on live vLLM engines in both modes, and a reasoning parser with tools.
-
-Every request is greedy. With a sampled one among drafts, vLLM's CPU build divides the logits by
-temperatures that it has not set.
-"""
+"""Our drafter in live vLLM servers: with a reasoning parser and tools, and on two ranks."""
 
 import json
 import re
@@ -14,7 +10,7 @@ from fastguide.integrations.vllm import guided_args
 from harness import vllm_server
 from tests.integrations.engines.cases import CASES, MODEL, PERSON, fits
 
-DRAFTS = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 3}
+DRAFTS = {"method": "fastguide", "num_speculative_tokens": 3}
 # The drafts are copied from here. Some of them fit the regex, and some break it.
 PROMPT = "Codes: 12-ab 12-ab 12-xy 12-ab 12-xy. Again: "
 CODES = "(12-[a-f]{2} ){3}end"
@@ -60,7 +56,6 @@ class TestBackend:
             )
             assert is_valid(reply.choices[0].text)
         totals = {name.partition("{")[0]: value for name, value in server.metrics().items()}
-        # The scheduler drops the drafts that break a grammar before it counts any.
         assert totals["vllm:spec_decode_num_accepted_tokens_total"] > 0
 
     def ask(self, client, **options):
@@ -87,26 +82,22 @@ class TestBackend:
         assert fits(PERSON)(call.function.arguments)
 
 
-def test_the_processor_with_drafts_on_the_slot_interface():
-    vllm_server.use_slot_interface()
-    from vllm import LLM, SamplingParams
-
-    llm = LLM(
-        MODEL,
-        logits_processors=[vllm_server.PROCESSOR],
-        speculative_config=DRAFTS,
-        disable_log_stats=False,
-        max_num_seqs=4,
-        max_num_batched_tokens=64,
-        **vllm_server.CPU_OPTIONS | {"max_model_len": 128},
-    )
-    assert llm.llm_engine.vllm_config.use_v2_model_runner
-    cases = [("regex", CODES, re.compile(CODES).fullmatch), *CASES[:3]]
-    fields = [guided_args(**{kind: source}, whitespace="compact") for kind, source, _ in cases]
-    params = [SamplingParams(temperature=0, max_tokens=60, extra_args=each) for each in fields]
-    results = llm.generate([PROMPT] * len(params), params, use_tqdm=False)
-    for result, (_, _, is_valid) in zip(results, cases, strict=True):
-        assert is_valid(result.outputs[0].text)
-    totals = {metric.name: getattr(metric, "value", None) for metric in llm.get_metrics()}
-    accepted = totals["vllm:spec_decode_num_accepted_tokens"]
-    assert 0 < accepted < totals["vllm:spec_decode_num_draft_tokens"]
+def test_two_ranks_write_what_one_does(model_folder):
+    texts = []
+    for ranks in "1", "2":
+        flags = ["--speculative-config", json.dumps(DRAFTS), "--tensor-parallel-size", ranks]
+        flags += ["--logits-processors", vllm_server.PROCESSOR]
+        unbound = {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"}
+        with vllm_server.serve(str(model_folder), flags, unbound) as server:
+            reply = openai.OpenAI(base_url=server.url, api_key="none").completions.create(
+                model=str(model_folder),
+                prompt=PROMPT,
+                temperature=0,
+                max_tokens=60,
+                extra_body={"vllm_xargs": guided_args(regex=CODES)},
+            )
+            totals = {name.partition("{")[0]: value for name, value in server.metrics().items()}
+        assert totals["vllm:spec_decode_num_accepted_tokens_total"] > 0
+        texts.append(reply.choices[0].text)
+    assert re.fullmatch(CODES, texts[0])
+    assert texts[0] == texts[1]

@@ -1,6 +1,5 @@
-"""vLLM's own batch and context classes, driven through what a CPU engine does rarely or never."""
+"""vLLM's own context classes, driven through what a CPU engine does rarely or never."""
 
-import logging
 import random
 import threading
 import time
@@ -10,105 +9,34 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from vllm import SamplingParams
-from vllm.config import ModelConfig
-from vllm.v1.sample.logits_processor import BatchUpdate, MoveDirectionality
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsContext, LogitsProcRequestState
 
-from fastguide import Guide, LimitError
 from fastguide.device import transfers
-from fastguide.integrations.vllm import VLLMGuideProcessor, guided_args, requests
-from fastguide.integrations.vllm.arguments import read_constraint
-from tests.integrations.engines.cases import CASES, MODEL
+from fastguide.integrations.vllm import VLLMGuideProcessor, requests
+from tests.integrations.engines.cases import CASES
+from tests.integrations.engines.requests import SLOTS, WIDTH, Request, finite, new_config
 from tests.stand_in import DEVICE, StandIn
 
-WIDTH, STOP, SLOTS, LENGTH = 49152, 2, 6, 200
+LENGTH = 200
 
 
 @pytest.fixture(scope="module")
 def config():
-    return SimpleNamespace(
-        model_config=ModelConfig(MODEL, dtype="float32"), num_speculative_tokens=2
-    )
-
-
-class Request:
-    """Its masks come from a new matcher each time, which knows nothing of rows or slots."""
-
-    def __init__(self, rng, config, cases=()):
-        from vllm.tokenizers import cached_tokenizer_from_config
-
-        kind, source, _ = rng.choice(
-            cases or [*CASES, ("json_object", True, None), (None, None, None)]
-        )
-        self.params = SamplingParams(extra_args=kind and guided_args(**{kind: source}))
-        self.params.update_from_generation_config({}, STOP)
-        self.prompt, self.output, self.guide = [5] * rng.randrange(1, 9), [], None
-        if kind:
-            tokenizer = cached_tokenizer_from_config(config.model_config)
-            self.guide = Guide(read_constraint(self.params.extra_args).grammar(), tokenizer)
-
-    def allowed(self, drafts=()):
-        if not self.guide:
-            return list(range(WIDTH))
-        matcher = self.guide.matcher()
-        is_legal = all(map(matcher.advance, [*self.output, *drafts]))
-        return matcher.allowed_tokens() if is_legal else [STOP]
-
-
-def finite(row):
-    return row.isfinite().nonzero().flatten().tolist()
-
-
-def test_rows_that_move_leave_return_and_shrink(config):
-    rng, batch, waiting = random.Random(0), [], []
-    processor = VLLMGuideProcessor(config, torch.device("cpu"), False)
-    for _ in range(150):
-        removed, added, moved = [], [], []
-        if batch and rng.random() < 0.3:
-            waiting.append(batch[row := rng.randrange(len(batch))])
-            if rng.random() < 0.5:
-                batch[row] = new = Request(rng, config)
-                added.append((row, new.params, new.prompt, new.output))
-            else:
-                removed.append(row)
-                batch[row] = batch[-1]
-                batch.pop()
-                moved += [(len(batch), row, MoveDirectionality.UNIDIRECTIONAL)] * (row < len(batch))
-        elif len(batch) < SLOTS:
-            batch.append(new := waiting.pop() if waiting else Request(rng, config))
-            new.output = list(new.output)
-            added.append((len(batch) - 1, new.params, new.prompt, new.output))
-        if len(batch) > 1 and rng.random() < 0.3:
-            first, second = rng.sample(range(len(batch)), 2)
-            batch[first], batch[second] = batch[second], batch[first]
-            moved.append((first, second, MoveDirectionality.SWAP))
-        for request in batch:  # Async scheduling shows a placeholder until just before `apply`.
-            request.output.append(-1)
-        processor.update_state(BatchUpdate(len(batch), removed, added, moved))
-        for request in batch:
-            request.output.pop()
-        for request, row in zip(
-            batch, processor.apply(torch.zeros(len(batch), WIDTH)), strict=True
-        ):
-            allowed = request.allowed()
-            assert finite(row) == allowed
-            if rng.random() < 0.05:
-                del request.output[-2:]
-            elif rng.random() < 0.9:
-                request.output.append(rng.choice(allowed))
+    return new_config()
 
 
 class SlotRunner:
     def __init__(self, config, device):
         self.device, self.tokens = device, device.put(torch.zeros(SLOTS, LENGTH, dtype=torch.int32))
         self.prompt_len, self.prefill_len = np.zeros((2, SLOTS), np.int32)
+        self.total_len = device.put(torch.zeros(SLOTS, dtype=torch.int32))
         buffers = (
             SimpleNamespace(gpu=self.tokens),
             SimpleNamespace(np=self.prompt_len),
             SimpleNamespace(np=self.prefill_len),
+            SimpleNamespace(gpu=self.total_len),
         )
-        states = LogitsProcRequestState(DEVICE, SLOTS, WIDTH, *buffers, None)
+        states = LogitsProcRequestState(DEVICE, SLOTS, WIDTH, *buffers)
         self.processor, self.requests = VLLMGuideProcessor(config, states), {}
 
     def add(self, slot, request):
@@ -122,13 +50,16 @@ class SlotRunner:
         for slot, drafts in drafts_by_slot.items():
             ids = self.requests[slot].prompt + self.requests[slot].output
             self.device.get(self.tokens)[slot, : len(ids)] = torch.tensor(ids)
+            self.device.get(self.total_len)[slot] = len(ids)
             ids = ids[:-1] if slot in unfinished else ids
             rows += [(slot, n, t, len(ids) - 1 + n) for n, t in enumerate([ids[-1], *drafts])]
         slots, offsets, ids, positions = torch.tensor(rows).T
         order, put = np.array(list(drafts_by_slot)), self.device.put
         lengths = np.array([max(positions[slots == slot].tolist()) + 1 for slot in order])
         columns = map(put, (offsets.int(), ids.int(), positions))
-        context = LogitsContext(put(slots.int()), None, order, *columns, lengths)
+        context = LogitsContext(
+            put(slots.int()), put(torch.tensor(order).int()), order, *columns, lengths
+        )
         with self.device.counting() as self.counts:
             self.processor.apply_staged_writes()
             logits = self.processor.apply(put(torch.zeros(len(rows), WIDTH)), context)
@@ -235,21 +166,13 @@ def test_nothing_is_allocated_on_the_thread_whose_memory_sleep_discards(
     assert threading.get_ident() not in threads
 
 
-def test_a_fault_in_one_request_stops_only_that_one(config, monkeypatch, caplog):
-    params = [SamplingParams(extra_args=guided_args(regex=each)) for each in ("q{5}", "7", "8")]
-    processor = VLLMGuideProcessor(config, torch.device("cpu"), False)
-    outputs = [[], [], [300]]
-    added = [(row, each, [5], outputs[row]) for row, each in enumerate(params)]
-    processor.update_state(BatchUpdate(3, [], added, []))
-    doomed = processor._requests.batch.rows.list[processor._batch._guided[0].row]
-    doomed.compiled.engine.masks.is_busy = True  # So that its mask is left to Python.
-
-    def reach_limit(*arguments):
-        raise LimitError("too much work")
-
-    monkeypatch.setattr(doomed, "with_lock", reach_limit)
-    monkeypatch.setattr(logging.getLogger("vllm"), "propagate", True)
-    first, second, third = map(finite, processor.apply(torch.zeros(3, WIDTH)))
-    assert first == third == [STOP] != second
-    assert "too much work" in caplog.text
-    assert "a token that was masked" in caplog.text
+def test_a_rank_that_misses_steps_among_drafts_still_masks_rightly(config, device):
+    """With batch-sharded sampling, a request's rank changes with its place in the batch."""
+    request = Request(random.Random(0), config, [("regex", "0(1[0-9]A|2[0-9]B)", None)])
+    zero, one, two, five, seven, b = (16 + each for each in (0, 1, 2, 5, 7, 18))
+    runner = SlotRunner(config, device)
+    runner.add(0, request)
+    request.output = [zero]
+    runner.apply({0: [one, seven]})
+    request.output += [two, five]  # The second was sampled by another rank.
+    assert finite(next(runner.apply({0: []}))) == request.allowed() == [b]
