@@ -7,6 +7,7 @@ starts and outputs are read after it stops, since a server does both in another 
 import argparse
 import collections
 import functools
+import inspect
 import itertools
 import json
 import os
@@ -15,6 +16,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from time import perf_counter
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 from pydantic_core import from_json
@@ -43,9 +45,8 @@ _spent: collections.Counter[str] = collections.Counter()
 
 class Run(NamedTuple):
     tokens_a_second: float
-    scheduler: float  # Milliseconds of guidance for each full batch of tokens, as are the next.
+    scheduler: float  # Milliseconds of guidance for each full batch of tokens, as is the next.
     sampler: float
-    kernel: float  # The part of the sampler's that writes to the logits.
 
 
 def schema_for(number: int) -> dict[str, Any]:
@@ -82,45 +83,44 @@ def timed(function: Any, part: str) -> Any:
 class Engine:
     def __init__(self, model: str, concurrency: int) -> None:
         os.environ.update(vllm_server.ENVIRONMENT, VLLM_LOGGING_LEVEL="ERROR")
-        os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_USE_V2_MODEL_RUNNER="0")
-        import xgrammar
+        os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", STANDALONE_RUNNER="1")
         from vllm import LLM
-        from vllm.v1.structured_output import StructuredOutputManager, utils
-        from vllm.v1.worker import gpu_model_runner
+        from vllm.v1.structured_output import StructuredOutputManager
+        from vllm.v1.worker.cpu.structured_outputs import CPUStructuredOutputsWorker
+        from vllm.v1.worker.gpu.structured_outputs import StructuredOutputsWorker
 
-        from fastguide.device.kernels import mask_numba
         from fastguide.integrations.vllm import VLLMGuideProcessor
+        from fastguide.integrations.vllm.model import ServedModel
 
         for owner, name, part in (
             (StructuredOutputManager, "grammar_bitmask", "scheduler"),
             (StructuredOutputManager, "accept_tokens", "scheduler"),
-            (gpu_model_runner, "apply_grammar_bitmask", "sampler"),
-            (VLLMGuideProcessor, "update_state", "sampler"),
+            (CPUStructuredOutputsWorker, "apply_grammar_bitmask", "sampler"),
+            (StructuredOutputsWorker, "apply_grammar_bitmask", "sampler"),
             (VLLMGuideProcessor, "apply", "sampler"),
-            (mask_numba, "in_parallel", "kernel"),
-            (xgrammar, "apply_token_bitmask_inplace", "kernel"),
         ):
             setattr(owner, name, timed(getattr(owner, name), part))
+        # In a server, the engine would not find the guides that the front process has compiled.
+        mock.patch.object(ServedModel, "admit").start()
         self.concurrency = concurrency
         self.engine = LLM(
             model,
-            logits_processors=[VLLMGuideProcessor],
             max_num_seqs=concurrency,
             structured_outputs_config={"backend": "xgrammar", "disable_any_whitespace": True},
-            **vllm_server.CPU_OPTIONS if vllm_server.is_cpu_only() else {},
+            **vllm_server.CPU_OPTIONS
+            if vllm_server.is_cpu_only()
+            else {"logits_processors": [VLLMGuideProcessor]},
         ).llm_engine
-        # The plugin replaces these. Both versions are kept, so that the modes can take turns.
-        self._hooks = (StructuredOutputManager, "_create_grammar"), (utils, "xgr")
-        self._stock = [getattr(*hook) for hook in self._hooks]
+        # The plugin replaces this. Both versions are kept, so that the modes can take turns.
+        self._hook = StructuredOutputManager, "_create_grammar"
+        self._stock = inspect.getattr_static(*self._hook)
         os.environ[plugin.SWITCH] = "1"
         plugin.register()
-        self._ours = [getattr(*hook) for hook in self._hooks]
-        self._backends: dict[str, Any] = {}
+        self._ours = inspect.getattr_static(*self._hook)
 
     def run(self, mode: str, count: int, new_every: int) -> Run:
         core, outputs = self.engine.engine_core, collections.defaultdict(list)
-        manager, backend = core.engine_core.structured_output_manager, self._choose(mode)
-        manager.backend = self._backends.get(backend)  # An engine keeps its first one otherwise.
+        self._choose(mode)
         requests = list(self._requests(mode, count, new_every))
         waiting, running = collections.deque(request for request, _ in requests), 0
         _spent.clear()
@@ -133,20 +133,16 @@ class Engine:
                 outputs[output.request_id] += output.new_token_ids
                 running -= output.finished
         seconds = perf_counter() - began
-        self._backends[backend] = manager.backend
         for request, schema in requests:
             self._check(outputs[request.request_id], request, schema if mode != "unguided" else {})
         tokens = sum(map(len, outputs.values()))
         scale = 1000 * self.concurrency / tokens
         return Run(tokens / seconds, *(scale * _spent[part] for part in Run._fields[1:]))
 
-    def _choose(self, mode: str) -> str:
-        versions = self._ours if mode == "fastguide-backend" else self._stock
-        for hook, version in zip(self._hooks, versions, strict=True):
-            setattr(*hook, version)
+    def _choose(self, mode: str) -> None:
+        setattr(*self._hook, self._ours if mode == "fastguide-backend" else self._stock)
         backend = mode if mode in STOCK_MODES else "xgrammar"
         self.engine.vllm_config.structured_outputs_config.backend = backend
-        return backend
 
     def _requests(self, mode: str, count: int, new_every: int) -> Iterator[tuple[Any, Any]]:
         from vllm.sampling_params import SamplingParams, StructuredOutputsParams
@@ -183,13 +179,15 @@ def main() -> None:
     parser.add_argument("--new-every", type=int, default=16, help="so often, a schema is new")
     parser.add_argument("--rounds", type=int, default=6)
     arguments = parser.parse_args()
+    # The only runner that is quick on a CPU takes no logits processor.
+    ours = FASTGUIDE_MODES[1:] if vllm_server.is_cpu_only() else FASTGUIDE_MODES
     with tempfile.TemporaryDirectory() as folder:
         if not arguments.model:
             save_tiny_model(folder)
         engine = Engine(arguments.model or folder, arguments.concurrency)
         runs = {
             mode: functools.partial(engine.run, mode, arguments.requests, arguments.new_every)
-            for mode in ("unguided", *FASTGUIDE_MODES, *arguments.stock)
+            for mode in ("unguided", *ours, *arguments.stock)
         }
         results = interleaved(runs, arguments.rounds)
     unguided, rows = [run.tokens_a_second for run in results["unguided"]], []
@@ -200,7 +198,7 @@ def main() -> None:
         rows.append([mode, report.figure(statistics.fmean(speeds)), *cells])
     report.print_setting("vllm", "xgrammar", "llguidance")
     header = ["Mode", "tokens/s", "of unguided", "scheduler, ms a step", "sampler, ms a step"]
-    report.print_table([*header, "its kernel"], rows)
+    report.print_table(header, rows)
 
 
 if __name__ == "__main__":

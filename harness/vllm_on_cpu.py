@@ -66,8 +66,17 @@ def _mask_with_torch(module: Any) -> None:
 
 
 def _sample_with_torch(module: Any) -> None:
-    """Use vLLM's own CPU version of its sampling kernel too. Drafts are verified by other ones."""
-    from vllm.v1.worker.cpu.gumbel import gumbel_sample
+    """Stand in for its sampling kernel: Triton's is as slow, and the older build lacks the CPU's.
+
+    Drafts are verified by vLLM's own kernels.
+    """
+    import torch
+
+    def gumbel_sample(logits: Any, slots: Any, temperatures: Any, *_: Any, **__: Any) -> Any:
+        samples = temperatures[slots.long(), None] > 0
+        if samples.any():
+            logits = logits.where(~samples, logits - torch.empty_like(logits).exponential_().log())
+        return logits.argmax(-1)
 
     module.gumbel_sample = gumbel_sample
 
@@ -98,5 +107,6 @@ if __name__ == "sitecustomize":
         "vllm.platforms.cpu": _adapt_platform,
         "vllm.v1.worker.gpu.structured_outputs": _mask_with_torch,
         "vllm.v1.worker.gpu.sample.sampler": _sample_with_torch,
+        "vllm.v1.worker.cpu.sampler": _sample_with_torch,
     }
     sys.meta_path.insert(0, _AfterImport(_CHANGES))

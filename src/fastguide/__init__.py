@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from fastguide.decoding.drafter import Drafter as Drafter
     from fastguide.decoding.guide import Guide as Guide
     from fastguide.decoding.hf.processor import GuideProcessor as GuideProcessor
+    from fastguide.decoding.log_probs import masked_log_probs as masked_log_probs
     from fastguide.decoding.logits import apply_bitmask as apply_bitmask, mask_logits as mask_logits
     from fastguide.decoding.matcher import Matcher as Matcher
     from fastguide.decoding.row_drafter import Drafts as Drafts
@@ -49,6 +50,7 @@ __all__, __getattr__ = exports(
         "decoding.drafter": "Drafter",
         "decoding.row_drafter": "Drafts",
         "decoding.guide": "Guide",
+        "decoding.log_probs": "masked_log_probs",
         "decoding.logits": "apply_bitmask mask_logits",
         "decoding.matcher": "Matcher",
         "decoding.hf.processor": "GuideProcessor",

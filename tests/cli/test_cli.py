@@ -11,7 +11,6 @@ import jsonschema
 import pytest
 
 from fastguide.cli import main
-from fastguide.cli.prompt_file import read_prompts
 
 ROOT = Path(__file__).parents[2]
 SCHEMA = str(ROOT / "examples" / "person.schema.json")
@@ -167,40 +166,3 @@ def test_a_start_rule_and_ignored_text(tmp_path, capsys):
     assert re.fullmatch("[^a;]{0,16}a[^a;]{0,16};\n", capsys.readouterr().out)
     assert main(["check", *options, "a  ; "]) == 0
     assert main(["check", *options, "--max-ignored", "1", "a  ;"]) == 1
-
-
-def test_a_file_of_prompts_to_json_lines(tmp_path, capsys):
-    prompts = ["Once upon a", "a " * 1500, {"id": "x", "prompt": "Thank you very"}]
-    (path := tmp_path / "prompts.jsonl").write_text("\n\n".join(map(json.dumps, prompts * 2)))
-    options = ["--prompts", str(path), "--max-new-tokens", "3", "--batch-size", "1"]
-    assert main(["generate", *SMALL_MODEL, "--regex", " (?P<word>[a-z]+)[.]", *options]) == 1
-    captured = capsys.readouterr()
-    records = list(map(json.loads, captured.out.splitlines()))
-    assert [each.pop("line") for each in records] == [1, 3, 5, 7, 9, 11]
-    assert records[:3] == records[3:]
-    assert records[0]["value"] == {"word": "time"}
-    assert "warning" not in records[0]  # The model would have ended there without the limit.
-    assert "the prompt has" in records[1]["error"]
-    assert (records[2]["id"], records[2]["value"]) == ("x", {"word": "much"})
-    assert "2 of 6 prompts failed" in captured.err
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_prompts_as_editors_save_them(encoding, tmp_path):
-    (path := tmp_path / "prompts.txt").write_bytes("é\u2028a\r\n \r\n{b}".encode(encoding))
-    assert read_prompts(str(path)) == [({"line": 1}, "é\u2028a"), ({"line": 3}, "{b}")]
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"", "holds no prompt"),
-        (b'"a"\n[\n', "line 2 of"),
-        (b'{"text": "a"}', 'an object with "prompt"'),
-        (b'"caf\xe9"', "save it as UTF-8"),
-    ],
-)
-def test_a_bad_file_of_prompts(content, message, tmp_path, capsys):
-    (path := tmp_path / "prompts.jsonl").write_bytes(content)
-    assert main(["generate", "--choice", "a", "b", "--prompts", str(path)]) == 2
-    assert message in capsys.readouterr().err

@@ -75,6 +75,50 @@ def test_it_learns_and_shares_that_only_when_asked(tokenizer, shared):
     assert 3 * other <= first if shared else other == first
 
 
+def drafts_after(secret, tokenizer, learns_values):
+    """All the drafts for a probing row, after other rows have written a secret in each place."""
+    batch, guide = Batch([None]), json_guide(SCHEMA | {"additionalProperties": True}, tokenizer)
+    drafter = Drafter(batch, tokenizer, learns_values=learns_values)
+
+    def answer(word, digits):
+        return tokenizer.encode(f'{{"harbour": "my {word} is", "tonnage": {digits}, "{word}": 1}}')
+
+    for _ in range(4):
+        passes_for(drafter, batch, guide, tokenizer.encode(f"my {secret[0]} is"), answer(*secret))
+    batch.reset(0, guide)
+    drafter.start(0, [])
+    history = []
+    for token in answer("check", 56):
+        drafts = drafter.propose(8, min_chance=0, tree=True)
+        history.append((drafts.token_ids.tolist(), drafts.chances.tolist()))
+        batch.advance([token])
+    return history
+
+
+@pytest.mark.parametrize("learns_values", [False, True])
+def test_drafts_give_away_another_rows_values_only_if_it_learns_them(learns_values, tokenizer):
+    """The probe guesses one of two secrets, which have the same shape."""
+    right, wrong = (
+        drafts_after(secret, tokenizer, learns_values) for secret in (("check", 56), ("click", 78))
+    )
+    assert (right != wrong) == learns_values
+
+
+def test_each_path_of_a_tree_is_allowed_and_a_fork_has_both_branches(tokenizer):
+    batch, guide = Batch([None]), regex_guide("It is (red|blue) all over", tokenizer)
+    drafter = Drafter(batch, tokenizer)
+    texts = {f"It is {colour} all over" for colour in ("red", "blue")}
+    for text in sorted(texts) * 3:
+        passes_for(drafter, batch, guide, [], tokenizer.encode(text))
+    batch.reset(0, guide)
+    drafter.start(0, [])
+    drafts, paths = drafter.propose(12, tree=True), []
+    for token, parent in zip(listed(drafts)[0], drafts.parents[0], strict=False):
+        paths.append([*(paths[parent] if parent >= 0 else ()), token])
+    assert all(guide.matcher().validate(path) == len(path) for path in paths)
+    assert texts <= set(map(tokenizer.decode, paths))
+
+
 def walk(vocabulary, seed):
     """Rows come, go, fork and roll back. Returns all the drafts."""
     rng, history = random.Random(seed), []

@@ -112,6 +112,19 @@ def inputs_of(prompts, is_seq2seq=False):
     return tokenizer()(texts, padding=True, padding_side=side, return_tensors="pt")
 
 
+def likelihoods(name, prompt, choices):
+    """The log-probability of each choice and a stop token, from a plain pass of its own."""
+    start, totals = inputs_of([prompt]).input_ids, []
+    for choice in choices:
+        ids = torch.tensor([[*tokenizer().encode(choice), STOP]])
+        if name == "t5":
+            logits = model(name)(input_ids=start, labels=ids).logits
+        else:
+            logits = model(name)(torch.cat([start, ids], 1)).logits[:, start.shape[1] - 1 : -1]
+        totals.append(logits.log_softmax(-1).gather(2, ids[..., None]).sum().item())
+    return totals
+
+
 @contextlib.contextmanager
 def counting_passes(model):
     """The shape of the ids in each forward pass."""

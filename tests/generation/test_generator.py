@@ -280,7 +280,7 @@ def test_sampling_only_when_asked():
         (lambda each: each(Person, "Who?"), "The prompt comes first"),
         (lambda each: each(["?"], Person, max_new_tokens=2), "needs"),
         (lambda each: each(["?"], Person, batch_size=0), "batch_size"),
-        (lambda each: each("?", Person, num_return_sequences=2), "repeat the prompt"),
+        (lambda each: each("?", Person, num_return_sequences=2), "give n"),
         (lambda each: each("?", Person, temprature=1), "temprature"),
         (lambda each: each("?", Person, max_new_tokens=3, finish=False), "cut off"),
         (lambda each: each("?", regex_guide("a", support.byte_vocabulary())), "another tokenizer"),
@@ -294,14 +294,10 @@ def test_mistakes(call, message):
 @pytest.mark.parametrize("name", ["llama", "mistral", "mamba", "t5", "recurrent_gemma"])
 def test_classify_agrees_with_scoring_each_choice_alone(name):
     model, choices = models.model(name), ["red", "red and dark", "re", "blue", ""]
-    prompt, totals = models.inputs_of(["Which?"]).input_ids, []
-    for choice in choices:
-        ids = torch.tensor([[*models.tokenizer().encode(choice), models.STOP]])
-        if name == "t5":
-            logits = model(input_ids=prompt, labels=ids).logits
-        else:
-            logits = model(torch.cat([prompt, ids], 1)).logits[:, prompt.shape[1] - 1 : -1]
-        totals.append(logits.log_softmax(-1).gather(2, ids[..., None]).sum().item())
+    prompt, totals = (
+        models.inputs_of(["Which?"]).input_ids,
+        models.likelihoods(name, "Which?", choices),
+    )
     generator = generator_of(name)
     assert generator.classify(["Which?"], Colour)[0].keys() == set(Colour)
     with models.counting_passes(model) as shapes:

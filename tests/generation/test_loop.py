@@ -45,7 +45,8 @@ def plain(model, guide, inputs, budget=BUDGET, **options):
 
 def fast(model, guide, inputs, budget=BUDGET, **options):
     rows = [Output(guide.matcher(max_tokens=budget), ids) for ids in inputs.input_ids.tolist()]
-    loop = DecodingLoop(*routes.choose(model, **inputs, max_new_tokens=budget, **options), rows)
+    route = routes.choose(model, **inputs, max_new_tokens=budget, **options)
+    loop = DecodingLoop.for_call(*route, rows)
     with models.counting_passes(model) as shapes:
         list(loop.run())
     return [row.tokens for row in rows], shapes
@@ -190,7 +191,11 @@ def test_a_row_that_reaches_a_limit_fails_alone(options, monkeypatch):
     rows = [Output(guide.matcher(), []) for guide in guides]
     options = models.inputs_of(["No", "No"]) | options | {"max_new_tokens": 30}
     route = routes.choose(models.model(), **options)
-    loop = DecodingLoop(*route, rows) if route else GenerateLoop(models.model(), rows, **options)
+    loop = (
+        DecodingLoop.for_call(*route, rows)
+        if route
+        else GenerateLoop(models.model(), rows, **options)
+    )
     assert (
         guides[1].matcher().validate(generate(models.model(), guides[1], max_new_tokens=9)[0, 1:])
     )

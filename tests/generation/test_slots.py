@@ -32,23 +32,10 @@ def new_generator(name="llama"):
     return Generator(copy.deepcopy(models.model(name)), models.tokenizer())
 
 
-@pytest.fixture
-def read(monkeypatch):
-    """For each pass, how many tokens of prompts and outputs each slot reads, without drafts."""
-    passes, plan = [], slot_passes.SlotPasses.plan
-
-    def note(self, slots, drafts):
-        passes.append({slot: self.unread([slot]) for slot in slots})
-        return plan(self, slots, drafts)
-
-    monkeypatch.setattr(slot_passes.SlotPasses, "plan", note)
-    return passes
-
-
 @pytest.mark.parametrize("options", [{}, {"repetition_penalty": 1.5}])
 @pytest.mark.parametrize("name", ["llama", "gemma3_text"])
 def test_a_free_slot_takes_the_next_prompt_while_others_run(name, options, read):
-    generator, prompts = new_generator(name), [f"Count {'to ' * n}{n}" for n in range(9)]
+    generator, prompts = new_generator(name), [f"Count {'to ' * n}{n}" for n in range(14)]
     expected = [alone(generator.model, each, **options) for each in prompts]
     assert generator(prompts, PATTERN, batch_size=3, **options) == expected
     assert max(map(len, read)) == 3

@@ -24,6 +24,8 @@ SPECIALS = [
         "<|tool_call_argument_begin|>",
         "<minimax:tool_call>",
         "</minimax:tool_call>",
+        "<ctrl3>",
+        "<ctrl4>",
     ),
 ]
 # Pieces that a reader could take for markup or for another type, if a string were to hold them.

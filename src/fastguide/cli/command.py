@@ -1,6 +1,7 @@
 """The `fastguide` command."""
 
 import argparse
+import contextlib
 import importlib
 import importlib.util
 import io
@@ -11,7 +12,8 @@ from collections.abc import Sequence
 from fastguide import __version__
 from fastguide.cli import grammar_options
 from fastguide.cli.messages import as_utf8, complain
-from fastguide.cli.prompt_file import read_prompts
+from fastguide.cli.records.answer_file import open_answers
+from fastguide.cli.records.prompt_file import FORMATS, open_prompts
 from fastguide.grammar import Grammar
 from fastguide.parsing.mismatch import explain_mismatch
 
@@ -49,6 +51,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         grammar_options.take_text_from_choices(arguments)
     if arguments.command == "generate" and has_file == (arguments.text is not None):
         parser.error("generate needs either a prompt or --prompts FILE")
+    if arguments.command == "generate":
+        for name in ("template", "format", "output"):
+            if getattr(arguments, name) is not None and not has_file:
+                parser.error(f"--{name} needs --prompts FILE")
+        if arguments.resume and arguments.output is None:
+            parser.error("--resume needs --output FILE")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
@@ -67,10 +75,16 @@ def _run(arguments: argparse.Namespace) -> int:
         text = as_utf8(sys.stdin.read()).removesuffix("\n")
     if arguments.command == "check":
         return _check(grammar, text)
-    prompts = read_prompts(arguments.prompts) if text is None else text
-    from fastguide.cli.generate import answer  # It imports torch, which takes seconds.
+    with contextlib.ExitStack() as stack:
+        if text is None:
+            prompts = open_prompts(arguments.prompts, arguments.format, arguments.template)
+            records = stack.enter_context(prompts)
+            answers = stack.enter_context(open_answers(arguments.output, arguments.resume, records))
+        from fastguide.cli.generate import Run  # It imports torch, which takes seconds.
 
-    return 0 if answer(grammar, prompts, arguments) else _TEXT_DOES_NOT_FIT
+        run = Run(grammar, arguments)
+        is_complete = run.answer_all(records, answers) if text is None else run.answer(text)
+    return 0 if is_complete else _TEXT_DOES_NOT_FIT
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -84,9 +98,8 @@ def _parser() -> argparse.ArgumentParser:
         "text", metavar="PROMPT", nargs="?", type=as_utf8, help="or - for standard input"
     )
     generate.add_argument(
-        "--prompts", metavar="FILE", help="a prompt on each line; the answers are JSON Lines"
+        "--retries", type=int, default=0, help="for an answer that a type's validator refuses"
     )
-    generate.add_argument("--batch-size", type=_positive, default=16, help="default: %(default)s")
     generate.add_argument("--describe", action="store_true", help="add the grammar to the prompt")
     generate.add_argument("--model", default=DEFAULT_MODEL, help="default: %(default)s")
     generate.add_argument("--device", help="default: cuda if there is one, else cpu")
@@ -101,6 +114,18 @@ def _parser() -> argparse.ArgumentParser:
     )
     generate.add_argument("--temperature", type=float, default=0, help="default: 0, for greedy")
     generate.add_argument("--seed", type=int, help="for sampling")
+
+    records = generate.add_argument_group("for a file of records")
+    records.add_argument(
+        "--prompts", metavar="FILE", help="text, CSV, TSV or JSON; the answers are JSON Lines"
+    )
+    records.add_argument("--format", choices=FORMATS, help="default: by the file's name")
+    records.add_argument(
+        "--template", type=as_utf8, help="the prompt, with fields in braces: 'Who is {name}?'"
+    )
+    records.add_argument("--output", metavar="FILE", help="default: standard output")
+    records.add_argument("--resume", action="store_true", help="keep the answers in --output")
+    records.add_argument("--batch-size", type=_positive, default=16, help="default: %(default)s")
 
     check = commands.add_parser("check", parents=[shared], help="test a grammar, with no model")
     check.add_argument(

@@ -10,6 +10,7 @@ from pathlib import Path
 from fastguide.cli.messages import as_utf8
 from fastguide.grammar import Grammar
 from fastguide.grammar.grammar import read_rules
+from fastguide.grammar.input.files import are_strings, decode, is_yaml, parse_json
 from fastguide.grammar.json_schema.options import KEY_ORDERS
 from fastguide.grammar.json_schema.syntax import STYLES
 
@@ -31,6 +32,9 @@ def new_parser() -> argparse.ArgumentParser:
     )
     kind.add_argument(
         "--choice", action="append", nargs="+", type=as_utf8, help="allowed texts; may be repeated"
+    )
+    kind.add_argument(
+        "--choices-file", metavar="FILE", type=Path, help="a choice on each line, or a JSON array"
     )
 
     schemas = parser.add_argument_group("with --json")
@@ -86,6 +90,8 @@ def grammar_of(arguments: argparse.Namespace) -> Grammar:
         return Grammar.regex(arguments.regex)
     if arguments.choice:
         return Grammar.choice(choice for group in arguments.choice for choice in group)
+    if arguments.choices_file is not None:
+        return Grammar.choice(_read_choices(arguments.choices_file))
     if (path := arguments.grammar) is not None:
         if not os.path.exists(path) and re.search(r":\s|::=", str(path)):
             raise ValueError("--grammar takes the name of a file; save the grammar in one")
@@ -102,6 +108,21 @@ def grammar_of(arguments: argparse.Namespace) -> Grammar:
         strict=not arguments.no_strict,
         documents=dict(map(_document, arguments.document)),
     )
+
+
+def _read_choices(path: Path) -> list[str]:
+    """Space around a line is no part of its choice."""
+    if path.suffix.lower() in (".csv", ".tsv"):
+        raise ValueError(
+            f"it is unclear which cells of {path} are choices; put one on each line of a .txt file"
+        )
+    if path.suffix.lower() == ".json" or is_yaml(path):
+        choices = parse_json(path, "choices", f"cannot read {path}")
+        if not (isinstance(choices, list) and are_strings(choices)):
+            raise ValueError(f"{path} must hold an array of strings")
+        return list(choices)
+    lines = re.split(r"[\r\n]", decode(path.read_bytes(), str(path)))
+    return [line.strip() for line in lines if line.strip()]
 
 
 def _schema(option: str) -> object:

@@ -1,5 +1,6 @@
 """Extending rows with `model.generate`, for the calls that the decoding loop leaves."""
 
+import contextlib
 import itertools
 import math
 import queue
@@ -10,6 +11,7 @@ from typing import Any, cast
 
 import torch
 import transformers as hf
+from torch.overrides import TorchFunctionMode
 
 from fastguide.decoding.hf.processor import MatcherProcessor
 from fastguide.decoding.matcher import Matcher
@@ -35,6 +37,9 @@ class GenerateLoop:
         self._criteria = hf.StoppingCriteriaList(options.get("stopping_criteria") or ())
         if strings := self._setting("stop_strings"):
             self._criteria.append(hf.StopStringCriteria(options["tokenizer"], strings))
+        self._is_seeded = self._setting("do_sample") and any(row.seed is not None for row in rows)
+        if self._is_seeded and self._has_drafts:
+            raise ValueError("a seed cannot repeat the samples of transformers' assisted decoding")
         self._stopped_at: dict[int, int] = {}  # By row: its length when one of those ended it.
 
     def run(self) -> torch.Tensor:
@@ -61,7 +66,8 @@ class GenerateLoop:
         options = self._options.copy()
         options["logits_processor"] = [*(options.get("logits_processor") or ()), self._processor]
         options |= {"stopping_criteria": [self._is_over], "stop_strings": None}
-        output: torch.Tensor = self._model.generate(*self._inputs, **options)
+        with _SeededDraws(self._rows) if self._is_seeded else contextlib.nullcontext():
+            output: torch.Tensor = self._model.generate(*self._inputs, **options)
         return output
 
     def _extend(self, output: torch.Tensor, may_interrupt: bool = True) -> None:
@@ -111,6 +117,27 @@ class GenerateLoop:
     def _setting(self, name: str) -> Any:
         config = self._options.get("generation_config") or self._model.generation_config
         return self._options.get(name, getattr(config, name, None))
+
+
+class _SeededDraws(TorchFunctionMode):
+    """Gives each row its own random numbers. `generate` would draw all from torch's global ones."""
+
+    def __init__(self, rows: Sequence[Output]) -> None:
+        self._rows = rows
+        self._step = 0
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if func is not torch.multinomial or len(args[0]) != len(self._rows):
+            return func(*args, **kwargs or {})
+        self._step += 1
+        draws = []
+        for row, weights in zip(self._rows, args[0], strict=True):
+            seed = hash((row.seed or 0, row.resumes_at + self._step))
+            own = None if row.seed is None else torch.Generator(weights.device).manual_seed(seed)
+            draws.append(func(weights, *args[1:], **kwargs or {}, generator=own))
+        return torch.stack(draws)
 
 
 class _ScoringProcessor(MatcherProcessor):

@@ -11,6 +11,7 @@ from typing import Any
 
 from fastguide.decoding.guide import Guide
 from fastguide.decoding.guide_cache import GuideCache
+from fastguide.decoding.hf.warnings import stop_ids_of
 from fastguide.grammar import Grammar, sources
 from fastguide.grammar.choice import literal_values
 from fastguide.grammar.grammar import with_max_ignored, with_tools
@@ -27,10 +28,11 @@ _made_from_now: "weakref.WeakKeyDictionary[Guide, bool]" = weakref.WeakKeyDictio
 class Guides:
     """Keeps the guides that were used last, and with them what their drafts have learnt."""
 
-    def __init__(self, tokenizer: object, vocabulary: Vocabulary, stop_ids: list[int]) -> None:
-        self.vocabulary = vocabulary
-        self._tokenizer = tokenizer
-        self._stop_ids = stop_ids
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+        self.vocabulary = vocabulary = Vocabulary.from_tokenizer(tokenizer)
+        known = (each for each in stop_ids_of(model.generation_config) if each < len(vocabulary))
+        self.stop_ids = sorted(known) or list(vocabulary.eos_token_ids)
         self._cache = GuideCache()
 
     def guide_to(self, output: object) -> Guide:
@@ -44,7 +46,7 @@ class Guides:
         return self._new_guide(output) if _made_from_now[guide] else guide
 
     def _new_guide(self, output: object) -> Guide:
-        return Guide(_grammar(output), self._tokenizer, eos_token_ids=self._stop_ids)
+        return Guide(_grammar(output), self.tokenizer, eos_token_ids=self.stop_ids)
 
     def after(self, guide: Guide, prompt_end: str) -> Guide:
         """The guide, whose tools' reply starts within or after a thought, as the prompt has it."""
@@ -70,7 +72,7 @@ class Guides:
         return self._cache.get((guide, state), make, 0)
 
 
-class _ByIdentity:
+class ByIdentity:
     """A key for what has no hash. It keeps that alive, so that nothing else takes its `id`."""
 
     def __init__(self, value: object) -> None:
@@ -80,7 +82,13 @@ class _ByIdentity:
         return id(self.value)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _ByIdentity) and other.value is self.value
+        return isinstance(other, ByIdentity) and other.value is self.value
+
+
+def is_one_output(output: object) -> bool:
+    """A list of plain values is one output, a choice. Any other list has one for each prompt."""
+    plain = str | bytes | int | float | enum.Enum | None
+    return not isinstance(output, list | tuple) or all(isinstance(each, plain) for each in output)
 
 
 def _key(output: object) -> Any:
@@ -93,7 +101,7 @@ def _key(output: object) -> Any:
     if isinstance(output, Mapping):
         return json.dumps(dict(output), default=repr)
     # Unions and Literals are equal whatever their order is, and so are 1 and True.
-    return (output, repr(output)) if _can_hash(output) else _ByIdentity(output)
+    return (output, repr(output)) if _can_hash(output) else ByIdentity(output)
 
 
 def _can_hash(output: object) -> bool:

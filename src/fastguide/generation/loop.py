@@ -7,7 +7,8 @@ choices. So the output is that of a loop that takes one token at a time.
 
 import collections
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,14 +16,13 @@ from numpy.typing import NDArray
 
 from fastguide.decoding.arguments import NO_TOKENS, SKIPPED
 from fastguide.decoding.cpu_rows import CpuRows, Selection
-from fastguide.decoding.hf.warnings import stop_ids_of
 from fastguide.decoding.row_drafter import Drafts, RowDrafter, memory_for
 from fastguide.device import transfers
 from fastguide.device.kernels.draw_arguments import NO_TOKEN
 from fastguide.device.logits import MaskUser
 from fastguide.device.mask_pool import pool_of
 from fastguide.generation.calls import Call, logits_width
-from fastguide.generation.choosing import Choices, Chooser
+from fastguide.generation.choosing import Choices, Chooser, Entry, Rules, seeds_for
 from fastguide.generation.output import Output
 from fastguide.generation.passes import MAX_DRAFTS, Passes
 from fastguide.masks.rows import LIMIT_REACHED, RUNNING
@@ -33,48 +33,52 @@ class DecodingLoop:
     """Runs rows through a model's slots. Output `i` of its batch is the row in slot `i`.
 
     Args:
-        rows: Those of the call's prompts and, if `passes.refills`, others whose prompts are no
-            longer than the longest of those.
         takes_any_stop: Whether it is all the same which stop token ends a row.
-        scores_stop: Whether a stop token gets a pass even where nothing else is allowed.
+        learns_values: Whether one row's drafts may come from the values that another has written.
     """
 
     def __init__(
         self,
-        call: Call,
+        model: Any,
         passes: Passes,
-        rows: Sequence[Output],
+        vocabulary: Vocabulary,
         takes_any_stop: bool = False,
-        scores_stop: bool = False,
+        learns_values: bool = True,
     ) -> None:
         self._passes = passes
-        given = call.prompts()
-        self._prompts = {row: row.context for row in rows} | dict(zip(rows, given, strict=False))
-        self._chooser = Chooser(call, self._prompts)
-        for row in rows:
-            row.limit = min(row.limit, call.limit)
-        self._stop_ids = stop_ids_of(call.config)
+        self._chooser = Chooser(model.device)
         self._takes_any_stop = takes_any_stop
-        self._scores_stop = scores_stop
-        width = logits_width(call.model)
-        vocabulary = rows[0].matcher.row.compiler.vocabulary
+        width = logits_width(model)
         self._guided = CpuRows(width)
         self._guided.extend([self._guided.new_row(None, None, None) for _ in range(passes.slots)])
-        self._drafter = RowDrafter(self._guided, memory_for(vocabulary, is_shared=True))
-        self._inputs = PassInputs(vocabulary, width, call.input_ids.device)
+        self._drafter = RowDrafter(self._guided, memory_for(vocabulary, True, learns_values))
+        self._inputs = PassInputs(vocabulary, width, model.device)
         self._drafts = Drafts.empty(passes.slots, MAX_DRAFTS)  # Of the running rows, in order.
-        self._waiting = collections.deque(rows)
-        self._running: dict[int, Output] = {}  # By slot, in order.
+        self._waiting = collections.deque[Entry]()
+        self._running: dict[int, Entry] = {}  # By slot, in order.
         self._slots = NO_TOKENS  # The same slots, and their rows of the batch.
         self._selection = self._guided.all
 
-    def add(self, row: Output) -> None:
-        """Run one more row, if the passes refill. It is next, while a slot still has its start."""
-        self._prompts[row] = row.context
-        self._waiting.appendleft(row)
+    @classmethod
+    def for_call(
+        cls, call: Call, passes: Passes, rows: Sequence[Output], **options: bool
+    ) -> "DecodingLoop":
+        """A loop with a row for each of the call's prompts."""
+        loop = cls(call.model, passes, rows[0].matcher.row.compiler.vocabulary, **options)
+        rules = Rules(call)
+        for row, prompt in zip(rows, call.prompts(), strict=True):
+            row.limit = min(row.limit, call.limit)
+            loop.add(Entry(row, prompt, rules))
+        return loop
+
+    def add(self, entry: Entry) -> None:
+        """Run one more row. After the first pass, that needs `SlotPasses`."""
+        if entry.rules.samples and entry.row.seed is None:
+            entry.row.seed = int(torch.randint(1 << 60, ()))
+        self._waiting.append(entry)
 
     @torch.no_grad()
-    def run(self) -> Iterator[list[Output]]:
+    def run(self) -> Generator[list[Output], None, None]:
         """Extend the rows to their ends. After each pass, it yields those that have ended."""
         is_sound = False
         try:
@@ -100,27 +104,32 @@ class DecodingLoop:
         if not self._waiting or len(self._running) == self._passes.slots:
             return
         free = [slot for slot in range(self._passes.slots) if slot not in self._running]
-        for number, slot in enumerate(free[: len(self._waiting)]):
-            row = self._waiting[0]
-            openings = min(len(free) - number, len(self._waiting))
-            if not self._passes.admit(slot, self._prompts[row], openings):
-                break
-            self._running[slot] = self._waiting.popleft()
+        coming = [self._waiting.popleft() for _ in range(min(len(free), len(self._waiting)))]
+        put_off: list[Entry] = []
+        for number, entry in enumerate(coming):
+            row = entry.row
+            slot = free[number - len(put_off)]
+            if not self._passes.admit(slot, entry.prompt, len(coming) - number + len(put_off)):
+                put_off.append(entry)
+                continue
+            self._running[slot] = entry
             row.truncate(0)  # A run that was left, as for lack of memory, may have begun it.
             self._guided.replace(slot, self._guided.row_like(row.matcher.row))
             self._drafter.start(slot, np.array(row.context, np.int64))
+        self._waiting.extendleft(reversed(put_off))
         self._list_slots()
 
     def _draft(self, unread: int) -> list[list[int]]:
         """Each row's drafts: as many in all as give the most tokens for the time of the pass."""
         count = len(self._running)
         most = self._passes.max_drafts(count)
-        limits = [min(most, row.limit - len(row.tokens) - 1) for row in self._running.values()]
+        rows = [entry.row for entry in self._running.values()]
+        limits = [min(most, row.limit - len(row.tokens) - 1) for row in rows]
         least_chance = self._passes.costs.least_chance(unread, count)
         costs = self._passes.costs.with_drafts(unread, most * count)
         self._drafter.propose(self._slots, np.array(limits), least_chance, costs, self._drafts)
         tokens, _, counts, _ = self._drafts
-        for index, row in enumerate(self._running.values()):
+        for index, row in enumerate(rows):
             if row.expected and not row.tokens:
                 expected = row.expected[: limits[index]]
                 counts[index] = len(expected)
@@ -129,13 +138,14 @@ class DecodingLoop:
 
     def _verify(self, drafts: list[list[int]]) -> Choices:
         """The model's choice before each draft and after the last."""
-        rows = list(self._running.values())
+        entries = list(self._running.values())
         plan = self._passes.plan(list(self._running), drafts)
-        seeds = self._chooser.seeds(rows, drafts)
+        seeds = seeds_for(entries, drafts)
         limited = self._load_masks(drafts, np.concatenate([plan, seeds]))
         sent = self._inputs.sent()
         logits = self._passes.run(sent[: len(plan)])
-        choices = self._chooser.choose(logits, self._inputs.masks, sent[len(plan) :], rows, drafts)
+        masks = self._inputs.masks
+        choices = self._chooser.choose(logits, masks, sent[len(plan) :], entries, drafts)
         for position in limited:
             choices.tokens[position] = NO_TOKEN
         return choices
@@ -155,10 +165,10 @@ class DecodingLoop:
         """Each row takes its choices up to the first that is no draft. Return the ended slots."""
         accepted = []
         start = 0
-        for row, drafted in zip(self._running.values(), drafts, strict=True):
+        for (row, _, rules), drafted in zip(self._running.values(), drafts, strict=True):
             end = start
             for draft in drafted:
-                if choices.tokens[end] != draft or draft in self._stop_ids:
+                if choices.tokens[end] != draft or draft in rules.stop_ids:
                     break
                 end += 1
             # Without a choice after a draft, the row stops short, and meets that place on its own.
@@ -172,16 +182,17 @@ class DecodingLoop:
         padded = [tokens + [SKIPPED] * (longest - len(tokens)) for tokens in accepted]
         self._selection.advance(np.array(padded, np.int64))
         ended = []
-        for (slot, row), tokens in zip(self._running.items(), accepted, strict=True):
-            row.tokens += tokens
-            if self._goes_on(slot, row, tokens):
+        for (slot, entry), tokens in zip(self._running.items(), accepted, strict=True):
+            entry.row.tokens.extend(tokens)
+            if self._goes_on(slot, entry, tokens):
                 self._passes.accept(slot, tokens)
             else:
                 self._passes.free(slot, tokens)
                 ended.append(slot)
         return ended
 
-    def _goes_on(self, slot: int, row: Output, accepted: list[int]) -> bool:
+    def _goes_on(self, slot: int, entry: Entry, accepted: list[int]) -> bool:
+        row = entry.row
         guided = self._guided.list[slot]
         if guided.status == LIMIT_REACHED:
             row.error = guided.error
@@ -189,10 +200,10 @@ class DecodingLoop:
             row.error = ValueError("the model gave no allowed token a score above -inf")
         if row.error or guided.status != RUNNING:
             return False
-        if len(row.tokens) >= row.limit or accepted[-1] in self._stop_ids:
+        if len(row.tokens) >= row.limit or accepted[-1] in entry.rules.stop_ids:
             return False
         stop_ids = guided.compiled.stop_ids
-        is_stop_known = (self._takes_any_stop or len(stop_ids) == 1) and not self._scores_stop
+        is_stop_known = (self._takes_any_stop or len(stop_ids) == 1) and not row.scores_stop
         if guided.can_only_stop and is_stop_known:  # It needs no pass.
             row.tokens.append(min(stop_ids))
             row.logprobs.append(0.0)
@@ -204,10 +215,9 @@ class DecodingLoop:
         if not slots:
             return []
         self._drafter.learn(np.array(slots))
-        rows = list(map(self._running.pop, slots))
+        rows = [self._running.pop(slot).row for slot in slots]
         self._list_slots()
         for row in rows:
-            del self._prompts[row]
             row.settle()
         return rows
 

@@ -14,8 +14,6 @@ from fastguide.generation.slot_passes import SlotPasses, SlotRoute
 class MediaPasses(SlotPasses):
     """The model reads the prompts its own way. Their keys and values then move to the slots."""
 
-    refills = False
-
     def __init__(self, call: Call, route: SlotRoute, lengths: list[int], limit: int) -> None:
         super().__init__(call.model, route, len(lengths), max(lengths), limit)
         self._call: Call | None = call

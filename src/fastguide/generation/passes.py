@@ -21,12 +21,13 @@ class Passes(ABC):
 
     slots: int
     costs: PassCosts
-    refills = False
-    """Whether a free slot can take another prompt. If not, slot `i` has the call's prompt `i`."""
 
     @abstractmethod
     def admit(self, slot: int, prompt: list[int], free_slots: int) -> bool:
-        """Start a row, or return False if it had better wait for a pass."""
+        """Start a row, or return False if it had better wait for a pass.
+
+        Only `SlotPasses` can take any prompt. In the others, slot `i` has the call's prompt `i`.
+        """
 
     @abstractmethod
     def max_drafts(self, rows: int) -> int:

@@ -1,6 +1,7 @@
 """From texts and chats to a model's inputs."""
 
 import json
+import threading
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -14,9 +15,12 @@ from fastguide.generation.kv_cache import shared_length
 from fastguide.vocabulary import Vocabulary
 
 Chat: TypeAlias = Sequence[Mapping[str, Any]]
-Prompt: TypeAlias = str | Chat
+Prompt: TypeAlias = str | Chat | Sequence[int] | torch.Tensor | np.ndarray
 
 _END_TOKENS = 32  # Enough for the markers of a thought.
+
+# A call may change a fast tokenizer's padding, which fails while another thread encodes.
+_tokenizing = threading.Lock()
 
 
 @dataclass
@@ -27,36 +31,105 @@ class Encoded:
     prefix: str = ""  # The start of the reply, if the chat ends with one.
     trimmed: str = ""  # The space at the end of the prefix that the template has left out.
     before_reply: str = ""  # The last text that the template has written.
-    media_chat: Chat | None = None  # If it has images. Their tensors are made for each batch.
+    chat: Chat | None = None  # What the template was given.
+    has_media: bool = False  # Images' tensors are made for each batch.
 
 
 def is_one_prompt(prompts: object) -> bool:
     is_chat = isinstance(prompts, list | tuple) and prompts and isinstance(prompts[0], Mapping)
-    return isinstance(prompts, str | Mapping) or bool(is_chat)
+    return isinstance(prompts, str | Mapping) or bool(is_chat) or _are_ids(prompts)
+
+
+def _are_ids(prompt: object) -> bool:
+    if isinstance(prompt, torch.Tensor | np.ndarray):
+        return prompt.ndim == 1 and _are_ids(prompt[:1].tolist())
+    return isinstance(prompt, list | tuple) and bool(prompt) and _is_id(prompt[0])
+
+
+def _is_id(value: object) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
+def with_question(prompt: Any, question: str) -> Prompt:
+    """The prompt, with a question as the last paragraph of its last user message."""
+    if isinstance(prompt, str):
+        return f"{prompt}\n\n{question}"
+    if _are_ids(prompt):
+        raise ValueError("a question cannot be added to a prompt of token ids")
+    return _with_instruction(_checked_chat(prompt), Instruction(after=f"\n\n{question}"))
 
 
 class PromptEncoder:
     """It leaves the tokenizer's own settings, such as its padding side, as they are."""
 
     def __init__(
-        self, tokenizer: Any, instruction: Instruction, template_options: Mapping[str, Any]
+        self,
+        tokenizer: Any,
+        instruction: Instruction,
+        template_options: Mapping[str, Any],
+        use_template: bool = True,
     ) -> None:
         self._processor = tokenizer
         self._tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
         self._instruction = instruction
         self._template_options = template_options
-        self._has_template = bool(getattr(tokenizer, "chat_template", None))
-        if template_options and not self._has_template:
-            raise ValueError(f"this tokenizer has no chat template to take {[*template_options]}")
+        self._no_template = ""  # Why there is none.
+        if not use_template:
+            self._no_template = "use_template=False leaves no chat template"
+        elif not getattr(tokenizer, "chat_template", None):
+            self._no_template = "this tokenizer has no chat template"
+        if template_options and self._no_template:
+            raise ValueError(f"{self._no_template} to take {[*template_options]}")
 
-    def encode(self, prompt: Prompt) -> Encoded:
-        if isinstance(prompt, str) and not self._has_template:
+    def encode(self, prompt: Any) -> Encoded:
+        if _are_ids(prompt):
+            return self._from_ids(prompt.tolist() if hasattr(prompt, "tolist") else prompt)
+        if isinstance(prompt, str) and self._no_template:
             before, after = self._instruction
-            text = before + prompt + (after and f"{after}\n")
-            return Encoded(self._tokenizer.encode(text) or [self._start_id()], text, True)
-        chat = self._chat(
-            [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        )
+            return self._from_text(before + prompt + (after and f"{after}\n"))
+        if isinstance(prompt, str):
+            prompt = [{"role": "user", "content": prompt}]
+        chat = _checked_chat(prompt)
+        if self._no_template:
+            raise ValueError(f"{self._no_template}; give the prompt as a str")
+        if "tool_calls" not in str(self._processor.chat_template):
+            chat = [_with_calls_as_text(message) for message in chat]
+        return self._from_chat(_with_instruction(chat, self._instruction))
+
+    def with_turn(self, prompt: Encoded, answer: str, reply: str) -> Encoded:
+        """The prompt, then the model's answer and a reply to that, ready for another answer."""
+        if prompt.chat:
+            has_prefill = prompt.chat[-1]["role"] == "assistant"
+            end = len(prompt.chat) - has_prefill
+            turn = {"role": "assistant", "content": answer}, {"role": "user", "content": reply}
+            return self._from_chat([*prompt.chat[:end], *turn, *prompt.chat[end:]])
+        if not prompt.is_plain_text:
+            raise ValueError("a prompt of token ids has no place for a reply")
+        return self._from_text(f"{prompt.text}{answer}\n\n{reply}\n\n")
+
+    def _from_ids(self, given: Sequence[Any]) -> Encoded:
+        """The model reads exactly these, so nothing is healed or added."""
+        if any(self._instruction):
+            raise ValueError("describe=True cannot add to a prompt of token ids")
+        count = len(self._tokenizer)
+        for token in given:
+            if not (_is_id(token) and 0 <= token < count):
+                raise ValueError(f"a prompt's token ids are from 0 to {count - 1}, got {token!r}")
+        ids = list(map(int, given))
+        return Encoded(ids, self._decode(ids), before_reply=self._decode(ids[-_END_TOKENS:]))
+
+    def _from_text(self, text: str) -> Encoded:
+        """A text that a template has written has its start token already."""
+        start = self._tokenizer.bos_token
+        has_start = bool(start and text.startswith(start))
+        with _tokenizing:
+            ids = self._tokenizer.encode(text, add_special_tokens=not has_start)
+        end = self._decode(ids[-_END_TOKENS:])
+        return Encoded(ids or [self._start_id()], text, is_plain_text=True, before_reply=end)
+
+    def _from_chat(self, chat: Chat) -> Encoded:
+        if self._processor is not self._tokenizer:  # A processor's template reads only parts.
+            chat = [{**message, "content": _parts(message.get("content"))} for message in chat]
         prefix = _text_of(chat[-1]["content"]) if chat[-1]["role"] == "assistant" else ""
         inputs = self._apply_template([chat])
         has_media = any(
@@ -64,28 +137,33 @@ class PromptEncoder:
         )
         ids = torch.as_tensor(inputs["input_ids"][0]).tolist()
         trimmed = ""
-        if prefix and not self._tokenizer.decode(ids[-len(prefix.encode()) :]).endswith(prefix[-1]):
+        if prefix and not self._decode(ids[-len(prefix.encode()) :]).endswith(prefix[-1]):
             trimmed = prefix[len(prefix.rstrip()) :]  # Many templates trim a message.
         text = "\n".join(_text_of(message.get("content")) for message in chat)
-        end = self._tokenizer.decode(ids[-len(prefix.encode()) - _END_TOKENS :])
+        end = self._decode(ids[-len(prefix.encode()) - _END_TOKENS :])
         before_reply = end.rpartition(prefix.strip())[0] if prefix.strip() else end
-        return Encoded(ids, text, False, prefix, trimmed, before_reply, chat if has_media else None)
+        return Encoded(ids, text, False, prefix, trimmed, before_reply, chat, has_media)
+
+    def _decode(self, ids: list[int]) -> str:
+        with _tokenizing:
+            return str(self._tokenizer.decode(ids))
 
     def encode_reply(self, text: str, vocabulary: Vocabulary) -> list[int]:
         """The tokens of a whole reply, in which nothing is a special token."""
-        tokens: list[int] = self._tokenizer.encode(
-            text, add_special_tokens=False, split_special_tokens=True
-        )
+        with _tokenizing:
+            tokens: list[int] = self._tokenizer.encode(
+                text, add_special_tokens=False, split_special_tokens=True
+            )
         if not all(vocabulary.tokens[token] for token in tokens):
             raise ValueError(f"this vocabulary cannot spell the choice {text!r}")
         return tokens
 
     def form_of(self, prompt: Encoded, context: list[int], model: Any) -> Hashable:
         """A key that is equal for the prompts that `collate` can batch, with these contexts."""
-        if not (prompt.media_chat or model.config.is_encoder_decoder):
+        if not (prompt.has_media or model.config.is_encoder_decoder):
             return None
         kept = _common_length(prompt.ids, context)
-        role = prompt.media_chat and prompt.media_chat[-1]["role"]
+        role = prompt.has_media and prompt.chat and prompt.chat[-1]["role"]
         return role, len(prompt.ids) - kept, len(context) - kept
 
     def collate(
@@ -94,7 +172,7 @@ class PromptEncoder:
         """Batch some prompts. Each context is a prompt's ids, with another end."""
         is_seq2seq = model.config.is_encoder_decoder
         side = "right" if is_seq2seq else "left"
-        chats = [each.media_chat for each in prompts if each.media_chat]
+        chats = [each.chat for each in prompts if each.has_media and each.chat]
         if not (chats or is_seq2seq):
             return _padded(contexts, pad_id, side, model.device)
         if chats:
@@ -115,46 +193,40 @@ class PromptEncoder:
         ids = self._tokenizer.bos_token_id, self._tokenizer.eos_token_id
         return int(next(each for each in ids if each is not None))
 
-    def _chat(self, given: object) -> list[dict[str, Any]]:
-        is_chat = isinstance(given, list | tuple) and all(
-            isinstance(m, Mapping) and "role" in m for m in given
-        )
-        if not (is_chat and isinstance(given, list | tuple) and given):
-            raise TypeError(
-                'a prompt is a str, or a list of messages like {"role": "user", "content": "Hi"}; '
-                f"got {type(given).__name__}"
-            )
-        if not self._has_template:
-            raise ValueError("this tokenizer has no chat template; give the prompt as a str")
-        chat = [dict(message) for message in given]
-        if "tool_calls" not in str(self._processor.chat_template):
-            chat = [_with_calls_as_text(message) for message in chat]
-        last_asked = next((each for each in reversed(chat) if each["role"] == "user"), chat[0])
-        before, after = self._instruction
-        if isinstance(content := last_asked.get("content"), str):
-            last_asked["content"] = before + content + after
-        elif before or after:
-            last_asked["content"] = [
-                *_parts(before or None),
-                *_parts(content),
-                *_parts(after or None),
-            ]
-        if self._processor is not self._tokenizer:  # A processor's template reads only parts.
-            chat = [message | {"content": _parts(message.get("content"))} for message in chat]
-        return chat
-
     def _apply_template(self, chats: Sequence[Chat], **options: Any) -> Any:
         goes_on = chats[0][-1]["role"] == "assistant"
-        return self._processor.apply_chat_template(
-            chats,
-            add_generation_prompt=not goes_on,
-            continue_final_message=goes_on,
-            tokenize=True,
-            return_dict=True,
-            return_tensors="pt",
-            **self._template_options,
-            **options,
+        with _tokenizing:
+            return self._processor.apply_chat_template(
+                chats,
+                add_generation_prompt=not goes_on,
+                continue_final_message=goes_on,
+                tokenize=True,
+                return_dict=True,
+                return_tensors="pt",
+                **self._template_options,
+                **options,
+            )
+
+
+def _checked_chat(given: object) -> list[dict[str, Any]]:
+    """A copy, whose messages may be changed."""
+    messages = given if isinstance(given, list | tuple) else ()
+    if not (messages and all(isinstance(each, Mapping) and "role" in each for each in messages)):
+        raise TypeError(
+            'a prompt is a str, a list of messages like {"role": "user", "content": "Hi"}, '
+            f"or a list of token ids; got {type(given).__name__}"
         )
+    return [dict(message) for message in messages]
+
+
+def _with_instruction(chat: list[dict[str, Any]], instruction: Instruction) -> Chat:
+    last_asked = next((each for each in reversed(chat) if each["role"] == "user"), chat[0])
+    before, after = instruction
+    if isinstance(content := last_asked.get("content"), str):
+        last_asked["content"] = before + content + after
+    elif before or after:
+        last_asked["content"] = [*_parts(before or None), *_parts(content), *_parts(after or None)]
+    return chat
 
 
 def _with_calls_as_text(message: dict[str, Any]) -> dict[str, Any]:

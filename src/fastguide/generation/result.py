@@ -30,12 +30,14 @@ class Result:
         value: What calling the generator would return, or None if the row failed.
         error: Why the row failed, or None.
         text: The output, or as much of it as was written.
+        prompt_ids: What the model read before it wrote.
         token_ids: What the model wrote, with its stop token. They start with any end of the prompt
             that it wrote again. For a value that was repaired, they hold the model's own spelling.
         logprobs: For each token, its log-probability among those that the mask allowed.
         allowed_mass: For each token, the model's probability of all that the mask allowed.
         fields: From a JSON pointer to that value's `probability` and least `allowed_mass`.
         passes: How many forward passes the row took part in.
+        attempts: How many answers it took, with retries. The other attributes are the last one's.
 
     Examples:
         >>> result = Generator(model, tokenizer).generate("Is 7 prime?", bool)
@@ -51,6 +53,8 @@ class Result:
     allowed_mass: list[float] = field(default_factory=list, repr=False)
     fields: dict[str, FieldScore] = field(default_factory=dict, repr=False)
     passes: int = 0
+    prompt_ids: list[int] = field(default_factory=list, repr=False)
+    attempts: int = field(default=1, repr=False)
 
 
 class Probabilities(dict[Any, float]):

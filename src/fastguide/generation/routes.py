@@ -64,6 +64,16 @@ def choose(model: Any, *inputs: Any, **options: Any) -> tuple[Call, Passes] | No
     return call, CachePasses(CachedModel(call, route.can_rewind), len(call.input_ids), route.costs)
 
 
+def call_for_slots(model: Any, options: dict[str, Any]) -> Call | None:
+    """The call for these arguments, if rows with its options can join any `SlotPasses`."""
+    try:
+        call = _served_call(model, (), options)
+        model_probe.slot_route(call.model)
+        return call if _has_tokens_only(call, _mask_of(call)) else None
+    except UnservedError:
+        return None
+
+
 @contextlib.contextmanager
 def until_a_hook_interferes() -> Iterator[None]:
     """Leave a run quietly where a new hook alters it. `choose` then tries the model with that hook.
@@ -104,13 +114,24 @@ def steady_length(model: Any) -> float:
 
 def _slot_passes(call: Call) -> Passes:
     route = model_probe.slot_route(call.model)
-    positions = call.arguments["position_ids"].cpu()
-    mask = call.arguments.get("attention_mask")
-    mask = torch.ones(len(call.input_ids), positions.shape[-1]) if mask is None else mask.cpu()
-    if mask.ndim != 2 or (mask.diff() < 0).any() or not mask[:, -1].all():
-        raise UnservedError("its attention mask hides more than padding at the left")
+    mask = _mask_of(call)
     lengths = mask.sum(-1).long().tolist()
-    has_usual_positions = ((positions == mask.cumsum(-1) - 1) | (mask == 0)).all()
-    if has_usual_positions and all(call.arguments.get(name) is None for name in FOR_THE_PROMPT):
+    if _has_tokens_only(call, mask):
         return SlotPasses(call.model, route, len(lengths), max(lengths), call.limit)
     return MediaPasses(call, model_probe.media_route(call.model), lengths, call.limit)
+
+
+def _mask_of(call: Call) -> torch.Tensor:
+    mask: torch.Tensor | None = call.arguments.get("attention_mask")
+    if mask is None:
+        return torch.ones(len(call.input_ids), call.arguments["position_ids"].shape[-1])
+    mask = mask.cpu()
+    if mask.ndim != 2 or (mask.diff() < 0).any() or not mask[:, -1].all():
+        raise UnservedError("its attention mask hides more than padding at the left")
+    return mask
+
+
+def _has_tokens_only(call: Call, mask: torch.Tensor) -> bool:
+    positions = call.arguments["position_ids"].cpu()
+    has_usual_positions = ((positions == mask.cumsum(-1) - 1) | (mask == 0)).all()
+    return has_usual_positions and all(call.arguments.get(name) is None for name in FOR_THE_PROMPT)

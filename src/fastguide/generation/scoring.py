@@ -1,33 +1,51 @@
-"""The likelihood of each of several replies to one prompt."""
+"""The likelihood of each of several replies to one prompt, on the model's own cache."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from fastguide.generation import model_probe
 from fastguide.generation.cache_passes import CachedModel
 from fastguide.generation.calls import prepare, why_generate_is_unusual
+from fastguide.generation.kv_cache import shared_length
 from fastguide.generation.packed_model import UnservedError
+from fastguide.generation.tree_scoring import Reply
 
 
-@torch.no_grad()
-def log_likelihoods(
-    model: Any,
-    inputs: dict[str, Any],
-    replies: Sequence[list[int]],
-    stop_ids: list[int],
-    batch_size: int,
-) -> torch.Tensor:
-    """Each counts the stop token after it. Otherwise "new" could never lose to "new york"."""
-    options = {
+def options_for(stop_ids: list[int]) -> dict[str, Any]:
+    """Those of a call of `generate` that only reads its prompt."""
+    return {
         "max_new_tokens": 1,
         "num_beams": 1,
         "num_return_sequences": 1,
         "pad_token_id": stop_ids[0],
         "use_cache": True,
     }
+
+
+def shared_start(replies: Sequence[Reply]) -> list[int]:
+    contexts = [reply.context for reply in replies]
+    first, last = min(contexts), max(contexts)  # In sorted order, these two share the least.
+    return first[: shared_length(np.array(first), np.array(last))]
+
+
+@torch.no_grad()
+def log_likelihoods(
+    model: Any,
+    inputs: dict[str, Any],
+    replies: Sequence[Reply],
+    stop_ids: list[int],
+    batch_size: int,
+) -> torch.Tensor:
+    """Each counts the stop token after it. Otherwise "new" could never lose to "new york".
+
+    A reply's context is what the model reads between the inputs and that reply.
+    """
+    options = options_for(stop_ids)
+    texts = [reply.context + reply.tokens for reply in replies]
     cached = None
     if (
         not why_generate_is_unusual(model)
@@ -36,13 +54,14 @@ def log_likelihoods(
         with contextlib.suppress(UnservedError):
             cached = CachedModel(call, model_probe.cache_route(call.model).can_rewind)
     if cached:
-        all_logits = _after_one_prompt(cached, replies, batch_size)
+        all_logits = _after_one_prompt(cached, texts, batch_size)
     else:
-        all_logits = (_from_the_start(model, inputs, reply) for reply in replies)
+        all_logits = (_from_the_start(model, inputs, text) for text in texts)
     totals = []
-    for reply, logits in zip(replies, all_logits, strict=True):
-        logs = logits.to(torch.promote_types(logits.dtype, torch.float32)).log_softmax(-1)
-        totals.append(logs[range(len(reply)), reply].sum() + logs[-1, stop_ids].logsumexp(0))
+    for (context, tokens), logits in zip(replies, all_logits, strict=True):
+        dtype = torch.promote_types(logits.dtype, torch.float32)
+        logs = logits[len(context) :].to(dtype).log_softmax(-1)
+        totals.append(logs[range(len(tokens)), tokens].sum() + logs[-1, stop_ids].logsumexp(0))
     return torch.stack(totals).cpu().double()
 
 

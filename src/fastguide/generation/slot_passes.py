@@ -53,11 +53,20 @@ class _Row:
 
 
 class SlotPasses(Passes):
-    """`longest` is the length of the longest prompt, and `limit` bounds the outputs."""
+    """The buffer starts with room for `first_slots` rows, by default all, and grows as it must.
 
-    refills = True
+    `longest` is the length of their longest prompt, and `limit` bounds their outputs.
+    """
 
-    def __init__(self, model: Any, route: SlotRoute, slots: int, longest: int, limit: int) -> None:
+    def __init__(
+        self,
+        model: Any,
+        route: SlotRoute,
+        slots: int,
+        longest: int,
+        limit: int,
+        first_slots: int | None = None,
+    ) -> None:
         self.slots = slots
         self.costs = route.costs
         self.model = model
@@ -66,7 +75,8 @@ class SlotPasses(Passes):
         if not route.can_replay:
             self.workspace.replayer.turn_off("Triton cannot run its attention")
         self.workspace.check_weights(model, longest)
-        self.workspace.reserve(slots, longest + min(limit, _FIRST_ROOM))
+        self._reserved_slots = first_slots or slots
+        self.workspace.reserve(self._reserved_slots, longest + min(limit, _FIRST_ROOM))
         self._rows: dict[int, _Row] = {}
         self._blocks: list[Block] = []  # Of the pass that has been planned.
         self._shape = 0, 0  # Its tokens and its wanted ones, with any padding.
@@ -74,6 +84,9 @@ class SlotPasses(Passes):
 
     def admit(self, slot: int, prompt: list[int], free_slots: int) -> bool:
         """A row starts after the most of its prompt that any slot holds, or is about to."""
+        if slot >= self._reserved_slots:
+            self._reserved_slots = min(max(2 * self._reserved_slots, slot + free_slots), self.slots)
+            self.workspace.reserve(self._reserved_slots, self.workspace.cache.length)
         cache = self.workspace.cache
         tokens = np.array(prompt, np.int64)
         length, source = cache.longest_start(tokens[:-1], slot)
@@ -103,7 +116,7 @@ class SlotPasses(Passes):
         pairs = list(zip(rows, drafts, strict=True))
         end = max([row.length + len(row.unread) + len(drafted) for row, drafted in pairs])
         if end > self.workspace.cache.length:
-            self.workspace.reserve(self.slots, end + max(end // 2, _FIRST_ROOM))
+            self.workspace.reserve(self._reserved_slots, end + max(end // 2, _FIRST_ROOM))
         room = max(_MOST_TOKENS - sum(map(len, drafts)), len(rows))
         while (excess := self.unread(slots) - room) > 0:
             self._read_ahead(slots, min(excess, _MOST_TOKENS))

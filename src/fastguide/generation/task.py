@@ -7,7 +7,7 @@ from typing import Any
 
 from fastguide.decoding.guide import Guide
 from fastguide.decoding.matcher import Matcher, new_matcher
-from fastguide.errors import CutOffError, RowWarning, warn
+from fastguide.errors import CutOffError, RowWarning
 from fastguide.generation.guides import Guides
 from fastguide.generation.healing import Start
 from fastguide.generation.output import Output
@@ -15,7 +15,7 @@ from fastguide.generation.prompts import Encoded
 from fastguide.generation.repair.documents import Documents
 from fastguide.generation.repair.review import Review, Suspect
 from fastguide.generation.repair.second_pass import MOST_TOKENS, SecondPass
-from fastguide.generation.result import FieldScore, Result
+from fastguide.generation.result import FieldScore
 from fastguide.generation.transcript import Transcript
 from fastguide.grammar import Grammar
 
@@ -35,6 +35,7 @@ class Terms:
     max_new_tokens: int | None
     finishes: bool  # Whether `max_new_tokens` is a budget.
     repairs: bool
+    scores_stop: bool
     first_stage: int
     documents: Documents
     guides: Guides
@@ -43,7 +44,9 @@ class Terms:
 class Task:
     """`row` is the one to be run next. `room` is how many tokens fit after `start.ids`."""
 
-    def __init__(self, terms: Terms, number: int, prompt: Encoded, start: Start, room: int) -> None:
+    def __init__(
+        self, terms: Terms, number: int, prompt: Encoded, start: Start, room: int, seed: int | None
+    ) -> None:
         self.number = number
         self.prompt = prompt
         self.start = start
@@ -51,17 +54,18 @@ class Task:
         self._room = room
         given = terms.max_new_tokens
         self._limit = None if given is None else min(given + start.healed_tokens, room)
-        self._seed: int | None = None
+        self._seed = seed
         self.restart()
+        self.first_limit = self.row.limit
 
     def restart(self) -> None:
         """Forget what has been written, as when a run has been left for lack of memory."""
         terms = self._terms
         self.transcript = transcript = Transcript(self.start, self._new_matcher)
         self.error: Exception | None = None
-        self._warning: RowWarning | None = None
+        self.warning: RowWarning | None = None
         self._unrepaired: ValueError | None = None
-        self._passes = 0
+        self.passes = 0
         self._review: Review | None = None
         self._second_pass: SecondPass | None = None
         if terms.repairs and terms.documents.exist:
@@ -75,7 +79,7 @@ class Task:
 
     def advance(self) -> bool:
         """Take in `row`, which has been run. Return whether another has taken its place."""
-        self._passes += self.row.passes
+        self.passes += self.row.passes
         self._seed = self.row.seed
         try:
             self.row = next(self._rows)
@@ -92,27 +96,24 @@ class Task:
         return text if as_text else self._terms.guide.parse(text, partial=True)
 
     def value(self, as_text: bool) -> Any:
-        """The value of a task that has ended. It raises if that failed, and gives any warning."""
+        """The value of a task that has ended. It raises if that failed, or a validator refuses."""
         if self.error:
             raise self.error
         text = self.transcript.text()
-        value = text if as_text else self._terms.guide.parse(text)
-        if self._warning:
-            warn(self._warning)
-        return value
+        return text if as_text else self._terms.guide.parse(text)
 
-    def result(self, value: Any, error: Exception | None) -> Result:
+    def fields(self) -> dict[str, FieldScore]:
+        documents = self._terms.documents
         transcript = self.transcript
-        return Result(
-            value=value,
-            error=error,
-            text=transcript.text(),
-            token_ids=transcript.tokens(),
-            logprobs=[step.logprob for step in transcript.steps],
-            allowed_mass=[step.allowed_mass for step in transcript.steps],
-            fields=self._fields(),
-            passes=self._passes,
-        )
+        if not documents.exist:
+            return {}
+        values = documents.scanner(transcript).scan(transcript.data, is_whole=self.error is None)
+        fields = {
+            each.pointer: FieldScore.of(transcript.steps_of(each.start, each.end))
+            for each in values
+            if each.pointer or len(values) == 1
+        }
+        return fields | (self._second_pass.scores if self._second_pass else {})
 
     def _write(self) -> Iterator[Output]:
         transcript = self.transcript
@@ -136,7 +137,7 @@ class Task:
             if is_at_limit and self._limit is None and not is_over and self._is_looping(matcher):
                 raise self._cut_off("since the model only repeats itself")
         yield from self._check_ending(matcher)
-        if self._unrepaired and not self._warning:
+        if self._unrepaired and not self.warning:
             raise self._unrepaired
 
     def _repair(self, suspect: Suspect, is_hurried: bool) -> Iterator[Output]:
@@ -181,10 +182,10 @@ class Task:
             raise self._cut_off()
         if not matcher.is_finished:
             reason = f"generation ended after {count} tokens, before the model had stopped"
-            self._warning = RowWarning(self.number, reason, count)
+            self.warning = RowWarning(self.number, reason, count)
             return
         for masked_at in dict.fromkeys((matcher.cut_at, matcher.limited_at)):
-            if masked_at is not None and self._warning is None:
+            if masked_at is not None and self.warning is None:
                 yield from self._check_budget(masked_at, is_cut=masked_at == matcher.cut_at)
 
     def _check_budget(self, masked_at: int, is_cut: bool) -> Iterator[Output]:
@@ -211,10 +212,10 @@ class Task:
         limit = f"the limit of {self._limit - self.start.healed_tokens} tokens"
         if is_cut:
             reason = f"{limit} changed it from token {start} on, so values may be cut or invented"
-            self._warning = RowWarning(self.number, reason, start)
+            self.warning = RowWarning(self.number, reason, start)
         else:
             reason = f"{limit} closed its thought from token {start} on, and left its answer alone"
-            self._warning = RowWarning(self.number, reason)
+            self.warning = RowWarning(self.number, reason)
 
     def _cut_off(self, reason: str = "") -> CutOffError:
         text = self.transcript.text()
@@ -222,23 +223,12 @@ class Task:
         message = ", ".join(filter(None, (f"the text was cut off {where}", reason)))
         return CutOffError(message, text, self._terms.guide.parse(text, partial=True))
 
-    def _fields(self) -> dict[str, FieldScore]:
-        documents = self._terms.documents
-        transcript = self.transcript
-        if not documents.exist:
-            return {}
-        values = documents.scanner(transcript).scan(transcript.data, is_whole=self.error is None)
-        fields = {
-            each.pointer: FieldScore.of(transcript.steps_of(each.start, each.end))
-            for each in values
-            if each.pointer or len(values) == 1
-        }
-        return fields | (self._second_pass.scores if self._second_pass else {})
-
     def _new_row(self, matcher: Matcher, limit: int, tokens: list[int]) -> Output:
         """A row that goes on from these tokens of output."""
         limit = max(min(limit, self._room - len(tokens)), 1)
-        return Output(matcher, self.start.ids + tokens, limit, len(tokens), self._seed)
+        context = self.start.ids + tokens
+        scores_stop = self._terms.scores_stop
+        return Output(matcher, context, limit, len(tokens), self._seed, scores_stop=scores_stop)
 
     def _new_matcher(self, has_budget: bool) -> Matcher:
         terms = self._terms

@@ -298,3 +298,10 @@ class StructuralTagSource(Source):
 
     def describe(self, depth: int) -> str:
         return self._call(self.spec)
+
+    def _why_empty(self) -> GrammarError:
+        try:
+            metered(lambda: structural_tags.lower(self.spec, self.options, checks_schemas=True))
+        except GrammarError as error:
+            return error
+        return super()._why_empty()

@@ -10,7 +10,7 @@ from transformers import AutoTokenizer
 from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 from vllm.v1.request import Request
 
-from fastguide import GrammarError, Guide, LimitError, Matcher
+from fastguide import GrammarError, LimitError, Matcher
 from fastguide.integrations.vllm import backend, settings
 from fastguide.integrations.vllm.model import ServedModel
 from tests.integrations.engines.cases import MODEL
@@ -91,9 +91,8 @@ def test_a_schema_that_we_refuse_never_goes_to_xgrammar(other, message):
     ):
         with pytest.raises(GrammarError, match=message):
             grammar_for(request)
-        with pytest.raises(
-            GrammarError, match=message
-        ):  # As with a front end that skips our check.
+        # As with a front end that skips our check.
+        with pytest.raises(GrammarError, match=message):
             backend.grammar_for(request, Owner)
 
 
@@ -143,12 +142,9 @@ def test_a_rollback_that_fails_ends_only_its_request(call, monkeypatch):
 
 def test_a_limit_on_work_is_not_taken_for_a_small_budget(monkeypatch):
     request = request_for(FINISHING, regex="[0-9]+")
-    grammar, new_matcher = grammar_for(request), Guide.matcher
+    grammar = grammar_for(request)
 
-    def matcher(self, **options):
-        return fail() if options.get("max_tokens") else new_matcher(self, **options)
-
-    monkeypatch.setattr(Guide, "matcher", matcher)
+    monkeypatch.setattr(grammar.budget, "new_matcher", fail)
     grammar.fill_bitmask(torch.zeros(1, WIDTH // 32, dtype=torch.int32), 0)
     assert not grammar.accept_tokens("one", encode("1"))
 

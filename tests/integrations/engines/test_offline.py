@@ -136,7 +136,7 @@ def test_preempted_requests_go_on_where_they_were(engine, request, monkeypatch):
     monkeypatch.setattr(scheduler, "_preempt_request", watch)
     patterns = [f"{letter}[0-9]{{6}}-[0-9]{{6}}{letter}" for letter in "abc"]
     params = guided(regex=patterns[0]), structured(regex=patterns[1]), guided(regex=patterns[2])
-    outputs = generate(llm, *params, prompt="one two " * (27 if engine == "drafting_llm" else 29))
+    outputs = generate(llm, *params, prompt="one two " * (24 if engine == "drafting_llm" else 29))
     assert any(resumed)
     assert all(map(re.fullmatch, patterns, (output.text for output in outputs)))
 

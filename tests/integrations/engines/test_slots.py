@@ -130,8 +130,8 @@ def test_slots_with_drafts_reuse_and_resumption(
         (0, [], {"reads": 1, "uploads": 1, "launches": 1}),
         # The rows' numbers are uploaded, into a small tensor from torch's cache.
         (12 << 20, [], {"uploads": 1, "launches": 2, "allocations": 2}),
-        # Three of vLLM's tensors are stacked first, so that one read brings them all.
-        (12 << 20, [-1], {"reads": 1, "uploads": 1, "launches": 2, "allocations": 1}),
+        # Each request's last tokens are gathered and joined to the drafts, for a single read.
+        (12 << 20, [-1], {"reads": 1, "uploads": 1, "launches": 7, "allocations": 5}),
     ],
     ids=["host", "FSM", "drafts"],
 )
@@ -169,7 +169,7 @@ def test_nothing_is_allocated_on_the_thread_whose_memory_sleep_discards(
 def test_a_rank_that_misses_steps_among_drafts_still_masks_rightly(config, device):
     """With batch-sharded sampling, a request's rank changes with its place in the batch."""
     request = Request(random.Random(0), config, [("regex", "0(1[0-9]A|2[0-9]B)", None)])
-    zero, one, two, five, seven, b = (16 + each for each in (0, 1, 2, 5, 7, 18))
+    zero, one, two, five, seven, b = (32 + each for each in (0, 1, 2, 5, 7, 18))
     runner = SlotRunner(config, device)
     runner.add(0, request)
     request.output = [zero]

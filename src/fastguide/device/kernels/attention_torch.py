@@ -52,7 +52,7 @@ def attend(
         own = (
             own.reshape(*group.shape, len(keys), -1, query.shape[-1]).transpose(1, 2).flatten(2, 3)
         )
-        found = _attend(
+        found = attend_with_bias(
             own, own_keys.transpose(0, 1), own_values.transpose(0, 1), group.bias, options
         )
         found = torch.unflatten(found, 2, (group.shape[1], -1)).transpose(1, 2)
@@ -61,7 +61,7 @@ def attend(
     return results[0] if len(results) == 1 else torch.cat(results)
 
 
-def _attend(
+def attend_with_bias(
     query: torch.Tensor,
     keys: torch.Tensor,
     values: torch.Tensor,

@@ -15,6 +15,7 @@ from fastguide.grammar.free_text import counted_text
 from fastguide.grammar.input.files import Json, parse_json
 from fastguide.grammar.json_schema.styles import NAMES
 from fastguide.grammar.json_schema.syntax import MAX_INDENT, is_text
+from fastguide.grammar.language import Language
 from fastguide.grammar.regex import python
 from fastguide.ir import expression as ex
 from fastguide.ir.expression import Expression, NamedToken, TokenSet
@@ -60,8 +61,9 @@ def holds_other_languages(spec: Json) -> bool:
     return False
 
 
-def lower(spec: Json, options: json_schema.Options) -> _Lowered:
-    lowering = _Lowering(options)
+def lower(spec: Json, options: json_schema.Options, checks_schemas: bool = False) -> _Lowered:
+    """With `checks_schemas`, it takes the time to raise for any schema that no value satisfies."""
+    lowering = _Lowering(options, checks_schemas)
     root = _Part(spec, "#")
     if root.get("structures", list, None) is not None:
         expression = lowering.triggered(root, root.each("structures"), ())
@@ -142,8 +144,9 @@ class _Part(NamedTuple):
 class _Lowering:
     """`ends` holds what may end the enclosing tag, and so may not occur in its free text."""
 
-    def __init__(self, options: json_schema.Options) -> None:
+    def __init__(self, options: json_schema.Options, checks_schemas: bool) -> None:
         self.options = options
+        self._checks_schemas = checks_schemas
         self.unenforced: list[str] = []
         self._schemas: dict[Hashable, _Lowered] = {}
 
@@ -205,7 +208,7 @@ class _Lowering:
         if (identity := (marshal.dumps(given.value, _EXACT_MARSHAL), changes)) not in self._schemas:
             options = copy.copy(self.options)
             vars(options).update(changes)
-            self._schemas[identity] = _lower_schema(given, options)
+            self._schemas[identity] = _lower_schema(given, options, self._checks_schemas)
         expression, pointers = self._schemas[identity]
         self.unenforced += [given.pointer + pointer.removeprefix("#") for pointer in pointers]
         return expression
@@ -301,11 +304,11 @@ def _starts(trigger: str | int, begin: str | int) -> bool:
     return trigger == begin
 
 
-def _lower_schema(given: _Part, options: json_schema.Options) -> _Lowered:
+def _lower_schema(given: _Part, options: json_schema.Options, checks: bool) -> _Lowered:
     try:
         schema = json_schema.read_schema(given.value, f"the schema at {given.pointer}")[0]
         expression, pointers = json_schema.lower_schema(schema, options)
-        if expression is ex.NOTHING:
+        if expression is ex.NOTHING or (checks and not Language(expression).check()):
             raise json_schema.explain_unsatisfiable(schema, options)
     except GrammarError as error:
         raise with_context(error, f"in the schema at {given.pointer}") from None

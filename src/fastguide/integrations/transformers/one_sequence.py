@@ -42,7 +42,8 @@ def generate(
         if route := routes.choose(model, *inputs, **options):
             call, passes = route
             with routes.until_a_hook_interferes():
-                output = _run(DecodingLoop(call, passes, [row]), call.input_ids, row, streamer)
+                loop = DecodingLoop.for_call(call, passes, [row])
+                output = _run(loop, call.input_ids, row, streamer)
         else:
             output = GenerateLoop(model, [row], *inputs, streamer=streamer, **options).run()
     if row.error:
