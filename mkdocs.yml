@@ -38,7 +38,9 @@ nav:
       - how-to/streaming.md
       - how-to/reasoning.md
       - how-to/sql.md
+      - how-to/many-callers.md
       - how-to/serving.md
+      - how-to/training.md
       - how-to/own-loop.md
       - migrating.md
   - Running a model:

@@ -4,6 +4,7 @@ A tiny random model stands in for the real one, but for the README, the tutorial
 pages, whose outputs are also checked on the model that they name.
 """
 
+import copy
 import doctest
 import re
 import warnings
@@ -37,7 +38,7 @@ class Person(pydantic.BaseModel):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 @pytest.mark.filterwarnings("ignore::fastguide.RowWarning", "ignore:the token limit")
 def test_a_page_runs(page, monkeypatch, capsys):
-    model, tokenizer = models.terse_model(), models.tokenizer()
+    model, tokenizer = copy.deepcopy(models.terse_model()), models.tokenizer()  # One trains it.
     monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", lambda _: model)
     monkeypatch.setattr(transformers.AutoTokenizer, "from_pretrained", lambda _: tokenizer)
     monkeypatch.setattr(
