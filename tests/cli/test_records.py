@@ -55,7 +55,7 @@ CHAT = [{"role": "user", "content": "Hi"}]
 @pytest.mark.parametrize(
     ("name", "content", "expected"),
     [
-        ("a.txt", "é\u2028a\r\n \r\n{b}", [({"line": 1}, "é\u2028a"), ({"line": 3}, "{b}")]),
+        ("a.txt", "é\u2028a \r\n \r\n{b}", [({"line": 1}, "é\u2028a"), ({"line": 3}, "{b}")]),
         ("a.txt", "Yes, so\nNo, not", [({"line": 1}, "Yes, so"), ({"line": 2}, "No, not")]),
         ("a.csv", ",prompt\n0,Hi", [({"line": 2, "column_1": "0"}, "Hi")]),
         ("a.tsv", 'id\tprompt\n1\t"Hi", he said', [({"line": 2, "id": "1"}, '"Hi", he said')]),

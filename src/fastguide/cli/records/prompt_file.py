@@ -65,7 +65,7 @@ class PromptFile:
         elif self._format == "lines":
             for line, text in enumerate(self._file, 1):
                 if text.strip():
-                    yield self._record({"line": line}, line, text.removesuffix("\n"))
+                    yield self._record({"line": line}, line, text.rstrip())
         elif self._is_an_array_of_records():
             for item, (line, value) in enumerate(self._json().items(), 1):
                 yield self._record({"item": item}, line, value)
