@@ -74,7 +74,7 @@ def callers(generator: Generator, seed: int) -> Iterator[Contest]:
     for count in (1, 8, 64):
         requests = mixed_requests(count, seed)
         sides = (functools.partial(side, requests) for side in (together, in_turn))
-        yield Contest(f"`submit` from {count} threads, against taking turns", *sides)
+        yield Contest(f"`submit`, {count} at once, against taking turns", *sides)
 
 
 def lists(generator: Generator, seed: int) -> Iterator[Contest]:
