@@ -2,6 +2,8 @@
 
 One engine core in this process serves every mode in turn. Requests are validated before the clock
 starts and outputs are read after it stops, since a server does both in another process.
+
+On a CPU the worker runs on stand-ins, so only the scheduler's time is reported.
 """
 
 import argparse
@@ -22,13 +24,14 @@ import torch
 from pydantic_core import from_json
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
-from benchmarks import report
+from benchmarks import report, vllm_cpu_ops
 from benchmarks.random_model import TINY
-from benchmarks.rounds import interleaved, interval_cell
+from benchmarks.rounds import interleaved, interval_cell, ratio_cell
 from benchmarks.tasks import FASTGUIDE_MODES, STOCK_MODES
 from fastguide.integrations.vllm import guided_args, plugin
 from harness import inputs, vllm_server
 
+BACKEND = "fastguide-backend"
 SHARED_SCHEMAS = 8
 FIELDS = {
     "name": {"type": "string"},
@@ -86,16 +89,16 @@ class Engine:
         os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", STANDALONE_RUNNER="1")
         from vllm import LLM
         from vllm.v1.structured_output import StructuredOutputManager
-        from vllm.v1.worker.cpu.structured_outputs import CPUStructuredOutputsWorker
         from vllm.v1.worker.gpu.structured_outputs import StructuredOutputsWorker
 
         from fastguide.integrations.vllm import VLLMGuideProcessor
         from fastguide.integrations.vllm.model import ServedModel
 
+        if vllm_server.is_cpu_only():
+            vllm_cpu_ops.install()
         for owner, name, part in (
             (StructuredOutputManager, "grammar_bitmask", "scheduler"),
             (StructuredOutputManager, "accept_tokens", "scheduler"),
-            (CPUStructuredOutputsWorker, "apply_grammar_bitmask", "sampler"),
             (StructuredOutputsWorker, "apply_grammar_bitmask", "sampler"),
             (VLLMGuideProcessor, "apply", "sampler"),
         ):
@@ -140,7 +143,7 @@ class Engine:
         return Run(tokens / seconds, *(scale * _spent[part] for part in Run._fields[1:]))
 
     def _choose(self, mode: str) -> None:
-        setattr(*self._hook, self._ours if mode == "fastguide-backend" else self._stock)
+        setattr(*self._hook, self._ours if mode == BACKEND else self._stock)
         backend = mode if mode in STOCK_MODES else "xgrammar"
         self.engine.vllm_config.structured_outputs_config.backend = backend
 
@@ -170,6 +173,26 @@ class Engine:
                 raise RuntimeError(f"a request left its schema: {text!r}")
 
 
+def print_speeds(results: dict[str, list[Run]]) -> None:
+    unguided, rows = [run.tokens_a_second for run in results["unguided"]], []
+    for mode, rounds in results.items():
+        speeds, *times = zip(*rounds, strict=True)
+        shares = [speed / base for speed, base in zip(speeds, unguided, strict=True)]
+        cells = map(interval_cell, (shares, *times))
+        rows.append([mode, report.figure(statistics.fmean(speeds)), *cells])
+    header = ["Mode", "tokens/s", "of unguided", "scheduler, ms a step", "sampler, ms a step"]
+    report.print_table(header, rows)
+
+
+def print_scheduler_times(results: dict[str, list[Run]]) -> None:
+    times = {mode: [run.scheduler for run in rounds] for mode, rounds in results.items()}
+    rows = (
+        [mode, report.figure(statistics.median(own)), ratio_cell(own, times[BACKEND])]
+        for mode, own in times.items()
+    )
+    report.print_table(["Mode", "scheduler, ms a step", "times fastguide's"], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", help="by default a random Llama of one layer")
@@ -179,26 +202,19 @@ def main() -> None:
     parser.add_argument("--new-every", type=int, default=16, help="so often, a schema is new")
     parser.add_argument("--rounds", type=int, default=6)
     arguments = parser.parse_args()
-    # The only runner that is quick on a CPU takes no logits processor.
-    ours = FASTGUIDE_MODES[1:] if vllm_server.is_cpu_only() else FASTGUIDE_MODES
+    is_cpu_only = vllm_server.is_cpu_only()
+    ours = [BACKEND] if is_cpu_only else ["unguided", *FASTGUIDE_MODES]
     with tempfile.TemporaryDirectory() as folder:
         if not arguments.model:
             save_tiny_model(folder)
         engine = Engine(arguments.model or folder, arguments.concurrency)
         runs = {
             mode: functools.partial(engine.run, mode, arguments.requests, arguments.new_every)
-            for mode in ("unguided", *ours, *arguments.stock)
+            for mode in (*ours, *arguments.stock)
         }
         results = interleaved(runs, arguments.rounds)
-    unguided, rows = [run.tokens_a_second for run in results["unguided"]], []
-    for mode, rounds in results.items():
-        speeds, *times = zip(*rounds, strict=True)
-        shares = [speed / base for speed, base in zip(speeds, unguided, strict=True)]
-        cells = map(interval_cell, (shares, *times))
-        rows.append([mode, report.figure(statistics.fmean(speeds)), *cells])
     report.print_setting("vllm", "xgrammar", "llguidance")
-    header = ["Mode", "tokens/s", "of unguided", "scheduler, ms a step", "sampler, ms a step"]
-    report.print_table(header, rows)
+    (print_scheduler_times if is_cpu_only else print_speeds)(results)
 
 
 if __name__ == "__main__":
