@@ -11,7 +11,7 @@ from torch import Tensor
 
 
 def install() -> None:
-    from vllm import _cpu_ops
+    from vllm.v1.worker.cpu.input_batch import ops
 
     for each in (
         gather_block_table_cpu,
@@ -21,7 +21,7 @@ def install() -> None:
         combine_sampled_and_draft_tokens_cpu,
         post_update_cpu,
     ):
-        setattr(_cpu_ops, each.__name__, each)
+        setattr(ops, each.__name__, each)
 
 
 def gather_block_table_cpu(tables: Tensor, out: Tensor, slots: Tensor, *_: Any) -> None:

@@ -47,6 +47,9 @@ def _with_checks(process_inputs: Callable[..., Any]) -> Callable[..., Any]:
             return request
         if params.structured_outputs is None and not params.extra_args:
             return request
+        # vLLM 0.36 stops at the generation config's tokens only after this has run again, as it
+        # does on the way to an engine in another process. Here, unguided text would follow them.
+        params.__post_init__()
         prompt = request.prompt_token_ids or request.prompt_embeds
         model = ServedModel(processor.vllm_config, processor.tokenizer)
         try:
