@@ -73,7 +73,7 @@ def test_random_calls_are_read_back(format, parser, tokenizer):
     texts = [text for text in walks if not has_quoted_marker(parse(text), format)]
     assert len(texts) > WALKS / 2
     if format == "llama":  # Its parser reads only the calls that a semicolon parts.
-        texts = [text for text in texts if "}\n{" not in text]
+        texts = [text.replace("}\n{", "};{") for text in texts]
     for text in texts:
         reader = ToolParserManager.get_tool_parser(parser)(tokenizer, request.tools)
         # The server skips this special token as it decodes.
