@@ -41,7 +41,7 @@ PARSERS = {
     "qwen_3_coder": "qwen3_coder",
 }
 # These formats say that `12` is a string, but vLLM still makes it an integer if the schema has one.
-COERCED = ("deepseek_v3_2", "deepseek_v4", "deepseek_v4_1", "gemma_4")
+COERCED = ("deepseek_v3_2", "deepseek_v4", "deepseek_v4_1", "gemma_4", "llama")
 MARKER = r"<[^<>\s]+>|\[[A-Z_]+\]"
 STOP = r"<\|(im_end|eot_id|message_sep)\|>\s*$"
 TEMPLATES = inputs.data_folder() and sorted(inputs.data_folder().glob("chat_templates/*/*.jinja"))
@@ -100,10 +100,13 @@ def test_the_parser_that_serve_chooses_reads_the_templates_own_call():
             parser := tool_parsers.tool_parser_for(tokenizer)
         ):
             examples[call] = parser
-    tokenizer.add_tokens(sorted({*re.findall(MARKER, "".join(examples)), *samples.SPECIALS}))
+    markers = {*re.findall(MARKER, "".join(examples)), *samples.SPECIALS}
+    # By this one, Mistral's parser tells its newer format from the older.
+    tokenizer.add_tokens(sorted(markers - {"[ARGS]"}))
     tools = [samples.tool("save", samples.object_of(zqa={"type": "string"}))]
     request = ChatCompletionRequest(messages=[], model="m", tools=tools)
-    for call, parser in examples.items():
+    for call, parser in sorted(examples.items(), key=lambda each: "[ARGS]" in each[0]):
+        tokenizer.add_tokens(re.findall(MARKER, call))
         # These two parsers need the vocabularies of their own models.
         if parser != "openai" and "[CALL_ID]" not in call:
             reader = ToolParserManager.get_tool_parser(parser)(tokenizer, request.tools)

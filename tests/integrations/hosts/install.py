@@ -19,8 +19,8 @@ FOR_TESTS = ["jsonschema", "pytest"]
 FOR_SGLANG = """
     aiohttp blake3 compressed-tensors==0.18.0 dill einops fastapi gguf lark llguidance<2
     meteorjson<4 msgspec numba==0.65.1 openai==2.8.0 partial_json_parser pillow psutil pybase64
-    python-multipart pyzmq requests sentencepiece setproctitle soundfile transformers==5.19.0 triton
-    uvicorn uvloop xgrammar==0.2.9
+    python-dateutil<3 python-multipart pyzmq requests sentencepiece setproctitle soundfile
+    transformers==5.19.0 triton uvicorn uvloop xgrammar==0.2.9
 """
 
 

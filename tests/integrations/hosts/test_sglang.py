@@ -288,8 +288,9 @@ def test_the_chat_route_asks_for_the_tags_that_it_builds_for_xgrammar(name, is_a
 
 @pytest.fixture(scope="module")
 def wide_tokenizer():
-    """It has a token for each id that Inkling's formats name, and they spell their names."""
+    """It has each token that Kimi K3's and Inkling's formats name, and they spell their names."""
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    tokenizer.add_tokens(["<|open|>", "<|close|>", "<|sep|>"])
     names = {each: name for name, each in answer_frame.INKLING_SPECIAL_TOKEN_IDS.items()}
     ids = range(len(tokenizer), max(names) + 1)
     tokens = [
