@@ -104,7 +104,8 @@ class Mode:
 
 class TestProcessor(Mode):
     @pytest.fixture(scope="class")
-    def server(self):
+    @classmethod
+    def server(cls):
         with vllm_server.serve(MODEL, ["--logits-processors", vllm_server.PROCESSOR]) as server:
             yield server
 
@@ -127,7 +128,8 @@ class TestProcessor(Mode):
 
 class TestBackend(Mode):
     @pytest.fixture(scope="class")
-    def server(self):
+    @classmethod
+    def server(cls):
         program, _, model = shlex.split(re.search("^fastguide serve .*", PAGE, re.M)[0])
         # Each draft takes long to verify in Triton's interpreter.
         with vllm_server.serve(model, ["--spec-tokens", "4"], program=program) as server:

@@ -29,7 +29,8 @@ QUESTION = [{"role": "user", "content": "Ada is 36. How old is Ada?"}]
 
 class TestBackend:
     @pytest.fixture(scope="class")
-    def server(self, tmp_path_factory):
+    @classmethod
+    def server(cls, tmp_path_factory):
         parser = tmp_path_factory.mktemp("parser") / "first_sentence.py"
         parser.write_text(PARSER)
         flags = [
