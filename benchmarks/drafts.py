@@ -7,7 +7,6 @@ the other drafters are then counted along those answers, with no model.
 import argparse
 import warnings
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -17,9 +16,10 @@ from transformers.generation.candidate_generator import PromptLookupCandidateGen
 
 import fastguide
 from benchmarks import report
+from benchmarks.samples import parse_with_samples
 from fastguide import Batch, Drafter, Guide
 from fastguide.generation.task import Task
-from harness import answers, inputs
+from harness import answers
 
 BUDGET, MAX_DRAFTS = 128, 32
 USUAL_LOOKUP = 10, 2  # Drafts, and the longest match: its documented use, and its default.
@@ -124,22 +124,12 @@ def column(found: Sequence[Answer], tokenizer: Any) -> dict[str, str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=inputs.data_folder())
-    parser.add_argument("--model", default=inputs.SMOLLM)
-    parser.add_argument("--every", type=int, default=1, help="take only every so many prompts")
-    parser.add_argument("--first", type=int, default=0, help="from this one on")
-    arguments = parser.parse_args()
-    if arguments.data is None:
-        parser.exit(
-            message="skipped: set --data or FASTGUIDE_DATA to a folder with SNIPS and BFCL\n"
-        )
+    arguments, samples = parse_with_samples(argparse.ArgumentParser(description=__doc__))
     report.print_setting("torch", "transformers")
     tokenizer = AutoTokenizer.from_pretrained(arguments.model)
     model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32)
     columns = {}
-    for name, read in (("SNIPS", answers.snips), ("BFCL", answers.bfcl)):
-        questions = list(read(arguments.data))[arguments.first :: arguments.every]
+    for name, questions in samples.items():
         with warnings.catch_warnings(action="ignore", category=fastguide.RowWarning):
             found = answer_all(model, tokenizer, questions)
         columns[f"{name}, {len(found)} of {len(questions)} prompts"] = column(found, tokenizer)

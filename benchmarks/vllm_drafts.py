@@ -10,13 +10,13 @@ import multiprocessing
 import os
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple
 
 from benchmarks import report
+from benchmarks.samples import parse_with_samples
 from fastguide.integrations.vllm.settings import SWITCH
-from harness import answers, inputs, vllm_server
+from harness import answers, vllm_server
 
 MAX_TOKENS = 128
 OURS, PLAIN = "fastguide", "fastguide, no drafts"
@@ -91,20 +91,8 @@ def cells(run: Run, plain: Run) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=inputs.data_folder())
-    parser.add_argument("--model", default=inputs.SMOLLM)
-    parser.add_argument("--every", type=int, default=1, help="take only every so many prompts")
-    parser.add_argument("--first", type=int, default=0, help="from this one on")
     parser.add_argument("--concurrency", type=int, default=4)
-    arguments = parser.parse_args()
-    if arguments.data is None:
-        parser.exit(
-            message="skipped: set --data or FASTGUIDE_DATA to a folder with SNIPS and BFCL\n"
-        )
-    samples = {
-        name: list(read(arguments.data))[arguments.first :: arguments.every]
-        for name, read in (("SNIPS", answers.snips), ("BFCL", answers.bfcl))
-    }
+    arguments, samples = parse_with_samples(parser)
     runs = {}
     for mode in DRAFTERS:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

@@ -25,6 +25,7 @@ class Lane(ABC):
         self.waiting = collections.deque[Request]()
         self.running: dict[Output, Request] = {}
         self._model = model
+        self._steady_length = routes.steady_length(model)
         self._loop_options = {"takes_any_stop": True, "learns_values": learns_values}
         self._steps: Generator[list[Output], None, None] | None = None
 
@@ -45,6 +46,9 @@ class Lane(ABC):
         left, self.running = self.running, {}
         return list(left.values())
 
+    def _is_steady(self, row: Output) -> bool:
+        return len(row.context) + row.limit <= self._steady_length
+
     @abstractmethod
     def _admit(self, size: int) -> None:
         """Start waiting requests. They count as running first, since starting them may fail."""
@@ -55,7 +59,6 @@ class SlotLane(Lane):
 
     def __init__(self, model: Any, learns_values: bool) -> None:
         super().__init__(model, learns_values)
-        self._steady_length = routes.steady_length(model)
         self._calls: dict[Hashable, tuple[Call, Rules] | None] = {}
         self._taken = weakref.WeakKeyDictionary[Request, tuple[Call, Rules]]()
         self._loop: DecodingLoop | None = None
@@ -64,8 +67,7 @@ class SlotLane(Lane):
     def takes(self, request: Request) -> bool:
         task = request.task
         has_tokens_only = not (task.prompt.has_media or self._model.config.is_encoder_decoder)
-        is_steady = len(task.row.context) + task.row.limit <= self._steady_length
-        if found := has_tokens_only and is_steady and self._call_for(request):
+        if found := has_tokens_only and self._is_steady(task.row) and self._call_for(request):
             self._taken[request] = found
         return bool(found)
 
@@ -124,7 +126,6 @@ class BatchLane(Lane):
     def __init__(self, model: Any, learns_values: bool, is_stepwise: bool) -> None:
         super().__init__(model, learns_values)
         self._is_stepwise = is_stepwise
-        self._steady_length = routes.steady_length(model)
 
     def _admit(self, size: int) -> None:
         if self.running:
@@ -163,5 +164,5 @@ class BatchLane(Lane):
             return request
         job, row = request.job, request.task.row
         form = job.encoder.form_of(request.task.prompt, row.context, self._model)
-        is_steady = len(row.context) + row.limit <= self._steady_length
+        is_steady = self._is_steady(row)
         return job.key, job.settings.max_new_tokens, row.limit, row.resumes_at > 0, is_steady, form

@@ -19,9 +19,8 @@ class Output:
     seed: int | None = None  # A loop that samples gives it one.
     should_end: Callable[["Output"], bool] | None = None  # A loop may ask it as the row grows.
     expected: Sequence[int] = ()  # Its likely first tokens, which a loop may take as drafts.
-    scores_stop: bool = (
-        False  # Whether a stop token gets a pass even where nothing else is allowed.
-    )
+    # Whether a stop token gets a pass even where nothing else is allowed.
+    scores_stop: bool = False
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)  # Among the allowed tokens.
     allowed_mass: list[float] = field(default_factory=list)

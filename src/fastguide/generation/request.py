@@ -64,7 +64,7 @@ class Request:
             error=self.error,
             text=self.task.transcript.text(),
             prompt_ids=list(self.task.start.ids),
-            token_ids=[step.token for step in steps],
+            token_ids=self.task.transcript.tokens(),
             logprobs=[step.logprob for step in steps],
             allowed_mass=[step.allowed_mass for step in steps],
             fields=self.task.fields(),

@@ -30,9 +30,7 @@ class AnswerFile:
         while (line := self._early.pop(self.length, None)) is not None:
             if "value" in line:
                 line["value"] = from_json(to_json(line["value"], inf_nan_mode="strings"))
-            # A field may hold half of a surrogate pair, which is then escaped again.
-            data = _spelled(line).encode(errors="backslashreplace")
-            print(data.decode(), file=self._file, flush=True)
+            print(_spelled(line).decode(), file=self._file, flush=True)
             self.count(line)
 
     def count(self, answer: dict[str, Any]) -> None:
@@ -63,7 +61,7 @@ def _count_earlier(name: str, records: Iterator[Record], answers: AnswerFile) ->
     with open(name, "rb") as file:
         for number, data in enumerate(file, 1):
             record = next(records, None)
-            start = record and _spelled(record.labels)[:-1].encode(errors="backslashreplace") + b","
+            start = record and _spelled(record.labels)[:-1] + b","
             is_whole = data.endswith(b"\n")
             if not (start and (data.startswith(start) or start.startswith(data))):
                 raise ValueError(
@@ -76,5 +74,7 @@ def _count_earlier(name: str, records: Iterator[Record], answers: AnswerFile) ->
     return size
 
 
-def _spelled(line: dict[str, Any]) -> str:
-    return json.dumps(line, ensure_ascii=False, separators=(",", ":"))
+def _spelled(line: dict[str, Any]) -> bytes:
+    text = json.dumps(line, ensure_ascii=False, separators=(",", ":"))
+    # A field may hold half of a surrogate pair, which is then escaped again.
+    return text.encode(errors="backslashreplace")
